@@ -182,8 +182,7 @@ impl History {
         let now = attempt.now.stamp();
         let count = attempt.steps.len();
         let full = self.tracks.len() == TRACKS;
-        let start =
-            if full { (attempt.content ^ attempt.version.unwrap_or(0)) as usize } else { 0 };
+        let start = if full { attempt.now.millis() as usize } else { 0 };
         let untracked = (0..count).map(|n| (start % count + n) % count);
         let untracked =
             untracked.filter(|&step| readings.iter().all(|reading| reading.step != step));
