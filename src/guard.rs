@@ -1,4 +1,4 @@
-//! The one synchronous entry point, for `serve`, `scan` and the simulator. It owns the tables.
+//! The one synchronous entry point to the core. It owns the tables, and has no I/O and no clock.
 //!
 //! Whatever grows with the size of a write happens before the tables are locked.
 
@@ -7,12 +7,13 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use crate::{
-    detect::{Attempt, Detector, Mark, Row, Stats, Top, Transition, Verdict},
-    finding::{Loop, Loops},
-    policy::{Mode, Policy},
+    detect::Detector,
+    enforce::{Enforcer, Mark},
+    finding::{Findings, Journal, Loop, Loops, Row, Stats, Top, Transition, Verdict},
+    policy::{Mode, Policy, Settings},
     time::Time,
     write::{Keys, Write},
 };
@@ -22,7 +23,13 @@ pub struct Guard {
     ceiling: Mode,
     paused: AtomicBool,
     policy: RwLock<Arc<Policy>>,
-    detector: Mutex<Detector>,
+    core: Mutex<Core>,
+}
+
+struct Core {
+    detector: Detector,
+    enforcer: Enforcer,
+    journal: Journal,
 }
 
 impl Guard {
@@ -31,8 +38,13 @@ impl Guard {
     }
 
     pub fn with_keys(policy: Policy, ceiling: Mode, keys: Keys) -> Self {
+        let core = Core {
+            detector: Detector::new(keys.clone(), &policy),
+            enforcer: Enforcer::new(keys.clone()),
+            journal: Journal::default(),
+        };
         Self {
-            detector: Detector::new(keys.clone(), &policy).into(),
+            core: core.into(),
             policy: Arc::new(policy).into(),
             paused: false.into(),
             ceiling,
@@ -52,77 +64,113 @@ impl Guard {
         self.paused.load(Relaxed)
     }
 
-    /// Judges a write and, unless it is a dry run, remembers it.
-    pub fn judge(&self, write: &Write<'_>, now: Time) -> Verdict {
-        self.with_attempt(write, now, |detector, attempt| {
-            let assessment = detector.assess(attempt);
-            if !write.request.dry_run {
-                detector.record(attempt, &assessment);
+    /// Remembers a write that has already happened. Nothing can be refused, so its loop only
+    /// counts what `enforce` would have done.
+    pub fn observe(&self, write: Write<'_>) {
+        self.with(write, Mode::Audit, |Core { detector, enforcer, .. }, write, settings| {
+            let seen = detector.read(write, settings);
+            let decision = enforcer.decide(write, settings, &seen, detector);
+            enforcer.record(write, settings, &seen, decision, detector);
+        });
+    }
+
+    /// Decides a write and, unless it is a dry run, remembers it.
+    pub fn judge(&self, write: Write<'_>) -> Verdict {
+        self.with(write, self.mode(), |Core { detector, enforcer, .. }, write, settings| {
+            let seen = detector.read(write, settings);
+            let decision = enforcer.decide(write, settings, &seen, detector);
+            let found = seen.subject.and_then(|id| detector.loops().get(id));
+            let verdict = Verdict::new(decision, found, write, settings);
+            if !write.dry_run {
+                enforcer.record(write, settings, &seen, decision, detector);
             }
-            assessment.verdict
+            verdict
         })
     }
 
     /// Says what to do with our annotation, and changes nothing.
-    pub fn mark(&self, write: &Write<'_>, now: Time) -> Mark {
-        self.with_attempt(write, now, |detector, attempt| detector.mark(attempt))
+    pub fn mark(&self, write: Write<'_>) -> Mark {
+        self.with(write, self.mode(), |core, write, settings| {
+            core.enforcer.mark(write, settings, &core.detector)
+        })
     }
 
-    fn with_attempt<T>(
+    /// The furthest that the guard may go now.
+    fn mode(&self) -> Mode {
+        if self.is_paused() { Mode::Audit } else { self.ceiling }
+    }
+
+    /// Applies the policy to a write, adds the hints that its history calls for, and locks.
+    fn with<T>(
         &self,
-        write: &Write<'_>,
-        now: Time,
-        then: impl FnOnce(&mut Detector, &Attempt<'_>) -> T,
+        mut write: Write<'_>,
+        ceiling: Mode,
+        then: impl FnOnce(&mut Core, &Write<'_>, &Settings<'_>) -> T,
     ) -> T {
         let policy = Arc::clone(&self.policy.read());
-        let settings =
-            policy.settings(write, if self.is_paused() { Mode::Audit } else { self.ceiling });
-        let mut attempt = Attempt::new(write, &settings, &self.keys, now);
-        let mut detector = self.detector.lock();
-        let wanted = detector.steps_needing_hints(&attempt);
+        let settings = policy.apply(&mut write, ceiling);
+        let mut core = self.core.lock();
+        let wanted = core.detector.changes_needing_hints(&write);
         if !wanted.is_empty() {
-            parking_lot::MutexGuard::unlocked(&mut detector, || {
-                for step in wanted {
-                    attempt.steps[step].hints = write.hints(attempt.steps[step].change.field);
-                }
+            MutexGuard::unlocked(&mut core, || {
+                wanted.into_iter().for_each(|at| write.read_hints(at))
             });
         }
-        then(&mut detector, &attempt)
+        then(&mut core, &write, &settings)
     }
 
     /// To be called about once a second. Says which loops have started, changed or ended.
     pub fn tick(&self, now: Time) -> Vec<Transition> {
-        self.detector.lock().tick(self.is_paused(), now)
+        let Core { detector, enforcer, journal } = &mut *self.core.lock();
+        enforcer.tick(detector, now);
+        let closed = detector.tick(now);
+        journal.update(detector, &closed, self.findings(enforcer, now))
     }
 
     pub fn set_policy(&self, policy: Policy) {
         let policy = Arc::new(policy);
         *self.policy.write() = Arc::clone(&policy);
-        self.detector.lock().policy_changed(&policy);
+        let mut core = self.core.lock();
+        core.detector.on_policy(&policy);
+        core.enforcer.on_policy();
     }
 
     /// Takes in what the WriteLoops say.
     pub fn adopt(&self, rows: Vec<Row>, paused: bool, now: Time) {
         self.paused.store(paused, Relaxed);
-        self.detector.lock().adopt(rows, now);
+        let rows: Vec<_> = rows.into_iter().map(|row| row.into_peers(&self.keys)).collect();
+        let mut core = self.core.lock();
+        core.enforcer.on_rows(&rows);
+        core.detector.adopt(rows, now);
     }
 
-    /// The active loops.
+    fn findings<'a>(&self, enforcer: &'a Enforcer, now: Time) -> Findings<'a> {
+        Findings { enforcer, is_paused: self.is_paused(), now }
+    }
+
+    /// The loops in which this replica sees writes.
     pub fn loops(&self, now: Time) -> Loops {
-        let loops = self.detector.lock().loops(self.is_paused(), now);
-        Loops::worst_first(loops)
+        let Core { detector, enforcer, .. } = &*self.core.lock();
+        let open = detector
+            .loops()
+            .iter()
+            .filter(|(_, found)| found.is_witnessed() && !found.is_dismissed());
+        Loops::worst_first(
+            open.map(|(id, found)| self.findings(enforcer, now).whole(id, found)).collect(),
+        )
     }
 
     /// What this replica has to say in the WriteLoops.
     pub fn entries(&self, now: Time) -> Vec<Loop> {
-        self.detector.lock().entries(self.is_paused(), now)
+        let Core { detector, enforcer, journal } = &*self.core.lock();
+        journal.entries(detector, self.findings(enforcer, now))
     }
 
     pub fn top(&self, now: Time) -> Top {
-        self.detector.lock().top(now)
+        Top::of(&self.core.lock().detector, now)
     }
 
     pub fn stats(&self, now: Time) -> Stats {
-        self.detector.lock().stats(now)
+        Stats::of(&self.core.lock().detector, now)
     }
 }

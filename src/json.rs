@@ -1,4 +1,20 @@
-//! Finding one's way through JSON without parsing it.
+//! Finding one's way through JSON without copying it.
+
+use std::{borrow::Cow, ops::Deref};
+
+use serde::Deserialize;
+
+/// A JSON string, copied only if it has escapes.
+#[derive(Clone, Default, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
+
+impl Deref for Text<'_> {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
 
 /// The length of a string's remainder, closing quote included, given the bytes after its opening
 /// quote. `None` if it does not end.

@@ -5,10 +5,13 @@
 
 // The core: time is an argument, and there is no runtime, client or clock.
 mod detect;
+mod enforce;
 mod finding;
 mod guard;
 mod json;
+mod meter;
 mod policy;
+mod table;
 mod text;
 mod time;
 mod write;

@@ -75,10 +75,6 @@ pub fn span(span: Duration) -> String {
     }
 }
 
-pub fn bytes(count: u64) -> String {
-    indicatif::HumanBytes(count).to_string()
-}
-
 /// A rate with a decimal only where it matters.
 pub fn rate(rate: f64) -> String {
     if rate < 10.0 { rounded(rate) } else { rate.round() }.to_string()

@@ -5,7 +5,9 @@ use std::{borrow::Cow, fmt, ops::Add, time::Duration};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 pub const SECOND: Duration = Duration::from_secs(1);
+pub const TEN_SECONDS: Duration = Duration::from_secs(10);
 pub const MINUTE: Duration = Duration::from_secs(60);
+pub const TEN_MINUTES: Duration = Duration::from_secs(600);
 
 /// Milliseconds since the Unix epoch. RFC 3339 in JSON.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -13,7 +13,7 @@ use crate::{
     finding::Outcome,
     guard::Guard,
     time::Time,
-    write::{Operation, Write},
+    write::{Operation, Outline, Write},
 };
 
 /// A dry-run create with this label asks each hook to say who it is, in a warning.
@@ -87,16 +87,16 @@ pub fn answer(
         ));
         return Ok(response.into());
     }
-    let write = || Write::new(request, old, new, guard.keys());
+    let write = || Write::of_objects(request, [old, new], guard.keys(), now);
     Ok(match (hook, old.and(new)) {
         (Hook::Validate, _) => {
-            let verdict = guard.judge(&write(), now);
+            let verdict = guard.judge(write());
             Answer {
                 verdict: (!request.dry_run).then_some(verdict.outcome),
                 ..Response::judged(uid, &verdict).into()
             }
         }
-        (Hook::Mutate, Some(new)) => Response::marked(uid, guard.mark(&write(), now), new).into(),
+        (Hook::Mutate, Some(new)) => Response::marked(uid, guard.mark(write()), new).into(),
         (Hook::Mutate, None) => Response::allow(uid).into(),
     })
 }

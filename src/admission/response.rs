@@ -6,8 +6,8 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::{
-    detect::{Cause, Mark, Verdict},
-    finding::{Limit, Outcome},
+    enforce::{Limit, Mark},
+    finding::{Cause, Outcome, Verdict},
     write::{ANNOTATION, Object},
 };
 

@@ -3,7 +3,10 @@
 use serde::Deserialize;
 use serde_json::error::Category;
 
-use crate::write::{GUARDED, Object, Operation, Request, Text, Writer};
+use crate::{
+    json::Text,
+    write::{GUARDED, Object, ObjectRef, Operation, Outline, Request, User, Writer},
+};
 
 /// Far above the ten levels that a ConfigMap's `managedFields` need.
 const MAX_DEPTH: usize = 128;
@@ -45,6 +48,7 @@ pub struct Review<'a, O = Object<'a>> {
     operation: Option<Text<'a>>,
     user_info: Option<UserInfo<'a>>,
     dry_run: Option<bool>,
+    options: Option<Options<'a>>,
     pub object: Option<O>,
     pub old_object: Option<O>,
 }
@@ -71,11 +75,18 @@ struct Extra<'a> {
     pod: Option<smallvec::SmallVec<[Text<'a>; 1]>>,
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+struct Options<'a> {
+    field_manager: Option<Text<'a>>,
+}
+
 impl UserInfo<'_> {
-    fn writer(&self) -> Option<Writer<'_>> {
+    fn user<'s>(&'s self, manager: Option<&'s str>) -> Option<User<'s>> {
         let pod = self.extra.as_ref().and_then(|extra| extra.pod.as_ref()?.first());
-        Some(Writer {
-            user: self.username.as_deref()?,
+        Some(User {
+            manager,
+            name: self.username.as_deref()?,
             pod: pod.map(|pod| &**pod),
             uid: self.uid.as_deref(),
         })
@@ -136,30 +147,24 @@ impl Review<'_> {
         if operation == Operation::Update && self.old_object.is_none() {
             return Err(Error::Missing("request.oldObject"));
         }
-        let writer = self.user_info.as_ref().and_then(UserInfo::writer);
-        let writer = writer.ok_or(Error::Missing("request.userInfo.username"))?;
+        let manager = self.options.as_ref().and_then(|options| options.field_manager.as_deref());
+        let user = self.user_info.as_ref().and_then(|info| info.user(manager));
+        let user = user.ok_or(Error::Missing("request.userInfo.username"))?;
         // Deleting a collection, or creating under a generated name, leaves the name to the object.
         let subject = self.old_object.as_ref().or(self.object.as_ref());
         let name =
             self.name.as_deref().filter(|name| !name.is_empty()).or(subject.map(Object::name));
         let (namespace, name) =
             (self.namespace.as_deref().unwrap_or_default(), name.unwrap_or_default());
-        let names = [
-            namespace,
-            name,
-            writer.user,
-            writer.pod.unwrap_or_default(),
-            subject.map_or("", Object::uid),
-        ];
-        if names.iter().any(|name| name.len() > MAX_NAME) {
+        let uid = subject.map_or("", Object::uid);
+        let names = [namespace, name, uid, user.name].into_iter().chain(user.pod).chain(manager);
+        if names.map(str::len).max() > Some(MAX_NAME) {
             return Err(Error::LongName);
         }
         Ok(Some(Request {
             operation,
-            resource,
-            namespace,
-            name,
-            writer,
+            object: ObjectRef { uid, resource, namespace, name },
+            writer: Writer::new(user),
             dry_run: self.dry_run == Some(true),
         }))
     }

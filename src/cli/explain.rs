@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use super::{
-    output::{BAD, Output, Page, WARN},
+    output::{BAD, Output, Page, WARN, bytes},
     remote::Cluster,
 };
 use crate::{
     clock::Clock,
     finding::{Fix, Grouping, Loop, Side},
-    text::{bytes, counted, rate, span},
+    text::{counted, rate, span},
 };
 
 pub async fn run(cluster: &Cluster, name: &str, output: Output) -> anyhow::Result<()> {
@@ -44,7 +44,7 @@ pub fn describe(page: &mut Page, found: &Loop) {
         found
             .keeper
             .iter()
-            .map(|keeper| ("Keeper", format!("{}: {}", keeper.party, keeper.why.explain()))),
+            .map(|keeper| ("Keeper", format!("{}: {}", keeper.party, keeper.explain()))),
     );
     let counts = [(totals.probes, "as probes"), (totals.would_refuse, "that enforce would refuse")];
     let details = counts
@@ -64,7 +64,7 @@ pub fn describe(page: &mut Page, found: &Loop) {
     page.table(2, ["", ""], facts.into_iter().map(|(label, text)| [label.into(), text]));
 
     page.heading("Writers");
-    let grouping = Grouping::of(found.shape, &found.sides);
+    let grouping = found.grouping();
     let side = |side: &Side| {
         let about = if side.rough { "at most " } else { "" };
         let reaction =

@@ -2,6 +2,7 @@
 
 mod doctor;
 mod explain;
+mod mode;
 mod output;
 mod policy;
 mod remote;

@@ -56,6 +56,10 @@ pub fn print(text: &str) -> io::Result<()> {
     }
 }
 
+pub fn bytes(count: u64) -> String {
+    indicatif::HumanBytes(count).to_string()
+}
+
 pub fn say(line: &str) -> anyhow::Result<()> {
     Ok(print(&format!("{}\n", printable(line)))?)
 }

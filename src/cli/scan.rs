@@ -6,13 +6,13 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{
     explain::{describe, show_fixes},
-    output::{BAD, GOOD, Output, Page},
+    output::{BAD, GOOD, Output, Page, bytes},
 };
 use crate::{
     finding::Loop,
     scan::{AUDIT_POLICY, Finding, Reader, Report, Visible, scan},
     server::read_policy,
-    text::{bytes, counted, listed, rate, span},
+    text::{counted, listed, rate, span},
 };
 
 /// The rest get one line each.

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     cluster::{PAUSED, Spec, WriteLoop},
-    finding::{Grouping, Keeper, Why},
+    finding::{Keeper, Why},
     text::listed,
 };
 
@@ -70,7 +70,7 @@ impl Keep {
         };
         let glob = writer.parse().map_err(anyhow::Error::msg)?;
         let Some(keeper) = Keeper::named(&glob, Why::Operator, found.shape, &found.sides) else {
-            let grouping = Grouping::of(found.shape, &found.sides);
+            let grouping = found.grouping();
             let sides = listed(found.sides.iter().map(|side| side.party(grouping).to_string()));
             bail!("`{writer}` is no side of {name}, whose sides are {sides}");
         };

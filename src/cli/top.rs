@@ -5,7 +5,7 @@ use axum::{body::Body, http::Uri};
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 
 use super::output::Output;
-use crate::{detect::Top, text::rate};
+use crate::{finding::Top, text::rate};
 
 const MAX_PAGE: usize = 8 << 20;
 

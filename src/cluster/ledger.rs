@@ -14,8 +14,7 @@ use kube::ResourceExt;
 
 use super::{Entry, PAUSED, Spec, WriteLoop, events};
 use crate::{
-    detect::Row,
-    finding::{Loop, Totals, Why},
+    finding::{Loop, Row, Totals, Why},
     guard::Guard,
     time::{MINUTE, SECOND, Time},
 };

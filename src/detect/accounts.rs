@@ -1,25 +1,24 @@
-//! What is kept per account rather than per object.
+//! What is kept for each account rather than for each object.
 
-use std::{num::NonZeroUsize, time::Duration};
+use std::time::Duration;
 
 use lru::LruCache;
 
-use super::{attempt::Attempt, meter::Meter};
 use crate::{
+    meter::Meter,
+    table::table,
     text::clipped,
-    time::{SECOND, Time},
+    time::Time,
+    write::{AccountId, FieldId, Write},
 };
 
+/// More accounts than write at one time in a large cluster.
+const ACCOUNTS: usize = 4096;
+
+/// Longer than any service account's name, and a bound on what a forged review can make us keep.
 const MAX_USER: usize = 512;
 
-/// Between two warnings of one kind to one writer about one loop.
-const WARNING_INTERVAL: Duration = SECOND.saturating_mul(10);
-
-/// A table that grows as needed, up to `capacity`.
-pub fn table<K: std::hash::Hash + Eq, V>(capacity: usize) -> LruCache<K, V> {
-    LruCache::sparse(NonZeroUsize::new(capacity).unwrap_or(NonZeroUsize::MIN))
-}
-
+/// One account's writes of any kind.
 pub struct Account {
     pub user: String,
     pub rate: Meter,
@@ -27,45 +26,52 @@ pub struct Account {
     pub undos: u64,
 }
 
-impl Account {
-    pub fn new(user: &str) -> Self {
-        Self { user: clipped(user, MAX_USER).into(), rate: Meter::default(), writes: 0, undos: 0 }
-    }
+pub struct Accounts {
+    all: LruCache<AccountId, Account>,
+    /// The last two times at which an account took a step of a handshake in a field, on any object.
+    handshakes: LruCache<(AccountId, FieldId), [Option<Time>; 2]>,
 }
 
-/// Who has been seen to move on from their own value in a shared field, on any object.
-pub struct Handshakes(LruCache<(u32, u32), [Option<Time>; 2]>);
-
-impl Handshakes {
+impl Accounts {
     pub fn new() -> Self {
-        Self(table(4096))
+        Self { all: table(ACCOUNTS), handshakes: table(ACCOUNTS) }
     }
 
-    pub fn note(&mut self, account: u32, field: u32, now: Time) {
-        let times = self.0.get_or_insert_mut((account, field), Default::default);
+    pub fn iter(&self) -> impl Iterator<Item = &Account> {
+        self.all.iter().map(|(_, account)| account)
+    }
+
+    pub fn get(&self, id: AccountId) -> Option<&Account> {
+        self.all.peek(&id)
+    }
+
+    pub fn on_write(&mut self, write: &Write<'_>, is_undo: bool) {
+        let account = self.all.get_or_insert_mut(write.writer_id.account, || Account {
+            user: clipped(write.writer.user(), MAX_USER).into(),
+            rate: Meter::default(),
+            writes: 0,
+            undos: 0,
+        });
+        account.rate.add(write.time);
+        account.writes += 1;
+        account.undos += u64::from(is_undo);
+    }
+
+    pub fn on_handshake(&mut self, account: AccountId, field: FieldId, now: Time) {
+        let times = self.handshakes.get_or_insert_mut((account, field), Default::default);
         *times = [Some(now), times[0]];
     }
 
-    /// It takes two, since a fighter that renews its own value moves on once.
-    pub fn is_known(&self, account: u32, field: u32, gap: Duration, now: Time) -> bool {
-        let second_last = self.0.peek(&(account, field)).and_then(|times| times[1]);
+    /// Whether the account has taken two steps of a handshake in the field within `gap`. One is
+    /// not enough, since a fighter that renews its own value takes one too.
+    pub fn shakes_hands(
+        &self,
+        account: AccountId,
+        field: FieldId,
+        gap: Duration,
+        now: Time,
+    ) -> bool {
+        let second_last = self.handshakes.peek(&(account, field)).and_then(|times| times[1]);
         second_last.is_some_and(|time| now.since(time) < gap)
-    }
-}
-
-pub struct Warnings(LruCache<(u32, Option<u32>, bool), Time>);
-
-impl Warnings {
-    pub fn new() -> Self {
-        Self(table(4096))
-    }
-
-    pub fn is_due(&self, attempt: &Attempt<'_>, case: Option<u32>, would_refuse: bool) -> bool {
-        let last = self.0.peek(&(attempt.who.account, case, would_refuse));
-        last.is_none_or(|last| attempt.now.since(*last) >= WARNING_INTERVAL)
-    }
-
-    pub fn note(&mut self, attempt: &Attempt<'_>, case: Option<u32>, would_refuse: bool) {
-        self.0.put((attempt.who.account, case, would_refuse), attempt.now);
     }
 }

@@ -1,4 +1,4 @@
-//! How many objects a loop has right now, without a list of them.
+//! The census of a loop: how many objects it has right now, counted without a list of them.
 //!
 //! Time is cut into epochs. Each object remembers the epoch and the level at which it was last
 //! counted, and takes itself out of that count when it is counted again. An object that stays
@@ -17,16 +17,30 @@ pub enum Level {
     Full,
 }
 
+/// One loop on this replica. It is never used for another.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LoopId(u32);
+
+impl LoopId {
+    pub fn next(self) -> Self {
+        Self(self.0.wrapping_add(1))
+    }
+}
+
 /// An object's place in one loop's census.
 #[derive(Clone, Copy)]
 pub struct Link {
-    pub case: u32,
+    loop_id: LoopId,
     counted: Option<(u16, Level)>,
 }
 
 impl Link {
-    pub fn to(case: u32) -> Self {
-        Self { case, counted: None }
+    pub fn to(loop_id: LoopId) -> Self {
+        Self { loop_id, counted: None }
+    }
+
+    pub fn loop_id(self) -> LoopId {
+        self.loop_id
     }
 }
 
@@ -36,7 +50,7 @@ pub struct Census {
     /// For this epoch and the one before, by level.
     counts: [[u32; 3]; 2],
     /// All objects that were ever counted.
-    pub total: u64,
+    total: u64,
 }
 
 impl Census {
@@ -59,6 +73,10 @@ impl Census {
         self.counts[0][level as usize] += 1;
     }
 
+    pub fn total(&self) -> u64 {
+        self.total
+    }
+
     pub fn at_least(&self, level: Level) -> u32 {
         self.counts.iter().flat_map(|counts| &counts[level as usize..]).sum()
     }
@@ -66,7 +84,7 @@ impl Census {
 
 #[test]
 fn an_object_counts_once_and_drops_out_when_quiet() {
-    let (mut census, mut links) = (Census::default(), [Link::to(1); 2]);
+    let (mut census, mut links) = (Census::default(), [Link::to(LoopId(1)); 2]);
     let mut count = |object: usize, level, millis| {
         census.count(&mut links[object], level, crate::time::SECOND, Time::from_millis(millis));
         (census.at_least(Level::Some), census.at_least(Level::Full), census.total)

@@ -1,7 +1,8 @@
 //! What to paste in order to settle a loop.
 
-use super::{Grouping, Loop, Sample, Shape};
+use super::model::{Loop, Sample};
 use crate::{
+    detect::Shape,
     text::{quoted, shell},
     write::service_account,
 };
@@ -54,7 +55,7 @@ impl Loop {
     }
 
     fn suggested_keeper(&self) -> Option<String> {
-        let grouping = Grouping::of(self.shape, &self.sides);
+        let grouping = self.grouping();
         let party = match &self.keeper {
             Some(keeper) => keeper.party.clone(),
             None => self.sides.first().filter(|_| self.shape.has_sides())?.party(grouping),

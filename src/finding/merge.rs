@@ -3,10 +3,17 @@
 use std::ops::{AddAssign, SubAssign};
 
 use super::{
-    Action, Keeper, Loop, MAX_FIELDS, MAX_SAMPLES, MAX_TURNS, Rates, Side, State, Totals, Why,
-    add_resource, keep_smallest,
+    keeper::Keeper,
+    model::{Action, Loop, Rates, State, Totals, add_resource},
+    side::Side,
+    timing::sharpen,
 };
-use crate::{policy::Glob, text::rounded, time::MINUTE};
+use crate::{
+    detect::{Basis, MAX_FIELDS, MAX_SAMPLES, MAX_TURNS, keep_smallest},
+    policy::Glob,
+    text::rounded,
+    time::MINUTE,
+};
 
 /// How long a side stays known after the replica that saw it has gone. A keeper only acts after
 /// a probe, and a restarted replica needs two of those to see it again.
@@ -65,7 +72,7 @@ impl Loop {
         if active.len() > 1 {
             // Each has missed writes, whether or not it noticed.
             next.sides.iter_mut().for_each(|side| side.rough = true);
-            super::timing::sharpen(&mut next.sides, &active);
+            sharpen(&mut next.sides, &active);
         }
 
         let opposed = next
@@ -96,8 +103,8 @@ impl Loop {
         let acted_on = furthest.keeper.as_ref().filter(|_| furthest.held_since.is_some());
         let mut by_policy = active.iter().filter_map(|part| part.keeper.as_ref());
         next.keeper = named
-            .and_then(|name| Keeper::named(name, Why::Operator, next.shape, &next.sides))
-            .or_else(|| by_policy.find(|keeper| keeper.why == Why::Policy).cloned())
+            .and_then(|name| Keeper::named(name, Basis::Operator, next.shape, &next.sides))
+            .or_else(|| by_policy.find(|keeper| keeper.why == Basis::Policy).cloned())
             .or_else(|| Keeper::choose(next.shape, &next.sides, incumbent.or(acted_on)))
             .filter(|_| next.shape.has_sides() && !next.suspected);
         next.settle();

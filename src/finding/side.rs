@@ -5,33 +5,14 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{MAX_SIDES, Shape};
-use crate::time::Time;
+use crate::{
+    detect::{self, Conduct, Direction, Grouping, Profile, Reaction, Shape, Shield, Wrote},
+    time::Time,
+};
 
+/// How many of each a finding lists. They bound the size of a WriteLoop.
+pub const MAX_SIDES: usize = 8;
 const MAX_PODS: usize = 3;
-
-/// What makes two writes the same side's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Grouping {
-    /// A pod that is replaced carries on its account's side.
-    Account,
-    /// Pods of one account fight each other.
-    Pod,
-    /// One writer fights itself.
-    Value,
-}
-
-impl Grouping {
-    pub fn of<'a>(shape: Shape, sides: impl IntoIterator<Item = &'a Side>) -> Self {
-        let mut users = sides.into_iter().map(|side| &side.user);
-        let first = users.next();
-        match shape {
-            Shape::SelfFight => Self::Value,
-            Shape::Fight if users.all(|user| Some(user) == first) => Self::Pod,
-            _ => Self::Account,
-        }
-    }
-}
 
 /// Names a side.
 #[derive(
@@ -47,6 +28,18 @@ pub struct Party {
 }
 
 impl Party {
+    pub(super) fn of(side: &detect::Side, grouping: Grouping) -> Self {
+        Self::new(side.user(), side.pod(), side.conduct().direction, grouping)
+    }
+
+    fn new(user: &str, pod: Option<&str>, direction: Direction, grouping: Grouping) -> Self {
+        Self {
+            user: user.into(),
+            pod: pod.filter(|_| grouping == Grouping::Pod).map(Into::into),
+            value: (grouping == Grouping::Value).then(|| direction.letter().into()),
+        }
+    }
+
     pub fn is(&self, side: &Side) -> bool {
         self.user == side.user
             && self.pod.as_ref().is_none_or(|pod| side.pods.contains(pod))
@@ -65,47 +58,14 @@ impl fmt::Display for Party {
     }
 }
 
-/// Whether a side's values sort after or before those that they replace.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Direction {
-    Up,
-    Down,
-    #[default]
-    Both,
-}
-
-impl Direction {
-    pub fn letter(self) -> &'static str {
-        if self == Self::Down { "B" } else { "A" }
-    }
-}
-
-/// What a side puts in the field.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Wrote {
-    #[default]
-    Same,
-    New,
-    Absent,
-}
-
-/// Why a side is not refused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Shield {
-    Person,
-    SystemUser,
-    RequiresKeeper,
-    Rising,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(!default)]
 pub struct Side {
     pub user: String,
+    /// The field manager that its latest write named. A client chooses that name itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub manager: Option<String>,
     /// The latest few.
     pub pods: Vec<String>,
     pub direction: Direction,
@@ -126,12 +86,53 @@ pub struct Side {
 }
 
 impl Side {
-    pub fn party(&self, grouping: Grouping) -> Party {
-        Party {
-            user: self.user.clone(),
-            pod: self.pods.last().filter(|_| grouping == Grouping::Pod).cloned(),
-            value: (grouping == Grouping::Value).then(|| self.direction.letter().into()),
+    pub(super) fn of(side: &detect::Side, conduct: Conduct, now: Time) -> Self {
+        Self {
+            user: (**side.user()).into(),
+            manager: side.manager().map(Into::into),
+            pods: side.pods().iter().map(|pod| (**pod).into()).collect(),
+            direction: conduct.direction,
+            wrote: conduct.wrote,
+            attempts: conduct.attempts,
+            writes: conduct.writes,
+            writes_per_minute: side.writes_per_minute(now),
+            reaction_ms: conduct.reaction.map(|reaction| reaction.millis),
+            rough: conduct.reaction.is_some_and(|reaction| reaction.is_rough),
+            shield: conduct.shield,
+            first_seen: conduct.first_seen,
+            last_seen: conduct.last_seen,
         }
+    }
+
+    pub(super) fn profile(&self) -> Profile {
+        let Self { direction, wrote, shield, attempts, writes, first_seen, last_seen, .. } = *self;
+        let reaction = self.reaction_ms.map(|millis| Reaction { millis, is_rough: self.rough });
+        Profile {
+            user: self.user.clone(),
+            manager: self.manager.clone(),
+            pods: self.pods.clone(),
+            conduct: Conduct {
+                direction,
+                wrote,
+                shield,
+                attempts,
+                writes,
+                reaction,
+                first_seen,
+                last_seen,
+            },
+        }
+    }
+
+    pub(super) fn grouping<'a>(
+        shape: Shape,
+        sides: impl IntoIterator<Item = &'a Self>,
+    ) -> Grouping {
+        Grouping::of(shape, sides.into_iter().map(|side| &*side.user))
+    }
+
+    pub fn party(&self, grouping: Grouping) -> Party {
+        Party::new(&self.user, self.pods.last().map(String::as_str), self.direction, grouping)
     }
 
     pub fn is_same_as(&self, other: &Self, grouping: Grouping) -> bool {
@@ -159,11 +160,9 @@ impl Side {
         other.pods.retain(|pod| !self.pods.contains(pod));
         other.pods.append(&mut self.pods);
         self.pods = other.pods.split_off(other.pods.len().saturating_sub(MAX_PODS));
-        if self.direction != other.direction {
-            self.direction = Direction::Both;
-        }
-        self.attempts += other.attempts;
-        self.writes += other.writes;
+        self.direction = self.direction.and(other.direction);
+        self.attempts = self.attempts.saturating_add(other.attempts);
+        self.writes = self.writes.saturating_add(other.writes);
         self.writes_per_minute += other.writes_per_minute;
         if self.reaction_ms.is_none() {
             (self.reaction_ms, self.rough) = (other.reaction_ms, other.rough);
@@ -183,7 +182,7 @@ impl Side {
 
     /// Folds the evidence about each side into one, and keeps the sides that acted last.
     pub fn combine(shape: Shape, all: Vec<Self>) -> Vec<Self> {
-        let grouping = Grouping::of(shape, &all);
+        let grouping = Self::grouping(shape, &all);
         let mut sides: Vec<Self> = Vec::new();
         for side in all {
             match sides.iter_mut().find(|known| known.is_same_as(&side, grouping)) {
@@ -200,7 +199,7 @@ impl Side {
 
     /// Adds to `sides` those of `others` that it has no evidence about.
     pub fn fill_in(shape: Shape, sides: &mut Vec<Self>, others: &[Self]) {
-        let grouping = Grouping::of(shape, sides.iter().chain(others));
+        let grouping = Self::grouping(shape, sides.iter().chain(others));
         for other in others {
             match sides.iter().position(|side| side.is_same_as(other, grouping)) {
                 Some(known) => sides[known].catch_up(other),

@@ -1,5 +1,9 @@
-use super::*;
-use crate::{policy::Policy, time::SECOND};
+use super::{notice::Notice, *};
+use crate::{
+    detect::{Direction, Wrote},
+    policy::Policy,
+    time::{SECOND, Time},
+};
 
 fn side(user: &str, direction: Direction, reaction_ms: u64) -> Side {
     Side {
@@ -26,7 +30,7 @@ pub fn fight(users: &[&str]) -> Loop {
         ..Loop::default()
     };
     found.settle();
-    found.name = super::name(&found);
+    found.name = found.natural_name();
     found
 }
 
@@ -86,7 +90,7 @@ fn a_name_is_an_object_name_and_never_changes() {
         "metadata.finalizers",
     ] {
         found.fields = vec![field.into()];
-        let name = name(&found);
+        let name = found.natural_name();
         assert!(name.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-'));
         assert!(!name.contains("--") && name.len() <= 40, "{name}");
     }

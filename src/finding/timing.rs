@@ -3,9 +3,16 @@
 //! `managedFields` times a missed write only to the second, which cannot rank the sides of a
 //! short round. The replicas' timelines together can, if their clocks agree.
 
-use super::{Loop, MAX_TURNS, Outcome, Side, Turn};
-use crate::time::millis;
+use super::{
+    model::{Loop, Turn},
+    side::Side,
+};
+use crate::{
+    detect::{MAX_TURNS, Outcome},
+    time::millis,
+};
 
+/// One timed answer may be a stall.
 const MIN_SAMPLES: usize = 2;
 
 /// How far below and above a rough figure the true one can lie, in milliseconds.

@@ -9,7 +9,7 @@ use super::{
     scalar::{Code, FieldGlob, Glob, Mode, Patterns, Rate, ResourceGlob},
     thresholds::Overrides,
 };
-use crate::write::{Field, Write};
+use crate::write::{Path, Section, Write};
 
 /// For each setting, the first matching rule that has it wins.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -47,6 +47,13 @@ pub struct WriteLimit {
     pub per_account: Option<Rate>,
 }
 
+impl WriteLimit {
+    /// The limit on each object, and the one on each account.
+    pub fn rates(self) -> [Option<f64>; 2] {
+        [self.per_object, self.per_account].map(|rate| rate.map(|rate| rate.0))
+    }
+}
+
 /// Every key that is given must match. In a list, any pattern may.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -69,31 +76,31 @@ impl Matcher {
     /// Whether `write` would match if `user` had sent it.
     pub fn matches(&self, write: &Write<'_>, user: &str) -> bool {
         let any = |globs: &[Glob], text| globs.is_empty() || globs.iter().any(|g| g.matches(text));
-        let request = &write.request;
-        any(&self.namespace, request.namespace)
-            && any(&self.name, request.name)
+        let object = &write.object;
+        any(&self.namespace, object.namespace)
+            && any(&self.name, object.name)
             && any(&self.writer, user)
             && (self.resource.is_empty()
-                || self.resource.iter().any(|glob| glob.0.matches(request.resource)))
+                || self.resource.iter().any(|glob| glob.0.matches(object.resource)))
             && self.labels.iter().all(|(key, glob)| {
-                write.objects().any(|object| object.label(key).is_some_and(|v| glob.matches(v)))
+                write.outlines().any(|outline| outline.label(key).is_some_and(|v| glob.matches(v)))
             })
             && self.has_fields.iter().all(|glob| has_field(write, glob))
-            && (!self.names_fields() || write.changes.iter().any(|c| self.covers(c.field)))
+            && (!self.names_fields() || write.changes.iter().any(|c| self.covers(c.path)))
     }
 
     pub fn names_fields(&self) -> bool {
         !self.field.is_empty()
     }
 
-    pub fn covers(&self, field: Field<'_>) -> bool {
-        !self.names_fields() || self.field.iter().any(|glob| glob.matches(field))
+    pub fn covers(&self, path: Path<'_>) -> bool {
+        !self.names_fields() || self.field.iter().any(|glob| glob.matches(path))
     }
 }
 
 fn has_field(write: &Write<'_>, glob: &FieldGlob) -> bool {
-    write.objects().any(|object| match glob.section {
-        Some(section) => object.section(section).any(|(field, _)| glob.matches(field)),
-        None => object.fields().any(|(field, _)| glob.matches(field)),
+    let sections = glob.section.as_ref().map_or(&Section::NAMED[..], std::slice::from_ref);
+    write.outlines().any(|outline| {
+        sections.iter().any(|section| outline.has_field(*section, &|path| glob.matches(path)))
     })
 }

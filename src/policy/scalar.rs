@@ -4,12 +4,12 @@ use std::{borrow::Cow, fmt, marker::PhantomData, ops::Deref, str::FromStr, time:
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{
-    Deserialize, Deserializer, Serialize,
+    Deserialize, Deserializer,
     de::{self, SeqAccess, Visitor},
 };
 use wildmatch::WildMatch;
 
-use crate::write::{Field, Section};
+use crate::write::{Path, Section};
 
 /// Reads a type from any YAML scalar through its `FromStr`, and gives it a schema.
 macro_rules! scalar {
@@ -63,31 +63,39 @@ impl<T: FromStr<Err = String>> Visitor<'_> for Parsed<T> {
 }
 
 /// How far the guard may go.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mode {
-    /// Report loops, and what enforce would refuse
     Audit,
-    /// Also mark looping objects
     Annotate,
-    /// Also refuse the side that is not the keeper
     Enforce,
 }
 
 scalar!(Mode, {"enum": ["audit", "annotate", "enforce", "Audit", "Annotate", "Enforce"]});
 
+impl Mode {
+    pub const ALL: [Self; 3] = [Self::Audit, Self::Annotate, Self::Enforce];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Audit => "audit",
+            Self::Annotate => "annotate",
+            Self::Enforce => "enforce",
+        }
+    }
+}
+
 impl FromStr for Mode {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        clap::ValueEnum::from_str(text.trim(), true)
-            .map_err(|_| format!("`{text}` is not a mode: use audit, annotate or enforce"))
+        let mode = Self::ALL.into_iter().find(|mode| mode.name().eq_ignore_ascii_case(text.trim()));
+        mode.ok_or_else(|| format!("`{text}` is not a mode: use audit, annotate or enforce"))
     }
 }
 
 impl fmt::Display for Mode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
+        f.write_str(self.name())
     }
 }
 
@@ -181,8 +189,8 @@ pub struct FieldGlob {
 }
 
 impl FieldGlob {
-    pub fn matches(&self, field: Field<'_>) -> bool {
-        self.section.is_none_or(|section| section == field.section) && self.key.matches(field.key)
+    pub fn matches(&self, path: Path<'_>) -> bool {
+        self.section.is_none_or(|section| section == path.section) && self.key.matches(path.key)
     }
 }
 
@@ -190,9 +198,8 @@ impl FromStr for FieldGlob {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let field = Field::parse(text);
-        let key = field.map_or(text, |field| field.key).parse()?;
-        Ok(Self { section: field.map(|field| field.section), key })
+        let Path { section, key } = Path::parse(text);
+        Ok(Self { section: Some(section).filter(|s| *s != Section::Root), key: key.parse()? })
     }
 }
 

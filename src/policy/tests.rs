@@ -3,7 +3,10 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::*;
-use crate::write::{Keys, Object, Operation, Request, Writer};
+use crate::{
+    time::Time,
+    write::{Keys, Object, ObjectRef, Operation, Request, User, Write, Writer},
+};
 
 const SYNC: &str = "system:serviceaccount:shop:sync";
 
@@ -22,14 +25,13 @@ fn with<T>(policy: &str, at: (&str, &str), look: impl Fn(&Settings<'_>, &Write<'
     let [old, new]: [Object<'_>; 2] = texts.each_ref().map(|t| serde_json::from_str(t).unwrap());
     let request = Request {
         operation: Operation::Update,
-        resource: "secrets",
-        namespace: at.0,
-        name: "prices",
-        writer: Writer { user: at.1, pod: None, uid: None },
+        object: ObjectRef { uid: "", resource: "secrets", namespace: at.0, name: "prices" },
+        writer: Writer::User(User { name: at.1, ..User::default() }),
         dry_run: false,
     };
-    let write = Write::new(request, Some(&old), Some(&new), &Keys::default());
-    look(&parse(policy).settings(&write, Mode::Enforce), &write)
+    let objects = [Some(&old), Some(&new)];
+    let mut write = Write::of_objects(request, objects, &Keys::default(), Time::default());
+    look(&parse(policy).apply(&mut write, Mode::Enforce), &write)
 }
 
 #[test]
@@ -130,8 +132,8 @@ fn every_part_of_a_match_must_hold() {
 #[test]
 fn exempting_a_field_leaves_the_others_guarded() {
     let policy = "rules: [{match: {field: data.a}, exempt: true}]";
-    let exempt = with(policy, ("shop", SYNC), |s, w| {
-        [s.exempts_field(w.changes[0].field), s.exempts_field(w.changes[1].field), s.exempts(w)]
+    let exempt = with(policy, ("shop", SYNC), |_, w| {
+        [w.changes[0].is_exempt, w.changes[1].is_exempt, w.is_exempt]
     });
     assert_eq!(exempt, [true, false, false]);
 }

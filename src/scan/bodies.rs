@@ -6,11 +6,10 @@ use lru::LruCache;
 
 use super::event::{Event, Verb};
 use crate::{
-    detect::Kind,
-    finding::Loop,
+    finding::{Kind, Loop},
     guard::Guard,
     time::{SECOND, Time},
-    write::{Object, Write},
+    write::{Outline, Snapshot, Write},
 };
 
 /// For the last known state of objects. A forgotten one costs one write of evidence.
@@ -22,7 +21,7 @@ const MAX_LOOPS: usize = 1000;
 pub struct Replay<'a> {
     guard: &'a Guard,
     /// An event has no old object, so the one before it must stand in. Empty if it had no body.
-    states: LruCache<u64, Box<str>>,
+    states: LruCache<u64, Box<[u8]>>,
     size: usize,
     now: Time,
     ticked: Time,
@@ -49,13 +48,12 @@ impl<'a> Replay<'a> {
         let before =
             self.states.pop(&key).inspect(|state| self.size -= state.len() + ENTRY_OVERHEAD);
         // A name that comes and goes shows without bodies too. Its uid is then the delete's id.
-        let stand_in = || format!(r#"{{"metadata":{{"uid":"{}"}}}}"#, event.key.id);
-        let old = before.as_deref().map(|state| {
-            if state.is_empty() && event.verb == Verb::Delete { stand_in() } else { state.into() }
-        });
-        let [old, new] =
-            [old.as_deref(), event.body].map(|json| serde_json::from_str::<Object<'_>>(json?).ok());
-        let version = |object: &Option<Object<'_>>| object.as_ref()?.version()?.parse::<u64>().ok();
+        let id = (event.verb == Verb::Delete).then(|| event.key.id.to_string());
+        let stand_in = || id.as_deref().map(Snapshot::unknown);
+        let old = before.as_deref().and_then(|state| Snapshot::read(state).or_else(stand_in));
+        let new = event.body.and_then(Snapshot::read);
+        let version =
+            |object: &Option<Snapshot<'_>>| object.as_ref()?.version()?.parse::<u64>().ok();
         let objects = match event.verb {
             Verb::Create => Some((None, new.as_ref())),
             Verb::Delete => old.as_ref().map(|old| (Some(old), None)),
@@ -66,17 +64,15 @@ impl<'a> Replay<'a> {
             _ => old.as_ref().zip(new.as_ref()).map(|(old, new)| (Some(old), Some(new))),
         };
         if let Some((old, new)) = objects {
-            self.guard.judge(
-                &Write { bytes: event.bytes, ..Write::new(request, old, new, self.guard.keys()) },
-                self.now,
-            );
+            let write = Write::of_snapshots(request, [old, new], self.guard.keys(), self.now);
+            self.guard.observe(Write { bytes: event.bytes, ..write });
         }
         if event.verb != Verb::Delete {
             self.remember(key, event.body.unwrap_or_default().into());
         }
     }
 
-    fn remember(&mut self, key: u64, state: Box<str>) {
+    fn remember(&mut self, key: u64, state: Box<[u8]>) {
         self.size += state.len() + ENTRY_OVERHEAD;
         self.states.put(key, state);
         while self.size > MEMORY

@@ -7,8 +7,11 @@ use serde::{Deserialize, Serialize};
 use crate::{
     finding::Sample,
     time::Time,
-    write::{Operation, Request, Writer},
+    write::{ObjectRef, Operation, Request, User, Writer},
 };
+
+/// Accounts that each analysis follows.
+pub const MAX_USERS: usize = 20_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Resource {
@@ -94,14 +97,15 @@ pub struct Event<'a> {
     pub name: &'a str,
     pub user: &'a str,
     pub pod: Option<&'a str>,
+    pub manager: Option<&'a str>,
     pub query: Query,
     /// Zero if the log has no answer.
     pub code: u16,
     pub took_ms: u64,
     /// The version that an update built on.
     pub version: Option<u64>,
-    /// The stored object, masked, and the size of the original.
-    pub body: Option<&'a str>,
+    /// A snapshot of the stored object, and the size of the original.
+    pub body: Option<&'a [u8]>,
     pub bytes: u64,
 }
 
@@ -126,14 +130,11 @@ impl<'a> Event<'a> {
             Verb::Delete => Operation::Delete,
             Verb::Get | Verb::List | Verb::Watch => return None,
         };
-        let Self { namespace, name, user, pod, .. } = *self;
-        let writer = Writer { user, pod, uid: None };
+        let Self { namespace, name, user, pod, manager, .. } = *self;
         Some(Request {
             operation,
-            resource: self.resource.name(),
-            namespace,
-            name,
-            writer,
+            object: ObjectRef { uid: "", resource: self.resource.name(), namespace, name },
+            writer: Writer::new(User { name: user, uid: None, pod, manager }),
             dry_run: self.query.dry_run,
         })
     }

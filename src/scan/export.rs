@@ -6,11 +6,11 @@ use serde::{Deserialize, Deserializer, de};
 use serde_json::value::RawValue;
 
 use super::{
-    Error,
+    error::Error,
     event::{Event, Key, Query, Resource, Stage, Verb},
     report::Visible,
 };
-use crate::write::{self, Keys, Object};
+use crate::write::{Keys, Object, Snapshot};
 
 /// Above any name that an API server accepts.
 const MAX_NAME: usize = 1024;
@@ -22,11 +22,11 @@ type Raw<'a> = Option<&'a RawValue>;
 
 /// A string. Exports that go through a table have null for an empty one.
 #[derive(Default, Deserialize)]
-struct Text<'a>(#[serde(borrow)] Option<write::Text<'a>>);
+struct Text<'a>(#[serde(borrow)] Option<crate::json::Text<'a>>);
 
 impl<'a> From<&'a str> for Text<'a> {
     fn from(text: &'a str) -> Self {
-        Self(Some(write::Text(text.into())))
+        Self(Some(crate::json::Text(text.into())))
     }
 }
 
@@ -229,7 +229,8 @@ impl Reader<'_> {
             }
             id => self.keys.long(&*id),
         };
-        let query = query(&text(record.request_uri));
+        let uri = text(record.request_uri);
+        let query = query(&uri);
         self.seen.visible.selectors |= record.request_uri.is_some();
         let event = Event {
             key: Key { micros, id, stage },
@@ -239,6 +240,7 @@ impl Reader<'_> {
             name: &target.name,
             user: &user.username,
             pod: user.extra.as_ref().and_then(|extra| extra.pod.first()).map(|pod| &**pod),
+            manager: parameter(&uri, "fieldManager"),
             query: Query { has_selector: query.has_selector || !target.name.is_empty(), ..query },
             code: status.code.unwrap_or(if stage == Stage::Received { 0 } else { 200 }),
             took_ms: time(record.stage_timestamp)
@@ -291,6 +293,7 @@ impl Reader<'_> {
             name: &target.name,
             user: &payload.authentication_info.username,
             pod: None,
+            manager: None,
             query: Query {
                 dry_run: labels.dry_run.is_some(),
                 has_selector: !target.name.is_empty(),
@@ -336,10 +339,8 @@ impl Reader<'_> {
 
     /// `bodies` may hold the stored object, the likelier one first.
     fn keep(&mut self, event: Event<'_>, bodies: [Raw<'_>; 2]) -> Result<bool, Error> {
-        if [event.namespace, event.name, event.user, event.pod.unwrap_or_default()]
-            .iter()
-            .any(|name| name.len() > MAX_NAME)
-        {
+        let names = [event.namespace, event.name, event.user].into_iter();
+        if names.chain(event.pod).chain(event.manager).any(|name| name.len() > MAX_NAME) {
             return Ok(false);
         }
         if event.resource == Resource::Leases && !super::leases::is_trouble(&event) {
@@ -348,15 +349,15 @@ impl Reader<'_> {
         let has_object = event.is_stored_write()
             && event.verb != Verb::Delete
             && event.resource != Resource::Leases;
-        let masked = bodies.into_iter().filter(|_| has_object).find_map(|body| {
+        let snapshot = bodies.into_iter().filter(|_| has_object).find_map(|body| {
             let json = json(body);
             let object: Object<'_> = serde_json::from_str(&json)
                 .ok()
                 .filter(|object: &Object<'_>| !object.name().is_empty())?;
-            Some((object.masked(event.resource.name(), self.keys), object.size()))
+            Some((Snapshot::take(&object, event.resource.name(), self.keys), object.size()))
         });
-        let mut event = Event { body: masked.as_ref().map(|(body, _)| &**body), ..event };
-        if let Some((_, bytes)) = masked.as_ref() {
+        let mut event = Event { body: snapshot.as_ref().map(|(body, _)| &**body), ..event };
+        if let Some((_, bytes)) = snapshot.as_ref() {
             (event.key.stage, event.bytes) = (Stage::CompleteWithBody, *bytes);
         }
         let (first, last) = self.seen.span.get_or_insert((event.key.micros, event.key.micros));
@@ -391,14 +392,14 @@ fn time(raw: Raw<'_>) -> Option<u64> {
     time.as_microsecond().try_into().ok()
 }
 
+/// One parameter of a request's query, as it was sent.
+fn parameter<'a>(uri: &'a str, key: &str) -> Option<&'a str> {
+    let mut pairs = uri.split_once('?')?.1.split('&').filter_map(|pair| pair.split_once('='));
+    pairs.find_map(|(other, value)| (other == key).then_some(value))
+}
+
 fn query(uri: &str) -> Query {
-    let pairs = uri
-        .split_once('?')
-        .map_or("", |(_, query)| query)
-        .split('&')
-        .filter_map(|pair| pair.split_once('='));
-    let value =
-        |key: &str| pairs.clone().find_map(|(other, value)| (other == key).then_some(value));
+    let value = |key| parameter(uri, key);
     let has = |key| value(key).is_some_and(|value| !["", "false"].contains(&value));
     // The API server ignores the limit of a list from version 0.
     let is_short = value("limit").is_some_and(|limit| matches!(limit.parse(), Ok(1..=10u8)));

@@ -8,7 +8,7 @@ use std::io::{self, ErrorKind, Read};
 
 use serde_json::error::Category;
 
-use super::{Error, export::Record};
+use super::{error::Error, export::Record};
 
 const CHUNK: usize = 1 << 20;
 

@@ -10,7 +10,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 use indicatif::ProgressBar;
 
-use super::Error;
+use super::error::Error;
 
 pub struct Source(PathBuf);
 

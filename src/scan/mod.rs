@@ -4,6 +4,7 @@
 //! the order of their time to each analysis.
 
 mod bodies;
+mod error;
 mod event;
 mod export;
 mod frames;
@@ -21,12 +22,13 @@ use std::{io::Read, path::PathBuf};
 
 use indicatif::ProgressBar;
 
+pub use error::Error;
 pub use readers::Reader;
 pub use remedies::AUDIT_POLICY;
 pub use report::{Finding, Report, Visible};
 
 use self::{
-    event::{Event, Resource},
+    event::{Event, MAX_USERS, Resource},
     export::Seen,
     input::Source,
     sort::Sorter,
@@ -36,24 +38,6 @@ use crate::{
     guard::Guard,
     policy::{Mode, Policy},
 };
-
-/// Accounts that each analysis follows.
-const MAX_USERS: usize = 20_000;
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("cannot read {name}: {cause}")]
-    Read { name: String, cause: std::io::Error },
-    #[error(
-        "{0} holds no Kubernetes audit event: expected the API server's JSON lines or an \
-         EventList, or a JSON export of them from EKS, GKE, AKS or OpenShift, plain or gzipped"
-    )]
-    NoEvents(String),
-    #[error("cannot sort the log in the temporary directory (set TMPDIR to another): {0}")]
-    Spill(#[from] std::io::Error),
-    #[error("the log is past the limit of {0}: scan a shorter span of time")]
-    TooLarge(String),
-}
 
 /// `-` is standard input.
 pub fn scan(paths: &[PathBuf], policy: Policy, progress: &ProgressBar) -> Result<Report, Error> {

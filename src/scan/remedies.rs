@@ -1,6 +1,6 @@
 //! What to do about a list storm, and how to get a log that shows more.
 
-use super::Reader;
+use super::readers::Reader;
 use crate::{
     finding::Fix,
     text::{quoted, shell},

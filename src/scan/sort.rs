@@ -12,7 +12,7 @@ use std::{
 use lru::LruCache;
 
 use super::{
-    Error,
+    error::Error,
     event::{Event, Key},
 };
 
@@ -56,7 +56,7 @@ impl Sorter {
         if self.runs.len() == MAX_RUNS {
             return Err(Error::TooLarge(format!(
                 "{} of records to sort",
-                crate::text::bytes((MAX_RUNS * self.memory) as u64)
+                indicatif::HumanBytes((MAX_RUNS * self.memory) as u64)
             )));
         }
         let mut run = BufWriter::new(tempfile::tempfile()?);

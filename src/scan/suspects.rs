@@ -151,7 +151,7 @@ impl Suspects {
                 if end.since(found.last_seen) < MINUTE { State::Active } else { State::Ended };
             found.reason = Some("the log has no bodies, so no field is known".into());
             found.average_rates();
-            found.name = finding::name(&found);
+            found.name = found.natural_name();
             (is_evident || is_loop).then_some(found)
         };
         self.groups.into_values().filter_map(judge).collect()

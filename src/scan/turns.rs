@@ -3,25 +3,24 @@
 //! An object's updates form a spell until it rests for a gap. A spell is judged once it is over,
 //! so that two timers which drift past each other do not pass for answers.
 
-use std::{collections::HashSet, num::NonZeroUsize, rc::Rc, time::Duration};
+use std::{collections::HashSet, num::NonZeroUsize, rc::Rc};
 
 use lru::LruCache;
 use smallvec::SmallVec;
 
 use super::{
-    event::{Event, Verb},
+    event::{Event, MAX_USERS, Verb},
     suspects::Suspects,
 };
 use crate::{
-    detect::{Streak, Window},
     finding::{Loop, MAX_SIDES, Sample},
+    meter::{Streak, Window},
     policy::{Mode, Policy},
-    time::{SECOND, Time},
+    time::{SECOND, TEN_SECONDS, Time},
     write::{Keys, Write},
 };
 
 const OBJECTS: NonZeroUsize = NonZeroUsize::new(100_000).unwrap();
-const TEN_SECONDS: Duration = SECOND.saturating_mul(10);
 
 /// An answer comes within a second, and after a small part of the wait before the write it answers.
 const ANSWER_RATIO: u32 = 8;
@@ -91,11 +90,12 @@ impl<'a> Turns<'a> {
                 .for_each(|spell| spell.conflicts += u32::from(event.code == 409));
             return;
         }
-        let write = Write::new(request, None, None, self.keys);
+        let mut write = Write::bare(request, self.keys, self.now);
+        self.policy.apply(&mut write, Mode::Audit);
         let counts = event.verb == Verb::Update
             && event.body.is_none()
             && !event.is_named_like_a_lock()
-            && !self.policy.settings(&write, Mode::Audit).exempts(&write);
+            && !write.is_exempt;
         if self.spells.peek(&key).is_some_and(|spell| {
             !counts || self.now.since(spell.last) >= self.policy.thresholds.gap
         }) {
@@ -125,7 +125,7 @@ impl<'a> Turns<'a> {
     }
 
     fn intern(&mut self, name: &str) -> Rc<str> {
-        if self.names.len() > super::MAX_USERS {
+        if self.names.len() > MAX_USERS {
             self.names.clear();
         }
         self.names.get(name).cloned().unwrap_or_else(|| {

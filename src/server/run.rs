@@ -25,7 +25,7 @@ use super::{
 use crate::{
     admission,
     cluster::client,
-    detect::{Kind, Transition},
+    finding::{Kind, Transition},
     text::printable,
     time::SECOND,
 };

@@ -14,8 +14,7 @@ use super::{
 use crate::{
     admission::{self, Hook},
     cluster::{Done, Ledger, Spec, Task, WriteLoop},
-    detect::Transition,
-    finding::Loop,
+    finding::{Loop, Transition},
     guard::Guard,
     policy::{Mode, Policy},
     time::Time,

@@ -11,8 +11,8 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-use super::{Field, Object, Text};
-use crate::time::Time;
+use super::path::Path;
+use crate::{json::Text, time::Time};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Hints {
@@ -23,31 +23,33 @@ pub struct Hints {
 }
 
 impl Hints {
-    pub(super) fn read(old: &Object<'_>, new: &Object<'_>, field: Field<'_>) -> Self {
-        let (before, after) = (owner(old, field), owner(new, field));
+    pub(super) fn new(before: Option<Owner<'_>>, after: Option<Owner<'_>>) -> Self {
         Self {
-            written: before.as_ref().and_then(|entry| Time::parse(entry.time.as_deref()?)),
+            written: before.as_ref().and_then(|owner| Time::parse(owner.time.as_deref()?)),
             changes_hands: before.zip(after).is_some_and(|(a, b)| a.manager != b.manager),
         }
     }
 }
 
+/// One entry of `managedFields`.
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
-struct Entry<'a> {
+pub struct Owner<'a> {
     manager: Option<Text<'a>>,
     time: Option<Text<'a>>,
     #[serde(rename = "fieldsV1")]
     fields: Option<&'a RawValue>,
 }
 
-/// The latest of the entries that list `field`.
-fn owner<'a>(object: &Object<'a>, field: Field<'_>) -> Option<Entry<'a>> {
-    let entries: Vec<Entry<'a>> = serde_json::from_str(object.managed_fields()?.get()).ok()?;
-    let lists_field = |entry: &Entry<'a>| {
-        entry.fields.and_then(|root| field.steps().try_fold(root, child)).is_some()
-    };
-    entries.into_iter().filter(lists_field).max_by(|a, b| a.time.cmp(&b.time))
+impl<'a> Owner<'a> {
+    /// The latest of the entries that list the field at `path`.
+    pub(super) fn find(managed_fields: &'a RawValue, path: Path<'_>) -> Option<Self> {
+        let entries: Vec<Self> = serde_json::from_str(managed_fields.get()).ok()?;
+        let lists_field = |entry: &Self| {
+            entry.fields.and_then(|root| path.steps().try_fold(root, child)).is_some()
+        };
+        entries.into_iter().filter(lists_field).max_by(|a, b| a.time.cmp(&b.time))
+    }
 }
 
 fn child<'a>(node: &'a RawValue, name: &str) -> Option<&'a RawValue> {

@@ -2,7 +2,7 @@
 //!
 //! Nothing here implements `Debug`, so no value can slip into a log.
 
-use std::{borrow::Cow, fmt, ops::Deref};
+use std::fmt;
 
 use serde::{
     Deserialize, Deserializer,
@@ -10,19 +10,17 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-use super::{ANNOTATION, Field, Section};
+use super::{
+    change::Value,
+    managed::Owner,
+    outline::Outline,
+    path::{Path, Section},
+    value::{self, Fingerprint, Keys},
+};
+use crate::json::Text;
 
-/// A JSON string, copied only if it has escapes.
-#[derive(Clone, Default, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
-
-impl Deref for Text<'_> {
-    type Target = str;
-
-    fn deref(&self) -> &str {
-        &self.0
-    }
-}
+/// Marks an object that is in a loop. Its value is the loop's name.
+pub const ANNOTATION: &str = "loopguard.dev/loop";
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -54,35 +52,19 @@ impl<'a> Object<'a> {
         self.metadata.name.as_deref().unwrap_or_default()
     }
 
-    pub fn uid(&self) -> &str {
-        self.metadata.uid.as_deref().unwrap_or_default()
-    }
-
-    pub fn version(&self) -> Option<&str> {
-        self.metadata.resource_version.as_deref().filter(|version| !version.is_empty())
-    }
-
-    pub fn is_being_deleted(&self) -> bool {
-        self.metadata.deletion_timestamp.is_some()
-    }
-
-    pub(super) fn managed_fields(&self) -> Option<&'a RawValue> {
-        self.metadata.managed_fields
-    }
-
     fn entries(&self, section: Section) -> &[(Text<'a>, Text<'a>)] {
         let entries = match section {
             Section::Data => &self.data,
             Section::BinaryData => &self.binary_data,
             Section::Labels => &self.metadata.labels,
             Section::Annotations => &self.metadata.annotations,
-            Section::Finalizers | Section::OwnerReferences => &None,
+            Section::Finalizers | Section::OwnerReferences | Section::Root => &None,
         };
         entries.as_ref().map_or(&[], |entries| &entries.0)
     }
 
     /// The fields of one section in order, each with its value. A list's value is its JSON.
-    pub fn section(&self, section: Section) -> impl Iterator<Item = (Field<'_>, &str)> {
+    fn section(&self, section: Section) -> impl Iterator<Item = (Path<'_>, &str)> {
         let list = match section {
             Section::Finalizers => self.metadata.finalizers,
             Section::OwnerReferences => self.metadata.owner_references,
@@ -93,33 +75,33 @@ impl<'a> Object<'a> {
         entries
             .filter(move |(key, _)| section != Section::Annotations || *key != ANNOTATION)
             .chain(list)
-            .map(move |(key, value)| (Field { section, key }, value))
+            .map(move |(key, value)| (Path { section, key }, value))
+    }
+
+    fn fields(&self) -> impl Iterator<Item = (Path<'_>, &str)> {
+        Section::NAMED.into_iter().flat_map(|section| self.section(section))
     }
 
     /// Every field in order, each with its value.
-    pub fn fields(&self) -> impl Iterator<Item = (Field<'_>, &str)> {
-        use Section::*;
-        let sections = [Data, BinaryData, Labels, Annotations, Finalizers, OwnerReferences];
-        sections.into_iter().flat_map(|section| self.section(section))
+    pub(super) fn values<'s, 'k>(
+        &'s self,
+        resource: &str,
+        keys: &'k Keys,
+    ) -> impl Iterator<Item = (Path<'s>, Literal<'s, 'k>)> {
+        self.fields().map(move |(path, text)| {
+            (path, Literal { text, is_base64: path.section.is_base64(resource), keys })
+        })
     }
 
+    /// The bytes of all keys and values.
     pub fn size(&self) -> u64 {
-        self.fields().map(|(field, value)| (field.key.len() + value.len()) as u64).sum()
+        self.fields().map(|(path, value)| (path.key.len() + value.len()) as u64).sum()
     }
 
     fn text(&self, section: Section, key: &str) -> Option<&str> {
         let entries = self.entries(section);
         let at = entries.binary_search_by(|(other, _)| (**other).cmp(key)).ok()?;
         Some(&entries[at].1)
-    }
-
-    pub fn label(&self, key: &str) -> Option<&str> {
-        self.text(Section::Labels, key)
-    }
-
-    /// The value of our own annotation.
-    pub fn mark(&self) -> Option<&str> {
-        self.text(Section::Annotations, ANNOTATION)
     }
 
     pub fn has_annotations(&self) -> bool {
@@ -129,6 +111,58 @@ impl<'a> Object<'a> {
     /// The size of all annotations, as the API server counts it against its limit.
     pub fn annotation_bytes(&self) -> usize {
         self.entries(Section::Annotations).iter().map(|(key, value)| key.len() + value.len()).sum()
+    }
+}
+
+impl Outline for Object<'_> {
+    fn uid(&self) -> &str {
+        self.metadata.uid.as_deref().unwrap_or_default()
+    }
+
+    fn version(&self) -> Option<&str> {
+        self.metadata.resource_version.as_deref().filter(|version| !version.is_empty())
+    }
+
+    fn is_being_deleted(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
+    fn label(&self, key: &str) -> Option<&str> {
+        self.text(Section::Labels, key)
+    }
+
+    fn has_field(&self, section: Section, wanted: &dyn Fn(Path<'_>) -> bool) -> bool {
+        self.section(section).any(|(path, _)| wanted(path))
+    }
+
+    fn mark(&self) -> Option<&str> {
+        self.text(Section::Annotations, ANNOTATION)
+    }
+
+    fn owner(&self, path: Path<'_>) -> Option<Owner<'_>> {
+        Owner::find(self.metadata.managed_fields?, path)
+    }
+}
+
+/// A value as its object holds it.
+#[derive(Clone, Copy)]
+pub(super) struct Literal<'a, 'k> {
+    pub text: &'a str,
+    is_base64: bool,
+    keys: &'k Keys,
+}
+
+impl Value for Literal<'_, '_> {
+    fn order(self) -> impl Ord {
+        self.text
+    }
+
+    fn fingerprint(self) -> Fingerprint {
+        self.keys.fingerprint(self.text)
+    }
+
+    fn ordinal(self) -> Option<i128> {
+        value::ordinal(self.text, self.is_base64)
     }
 }
 

@@ -1,20 +1,22 @@
 use serde_json::{Value, json};
 
-use super::*;
+use super::{id::WriterId, managed::Hints, *};
 use crate::time::Time;
 
-fn update<T>(resource: &str, old: &Value, new: &Value, look: impl Fn(&Write<'_>) -> T) -> T {
+fn request(resource: &str) -> Request<'_> {
+    let object = ObjectRef { uid: "", resource, namespace: "a", name: "b" };
+    Request { operation: Operation::Update, object, writer: Writer::Unknown, dry_run: false }
+}
+
+fn update<T>(resource: &str, old: &Value, new: &Value, look: impl Fn(Write<'_>) -> T) -> T {
     let texts = [old.to_string(), new.to_string()];
-    let [old, new] = texts.each_ref().map(|text| serde_json::from_str(text).unwrap());
-    let writer = Writer { user: "someone", pod: None, uid: None };
-    let operation = Operation::Update;
-    let request =
-        Request { operation, resource, namespace: "a", name: "b", writer, dry_run: false };
-    look(&Write::new(request, Some(&old), Some(&new), &Keys::default()))
+    let objects = texts.each_ref().map(|text| serde_json::from_str(text).unwrap());
+    let objects = objects.each_ref().map(Some);
+    look(Write::of_objects(request(resource), objects, &Keys::default(), Time::default()))
 }
 
 fn changed(old: &Value, new: &Value) -> Vec<String> {
-    update("configmaps", old, new, |w| w.changes.iter().map(|c| c.field.to_string()).collect())
+    update("configmaps", old, new, |w| w.changes.iter().map(|c| c.path.to_string()).collect())
 }
 
 #[test]
@@ -38,8 +40,8 @@ fn every_kind_of_field_is_compared() {
         "metadata.ownerReferences",
     ];
     assert_eq!(changed(&old, &new), expected);
-    for name in expected {
-        assert_eq!(Field::parse(name).unwrap().to_string(), name);
+    for name in expected.into_iter().chain(["spec.replicas", "metadata.finalizers.x", "database"]) {
+        assert_eq!(Path::parse(name).to_string(), name);
     }
 }
 
@@ -59,7 +61,8 @@ fn how_a_value_is_spelt_in_json_is_no_change() {
         [r#"{"data":{"a":"\u003c\u000a","b":""}}"#, r#"{"data":{"a":"<\n","b":null}}"#]
             .map(|json| serde_json::from_str::<Object<'_>>(json).unwrap());
     for object in [old, new] {
-        let values: Vec<_> = object.fields().map(|(_, value)| value).collect();
+        let values: Vec<_> =
+            object.values("configmaps", &Keys::default()).map(|(_, value)| value.text).collect();
         assert_eq!(values, ["<\n", ""]);
     }
 }
@@ -91,34 +94,51 @@ fn hints_come_from_the_entry_that_lists_the_field() {
         })
     };
     let (early, late) = ("2025-03-01T10:00:00Z", "2025-03-01T10:00:09Z");
-    let old =
-        json!({"metadata": {"managedFields": [entry("a", early, "k"), entry("b", late, "j")]}});
-    let new = json!({"metadata": {"managedFields": [entry("b", late, "k")]}});
-    let hints = |name| update("configmaps", &old, &new, |w| w.hints(Field::parse(name).unwrap()));
-    assert_eq!(hints("data.k"), Hints { written: Time::parse(early), changes_hands: true });
-    assert_eq!(hints("labels.k"), Hints::default());
+    let object = |value, entries: &[Value]| json!({"metadata": {"managedFields": entries, "labels": {"k": value}}, "data": {"k": value}});
+    let old = object("x", &[entry("a", early, "k"), entry("b", late, "j")]);
+    let hints = update("configmaps", &old, &object("y", &[entry("b", late, "k")]), |mut write| {
+        [0, 1].map(|change| {
+            write.read_hints(change);
+            write.changes[change].hints
+        })
+    });
+    assert_eq!(
+        hints,
+        [Hints { written: Time::parse(early), changes_hands: true }, Hints::default()]
+    );
 }
 
 #[test]
-fn a_masked_object_has_the_same_changes_and_none_of_the_values() {
-    let keys = Keys::default();
+fn snapshots_have_the_same_changes_under_any_key_and_none_of_the_values() {
     let old = json!({
         "metadata": {"finalizers": ["planted"], "annotations": {"at": "2025-03-01T10:00:00Z"}},
-        "data": {"n": "OQ==", "k\"": "planted"},
+        "data": {"n": "OQ==", "k\"": "planted", "longer": "a", "empty": "", "same": "x".repeat(99)},
     });
     let new = json!({
         "metadata": {"annotations": {"at": "2025-03-01T10:00:01Z"}},
-        "data": {"n": "MTA=", "k\"": "other"},
+        "data": {"n": "MTA=", "k\"": "other", "longer": "ab", "empty": "a", "same": "x".repeat(99)},
     });
-    let masked = [&old, &new].map(|object| {
-        serde_json::from_str::<Object<'_>>(&object.to_string()).unwrap().masked("secrets", &keys)
-    });
-    assert!(["planted", "OQ==", "2025-"].iter().all(|value| !masked[0].contains(value)));
-    let changes = |old, new| {
-        update("secrets", old, new, |w| {
-            w.changes.iter().map(|c| (c.field.to_string(), c.rises)).collect::<Vec<_>>()
-        })
+    let changes = |write: Write<'_>| {
+        write.changes.iter().map(|c| (c.path.to_string(), c.rises, c.ascends)).collect::<Vec<_>>()
     };
-    let masked = masked.map(|text| serde_json::from_str(&text).unwrap());
-    assert_eq!(changes(&masked[0], &masked[1]), changes(&old, &new));
+    for keys in (0..50).map(Keys::seeded) {
+        let bytes = [&old, &new].map(|object| {
+            Snapshot::take(&serde_json::from_str(&object.to_string()).unwrap(), "secrets", &keys)
+        });
+        let text = String::from_utf8_lossy(&bytes[0]);
+        assert!(["planted", "OQ==", "2025-"].iter().all(|value| !text.contains(value)));
+        let snapshots = bytes.each_ref().map(|bytes| Snapshot::read(bytes));
+        let snapshots = snapshots.each_ref().map(Option::as_ref);
+        let write = Write::of_snapshots(request("secrets"), snapshots, &keys, Time::default());
+        assert_eq!(changes(write), update("secrets", &old, &new, changes));
+    }
+}
+
+#[test]
+fn a_writer_is_known_by_its_user_or_else_by_its_field_manager() {
+    let id = |name, manager| WriterId::of(Writer::new(User { name, manager, ..User::default() }));
+    assert_eq!(id("a", Some("one")), id("a", Some("two")));
+    assert_ne!(id("", Some("one")), id("", Some("two")));
+    assert_ne!(id("", Some("a")), id("a", None));
+    assert_eq!(id("", None), WriterId::of(Writer::Unknown));
 }

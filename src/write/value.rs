@@ -7,7 +7,7 @@ use foldhash::quality::SeedableRandomState;
 
 /// Tells one value from another, within one process. It cannot be printed or serialised.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Fingerprint(u32);
+pub struct Fingerprint(pub(super) u32);
 
 impl Fingerprint {
     pub const ABSENT: Self = Self(0);
@@ -33,16 +33,16 @@ impl Keys {
         Self(SeedableRandomState::with_seed(seed, foldhash::SharedSeed::global_fixed()))
     }
 
-    pub fn fingerprint(&self, value: Option<&str>) -> Fingerprint {
-        value.map_or(Fingerprint::ABSENT, |value| Fingerprint(self.short(value)))
+    pub fn fingerprint(&self, value: &str) -> Fingerprint {
+        Fingerprint(self.short(value))
     }
 
-    /// For telling apart the few things that meet on one object. Never zero.
+    /// A hash that tells apart the few things that meet on one object. Never zero.
     pub fn short(&self, value: impl Hash) -> u32 {
         (self.long(value) as u32).max(1)
     }
 
-    /// For keys of a table.
+    /// A hash that is long enough to key a table.
     pub fn long(&self, value: impl Hash) -> u64 {
         self.0.hash_one(value)
     }
@@ -50,11 +50,6 @@ impl Keys {
 
 /// Room for the base64 of any integer or time. Nothing longer is looked into.
 const MAX_SCALAR: usize = 64;
-
-/// Whether two values are an integer and a higher one, or a time and a later one.
-pub(super) fn rises((from, to): (&str, &str), is_base64: bool) -> bool {
-    ordinal(from, is_base64).is_some_and(|from| ordinal(to, is_base64).is_some_and(|to| to > from))
-}
 
 /// The integer in a value, or its time in nanoseconds.
 pub(super) fn ordinal(value: &str, is_base64: bool) -> Option<i128> {

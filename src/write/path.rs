@@ -1,8 +1,11 @@
-//! The name of one part of an object that writers can disagree on.
+//! The name of a field: one part of an object that writers can disagree on.
 
 use std::fmt;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+use serde::{Deserialize, Serialize};
+
+/// The place in an object where a path starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Section {
     Data,
     BinaryData,
@@ -10,10 +13,13 @@ pub enum Section {
     Annotations,
     Finalizers,
     OwnerReferences,
+    /// Anywhere else. The key is then the whole path, such as `spec.replicas`.
+    Root,
 }
 
 impl Section {
-    const ALL: [Self; 6] = [
+    /// The sections with a name of their own, in the order of their fields.
+    pub const NAMED: [Self; 6] = [
         Self::Data,
         Self::BinaryData,
         Self::Labels,
@@ -30,6 +36,7 @@ impl Section {
             Self::Annotations => "metadata.annotations",
             Self::Finalizers => "metadata.finalizers",
             Self::OwnerReferences => "metadata.ownerReferences",
+            Self::Root => "",
         }
     }
 
@@ -43,27 +50,32 @@ impl Section {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Field<'a> {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Path<'a> {
     pub section: Section,
     /// Empty for a list.
     pub key: &'a str,
 }
 
-impl<'a> Field<'a> {
+impl<'a> Path<'a> {
     /// Reads what `Display` writes. The `metadata.` may be left out.
-    pub fn parse(name: &'a str) -> Option<Self> {
-        Section::ALL.into_iter().find_map(|section| {
+    pub fn parse(name: &'a str) -> Self {
+        let within = |section: Section| {
             let short = section.path().trim_start_matches("metadata.");
             let rest = name.strip_prefix(section.path()).or_else(|| name.strip_prefix(short))?;
-            let key = if section.is_list() { rest.is_empty().then_some("") } else { None };
-            let key = key.or(rest.strip_prefix('.').filter(|_| !section.is_list()))?;
-            Some(Self { section, key })
-        })
+            let key = if section.is_list() {
+                rest.is_empty().then_some("")
+            } else {
+                rest.strip_prefix('.')
+            };
+            Some(Self { section, key: key? })
+        };
+        let named = Section::NAMED.into_iter().find_map(within);
+        named.unwrap_or(Self { section: Section::Root, key: name })
     }
 
-    /// Bytes go under `data` in a Secret and under `binaryData` in a ConfigMap. A loop over both
-    /// is still about one field.
+    /// The path as it is compared between resources. Bytes go under `data` in a Secret and under
+    /// `binaryData` in a ConfigMap, and a loop over both is still about one field.
     pub fn across_resources(self) -> Self {
         match self.section {
             Section::BinaryData => Self { section: Section::Data, ..self },
@@ -73,18 +85,22 @@ impl<'a> Field<'a> {
 
     /// The steps from the object's root.
     pub fn steps(self) -> impl Iterator<Item = &'a str> {
-        self.section.path().split('.').chain((!self.section.is_list()).then_some(self.key))
+        let (dotted, key) = match self.section {
+            Section::Root => (self.key, None),
+            section => (section.path(), Some(self.key).filter(|_| !section.is_list())),
+        };
+        dotted.split('.').chain(key)
     }
 
-    /// As RFC 6901 writes it.
+    /// The path as RFC 6901 writes it.
     pub fn pointer(self) -> String {
         json_patch::jsonptr::PointerBuf::from_tokens(self.steps()).to_string()
     }
 }
 
-impl fmt::Display for Field<'_> {
+impl fmt::Display for Path<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.section.path())?;
-        if self.section.is_list() { Ok(()) } else { write!(f, ".{}", self.key) }
+        let dot = if self.section == Section::Root || self.section.is_list() { "" } else { "." };
+        write!(f, "{}{dot}{}", self.section.path(), self.key)
     }
 }

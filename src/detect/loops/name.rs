@@ -1,14 +1,21 @@
 //! A loop's name.
 
-use super::Loop;
+use crate::{detect::shapes::Shape, write::Path};
 
+/// The length of the readable part, so that a name fits a narrow column.
 const MAX_HINT: usize = 16;
 
 /// Such as `fight-ca-crt-3fa2b1`. It is a valid object name, and replicas that see the same
 /// writers and field arrive at the same one.
-pub fn name(found: &Loop) -> String {
-    let field = found.parsed_fields().map(crate::write::Field::across_resources).min();
-    let users = found.users();
+pub fn name<'a>(
+    shape: Shape,
+    paths: &[String],
+    users: impl IntoIterator<Item = &'a str>,
+) -> String {
+    let field = paths.iter().map(|path| Path::parse(path).across_resources()).min();
+    let mut users: Vec<_> = users.into_iter().collect();
+    users.sort_unstable();
+    users.dedup();
     let hint = match field {
         Some(field) => field.steps().last().and_then(|key| key.rsplit('/').next()),
         None => users.first().and_then(|user| user.rsplit(':').next()),
@@ -19,7 +26,7 @@ pub fn name(found: &Loop) -> String {
     let identity =
         format!("{}\n{}", field.map(|f| f.to_string()).unwrap_or_default(), users.join("\n"));
     let digest = format!("{:06x}", fnv(&identity) >> 8);
-    let parts = [&found.shape.to_string(), hint.trim_end_matches('-'), &digest];
+    let parts = [&shape.to_string(), hint.trim_end_matches('-'), &digest];
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("-").to_lowercase()
 }
 

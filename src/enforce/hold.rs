@@ -3,9 +3,10 @@
 use std::{collections::HashMap, time::Duration};
 
 use crate::{
-    finding::Outcome,
+    detect::{Held, Outcome},
     policy::Thresholds,
     time::{MINUTE, Time},
+    write::ObjectId,
 };
 
 /// More objects than this, each fast enough to be held, make a fight wide long before.
@@ -49,10 +50,10 @@ struct Wide {
 
 #[derive(Default)]
 pub struct Holds {
-    objects: HashMap<u64, Hold>,
+    objects: HashMap<ObjectId, Hold>,
     wide: Option<Wide>,
     released: Time,
-    pub since: Option<Time>,
+    since: Option<Time>,
 }
 
 impl Holds {
@@ -60,19 +61,24 @@ impl Holds {
         self.wide.is_some()
     }
 
+    pub fn held(&self) -> Option<Held> {
+        let (is_wide, awaits_a_writer) = (self.is_wide(), self.is_waiting());
+        self.since.map(|since| Held { since, is_wide, awaits_a_writer })
+    }
+
     /// Whether a refused writer is yet to come back.
-    pub fn is_waiting(&self) -> bool {
+    fn is_waiting(&self) -> bool {
         self.is_wide() || self.objects.values().any(|hold| hold.waiting)
     }
 
     /// `None` if the object is not held.
-    pub fn probe_is_due(&self, object: u64, now: Time) -> Option<bool> {
+    pub fn probe_is_due(&self, object: ObjectId, now: Time) -> Option<bool> {
         let wide = self.wide.as_ref().map(|wide| wide.probes);
         let probes = wide.or_else(|| Some(self.objects.get(&object)?.probes))?;
         Some(now >= probes.due)
     }
 
-    pub fn hold(&mut self, object: u64, first_wait: Duration, now: Time) {
+    pub fn hold(&mut self, object: ObjectId, first_wait: Duration, now: Time) {
         if self.objects.len() < MAX_HELD {
             let probes = Schedule::new(first_wait, now);
             self.objects.entry(object).or_insert(Hold {
@@ -94,14 +100,14 @@ impl Holds {
         }
     }
 
-    pub fn release(&mut self, object: u64) {
+    pub fn release(&mut self, object: ObjectId) {
         self.objects.remove(&object);
     }
 
     /// Takes note of an undo on `object`, which is still fast enough to hold if `hot`.
     pub fn note(
         &mut self,
-        object: u64,
+        object: ObjectId,
         outcome: Outcome,
         hot: bool,
         thresholds: &Thresholds,

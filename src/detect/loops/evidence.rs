@@ -1,0 +1,169 @@
+//! What this replica has seen of a loop as a whole. It only counts, and draws no conclusion.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use super::{
+    side::Side,
+    sighting::{Direction, Outcome, Sighting, Wrote},
+};
+use crate::{
+    detect::shapes::Shape,
+    meter::Meter,
+    time::Time,
+    write::{ObjectRef, Operation},
+};
+
+/// How many objects and writes a loop lists. They bound the size of a WriteLoop.
+pub const MAX_SAMPLES: usize = 5;
+pub const MAX_TURNS: usize = 10;
+
+/// The name of an object that outlives its request.
+#[derive(Clone, Debug)]
+pub struct Sample([Box<str>; 4]);
+
+impl From<ObjectRef<'_>> for Sample {
+    fn from(ObjectRef { uid, resource, namespace, name }: ObjectRef<'_>) -> Self {
+        Self([uid, resource, namespace, name].map(Into::into))
+    }
+}
+
+impl Sample {
+    pub fn object(&self) -> ObjectRef<'_> {
+        let [uid, resource, namespace, name] = &self.0;
+        ObjectRef { uid, resource, namespace, name }
+    }
+}
+
+/// One of a loop's latest writes.
+pub struct Turn {
+    pub time: Time,
+    pub user: Arc<str>,
+    pub pod: Option<Arc<str>>,
+    pub direction: Direction,
+    /// NAMESPACE/NAME.
+    pub object: String,
+    pub wrote: Wrote,
+    pub outcome: Outcome,
+}
+
+/// A loop's writes since it began.
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    /// Those that were let through, and their size.
+    pub writes: u64,
+    pub bytes: u64,
+    pub probes: u64,
+    pub would_refuse: u64,
+    pub refused: u64,
+}
+
+#[derive(Default)]
+pub struct Evidence {
+    counts: Counts,
+    attempts: Meter,
+    writes: Meter,
+    refusals: Meter,
+    resources: Vec<String>,
+    /// The objects with the smallest uids, so that replicas' samples overlap.
+    samples: Vec<Sample>,
+    timeline: VecDeque<Turn>,
+    seen: Option<[Time; 2]>,
+}
+
+impl Evidence {
+    pub fn counts(&self) -> Counts {
+        self.counts
+    }
+
+    /// Every write, whether or not it was let through.
+    pub fn attempts(&self) -> &Meter {
+        &self.attempts
+    }
+
+    pub fn writes(&self) -> &Meter {
+        &self.writes
+    }
+
+    /// Writes that were refused, or that enforce would have refused.
+    pub fn refusals(&self) -> &Meter {
+        &self.refusals
+    }
+
+    pub fn resources(&self) -> &[String] {
+        &self.resources
+    }
+
+    pub fn samples(&self) -> &[Sample] {
+        &self.samples
+    }
+
+    pub fn timeline(&self) -> impl Iterator<Item = &Turn> {
+        self.timeline.iter()
+    }
+
+    /// The times of the first write and of the last.
+    pub fn seen(&self) -> [Time; 2] {
+        self.seen.unwrap_or_default()
+    }
+
+    pub fn on_write(&mut self, shape: Shape, sighting: &Sighting<'_>, side: &Side) {
+        let Sighting { write, outcome, .. } = *sighting;
+        self.seen.get_or_insert([write.time; 2])[1] = write.time;
+        self.count(shape, sighting);
+
+        // A name that comes and goes has a new uid each time.
+        let uid = if shape == Shape::Recreate { "" } else { write.object.uid };
+        let object = ObjectRef { uid, ..write.object };
+        if let Err(at @ ..MAX_SAMPLES) = self.samples.binary_search_by_key(&object, Sample::object)
+        {
+            self.samples.insert(at, object.into());
+            self.samples.truncate(MAX_SAMPLES);
+        }
+        if self.resources.iter().all(|known| known != object.resource) {
+            keep_smallest(&mut self.resources, object.resource.into(), MAX_SAMPLES);
+        }
+
+        if self.timeline.len() == MAX_TURNS {
+            self.timeline.pop_front();
+        }
+        self.timeline.push_back(Turn {
+            time: write.time,
+            user: Arc::clone(side.user()),
+            pod: write.writer.pod().and(side.pods().last()).cloned(),
+            direction: sighting.direction(),
+            object: [object.namespace, object.name].join("/"),
+            wrote: match shape {
+                _ if write.operation == Operation::Delete => Wrote::Absent,
+                Shape::NoOp => Wrote::Same,
+                _ => sighting.wrote(),
+            },
+            outcome,
+        });
+    }
+
+    fn count(&mut self, shape: Shape, &Sighting { write, outcome, .. }: &Sighting<'_>) {
+        self.attempts.add(write.time);
+        if outcome != Outcome::Refused {
+            self.writes.add(write.time);
+            self.counts.writes += 1;
+            self.counts.bytes += if shape == Shape::NoOp { 0 } else { write.bytes };
+        }
+        if matches!(outcome, Outcome::WouldRefuse | Outcome::Refused) {
+            self.refusals.add(write.time);
+        }
+        match outcome {
+            Outcome::Allowed => {}
+            Outcome::Probe => self.counts.probes += 1,
+            Outcome::WouldRefuse => self.counts.would_refuse += 1,
+            Outcome::Refused => self.counts.refused += 1,
+        }
+    }
+}
+
+/// Adds `item` to a sorted set that keeps only its `max` smallest.
+pub fn keep_smallest<T: Ord>(set: &mut Vec<T>, item: T, max: usize) {
+    if let Err(at) = set.binary_search(&item) {
+        set.insert(at, item);
+        set.truncate(max);
+    }
+}

@@ -1,0 +1,21 @@
+//! Which loop a write belongs to, and that loop's phase, sides and keeper.
+
+mod evidence;
+pub(super) mod keeper;
+pub(super) mod key;
+mod name;
+mod one;
+pub(super) mod side;
+mod sides;
+mod sighting;
+mod table;
+
+pub use evidence::{Counts, MAX_SAMPLES, MAX_TURNS, Sample, Turn, keep_smallest};
+pub use keeper::{Basis, Keeper};
+pub use key::{LoopKey, MAX_FIELDS};
+pub use name::{fnv, name};
+pub use one::Loop;
+pub use side::{Conduct, Profile, Side, SideId};
+pub use sides::{Grouping, Sides};
+pub use sighting::{Direction, Outcome, Reaction, Shield, Sighting, Wrote};
+pub use table::Loops;

@@ -1,0 +1,15 @@
+//! Whether to refuse or annotate a write: holds, probes and write limits.
+//!
+//! Everything here is ruled as if the mode were `enforce`. The mode is applied last, so `audit`
+//! says exactly what `enforce` would do.
+
+mod enforcer;
+mod hold;
+mod limit;
+mod mark;
+mod ruling;
+mod warnings;
+
+pub use enforcer::{Decision, Enforcer};
+pub use mark::Mark;
+pub use ruling::{Ground, Limit, Ruling, Stance, Why};

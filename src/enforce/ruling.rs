@@ -1,0 +1,112 @@
+//! What is ruled about a write, and the reasons that spare a loop or one of its sides.
+
+use crate::{
+    detect::{Keeper, Loop, Outcome, Shield, Side, SideId},
+    policy::Mode,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ruling {
+    Allow(Why),
+    /// Let through, to see whether the keeper is still there.
+    Probe,
+    Refuse(Ground),
+}
+
+impl Ruling {
+    /// What becomes of the write in `mode`.
+    pub fn outcome(self, mode: Mode) -> Outcome {
+        match self {
+            Self::Allow(_) => Outcome::Allowed,
+            Self::Probe => Outcome::Probe,
+            Self::Refuse(_) if mode == Mode::Enforce => Outcome::Refused,
+            Self::Refuse(_) => Outcome::WouldRefuse,
+        }
+    }
+}
+
+/// Why a write is refused.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ground {
+    Hold,
+    Limit(Limit),
+}
+
+/// A write limit, in updates a second.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Limit {
+    PerObject(f64),
+    PerAccount(f64),
+}
+
+/// Why a write is allowed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Why {
+    /// It undoes nothing in a reported loop.
+    NoFight,
+    /// Its loop has turned out to be a handshake.
+    Dismissed,
+    /// An operator has allowed its loop.
+    Allowed,
+    /// Only one side of its loop has been seen.
+    OneSide,
+    Keeper,
+    NoServiceAccount,
+    /// Its writer raises a counter or a time.
+    Rising,
+    /// Its writer has hardly taken part.
+    PasserBy,
+    /// The policy refuses its writer only once someone has named the keeper.
+    NeedsNamedKeeper,
+    /// The keeper is a person, and nobody has named them.
+    KeeperIsPerson,
+    /// It is also part of another loop, in which its writer may be the keeper.
+    AlsoInAnotherLoop,
+    /// The replicas have yet to agree on the keeper.
+    AwaitsAgreement,
+    /// Its loop is neither fast nor wide enough.
+    NotHeld,
+    /// It does more than its writer's usual undo.
+    OtherWork,
+}
+
+/// What the guard does about a loop.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stance {
+    Refusing(Mode),
+    /// With the side that the reason is about.
+    Allowing(Mode, Why, Option<SideId>),
+}
+
+/// Why nothing of this loop is refused, whoever writes.
+pub fn spares_loop(found: &Loop) -> Option<Why> {
+    if found.is_dismissed() {
+        Some(Why::Dismissed)
+    } else if found.is_allowed() {
+        Some(Why::Allowed)
+    } else if found.name().is_none() || !found.shape().has_sides() {
+        Some(Why::NoFight)
+    } else {
+        found.is_suspected().then_some(Why::OneSide)
+    }
+}
+
+/// Why `side` is not refused on behalf of `keeper`, in a write that has `shield`.
+pub fn spares_side(
+    found: &Loop,
+    keeper: Keeper,
+    side: &Side,
+    shield: Option<Shield>,
+) -> Option<Why> {
+    let sides = found.sides();
+    let is_person = |side: &Side| side.conduct().shield == Some(Shield::Person);
+    match shield {
+        _ if keeper.covers(side, sides) => Some(Why::Keeper),
+        Some(Shield::Person | Shield::SystemUser) => Some(Why::NoServiceAccount),
+        Some(Shield::Rising) => Some(Why::Rising),
+        _ if !side.conduct().has_a_part() => Some(Why::PasserBy),
+        _ if keeper.basis.is_named() => None,
+        Some(Shield::RequiresKeeper) => Some(Why::NeedsNamedKeeper),
+        None => sides.get(keeper.side).is_some_and(is_person).then_some(Why::KeeperIsPerson),
+    }
+}

@@ -1,0 +1,144 @@
+//! Findings, built from the detector's loops and from what `enforce` does about them.
+
+use super::{
+    keeper::Keeper,
+    model::{Action, Loop, Rates, Totals, Turn},
+    side::{Party, Side},
+};
+use crate::{
+    detect::{self, Counts, LoopId, Shape, Wrote},
+    enforce::{Enforcer, Stance, Why},
+    policy::Mode,
+    time::Time,
+};
+
+/// Builds the findings of one moment.
+#[derive(Clone, Copy)]
+pub struct Findings<'a> {
+    pub enforcer: &'a Enforcer,
+    pub is_paused: bool,
+    pub now: Time,
+}
+
+impl Findings<'_> {
+    /// What this replica has to add to the loop's row: only what it has seen for itself.
+    pub fn entry(self, id: LoopId, found: &detect::Loop) -> Loop {
+        let side = |side: &detect::Side| Some(Side::of(side, side.own_conduct()?, self.now));
+        let mut entry = Loop {
+            suspected: found.sees_one_side(),
+            handshake: found.sees_a_handshake(),
+            sides: found.sides().iter().filter_map(side).collect(),
+            ..self.facts(id, found)
+        };
+        entry.settle();
+        entry
+    }
+
+    /// The loop as far as this replica knows it, from its own writes and from the row.
+    pub fn whole(self, id: LoopId, found: &detect::Loop) -> Loop {
+        let sides = found.sides().iter().map(|side| Side::of(side, side.conduct(), self.now));
+        let mut whole = Loop {
+            suspected: found.is_suspected(),
+            handshake: found.is_dismissed(),
+            sides: sides.collect(),
+            ..self.facts(id, found)
+        };
+        whole.settle();
+        whole
+    }
+
+    pub(super) fn action(self, id: LoopId, found: &detect::Loop) -> Action {
+        match self.enforcer.stance(id, found) {
+            Stance::Allowing(_, Why::Dismissed, _) => Action::Dismissed,
+            Stance::Allowing(_, Why::Allowed, _) => Action::Allowed,
+            _ if self.is_paused => Action::Paused,
+            Stance::Refusing(Mode::Enforce) => Action::Refusing,
+            Stance::Refusing(_) => Action::WouldRefuse,
+            Stance::Allowing(Mode::Audit, ..) => Action::Reported,
+            Stance::Allowing(..) => Action::Annotated,
+        }
+    }
+
+    fn reason(self, id: LoopId, found: &detect::Loop) -> Option<String> {
+        let Stance::Allowing(_, why, side) = self.enforcer.stance(id, found) else { return None };
+        let user = side.and_then(|side| found.sides().get(side)).map_or("", |side| side.user());
+        why.explain(user).filter(|_| !self.is_paused)
+    }
+
+    fn facts(self, id: LoopId, found: &detect::Loop) -> Loop {
+        let evidence = found.evidence();
+        let Counts { writes, bytes, probes, would_refuse, refused } = evidence.counts();
+        let writes_per_minute = evidence.writes().per_minute(self.now);
+        let [first_seen, last_seen] = evidence.seen();
+        let keeper = found.keeper().filter(|_| !found.is_suspected());
+        Loop {
+            name: found.name().unwrap_or_default().into(),
+            shape: found.shape(),
+            resource: evidence.resources().join(","),
+            fields: found.paths().into(),
+            rates: Rates {
+                writes_per_minute,
+                bytes_per_minute: (writes_per_minute * (bytes / writes.max(1)) as f64) as u64,
+                refusals_per_minute: evidence.refusals().per_minute(self.now),
+            },
+            totals: Totals { writes, bytes, refused, would_refuse, probes },
+            object_count: found.object_count(),
+            sample_objects: evidence
+                .samples()
+                .iter()
+                .map(|sample| sample.object().into())
+                .collect(),
+            action: self.action(id, found),
+            reason: self.reason(id, found),
+            keeper: keeper.and_then(|keeper| Keeper::of(keeper, found.sides())),
+            wide: found.held().is_some_and(|held| held.is_wide),
+            held_since: found.held().map(|held| held.since),
+            first_seen,
+            last_seen,
+            timeline: evidence.timeline().map(|made| turn(made, found.shape())).collect(),
+            ..Loop::default()
+        }
+    }
+}
+
+fn turn(turn: &detect::Turn, shape: Shape) -> Turn {
+    let value = match turn.wrote {
+        Wrote::Absent => "absent",
+        Wrote::New => "new",
+        // `settle` gives each side's usual value a letter of its own.
+        Wrote::Same => "A",
+    };
+    Turn {
+        time: turn.time,
+        writer: Party {
+            user: (*turn.user).into(),
+            pod: turn.pod.as_deref().map(Into::into),
+            value: (shape == Shape::SelfFight).then(|| turn.direction.letter().into()),
+        },
+        object: turn.object.clone(),
+        value: value.into(),
+        outcome: turn.outcome,
+    }
+}
+
+impl Why {
+    /// The reason for which nothing of `user`'s is refused, where the action does not say it all.
+    fn explain(self, user: &str) -> Option<String> {
+        Some(match self {
+            Self::NoFight | Self::Dismissed | Self::Allowed => return None,
+            Self::OneSide => "only one side has been seen".into(),
+            Self::Keeper => "the named keeper covers every side".into(),
+            Self::NoServiceAccount => format!("{user} is not a service account"),
+            Self::Rising => format!("{user} raises a counter or a time"),
+            Self::PasserBy => format!("{user} has hardly taken part"),
+            Self::NeedsNamedKeeper => {
+                format!("the policy refuses {user} only once someone has named the keeper")
+            }
+            Self::KeeperIsPerson => "the keeper would be a person, and nobody has named one".into(),
+            Self::AlsoInAnotherLoop => format!("the writes of {user} are also in another loop"),
+            Self::AwaitsAgreement => "the replicas have yet to agree on the keeper".into(),
+            Self::NotHeld => "it is neither fast nor wide enough".into(),
+            Self::OtherWork => format!("{user} does other work"),
+        })
+    }
+}

@@ -1,0 +1,310 @@
+//! One loop across objects and replicas, as JSON.
+
+use std::{cmp::Reverse, fmt};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    keeper::Keeper,
+    side::{Party, Side},
+};
+use crate::{
+    detect::{self, Grouping, LoopKey, Outcome, Shape},
+    time::Time,
+    write::{AccountId, FieldId, ObjectRef, Path},
+};
+
+/// Displays an enum by its name in JSON.
+macro_rules! display_as_json {
+    ($($name:ty),*) => {$(
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.serialize(f)
+            }
+        }
+    )*};
+}
+
+display_as_json!(State, Action);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Loops {
+    pub loops: Vec<Loop>,
+}
+
+impl Loops {
+    pub fn worst_first(mut loops: Vec<Loop>) -> Self {
+        loops.sort_by_cached_key(|found| (Reverse(found.severity()), found.name.clone()));
+        Self { loops }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(!default)]
+pub struct Loop {
+    pub name: String,
+    pub shape: Shape,
+    pub state: State,
+    /// Only one side has been seen, or an audit log showed no bodies. Never refused.
+    pub suspected: bool,
+    /// A writer moves on from its own value, so this is a protocol and no fight.
+    pub handshake: bool,
+    /// configmaps, secrets, or both with a comma between.
+    pub resource: String,
+    pub fields: Vec<String>,
+    pub writers: Vec<Writer>,
+    /// Recent while the loop is active, and over its whole life once it has ended.
+    pub rates: Rates,
+    pub totals: Totals,
+    /// With several replicas, the most that any one of them has seen.
+    pub object_count: u64,
+    /// Those with the smallest uids, so that replicas' samples overlap.
+    pub sample_objects: Vec<Sample>,
+    pub action: Action,
+    /// Why nothing is refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keeper: Option<Keeper>,
+    /// One verdict covers all of its objects.
+    pub wide: bool,
+    /// Since when it has been fast or wide enough to refuse.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_since: Option<Time>,
+    pub first_seen: Time,
+    pub last_seen: Time,
+    /// The evidence from which the keeper is chosen.
+    pub sides: Vec<Side>,
+    pub timeline: Vec<Turn>,
+}
+
+impl Loop {
+    pub fn is_active(&self) -> bool {
+        self.state == State::Active
+    }
+
+    /// Writes a minute. A refused one counts: it is what would be stored.
+    pub fn pressure(&self) -> f64 {
+        let refused =
+            if self.action == Action::Refusing { self.rates.refusals_per_minute } else { 0.0 };
+        self.rates.writes_per_minute + refused
+    }
+
+    /// Orders loops from harmless to worst.
+    pub fn severity(&self) -> impl Ord + use<> {
+        let at_stake = self.is_active() && self.held_since.is_some();
+        (
+            !self.handshake,
+            self.is_active(),
+            at_stake,
+            (self.pressure() * 10.0) as u64,
+            self.object_count,
+        )
+    }
+
+    /// Whether two findings, perhaps from two replicas, are of one loop.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        if self.shape != other.shape || !self.shares_a_field(other) {
+            return false;
+        }
+        let (ours, theirs) = (self.users(), other.users());
+        let common = ours.iter().filter(|user| theirs.contains(user)).count();
+        let same_writers = common >= 2 || (common == 1 && ours.len() == 1 && theirs.len() == 1);
+        // Half a loop cannot be told by its writers.
+        let partial = self.suspected || other.suspected || common > 0;
+        let same_object = self.sample_objects.iter().any(|s| other.sample_objects.contains(s));
+        let both_active = self.is_active() && other.is_active();
+        same_writers || (partial && same_object && both_active)
+    }
+
+    fn shares_a_field(&self, other: &Self) -> bool {
+        (self.fields.is_empty() && other.fields.is_empty())
+            || self.parsed_fields().any(|ours| {
+                other.parsed_fields().any(|f| f.across_resources() == ours.across_resources())
+            })
+    }
+
+    pub fn parsed_fields(&self) -> impl Iterator<Item = Path<'_>> {
+        self.fields.iter().map(|name| Path::parse(name))
+    }
+
+    pub fn key(&self) -> LoopKey {
+        let accounts =
+            self.sides.iter().map(|side| AccountId::of(&side.user, side.manager.as_deref()));
+        LoopKey::new(self.shape, self.parsed_fields().map(FieldId::of), accounts)
+    }
+
+    /// The name that follows from its shape, its fields and its writers.
+    pub fn natural_name(&self) -> String {
+        detect::name(self.shape, &self.fields, self.users())
+    }
+
+    pub fn grouping(&self) -> Grouping {
+        Side::grouping(self.shape, &self.sides)
+    }
+
+    /// Sorted, and each once.
+    pub fn users(&self) -> Vec<&str> {
+        let mut users: Vec<_> = self.sides.iter().map(|side| side.user.as_str()).collect();
+        users.sort_unstable();
+        users.dedup();
+        users
+    }
+
+    /// Puts the sides in their order, and fills in what follows from them.
+    pub fn settle(&mut self) {
+        let grouping = self.grouping();
+        self.sides.sort_by_cached_key(|side| side.party(grouping));
+        self.writers.clear();
+        for side in &self.sides {
+            match self.writers.last_mut() {
+                Some(last) if last.user == side.user && grouping != Grouping::Pod => {
+                    last.writes_per_minute += side.writes_per_minute;
+                }
+                _ => self.writers.push(Writer {
+                    user: side.user.clone(),
+                    pods: side.pods.clone(),
+                    writes_per_minute: side.writes_per_minute,
+                }),
+            }
+        }
+        for turn in self
+            .timeline
+            .iter_mut()
+            .filter(|t| !["new", "absent", Turn::UNKNOWN].contains(&&*t.value))
+        {
+            let index = self.sides.iter().position(|side| turn.writer.is(side));
+            let by_place = index.map(|index| char::from(b'A' + index as u8).to_string());
+            turn.value = turn.writer.value.clone().or(by_place).unwrap_or_else(|| "new".into());
+        }
+    }
+
+    /// Marks it ended, with rates over its whole life.
+    pub fn end(&mut self) {
+        self.state = State::Ended;
+        self.average_rates();
+    }
+
+    pub fn average_rates(&mut self) {
+        let minutes = self.last_seen.since(self.first_seen).as_secs_f64().max(1.0) / 60.0;
+        let per_minute = |count: u64| crate::text::rounded(count as f64 / minutes);
+        self.rates = Rates {
+            writes_per_minute: per_minute(self.totals.writes),
+            bytes_per_minute: per_minute(self.totals.bytes) as u64,
+            refusals_per_minute: per_minute(self.totals.refused + self.totals.would_refuse),
+        };
+        for side in &mut self.sides {
+            side.writes_per_minute = per_minute(side.writes);
+        }
+        self.settle();
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum State {
+    #[default]
+    Active,
+    Ended,
+}
+
+/// What the guard does about a loop. Where replicas differ, the later one here is shown.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum Action {
+    #[default]
+    Reported,
+    Annotated,
+    WouldRefuse,
+    Refusing,
+    Paused,
+    Allowed,
+    /// It turned out to be a handshake.
+    Dismissed,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Writer {
+    pub user: String,
+    pub pods: Vec<String>,
+    pub writes_per_minute: f64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Rates {
+    /// Writes that were let through.
+    pub writes_per_minute: f64,
+    pub bytes_per_minute: u64,
+    /// Writes that were refused, or that enforce would have refused.
+    pub refusals_per_minute: f64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Totals {
+    pub writes: u64,
+    pub bytes: u64,
+    pub refused: u64,
+    pub would_refuse: u64,
+    pub probes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct Sample {
+    pub uid: String,
+    pub resource: String,
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Sample {
+    pub fn object(&self) -> ObjectRef<'_> {
+        let Self { uid, resource, namespace, name } = self;
+        ObjectRef { uid, resource, namespace, name }
+    }
+}
+
+impl From<ObjectRef<'_>> for Sample {
+    fn from(ObjectRef { uid, resource, namespace, name }: ObjectRef<'_>) -> Self {
+        let [uid, resource, namespace, name] = [uid, resource, namespace, name].map(Into::into);
+        Self { uid, resource, namespace, name }
+    }
+}
+
+impl fmt::Display for Sample {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}/{}", self.resource.trim_end_matches('s'), self.namespace, self.name)
+    }
+}
+
+/// One write of a loop.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Turn {
+    pub time: Time,
+    pub writer: Party,
+    /// NAMESPACE/NAME.
+    pub object: String,
+    /// A letter for a side's usual value, or "new", "absent" or "unknown".
+    pub value: String,
+    pub outcome: Outcome,
+}
+
+impl Turn {
+    /// The value of a write whose body is not in the audit log.
+    pub const UNKNOWN: &str = "unknown";
+}
+
+/// Adds `resource` to a comma-separated set.
+pub fn add_resource(set: &mut String, resource: &str) {
+    if !resource.is_empty() && set.split(',').all(|known| known != resource) {
+        let mut all: Vec<_> = set.split_terminator(',').chain([resource]).collect();
+        all.sort_unstable();
+        *set = all.join(",");
+    }
+}

@@ -1,0 +1,155 @@
+//! What the guard says of one write, to its client and to the audit log.
+
+use std::fmt::{self, Display, Write as _};
+
+use super::{keeper::Keeper, model::Sample, side::Party};
+use crate::{
+    detect::{self, Outcome, Shape},
+    enforce::{Decision, Ground, Limit, Ruling},
+    policy::Settings,
+    text::{clipped, listed, printable, rate},
+    write::Write,
+};
+
+/// The API server may cut a longer warning.
+const MAX_WARNING: usize = 256;
+
+/// The answer to one write.
+pub struct Verdict {
+    pub outcome: Outcome,
+    pub cause: Option<Cause>,
+    /// It is time to tell this writer again.
+    pub warn: bool,
+    pub refusal_code: u16,
+}
+
+pub enum Cause {
+    Loop(Box<Notice>),
+    Limit(Limit),
+}
+
+impl Verdict {
+    /// `found` is the loop that the write is part of.
+    pub fn new(
+        decision: Decision,
+        found: Option<&detect::Loop>,
+        write: &Write<'_>,
+        settings: &Settings<'_>,
+    ) -> Self {
+        let cause = match decision.ruling {
+            Ruling::Refuse(Ground::Limit(limit)) => Some(Cause::Limit(limit)),
+            _ => found
+                .filter(|found| found.is_actionable())
+                .map(|found| Cause::Loop(Notice::of(found, write, settings).into())),
+        };
+        Self {
+            outcome: decision.outcome,
+            cause,
+            warn: decision.warn,
+            refusal_code: settings.refusal_code,
+        }
+    }
+}
+
+/// One write's part in a loop.
+#[derive(Clone, Debug)]
+pub struct Notice {
+    pub name: String,
+    pub shape: Shape,
+    pub object: Sample,
+    pub field: Option<String>,
+    pub writers: Vec<Party>,
+    pub keeper: Option<Party>,
+    /// Attempts a minute when the loop was found. It never changes, since the API server lets a
+    /// retried call set an audit annotation only to the value that it had.
+    pub per_minute: f64,
+}
+
+impl Notice {
+    fn of(found: &detect::Loop, write: &Write<'_>, settings: &Settings<'_>) -> Self {
+        let (sides, grouping) = (found.sides(), found.sides().grouping());
+        let mut writers: Vec<_> = sides.iter().map(|side| Party::of(side, grouping)).collect();
+        writers.sort();
+        let change = write.guarded().find(|(_, change)| found.has_field(change.field));
+        let keeper = found.keeper_for(write, settings).and_then(|keeper| Keeper::of(keeper, sides));
+        Self {
+            name: found.name().unwrap_or_default().into(),
+            shape: found.shape(),
+            object: write.object.into(),
+            field: change.map(|(_, change)| change.path.to_string()),
+            writers,
+            keeper: keeper.map(|keeper| keeper.party),
+            per_minute: found.first_rate(),
+        }
+    }
+
+    /// Such as "fight over data.a in secret shop/tls between X and Y, 2400 writes/min".
+    fn gist(&self, room: usize) -> impl Display {
+        fmt::from_fn(move |f| {
+            write!(f, "{}", self.shape)?;
+            if let Some(field) = &self.field {
+                write!(f, " over {}", fitted(field, room))?;
+            }
+            let is_between = self.shape.has_sides() && self.writers.len() > 1;
+            write!(
+                f,
+                " in {} {} {}, {} writes/min",
+                fitted(&self.object, room),
+                if is_between { "between" } else { "by" },
+                listed(self.writers.iter().map(|party| fitted(party, room))),
+                rate(self.per_minute),
+            )
+        })
+    }
+
+    pub fn refusal(&self) -> String {
+        let keeper = self.keeper.as_ref().map(Party::to_string).unwrap_or_default();
+        format!(
+            "loopguard refused this write to stop a {gist}. The keeper is {keeper}. Make the writers \
+             agree. For details run `loopguard explain {name}`; to lift the refusal, \
+             `loopguard allow {name}` or a policy rule with `exempt: true`.",
+            gist = self.gist(usize::MAX),
+            keeper = printable(&keeper),
+            name = self.name,
+        )
+    }
+
+    pub fn remark(&self, would_refuse: bool) -> String {
+        self.remark_within(would_refuse, usize::MAX)
+    }
+
+    /// The remark, with long names shortened until it fits.
+    pub fn warning(&self, would_refuse: bool) -> String {
+        let mut tries =
+            [usize::MAX, 44, 36, 28, 20].map(|room| self.remark_within(would_refuse, room));
+        let fitting = tries.iter().position(|text| text.len() <= MAX_WARNING);
+        clipped(&std::mem::take(&mut tries[fitting.unwrap_or(4)]), MAX_WARNING).into_owned()
+    }
+
+    fn remark_within(&self, would_refuse: bool, room: usize) -> String {
+        let lead = if would_refuse { "enforce would refuse this write: " } else { "" };
+        format!("{lead}{}; run: loopguard explain {}", self.gist(room), self.name)
+    }
+}
+
+/// A name made printable, and shortened to `room` bytes.
+fn fitted(name: impl Display, room: usize) -> String {
+    let mut text = String::with_capacity(96);
+    write!(text, "{name}").expect("a String takes any write");
+    let short = if text.len() > room { text.strip_prefix("system:serviceaccount:") } else { None };
+    clipped(&printable(short.unwrap_or(&text)), room).into_owned()
+}
+
+impl Limit {
+    pub fn message(self, refused: bool) -> String {
+        let (key, rate, whose) = match self {
+            Self::PerObject(rate) => ("perObject", rate, "this object"),
+            Self::PerAccount(rate) => ("perAccount", rate, "this account"),
+        };
+        let lead = if refused { "loopguard refused" } else { "enforce would refuse" };
+        format!(
+            "{lead} this write: {whose} is over its limit of {rate} updates a second. \
+             Try again, or raise writeLimit.{key} in the loopguard policy."
+        )
+    }
+}

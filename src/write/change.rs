@@ -1,0 +1,70 @@
+//! One field's step from one value to another.
+
+use std::cmp::Ordering;
+
+use super::{id::FieldId, managed::Hints, path::Path, value::Fingerprint};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Change<'a> {
+    pub path: Path<'a>,
+    pub field: FieldId,
+    pub from: Fingerprint,
+    pub to: Fingerprint,
+    /// The new value sorts after the old one. Unlike a fingerprint, every replica agrees on that.
+    pub ascends: bool,
+    /// A number or a time went up.
+    pub rises: bool,
+    /// The policy exempts the field.
+    pub is_exempt: bool,
+    /// Empty unless this replica has missed a write to the field.
+    pub hints: Hints,
+}
+
+/// A field's value in whatever form a source has it: as text, or as a fingerprint.
+pub trait Value: Copy {
+    /// What values are compared and sorted by.
+    fn order(self) -> impl Ord;
+
+    fn fingerprint(self) -> Fingerprint;
+
+    /// The number or the time that the value is, on a scale that is only good for comparing.
+    fn ordinal(self) -> Option<i128>;
+}
+
+impl<'a> Change<'a> {
+    fn new<V: Value>(path: Path<'a>, from: Option<V>, to: Option<V>) -> Self {
+        let fingerprint = |value: Option<V>| value.map_or(Fingerprint::ABSENT, V::fingerprint);
+        let ordinals = from.and_then(V::ordinal).and_then(|from| Some((from, to?.ordinal()?)));
+        Self {
+            path,
+            field: FieldId::of(path),
+            from: fingerprint(from),
+            to: fingerprint(to),
+            ascends: to.map(V::order) > from.map(V::order),
+            rises: ordinals.is_some_and(|(from, to)| to > from),
+            is_exempt: false,
+            hints: Hints::default(),
+        }
+    }
+
+    /// The changes between two objects, whose fields come in order. Equal values are not hashed.
+    pub(super) fn between<V: Value>(
+        old: impl Iterator<Item = (Path<'a>, V)>,
+        new: impl Iterator<Item = (Path<'a>, V)>,
+    ) -> Vec<Self> {
+        let (mut old, mut new, mut changes) = (old.peekable(), new.peekable(), Vec::new());
+        loop {
+            let (path, order) = match (old.peek(), new.peek()) {
+                (Some((a, _)), Some((b, _))) => (*a.min(b), a.cmp(b)),
+                (Some((a, _)), None) => (*a, Ordering::Less),
+                (None, Some((b, _))) => (*b, Ordering::Greater),
+                (None, None) => return changes,
+            };
+            let from = old.next_if(|_| order.is_le()).map(|(_, value)| value);
+            let to = new.next_if(|_| order.is_ge()).map(|(_, value)| value);
+            if from.map(V::order) != to.map(V::order) {
+                changes.push(Self::new(path, from, to));
+            }
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Names as small numbers, which is how the core's tables keep them.
+//!
+//! The ids of fields and accounts take no key. Their names are no secret, and a name that is read
+//! from a WriteLoop must give the same id as one that is read from a review.
+
+use std::{
+    hash::{BuildHasher, Hash},
+    num::NonZeroU32,
+};
+
+use foldhash::quality::FixedState;
+
+use super::{
+    path::Path,
+    request::{ObjectRef, Writer},
+    value::Keys,
+};
+
+fn unkeyed(name: impl Hash) -> u32 {
+    FixedState::default().hash_one(name) as u32
+}
+
+/// One object. It includes the uid, so a review that lacks the real one cannot touch its history.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ObjectId(u64);
+
+impl ObjectId {
+    pub fn of(object: ObjectRef<'_>, keys: &Keys) -> Self {
+        Self(keys.long(object))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FieldId(u32);
+
+impl FieldId {
+    pub fn of(path: Path<'_>) -> Self {
+        Self(unkeyed(path.across_resources()))
+    }
+}
+
+/// A user, or where there is none, a field manager.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct AccountId(u32);
+
+impl AccountId {
+    pub fn of(user: &str, manager: Option<&str>) -> Self {
+        Self(unkeyed((user, manager.filter(|_| user.is_empty()))))
+    }
+}
+
+/// An account, and which of its pods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WriterId {
+    pub account: AccountId,
+    /// Zero if the token names no pod.
+    pub pod: u16,
+}
+
+impl WriterId {
+    pub fn of(writer: Writer<'_>) -> Self {
+        Self {
+            account: AccountId::of(writer.user(), writer.manager()),
+            pod: writer.pod().map_or(0, |pod| (unkeyed(pod) as u16).max(1)),
+        }
+    }
+}
+
+/// A resourceVersion. Of all the writes that build on one, the API server stores at most one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Version(NonZeroU32);
+
+impl Version {
+    /// Marks a version that is no number. The other 31 bits are then its hash.
+    const OPAQUE: u32 = 1 << 31;
+
+    pub fn of(text: &str) -> Self {
+        let bits = match text.parse::<u64>() {
+            Ok(number) => number.wrapping_add(1) as u32 & !Self::OPAQUE,
+            Err(_) => unkeyed(text) | Self::OPAQUE,
+        };
+        Self(NonZeroU32::new(bits).unwrap_or(NonZeroU32::MAX))
+    }
+
+    /// Whether both are numbers, and this one is the higher. The numbers wrap.
+    pub fn is_after(self, other: Self) -> bool {
+        let (this, other) = (self.0.get(), other.0.get());
+        (this | other) & Self::OPAQUE == 0 && (this.wrapping_sub(other) << 1).cast_signed() > 0
+    }
+}
+
+#[test]
+fn versions_compare_only_as_numbers_and_across_the_wrap() {
+    for (this, other, is_after) in [
+        ("10", "9", true),
+        ("9", "10", false),
+        ("9", "9", false),
+        ("2147483650", "2147483640", true),
+        ("b", "a", false),
+        ("a", "b", false),
+    ] {
+        assert_eq!(Version::of(this).is_after(Version::of(other)), is_after, "{this} {other}");
+    }
+}

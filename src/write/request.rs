@@ -1,0 +1,94 @@
+//! Who asks to do what to which object.
+
+/// The resources whose fields we know.
+pub const GUARDED: [&str; 2] = ["configmaps", "secrets"];
+
+/// What a review or an audit event says about a write, apart from the object's content.
+#[derive(Clone, Copy, Debug)]
+pub struct Request<'a> {
+    pub operation: Operation,
+    pub object: ObjectRef<'a>,
+    pub writer: Writer<'a>,
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    Create,
+    Update,
+    Delete,
+}
+
+/// Names one object of any kind. Objects sort by their uids.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ObjectRef<'a> {
+    /// Empty where the API server has not given one yet, or the source does not tell.
+    pub uid: &'a str,
+    /// As kubectl writes it: `secrets`, `deployments.apps`.
+    pub resource: &'a str,
+    /// Empty for a cluster-scoped object.
+    pub namespace: &'a str,
+    pub name: &'a str,
+}
+
+/// Who made a write, as far as its source tells.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Writer<'a> {
+    User(User<'a>),
+    /// Only the field manager is known. A client chooses that name itself.
+    Manager(&'a str),
+    Unknown,
+}
+
+/// A writer whom the API server has authenticated.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct User<'a> {
+    pub name: &'a str,
+    /// The account's uid. Unlike its name, it cannot be guessed.
+    pub uid: Option<&'a str>,
+    /// The pod that the token names.
+    pub pod: Option<&'a str>,
+    /// The field manager that the request names.
+    pub manager: Option<&'a str>,
+}
+
+impl<'a> Writer<'a> {
+    /// The most that `user` tells, whose name is empty where the source has none.
+    pub fn new(user: User<'a>) -> Self {
+        match user {
+            User { name: "", manager: Some(manager), .. } => Self::Manager(manager),
+            User { name: "", .. } => Self::Unknown,
+            user => Self::User(user),
+        }
+    }
+
+    fn as_user(self) -> User<'a> {
+        match self {
+            Self::User(user) => user,
+            Self::Manager(manager) => User { manager: Some(manager), ..User::default() },
+            Self::Unknown => User::default(),
+        }
+    }
+
+    /// Empty where no one has authenticated the writer.
+    pub fn user(self) -> &'a str {
+        self.as_user().name
+    }
+
+    pub fn uid(self) -> Option<&'a str> {
+        self.as_user().uid
+    }
+
+    pub fn pod(self) -> Option<&'a str> {
+        self.as_user().pod
+    }
+
+    pub fn manager(self) -> Option<&'a str> {
+        self.as_user().manager
+    }
+}
+
+/// The namespace and name of a service account, if `user` is one.
+pub fn service_account(user: &str) -> Option<(&str, &str)> {
+    user.strip_prefix("system:serviceaccount:")?.split_once(':')
+}

@@ -1,0 +1,94 @@
+//! Writes from a line of text, for the tables of tests beside each rule.
+//!
+//! `a:x>y b:y>x` is two updates of `data.k`: the account `a` changes it from `x` to `y`, and `b`
+//! changes it back. Each builds on the version that the one before it stored.
+//!
+//! | Text | Meaning |
+//! |---|---|
+//! | `a/p:x>y` | The pod `p` of the account `a` |
+//! | `a:>y`, `a:x>`, `a:x>_` | From absent, to absent, to empty |
+//! | `a:x>y,j=1>2` | The same write also changes `data.j`; `labels.j=` and `finalizers=x+y` work too |
+//! | `=a:x>y` | It builds on the same version as the write before it |
+//! | `5s`, `25ms` | From here on, this long passes before each write. It starts at a second |
+//! | `@2` | From here on, the writes go to another object |
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::{Keys, Object, ObjectRef, Operation, Path, Request, Section, User, Write, Writer};
+use crate::time::{SECOND, Time};
+
+pub const START: Time = Time::from_millis(1_740_823_200_000);
+
+/// Plays scripts on one clock.
+pub struct Player {
+    pub keys: Keys,
+    pub now: Time,
+    step: Duration,
+    version: u64,
+    object: String,
+}
+
+impl Default for Player {
+    fn default() -> Self {
+        Self { keys: Keys::seeded(1), now: START, step: SECOND, version: 0, object: "1".into() }
+    }
+}
+
+impl Player {
+    /// Shows each write of `script` to `visit`, and collects what that gives.
+    pub fn play<T>(&mut self, script: &str, mut visit: impl FnMut(Write<'_>) -> T) -> Vec<T> {
+        let mut results = Vec::new();
+        for word in script.split_whitespace() {
+            match (word.strip_prefix('@'), word.split_once(':')) {
+                (Some(object), _) => self.object = object.into(),
+                (_, Some((writer, changes))) => {
+                    results.push(self.write(writer, changes, &mut visit))
+                }
+                _ => self.step = humantime::parse_duration(word).expect("a duration"),
+            }
+        }
+        results
+    }
+
+    fn write<T>(&mut self, writer: &str, changes: &str, visit: impl FnOnce(Write<'_>) -> T) -> T {
+        self.now = self.now + self.step;
+        self.version += u64::from(!writer.starts_with('='));
+        let mut names = writer.trim_start_matches('=').split('/');
+        let name = format!("system:serviceaccount:ops:{}", names.next().unwrap());
+        let texts = [0, 1].map(|side| self.object(changes, side).to_string());
+        let objects: [Object<'_>; 2] = texts.each_ref().map(|t| serde_json::from_str(t).unwrap());
+        let request = Request {
+            operation: Operation::Update,
+            object: ObjectRef {
+                uid: "",
+                resource: "configmaps",
+                namespace: "shop",
+                name: &self.object,
+            },
+            writer: Writer::User(User { name: &name, pod: names.next(), ..User::default() }),
+            dry_run: false,
+        };
+        visit(Write::of_objects(request, objects.each_ref().map(Some), &self.keys, self.now))
+    }
+
+    /// The object before the changes, for `side` 0, or after them.
+    fn object(&self, changes: &str, side: usize) -> Value {
+        let mut object =
+            json!({"metadata": {"uid": self.object, "resourceVersion": self.version.to_string()}});
+        for change in changes.split(',') {
+            let (name, values) = change.split_once('=').unwrap_or(("k", change));
+            let path = Some(Path::parse(name)).filter(|path| path.section != Section::Root);
+            let path = path.unwrap_or(Path { section: Section::Data, key: name });
+            let value = match values.split('>').nth(side).unwrap_or_default() {
+                "" => continue,
+                list if path.section.is_list() => list.split('+').collect(),
+                "_" => json!(""),
+                lines => json!(lines.replace('+', "\n")),
+            };
+            *path.steps().fold(&mut object, |parent, step| &mut parent[step]) = value;
+        }
+        object
+    }
+}

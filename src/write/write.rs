@@ -1,0 +1,124 @@
+//! The core's input.
+
+use super::{
+    change::Change,
+    id::{ObjectId, Version, WriterId},
+    managed::Hints,
+    object::Object,
+    outline::Outline,
+    request::{ObjectRef, Operation, Request, Writer},
+    snapshot::Snapshot,
+    value::Keys,
+};
+use crate::time::Time;
+
+/// One write to one object, without its values. It may yet be refused, or lose to another write.
+///
+/// Making one takes time in proportion to the objects' size, so that is done before any table is
+/// locked.
+pub struct Write<'a> {
+    pub operation: Operation,
+    pub object: ObjectRef<'a>,
+    pub writer: Writer<'a>,
+    pub dry_run: bool,
+    pub time: Time,
+    pub object_id: ObjectId,
+    pub writer_id: WriterId,
+    /// The version of the object that it builds on.
+    pub version: Option<Version>,
+    /// In the order of their fields. Only an update has any.
+    pub changes: Vec<Change<'a>>,
+    /// A hash of which fields it changes, and to what.
+    pub content: u32,
+    /// A hash of which fields it changes.
+    pub field_set: u32,
+    /// The size of the fields as they would be stored.
+    pub bytes: u64,
+    /// The policy exempts all of it.
+    pub is_exempt: bool,
+    pub old: Option<&'a dyn Outline>,
+    pub new: Option<&'a dyn Outline>,
+}
+
+impl<'a> Write<'a> {
+    /// A write of which only the request is known.
+    pub fn bare(request: Request<'a>, keys: &Keys, time: Time) -> Self {
+        Self::new(request, [None, None], Vec::new(), keys, time)
+    }
+
+    /// A write from a source that sends the object before and after it.
+    pub fn of_objects(
+        request: Request<'a>,
+        [old, new]: [Option<&'a Object<'a>>; 2],
+        keys: &Keys,
+        time: Time,
+    ) -> Self {
+        let values = |object: &'a Object<'a>| object.values(request.object.resource, keys);
+        let changes = old.zip(new).map(|(old, new)| Change::between(values(old), values(new)));
+        let outlines = [old, new].map(|object| object.map(|object| object as _));
+        let write = Self::new(request, outlines, changes.unwrap_or_default(), keys, time);
+        Self { bytes: new.map_or(0, Object::size), ..write }
+    }
+
+    /// A write from a source that sends only the object after it.
+    pub fn of_snapshots(
+        request: Request<'a>,
+        [old, new]: [Option<&'a Snapshot<'a>>; 2],
+        keys: &Keys,
+        time: Time,
+    ) -> Self {
+        let changes = old.zip(new).map(|(old, new)| Change::between(old.values(), new.values()));
+        let outlines = [old, new].map(|snapshot| snapshot.map(|snapshot| snapshot as _));
+        Self::new(request, outlines, changes.unwrap_or_default(), keys, time)
+    }
+
+    fn new(
+        Request { operation, mut object, writer, dry_run }: Request<'a>,
+        [old, new]: [Option<&'a dyn Outline>; 2],
+        changes: Vec<Change<'a>>,
+        keys: &Keys,
+        time: Time,
+    ) -> Self {
+        object.uid = old.or(new).map_or(object.uid, Outline::uid);
+        let parts = changes.iter().map(|change| keys.short((change.field, change.to)));
+        Self {
+            operation,
+            object,
+            writer,
+            dry_run,
+            time,
+            object_id: ObjectId::of(object, keys),
+            writer_id: WriterId::of(writer),
+            version: old.and_then(Outline::version).map(Version::of),
+            content: parts.fold(0, u32::wrapping_add),
+            field_set: changes.iter().map(|c| keys.short(c.field)).fold(0, u32::wrapping_add),
+            changes,
+            bytes: 0,
+            is_exempt: false,
+            old,
+            new,
+        }
+    }
+
+    /// The old object and the new one, where there are such.
+    pub fn outlines(&self) -> impl Iterator<Item = &'a dyn Outline> + use<'a> {
+        self.old.into_iter().chain(self.new)
+    }
+
+    /// Whether it is an update of an object that will live on. No other write is ever refused.
+    pub fn is_live_update(&self) -> bool {
+        self.operation == Operation::Update && !self.outlines().any(Outline::is_being_deleted)
+    }
+
+    /// The changes that the policy does not exempt, each with its place in `changes`.
+    pub fn guarded(&self) -> impl Iterator<Item = (usize, &Change<'a>)> + Clone {
+        self.changes.iter().enumerate().filter(|(_, change)| !change.is_exempt)
+    }
+
+    /// Looks up what `managedFields` suggests about the last write to one change's field.
+    pub fn read_hints(&mut self, change: usize) {
+        let change = &mut self.changes[change];
+        let [before, after] = [self.old, self.new].map(|object| object?.owner(change.path));
+        change.hints = Hints::new(before, after);
+    }
+}
