@@ -36,13 +36,27 @@ webhooks:
           operator: NotIn
           values: ["true"]
     matchConditions:
-      # A create has no oldObject, a delete has no object, and either may lack annotations or
-      # data. An error here would silently skip the webhook.
+      # Generated from the exempt rules of src/policy/builtin.yaml. A create has no oldObject, a
+      # delete has no object, and either may lack any map. An error would silently skip the webhook.
       - name: not-a-lock
         expression: |
           ![object, oldObject].exists(o, o != null && (
-            has(o.metadata.annotations) && (
-              'control-plane.alpha.kubernetes.io/leader' in o.metadata.annotations ||
-              'leader' in o.metadata.annotations && 'renewTime' in o.metadata.annotations ||
-              o.metadata.annotations.exists(key, key.startsWith('lockgate.io/'))) ||
-            has(o.data) && o.data.exists(key, key.startsWith('leader.pod.'))))
+            has(o.metadata.annotations) && 'control-plane.alpha.kubernetes.io/leader' in o.metadata.annotations ||
+            has(o.metadata.labels) && 'configmap-type' in o.metadata.labels &&
+              o.metadata.labels['configmap-type'] == 'high-availability' &&
+              request.resource.resource == 'configmaps' ||
+            has(o.metadata.annotations) && 'leader' in o.metadata.annotations &&
+              has(o.metadata.annotations) && 'renewTime' in o.metadata.annotations ||
+            has(o.metadata.annotations) && 'initialize' in o.metadata.annotations &&
+              has(o.metadata.name) && o.metadata.name.endsWith('-config') &&
+              request.resource.resource == 'configmaps' ||
+            has(o.metadata.annotations) && 'leader' in o.metadata.annotations &&
+              has(o.metadata.name) && (o.metadata.name.endsWith('-sync') || o.metadata.name.endsWith('-failover')) &&
+              request.resource.resource == 'configmaps' ||
+            has(o.metadata.annotations) && 'member' in o.metadata.annotations &&
+              has(o.metadata.name) && o.metadata.name.endsWith('-failover') &&
+              request.resource.resource == 'configmaps' ||
+            has(o.metadata.annotations) && o.metadata.annotations.exists(key, key.startsWith('lockgate.io/')) ||
+            has(o.data) && type(o.data) == map && o.data.exists(key, key.startsWith('leader.pod.')) ||
+            has(o.data) && type(o.data) == map && o.data.exists(key, key.startsWith('leader.id.')) &&
+              request.resource.resource == 'configmaps'))

@@ -146,10 +146,11 @@ impl Attempt {
             format!(r#","extra":{{"authentication.kubernetes.io/pod-name":["{pod}"]}}"#)
         });
         format!(
-            r#"{{"request":{{"uid":"u","resource":{{"resource":"{}"}},"namespace":"{}","name":"shared",
+            r#"{{"request":{{"uid":"u","resource":{{"resource":"{}"}},"namespace":"{}","name":"{}",
             "operation":"{operation}","userInfo":{{"username":"{}"{}}},"dryRun":{},"object":{new},"oldObject":{old}}}}}"#,
             self.resource,
             metadata.namespace.as_deref().unwrap_or_default(),
+            metadata.name.as_deref().unwrap_or_default(),
             writer.user,
             extra.unwrap_or_default(),
             writer.dry_run,

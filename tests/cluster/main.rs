@@ -6,6 +6,7 @@ mod commands;
 mod fight;
 mod install;
 mod kubelet;
+mod locks;
 mod monitoring;
 mod packaging;
 mod render;

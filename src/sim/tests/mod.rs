@@ -2,6 +2,7 @@
 
 mod endings;
 mod legitimate;
+mod locks;
 mod loops;
 mod promises;
 mod replicas;

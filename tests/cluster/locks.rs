@@ -1,0 +1,194 @@
+//! The webhooks' condition `not-a-lock`, which follows from the built-in rules that exempt.
+
+use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams};
+use serde_json::{Value, json};
+use testbed::{Cluster, ROOT, Serve, Webhook, parse, until};
+
+use crate::{BINARY, render::*};
+
+const MANIFESTS: [&str; 3] = [
+    "manifests/base/validating-webhook.yaml",
+    "manifests/annotate/mutating-webhook.yaml",
+    "manifests/chart/templates/webhooks.yaml",
+];
+
+/// What stands before the expression in each manifest, and the indent of each of its lines.
+const HEAD: &str = "- name: not-a-lock\n        expression: |\n";
+const INDENT: &str = "          ";
+
+/// The lines of a CEL expression that holds unless a built-in rule exempts the write.
+fn condition() -> Vec<String> {
+    let builtin = documents(include_str!("../../src/policy/builtin.yaml")).remove(0);
+    let rules = builtin["rules"].as_array().unwrap().iter().filter(|rule| rule["exempt"] == true);
+    let locks = rules.map(|rule| {
+        let keys = rule["match"].as_object().unwrap().iter();
+        keys.flat_map(|(key, patterns)| terms(key, patterns)).collect::<Vec<_>>().join(" &&\n    ")
+    });
+    let locks = locks.collect::<Vec<_>>().join(" ||\n  ");
+    let expression = format!("![object, oldObject].exists(o, o != null && (\n  {locks}))");
+    expression.lines().map(Into::into).collect()
+}
+
+/// One key of a `match`, as terms about the object `o` that must all hold.
+fn terms(key: &str, patterns: &Value) -> Vec<String> {
+    let list = || -> Vec<String> {
+        patterns.as_str().map_or_else(|| parse(patterns.clone()), |one| vec![one.into()])
+    };
+    let any = |subject| {
+        let tests: Vec<_> = list().iter().map(|pattern| glob(subject, pattern)).collect();
+        if tests.len() == 1 { tests.concat() } else { format!("({})", tests.join(" || ")) }
+    };
+    match key {
+        "resource" => vec![any("request.resource.resource")],
+        // An object with a generated name has none yet.
+        "name" => vec![format!("has(o.metadata.name) && {}", any("o.metadata.name"))],
+        "hasFields" => list().iter().map(|field| has_field(field)).collect(),
+        "labels" => {
+            let labels = patterns.as_object().unwrap().iter().flat_map(|(key, value)| {
+                let test = glob(&format!("o.metadata.labels['{key}']"), value.as_str().unwrap());
+                [has_field(&format!("metadata.labels.{key}")), test]
+            });
+            labels.collect()
+        }
+        _ => panic!("no condition can be made from match.{key}"),
+    }
+}
+
+fn has_field(field: &str) -> String {
+    let (map, key) = ["metadata.annotations", "metadata.labels", "data"]
+        .iter()
+        .find_map(|map| Some((map, field.strip_prefix(map)?.strip_prefix('.')?)))
+        .unwrap_or_else(|| panic!("no condition can be made from {field}"));
+    // Another kind's `data` can be anything.
+    let is_map = if *map == "data" { " && type(o.data) == map" } else { "" };
+    let has_key = match key.contains(['*', '?']) {
+        true => format!("o.{map}.exists(key, {})", glob("key", key)),
+        false => format!("'{key}' in o.{map}"),
+    };
+    format!("has(o.{map}){is_map} && {has_key}")
+}
+
+fn glob(subject: &str, pattern: &str) -> String {
+    let (text, test) = match (pattern.strip_suffix('*'), pattern.strip_prefix('*')) {
+        (Some(start), _) => (start, format!("{subject}.startsWith('{start}')")),
+        (_, Some(end)) => (end, format!("{subject}.endsWith('{end}')")),
+        _ => (pattern, format!("{subject} == '{pattern}'")),
+    };
+    assert!(!text.contains(['*', '?', '\'', '\\']), "no condition can be made from {pattern}");
+    test
+}
+
+/// `UPDATE_GENERATED=1 cargo test generated` rewrites the files.
+#[test]
+fn the_generated_conditions_follow_the_built_in_rules() {
+    let expression: String = condition().iter().map(|line| format!("{INDENT}{line}\n")).collect();
+    for manifest in MANIFESTS {
+        let path = format!("{ROOT}/{manifest}");
+        let text = std::fs::read_to_string(&path).unwrap();
+        let (before, after) = text.split_once(HEAD).expect(manifest);
+        let rest: String =
+            after.split_inclusive('\n').skip_while(|line| line.starts_with(INDENT)).collect();
+        let expected = format!("{before}{HEAD}{expression}{rest}");
+        if std::env::var_os("UPDATE_GENERATED").is_some() {
+            std::fs::write(&path, &expected).unwrap();
+        }
+        assert!(std::fs::read_to_string(&path).unwrap() == expected, "{manifest} is out of date");
+    }
+}
+
+fn annotated(name: &str, keys: &[&str]) -> Value {
+    let annotations: Value = keys.iter().map(|key| (*key, "x")).collect();
+    json!({"metadata": {"name": name, "annotations": annotations}})
+}
+
+fn labelled(value: &str) -> Value {
+    json!({"metadata": {"name": "job", "labels": {"configmap-type": value}}})
+}
+
+fn with_data(data: impl Into<Value>) -> Value {
+    json!({"metadata": {"name": "leaders"}, "data": data.into()})
+}
+
+/// The reviews of [`live_and_die`]. The mutating hook gets the delete too in a test.
+const BOTH_HOOKS: f64 = 6.0;
+
+/// Creates, updates and deletes `object`.
+async fn live_and_die(cluster: &Cluster, kind: &GroupVersionKind, mut object: Value) {
+    let resource = ApiResource::from_gvk(kind);
+    let api = kube::Api::<DynamicObject>::namespaced_with(cluster.client(), "default", &resource);
+    (object["apiVersion"], object["kind"]) = (resource.api_version.into(), resource.kind.into());
+    let created = api.create(&Default::default(), &parse(object)).await.unwrap();
+    let name = created.metadata.name.unwrap();
+    let patch = Patch::Merge(json!({"metadata": {"labels": {"touched": "yes"}}}));
+    api.patch(&name, &PatchParams::default(), &patch).await.unwrap();
+    api.delete(&name, &DeleteParams::default()).await.unwrap();
+}
+
+#[tokio::test]
+async fn no_lock_reaches_the_guard_and_every_other_object_does() {
+    let cluster = Cluster::start().await;
+    define_other_kinds(&cluster);
+    let guard = Serve::new(BINARY, "audit").start(&cluster).await;
+    let installed = kustomize(".");
+    let hook = &find(&installed, "ValidatingWebhookConfiguration", "loopguard")["webhooks"][0];
+    let condition = hook["matchConditions"][0]["expression"].as_str().map(Into::into);
+    // This webhook fails closed, so an error in the condition fails the write.
+    cluster.register(&Webhook { condition, ..guard.webhook().only_in("default") }).await;
+    let reviews = async |kind: &GroupVersionKind, object: &Value| {
+        let before = guard.metric("loopguard_reviews_total", &[]).await;
+        live_and_die(&cluster, kind, object.clone()).await;
+        guard.metric("loopguard_reviews_total", &[]).await - before
+    };
+    let [configmap, secret] =
+        ["ConfigMap", "Secret"].map(|kind| GroupVersionKind::gvk("", "v1", kind));
+
+    for lock in [
+        annotated("lock", &["control-plane.alpha.kubernetes.io/leader"]),
+        labelled("high-availability"),
+        annotated("db-leader", &["leader", "renewTime"]),
+        annotated("db-config", &["initialize", "config"]),
+        annotated("db-sync", &["leader"]),
+        annotated("db-failover", &["leader"]),
+        annotated("db-failover", &["member"]),
+        annotated("werf", &["lockgate.io/abc"]),
+        with_data(json!({"leader.pod.route": "a"})),
+        with_data(json!({"leader.id.world": "a"})),
+    ] {
+        assert_eq!(reviews(&configmap, &lock).await, 0.0, "{lock}");
+    }
+    for ordinary in [
+        annotated("app-config", &["config"]),
+        annotated("app-sync", &["member"]),
+        annotated("app", &["initialize", "leader", "member"]),
+        labelled("settings"),
+        with_data(json!({"leader.identity": "a"})),
+        json!({"metadata": {"name": "bare-failover"}}),
+        json!({"metadata": {"generateName": "app-", "annotations": {"initialize": "x"}}}),
+    ] {
+        assert_eq!(reviews(&configmap, &ordinary).await, BOTH_HOOKS, "{ordinary}");
+    }
+    assert_eq!(reviews(&secret, &labelled("high-availability")).await, BOTH_HOOKS);
+
+    let rule = json!({
+        "apiGroups": ["monitoring.coreos.com"],
+        "apiVersions": ["v1"],
+        "resources": ["servicemonitors"],
+        "operations": ["*"],
+    });
+    let patch = json!([{"op": "add", "path": "/webhooks/0/rules/-", "value": rule}]).to_string();
+    cluster.kubectl(&[
+        "patch",
+        "validatingwebhookconfiguration",
+        "default",
+        "--type=json",
+        "-p",
+        &patch,
+    ]);
+    let custom = GroupVersionKind::gvk("monitoring.coreos.com", "v1", "ServiceMonitor");
+    until("the new rule", async || reviews(&custom, &labelled("settings")).await == 3.0).await;
+    for data in
+        [json!("leader.pod.a"), json!(["leader.pod.a", 1]), json!(7), json!(true), json!(null)]
+    {
+        assert_eq!(reviews(&custom, &with_data(data.clone())).await, 3.0, "{data}");
+    }
+}
