@@ -12,7 +12,7 @@ mod top;
 
 use std::{io::Write, process::ExitCode};
 
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
 
 use self::{
     output::{BAD, Output},
@@ -81,9 +81,15 @@ pub fn run() -> ExitCode {
     let is_plugin = std::env::args_os()
         .next()
         .is_some_and(|name| name.to_string_lossy().contains("kubectl-loopguard"));
-    let definition =
+    let mut definition =
         if is_plugin { Cli::command().bin_name("kubectl loopguard") } else { Cli::command() };
-    let cli = Cli::from_arg_matches(&definition.get_matches()).unwrap_or_else(|error| error.exit());
+    let matches = definition.get_matches_mut();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    if let Some((flag, command)) = cli.unusable_flag().zip(matches.subcommand_name()) {
+        definition
+            .error(ErrorKind::ArgumentConflict, format!("`{command}` takes no {flag}"))
+            .exit();
+    }
     cli.run().unwrap_or_else(|error| {
         let error = format!("{error:#}");
         writeln!(anstream::stderr(), "{BAD}error:{BAD:#} {}", printable(&error)).ok();
@@ -92,10 +98,32 @@ pub fn run() -> ExitCode {
 }
 
 impl Cli {
+    /// A flag before the command's name for which the command has no use.
+    fn unusable_flag(&self) -> Option<&'static str> {
+        let kubeconfig = self.remote.kubeconfig.as_ref().map(|_| "--kubeconfig");
+        let context = self.remote.context.as_ref().map(|_| "--context");
+        match self.command {
+            Command::Status { .. }
+            | Command::Explain { .. }
+            | Command::Allow(_)
+            | Command::Keep(_)
+            | Command::Pause(_)
+            | Command::Resume(_)
+            | Command::Doctor(_) => None,
+            Command::Serve(_) => context,
+            Command::Top(_)
+            | Command::Scan(_)
+            | Command::Policy(_)
+            | Command::Completion { .. } => kubeconfig.or(context),
+        }
+    }
+
     fn run(self) -> anyhow::Result<ExitCode> {
         let leading = &self.remote;
         match self.command {
-            Command::Serve(config) => server::serve(&config)?,
+            Command::Serve(config) => {
+                server::serve(&config.with_kubeconfig(leading.kubeconfig.clone()))?
+            }
             Command::Status { remote, output } => {
                 remote.run(leading, async |api| status::run(api, output).await)?
             }

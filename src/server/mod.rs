@@ -95,6 +95,13 @@ pub struct Config {
     log_level: LevelFilter,
 }
 
+impl Config {
+    /// Takes a `--kubeconfig` from before the command's name, which wins as for every command.
+    pub fn with_kubeconfig(self, leading: Option<PathBuf>) -> Self {
+        Self { kubeconfig: leading.or(self.kubeconfig), ..self }
+    }
+}
+
 /// Also reads Go's `:8443` and `localhost:8443`.
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let full = match text.rsplit_once(':') {

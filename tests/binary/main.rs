@@ -1,6 +1,7 @@
 //! The built binary on its own, with no cluster.
 
 mod faults;
+mod flags;
 mod lifecycle;
 mod scan;
 mod tls;
