@@ -9,7 +9,7 @@ kind: ClusterRole
 metadata:
   name: loopguard
 rules:
-  # No update: a row's spec holds the operators' decisions, which the guard only reads.
+  # No update: a row's spec holds the operators' decisions, which the guard never changes.
   - apiGroups: [loopguard.dev]
     resources: [writeloops]
     verbs: [list, watch, create, delete]

@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use super::{
     output::{BAD, GOOD, Output, WARN},
-    remote::{Cluster, Remote, failed},
+    remote::{Cluster, Remote, failed, unreadable},
 };
 use crate::{
     admission::Hook,
@@ -86,7 +86,8 @@ impl Args {
     pub async fn run(&self, cluster: &Cluster) -> anyhow::Result<ExitCode> {
         let registered = registered(cluster).await?;
         let mut report = Report::default();
-        match cluster.rows().await {
+        let rows = cluster.rows().await;
+        match &rows {
             Ok((_, false)) => report.ok("crd", "writeloops.loopguard.dev is served"),
             Ok((_, true)) => report.add(
                 Result::Warning,
@@ -97,6 +98,10 @@ impl Args {
             Err(error) => {
                 report.fail("crd", error.to_string(), "kubectl apply -f manifests/base/crd.yaml")
             }
+        }
+        for fault in rows.iter().flat_map(|(rows, _)| rows).filter_map(unreadable) {
+            let fix = "finish the upgrade, or delete the row if its loop is over";
+            report.add(Result::Warning, "rows", fault, fix);
         }
         for webhook in &registered {
             check_registration(&mut report, webhook);

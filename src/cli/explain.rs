@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{
     output::{BAD, Output, Page, WARN},
-    remote::Cluster,
+    remote::{Cluster, unreadable},
 };
 use crate::{
     clock::Clock,
@@ -13,10 +13,16 @@ use crate::{
 };
 
 pub async fn run(cluster: &Cluster, name: &str, output: Output) -> anyhow::Result<()> {
-    let Some(found) = cluster.row(name).await?.finding(Clock::start().now()) else {
+    let row = cluster.row(name).await?;
+    let fault = unreadable(&row);
+    let Some(found) = row.finding(Clock::start().now()).filter(|_| row.is_legible()) else {
+        if let Some(fault) = fault {
+            anyhow::bail!("{fault}. `allow` and `keep` still work on it");
+        }
         anyhow::bail!("no replica has reported on `{name}` yet: try again in a few seconds");
     };
     output.show(&found, |page| {
+        fault.iter().for_each(|fault| page.styled(WARN, "Incomplete:", &format!(" {fault}.")));
         describe(page, &found);
         show_fixes(page, found.fixes().into_iter().chain(found.commands()));
     })

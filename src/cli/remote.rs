@@ -27,9 +27,9 @@ pub struct Remote {
 #[derive(Debug, clap::Args)]
 pub struct Leading {
     #[arg(long, hide = true)]
-    kubeconfig: Option<PathBuf>,
+    pub kubeconfig: Option<PathBuf>,
     #[arg(long, hide = true)]
-    context: Option<String>,
+    pub context: Option<String>,
 }
 
 impl Remote {
@@ -62,7 +62,7 @@ impl Cluster {
         let list = Api::<DeserializeGuard<WriteLoop>>::all(self.0.clone())
             .list(&ListParams::default())
             .await;
-        let rows = list.map_err(|error| failed(&error))?.into_iter().filter_map(|row| row.0.ok());
+        let rows = list.map_err(|error| failed(&error))?.into_iter().map(WriteLoop::from);
         let (pause, loops): (Vec<_>, _) = rows.partition(|row| row.name_any() == PAUSED);
         Ok((loops, !pause.is_empty()))
     }
@@ -84,6 +84,15 @@ impl Cluster {
             }
         }
     }
+}
+
+/// Says what of `row` this release cannot read, if anything.
+pub fn unreadable(row: &WriteLoop) -> Option<String> {
+    let (name, path) = (row.name_any(), row.fault()?);
+    Some(format!(
+        "{name} has a value in {path} that this release cannot read: \
+         see `kubectl get writeloop {name} -o yaml`"
+    ))
 }
 
 pub fn failed(error: &kube::Error) -> anyhow::Error {

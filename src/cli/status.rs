@@ -1,27 +1,59 @@
 //! `loopguard status`.
 
+use kube::ResourceExt;
+use serde::Serialize;
+
 use super::{
     output::{Output, WARN},
-    remote::Cluster,
+    remote::{Cluster, unreadable},
 };
 use crate::{
     admission::Hook,
     clock::Clock,
-    cluster::{Columns, canary},
+    cluster::{
+        Columns, WriteLoop,
+        canary::{self, Echo},
+    },
     finding::{Loop, Loops},
     text::span,
 };
 
+#[derive(Serialize)]
+struct Listing<'a> {
+    #[serde(flatten)]
+    all: &'a Loops,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    incomplete: &'a [Incomplete],
+}
+
+/// A row that has no status, or one that cannot be read in full.
+#[derive(Serialize)]
+struct Incomplete {
+    name: String,
+    reason: String,
+}
+
+impl Incomplete {
+    fn of(row: &WriteLoop) -> Option<Self> {
+        let name = row.name_any();
+        let reason = match row.status {
+            None => format!("no replica has reported on {name} yet"),
+            Some(_) => unreadable(row)?,
+        };
+        Some(Self { name, reason })
+    }
+}
+
 pub async fn run(cluster: &Cluster, output: Output) -> anyhow::Result<()> {
     let (rows, paused) = cluster.rows().await?;
     let now = Clock::start().now();
-    let found = rows.iter().filter_map(|row| row.finding(now)).filter(|found| !found.handshake);
-    let all = Loops::worst_first(found.collect());
+    let found = rows.iter().filter(|row| row.is_legible()).filter_map(|row| row.finding(now));
+    let all = Loops::worst_first(found.filter(|found| !found.handshake).collect());
+    let incomplete: Vec<_> = rows.iter().filter_map(Incomplete::of).collect();
     let is_quiet = !all.loops.iter().any(Loop::is_active);
-    let guard =
-        if is_quiet && !output.is_json() { Some(ask_the_guard(cluster).await) } else { None };
+    let guard = if output.is_json() { Ok(None) } else { ask_the_guard(cluster).await };
 
-    output.show(&all, |page| {
+    output.show(&Listing { all: &all, incomplete: &incomplete }, |page| {
         if paused {
             page.styled(
                 WARN,
@@ -48,30 +80,39 @@ pub async fn run(cluster: &Cluster, output: Output) -> anyhow::Result<()> {
             let heading = ["LOOP", "SHAPE", "WRITERS", "FIELD", "OBJECTS", "RATE", "ACTION", "AGE"];
             page.table(0, heading, all.loops.iter().map(row));
         }
-        if let Some(guard) = &guard {
-            page.line(&format!("No active loops. {guard}"));
+        for row in &incomplete {
+            page.styled(WARN, "Incomplete:", &format!(" {}.", row.reason));
+        }
+        if is_quiet {
+            let has_faults = rows.iter().any(|row| row.fault().is_some());
+            let scope = if has_faults { " among those that can be read" } else { "" };
+            page.line(&format!("No active loops{scope}. {}", describe(&guard)));
             page.line("Admission never sees a list or a watch: only `loopguard scan` shows those.");
+        } else if matches!(&guard, Ok(Some(echo)) if echo.get("reporting") == "failing") {
+            page.styled(WARN, "This list may be out of date.", &format!(" {}", describe(&guard)));
         }
     })
 }
 
-/// An empty list is good news only if something is filling it.
-async fn ask_the_guard(cluster: &Cluster) -> String {
-    let echoes = match canary::send(&cluster.0, "configmaps", cluster.0.default_namespace()).await {
-        Ok(echoes) => echoes,
-        Err(error) => {
-            return format!(
-                "Whether a guard is reporting is unknown, since a dry-run write failed: {error}"
-            );
-        }
-    };
-    match echoes.iter().find(|echo| echo.is_from(Hook::Validate)) {
-        Some(echo) if echo.get("reporting") == "ok" => {
+/// The validating hook's answer to a dry-run write. The list is only as good as what fills it.
+async fn ask_the_guard(cluster: &Cluster) -> Result<Option<Echo>, String> {
+    let echoes = canary::send(&cluster.0, "configmaps", cluster.0.default_namespace()).await?;
+    Ok(echoes.into_iter().find(|echo| echo.is_from(Hook::Validate)))
+}
+
+fn describe(guard: &Result<Option<Echo>, String>) -> String {
+    match guard {
+        Ok(Some(echo)) if echo.get("reporting") == "ok" => {
             format!("A guard is reporting, in {} mode.", echo.get("mode"))
         }
-        Some(_) => "A guard answers, but it is not reporting: run `loopguard doctor`.".into(),
-        None => {
+        Ok(Some(_)) => "A guard answers, but it is not reporting: run `loopguard doctor`.".into(),
+        Ok(None) => {
             "No guard is reporting: none answered a dry-run write. Run `loopguard doctor`.".into()
+        }
+        Err(error) => {
+            format!(
+                "Whether a guard is reporting is unknown, since a dry-run write failed: {error}"
+            )
         }
     }
 }

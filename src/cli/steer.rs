@@ -65,18 +65,28 @@ impl Keep {
             set(cluster, &row, json!({"keeper": null})).await?;
             return say(&format!("The guard chooses the keeper of {name} again."));
         };
-        let Some(found) = row.summary().filter(|found| found.shape.has_sides()) else {
-            bail!("{name} is not a fight, so it has no keeper");
-        };
         let glob = writer.parse().map_err(anyhow::Error::msg)?;
-        let Some(keeper) = Keeper::named(&glob, Why::Operator, found.shape, &found.sides) else {
-            let grouping = Grouping::of(found.shape, &found.sides);
-            let sides = listed(found.sides.iter().map(|side| side.party(grouping).to_string()));
-            bail!("`{writer}` is no side of {name}, whose sides are {sides}");
+        let found = row.summary();
+        let keeper =
+            found.and_then(|found| Keeper::named(&glob, Why::Operator, found.shape, &found.sides));
+        let outcome = match (found.filter(|_| row.fault().is_none()), keeper) {
+            (Some(found), _) if !found.shape.has_sides() => {
+                bail!("{name} is not a fight, so it has no keeper")
+            }
+            (_, Some(keeper)) => format!("{} is now the keeper of {name}.", keeper.party),
+            (Some(found), None) => {
+                let grouping = Grouping::of(found.shape, &found.sides);
+                let sides = listed(found.sides.iter().map(|side| side.party(grouping).to_string()));
+                bail!("`{writer}` is no side of {name}, whose sides are {sides}");
+            }
+            (None, None) => format!(
+                "`{writer}` is now the keeper of {name}, if it is one of its sides. \
+                 The row's status does not show them all, so check the spelling."
+            ),
         };
         // Naming a keeper asks for the other side to be refused, which an earlier allow would prevent.
         set(cluster, &row, json!({"keeper": writer, "allow": null})).await?;
-        say(&format!("{} is now the keeper of {name}.", keeper.party))
+        say(&outcome)
     }
 }
 

@@ -6,7 +6,7 @@ use k8s_openapi::{
 };
 use kube::{Resource, api::ObjectMeta};
 
-use super::WriteLoop;
+use super::resource::WriteLoop;
 use crate::{
     finding::{Action, Loop},
     text::clipped,

@@ -12,10 +12,17 @@ use std::{
 use k8s_openapi::api::events::v1::Event;
 use kube::ResourceExt;
 
-use super::{Entry, PAUSED, Spec, WriteLoop, events};
+use super::{
+    author::Author,
+    events,
+    matching::Matching,
+    resource::{Spec, WriteLoop},
+    retries::{Failure, Retries},
+    rows::Rows,
+    status::Entry,
+};
 use crate::{
-    detect::Row,
-    finding::{Loop, Totals, Why},
+    finding::{Loop, Why},
     guard::Guard,
     time::{MINUTE, SECOND, Time},
 };
@@ -28,9 +35,6 @@ const KEPT: Duration = MINUTE.saturating_mul(30 * 24 * 60);
 const REFRESH: [Duration; 2] = [SECOND.saturating_mul(3), SECOND.saturating_mul(30)];
 const LEAST_LIFETIME: Duration = SECOND.saturating_mul(90);
 
-/// A row that the API server rejects must not hold up the others.
-const RETRY_REJECTED: Duration = SECOND.saturating_mul(10);
-
 pub enum Task {
     Create(WriteLoop),
     UpdateStatus { row: WriteLoop, events: Vec<Event> },
@@ -38,18 +42,22 @@ pub enum Task {
     Emit(Box<Event>),
 }
 
-/// What became of a task.
-pub enum Done {
-    /// With the row as it was stored, if the task wrote one.
-    Ok(Option<Box<WriteLoop>>),
-    /// Someone else wrote first, or the API server did not answer.
-    TryAgain,
-    Rejected,
+impl Task {
+    pub fn row(&self) -> Option<&WriteLoop> {
+        match self {
+            Self::Create(row) | Self::UpdateStatus { row, .. } | Self::Delete(row) => Some(row),
+            Self::Emit(_) => None,
+        }
+    }
 }
+
+/// What became of a task: the row as it was stored, if the task wrote one.
+pub type Done = Result<Option<Box<WriteLoop>>, Failure>;
 
 /// Most urgent first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Urgency {
+    Restore,
     Introduce,
     Change,
     Create,
@@ -62,150 +70,110 @@ enum Urgency {
 
 #[derive(Default)]
 pub struct Ledger {
-    replica: String,
-    /// `None` until the first list.
-    rows: Option<BTreeMap<String, WriteLoop>>,
+    author: Author,
+    rows: Rows,
     /// This replica's findings: by row, and those that have none.
     mine: BTreeMap<String, Loop>,
     homeless: Vec<Loop>,
     duplicates: BTreeSet<String>,
-    /// What this replica last wrote to each row, by the row's name.
-    written: BTreeMap<String, Written>,
-    rejected: BTreeMap<String, Time>,
+    /// Rows that this replica has asked for, until they have a status.
+    requested: BTreeSet<String>,
+    retries: Retries,
     events: VecDeque<Event>,
     left_out: BTreeSet<String>,
     /// Loops that got no row, and Events that were not sent.
     pub dropped: u64,
 }
 
-struct Written {
-    row: Option<String>,
-    first_seen: Time,
-    totals: Totals,
-    ended: bool,
-}
-
 impl Ledger {
     pub fn new(replica: &str) -> Self {
-        Self { replica: replica.into(), ..Self::default() }
+        Self { author: Author::new(replica), ..Self::default() }
     }
 
-    pub fn listed(&mut self, rows: impl IntoIterator<Item = WriteLoop>) {
-        self.rows = Some(rows.into_iter().map(|row| (row.name_any(), row)).collect());
+    /// The copy of the rows, for the watch to keep current.
+    pub fn rows(&mut self) -> &mut Rows {
+        &mut self.rows
     }
 
-    pub fn applied(&mut self, row: WriteLoop) {
-        self.rows.as_mut().map(|rows| rows.insert(row.name_any(), row));
+    /// The watch has started anew, so what made writes fail may be over.
+    pub fn reconnected(&mut self) {
+        self.retries.end_waits();
     }
 
-    pub fn deleted(&mut self, name: &str) {
-        self.rows.as_mut().map(|rows| rows.remove(name));
-    }
-
-    fn loop_rows(&self) -> impl Iterator<Item = (&String, &WriteLoop)> {
-        self.rows.iter().flatten().filter(|(name, _)| *name != PAUSED)
+    /// Whether some row needs a write that keeps failing.
+    pub fn is_failing(&self) -> bool {
+        self.retries.is_failing()
     }
 
     /// Matches the guard's findings to rows, and tells the guard what the rows say.
     pub fn sync(&mut self, guard: &Guard, now: Time) {
-        let Some(all) = &self.rows else { return };
-        let mut ranked: Vec<_> = self.loop_rows().collect();
-        ranked.sort_by_key(|(name, row)| (!row.is_steered(), row.created(), *name));
-        let (mut rows, mut duplicates) = (Vec::<Row>::new(), BTreeSet::new());
-        for (name, row) in ranked {
-            let Some(summary) = row.summary() else { continue };
-            let is_live = |fresh: bool, found: &Loop| fresh && found.is_active();
-            let fresh = row.is_fresh(now);
-            let is_same = |older: &&mut Row| {
-                is_live(older.fresh, &older.summary) && older.summary.is_same_as(summary)
-            };
-            if is_live(fresh, summary)
-                && let Some(older) = rows.iter_mut().find(is_same)
-            {
-                older.aliases.push(name.clone());
-                older.allow |= row.spec.allow;
-                duplicates.insert(name.clone());
-                continue;
-            }
-            let mut others =
-                row.entries().iter().filter(|e| e.replica != self.replica && e.expires > now);
-            rows.push(Row {
-                summary: Loop { name: name.clone(), ..summary.clone() },
-                aliases: Vec::new(),
-                allow: row.spec.allow,
-                keeper: row.named_keeper(),
-                has_peers: others.clone().next().is_some(),
-                vetoed_elsewhere: others
-                    .any(|entry| entry.seen.handshake && entry.seen.is_active()),
-                fresh,
-            });
+        if !self.rows.is_listed() {
+            return;
         }
+        let Matching { known, mine, mut homeless, mut duplicates, names } =
+            Matching::of(&self.rows, guard.entries(now), self.author.replica(), now);
+        guard.adopt(known, self.rows.is_paused(), now);
 
-        let (mut mine, mut homeless, mut names) =
-            (BTreeMap::new(), Vec::<Loop>::new(), BTreeSet::new());
-        for found in guard.entries(now).into_iter().filter(|found| names.insert(found.name.clone()))
-        {
-            let by_name =
-                |row: &Row| row.summary.name == found.name || row.aliases.contains(&found.name);
-            let at = rows
-                .iter()
-                .position(by_name)
-                .or_else(|| rows.iter().position(|row| row.summary.is_same_as(&found)));
-            if let Some(row) = at.map(|at| &mut rows[at]) {
-                if found.is_active() {
-                    row.aliases.push(found.name.clone());
-                }
-                mine.entry(row.summary.name.clone()).or_insert(found);
-            } else if all.contains_key(&found.name) {
-                mine.insert(found.name.clone(), found);
-            } else if !found.handshake && !found.sides.is_empty() {
-                homeless.push(found);
-            }
-        }
-        guard.adopt(rows, all.contains_key(PAUSED), now);
-
-        self.written.retain(|name, _| all.contains_key(name) || names.contains(name));
+        let rows = &self.rows;
+        self.author.retain(|name| rows.get(name).is_some() || names.contains(name));
         self.left_out.retain(|name| names.contains(name));
-        self.rejected.retain(|_, until| *until > now);
-        homeless.retain(|found| !self.is_settled(&found.name, found));
+        self.requested
+            .retain(|name| rows.get(name).map_or(names.contains(name), |row| row.status.is_none()));
+        // The loop for which this replica made a row has since turned up in another replica's.
+        duplicates.extend(self.requested.iter().filter(|name| !mine.contains_key(*name)).cloned());
+        homeless.retain(|found| !self.author.is_settled(&found.name, found));
         homeless.sort_by_key(|found| std::cmp::Reverse(found.severity()));
         (self.mine, self.homeless, self.duplicates) = (mine, homeless, duplicates);
     }
 
-    /// Whether the end of this finding has been written. Then its row is free to go.
-    fn is_settled(&self, row: &str, found: &Loop) -> bool {
-        let is_final =
-            |w: &Written| w.ended && w.first_seen == found.first_seen && w.totals == found.totals;
-        !found.is_active() && self.written.get(row).is_some_and(is_final)
-    }
-
     /// The most urgent write. Call it after `sync`, and at most once a second.
     pub fn next_task(&mut self, now: Time) -> Option<Task> {
-        self.rows.as_ref()?;
-        let creation = self.creation(now).map(|task| (Urgency::Create, now, task));
-        let event = self
-            .events
-            .front()
-            .map(|event| (Urgency::Event, now, Task::Emit(event.clone().into())));
-        let rows = self.loop_rows().filter(|(name, _)| !self.rejected.contains_key(*name));
-        let upkeep = rows.filter_map(|(name, row)| self.upkeep(name, row, now));
-        upkeep
-            .chain(creation)
-            .chain(event)
+        if !self.rows.is_listed() {
+            return None;
+        }
+        let upkeep = self.rows.loops().filter_map(|(name, row)| self.upkeep(name, row, now));
+        let restoration = self.rows.to_restore().map(|row| match row.status {
+            None => Task::Create(row),
+            Some(_) => Task::UpdateStatus { row, events: Vec::new() },
+        });
+        let mut tasks: Vec<_> =
+            restoration.map(|task| (Urgency::Restore, now, task)).chain(upkeep).collect();
+        self.forget_needless_retries(tasks.iter().map(|(.., task)| task));
+        tasks.retain(|(.., task)| {
+            task.row().is_none_or(|row| self.retries.is_due(&row.name_any(), now))
+        });
+        tasks.extend(self.creation(now).map(|task| (Urgency::Create, now, task)));
+        let event = self.events.front().map(|event| Task::Emit(event.clone().into()));
+        tasks.extend(event.map(|task| (Urgency::Event, now, task)));
+        tasks
+            .into_iter()
             .min_by_key(|(urgency, since, _)| (*urgency, *since))
             .map(|(.., task)| task)
     }
 
+    /// A write that is no longer needed is no longer failing.
+    fn forget_needless_retries<'t>(&mut self, tasks: impl Iterator<Item = &'t Task>) {
+        let mut needed: BTreeSet<_> =
+            tasks.filter_map(Task::row).map(ResourceExt::name_any).collect();
+        needed.extend(self.homeless.iter().map(|found| found.name.clone()));
+        // Any row may have to make room.
+        if self.rows.loops().count() + self.homeless.len() > MAX_ROWS {
+            needed.extend(self.rows.loops().map(|(name, _)| name.clone()));
+        }
+        self.retries.retain(|name| needed.contains(name));
+    }
+
     /// A row for the worst loop that has none, or room for one.
     fn creation(&mut self, now: Time) -> Option<Task> {
-        let rows = self.loop_rows().count();
-        let wanted = self.homeless.iter().find(|found| !self.rejected.contains_key(&found.name));
+        let rows = self.rows.loops().count();
+        let wanted = self.homeless.iter().find(|found| self.retries.is_due(&found.name, now));
         if rows < MAX_ROWS {
             return wanted.map(|found| Task::Create(WriteLoop::new(&found.name, Spec::default())));
         }
         let removable = self
-            .loop_rows()
-            .filter(|(name, row)| !row.is_steered() && !self.rejected.contains_key(*name));
+            .rows
+            .loops()
+            .filter(|(name, row)| !row.is_steered() && self.retries.is_due(name, now));
         let least = removable.filter_map(|(_, row)| Some((row.finding(now)?, row)));
         let least = least.min_by_key(|(found, _)| {
             (found.is_active().then(|| found.severity()), found.last_seen)
@@ -234,28 +202,36 @@ impl Ledger {
 
     /// What one row needs, how badly, and since when.
     fn upkeep(&self, name: &str, row: &WriteLoop, now: Time) -> Option<(Urgency, Time, Task)> {
+        if row.has_unreadable_spec() {
+            return None;
+        }
         let delete =
             |urgency| (!row.is_steered()).then(|| (urgency, now, Task::Delete(row.clone())));
         if self.duplicates.contains(name) {
             return delete(Urgency::Duplicate);
         }
-        let stored = row.entries().iter().find(|entry| entry.replica == self.replica);
-        let mine = self.mine.get(name).filter(|found| !self.is_settled(name, found));
+        let stored = row.entries().iter().find(|entry| entry.replica == self.author.replica());
+        let mine = self.mine.get(name).filter(|found| !self.author.is_settled(name, found));
         if mine.is_none() {
             let is_active = row.summary().is_some_and(Loop::is_active);
-            let is_stale =
-                |e: &Entry| e.expires <= now || (e.replica == self.replica && e.seen.is_active());
-            if is_active && (row.entries().is_empty() || row.entries().iter().any(is_stale)) {
+            let is_stale = |e: &Entry| {
+                e.expires <= now || (e.replica == self.author.replica() && e.seen.is_active())
+            };
+            if is_active && (!row.is_fresh(now) || row.all_entries().any(is_stale)) {
                 return Some((
                     Urgency::Tidy,
                     now,
                     self.update(row, self.updated(row, None, now), now),
                 ));
             }
-            let end = row
-                .summary()
-                .map_or(row.created() + LEAST_LIFETIME, |found| found.last_seen + KEPT);
-            return delete(Urgency::Tidy).filter(|_| !is_active && now >= end);
+            let end = row.summary().map_or(row.created() + LEAST_LIFETIME, |found| {
+                found.last_seen.max(row.created()) + KEPT
+            });
+            return delete(Urgency::Tidy).filter(|_| {
+                !is_active
+                    && now >= end
+                    && !row.unread_entries().iter().any(|unread| unread.is_kept_up(now))
+            });
         }
 
         let next = self.updated(row, mine, now);
@@ -263,8 +239,11 @@ impl Ledger {
             None => (Urgency::Introduce, row.created()),
             Some(entry) => {
                 let age = now.since(entry.updated);
+                // What cannot be read is mended by a routine refresh. An answer at once could
+                // start a fight with the release that wrote it.
                 let changed = mine.map(gist) != Some(gist(&entry.seen))
-                    || next.summary().map(gist) != row.summary().map(gist);
+                    || (row.fault().is_none()
+                        && next.summary().map(gist) != row.summary().map(gist));
                 let urgency = match changed || mine.is_some_and(|found| !found.is_active()) {
                     true => Urgency::Change,
                     false if age >= entry.expires.since(entry.updated) / 2 => Urgency::Expiring,
@@ -284,75 +263,46 @@ impl Ledger {
     /// Only the replica whose write is stored sends the Events, so each change has them once.
     fn update(&self, before: &WriteLoop, row: WriteLoop, now: Time) -> Task {
         Task::UpdateStatus {
-            events: events::between(before.summary(), &row, &self.replica, now),
+            events: events::between(before.summary(), &row, self.author.replica(), now),
             row,
         }
     }
 
-    /// `row` with this replica's entry replaced, stale ones dropped, and its summary recomputed.
     fn updated(&self, row: &WriteLoop, mine: Option<&Loop>, now: Time) -> WriteLoop {
-        let mut carried = row.status.as_ref().map(|status| status.carried).unwrap_or_default();
-        let continues = |first_seen: Time| mine.is_some_and(|found| found.first_seen == first_seen);
-        let mut entries = Vec::new();
-        for entry in row.entries() {
-            let is_mine = entry.replica == self.replica;
-            if !is_mine && entry.expires > now {
-                entries.push(entry.clone());
-            } else if !(is_mine && continues(entry.seen.first_seen)) {
-                carried += entry.seen.totals;
-            }
-        }
-        // Another replica took ours for stale and carried its totals, which now come back.
-        if row.entries().iter().all(|entry| entry.replica != self.replica)
-            && let Some(written) = self.written.get(&row.name_any())
-            && written.row == row.uid()
-            && continues(written.first_seen)
-        {
-            carried -= written.totals;
-        }
         // With many loops, each waits longer for its turn.
-        let lifetime = LEAST_LIFETIME
-            .max(SECOND * 4 * (self.mine.len() + self.homeless.len()).min(MAX_ROWS) as u32);
-        let replica = self.replica.clone();
-        entries.extend(mine.map(|found| Entry {
-            replica,
-            updated: now,
-            expires: now + lifetime,
-            seen: found.clone(),
-        }));
-        entries.sort_by(|a, b| a.replica.cmp(&b.replica));
-        WriteLoop { status: Some(row.next_status(entries, carried, now)), ..row.clone() }
+        let loops = (self.mine.len() + self.homeless.len()).min(MAX_ROWS) as u32;
+        self.author.updated(row, mine, LEAST_LIFETIME.max(SECOND * 4 * loops), now)
     }
 
     pub fn finished(&mut self, task: Task, done: Done, now: Time) {
         let (sent, events) = match task {
-            _ if matches!(done, Done::TryAgain) => return,
             Task::Emit(_) => {
-                self.events.pop_front();
-                self.dropped += u64::from(matches!(done, Done::Rejected));
+                if matches!(done, Ok(_) | Err(Failure::Rejected | Failure::Outdated)) {
+                    self.events.pop_front();
+                    self.dropped += u64::from(done.is_err());
+                }
                 return;
             }
-            Task::Create(row) | Task::Delete(row) => (row, Vec::new()),
+            Task::Create(row) => {
+                // A request that got no answer may still have made the row.
+                self.requested.extend((!row.is_decision()).then(|| row.name_any()));
+                (row, Vec::new())
+            }
+            Task::Delete(row) => (row, Vec::new()),
             Task::UpdateStatus { row, events } => (row, events),
         };
         let name = sent.name_any();
-        let row = match done {
-            Done::Ok(Some(row)) => *row,
-            Done::Ok(None) => return self.deleted(&name),
-            _ => {
-                self.rejected.insert(name, now + RETRY_REJECTED);
-                return;
-            }
+        let stored = match done {
+            Ok(stored) => stored,
+            Err(failure) => return self.retries.failed(name, failure, now),
         };
-        if let Some(entry) = row.entries().iter().find(|entry| entry.replica == self.replica) {
-            let (&Loop { first_seen, totals, .. }, ended) = (&entry.seen, !entry.seen.is_active());
-            self.written
-                .insert(name.clone(), Written { row: row.uid(), first_seen, totals, ended });
-        }
+        self.retries.succeeded(&name);
+        let Some(row) = stored else { return self.rows.deleted(&name) };
+        self.author.stored(&row);
         // The watch may already have brought this version, or a later one.
-        let cached = self.rows.as_ref().and_then(|rows| rows.get(&name));
+        let cached = self.rows.get(&name);
         if cached.and_then(ResourceExt::resource_version) == sent.resource_version() {
-            self.applied(row);
+            self.rows.applied(row.into());
         }
         self.events.extend(events);
         self.dropped += self.events.len().saturating_sub(MAX_EVENTS) as u64;

@@ -1,12 +1,29 @@
 //! WriteLoops and Events, off the request path.
 
+mod author;
 pub mod canary;
 pub mod client;
+mod columns;
+mod definition;
 mod events;
 mod ledger;
+mod matching;
 mod reporter;
+mod request;
 mod resource;
+mod retries;
+mod rows;
+mod salvage;
+mod status;
 
-pub use ledger::{Done, Ledger, Task};
+pub use columns::Columns;
 pub use reporter::Reporter;
-pub use resource::{Columns, Entry, PAUSED, Spec, WriteLoop};
+pub use resource::{PAUSED, Spec, WriteLoop};
+
+/// The simulator stands in for the reporter.
+#[cfg(test)]
+pub use self::{
+    ledger::{Done, Ledger, Task},
+    retries::Failure,
+    rows::Fate,
+};

@@ -8,23 +8,35 @@ use std::{
     time::Duration,
 };
 
-use futures::StreamExt;
+use axum::http::StatusCode;
+use futures::{StreamExt, TryStreamExt};
 use kube::{
     Api, Client, ResourceExt,
-    api::{DeleteParams, PostParams, Preconditions},
     core::DeserializeGuard,
-    runtime::watcher::{self, Event},
+    runtime::{
+        reflector::{self, ObjectRef},
+        watcher::{self, DefaultBackoff, Event},
+    },
 };
 use parking_lot::Mutex;
-use tokio::time::{sleep, timeout};
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
 use tracing::{info, warn};
 
-use super::{Done, Ledger, Task, WriteLoop, client::explain};
+use super::{
+    client::explain,
+    definition,
+    ledger::{Ledger, Task},
+    request::{REQUEST_TIMEOUT, attempt},
+    resource::WriteLoop,
+    retries::Failure,
+};
 use crate::{clock::Clock, guard::Guard, time::SECOND};
 
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// Short enough that a pause set during an outage arrives within seconds of its end.
+/// The longest wait before the next list. A pause set during an outage must arrive within seconds
+/// of its end, and kube's backoff alone grows to half a minute.
 const WATCH_RETRY: Duration = Duration::from_secs(2);
 
 /// A dead connection is noticed only when the watch should have ended.
@@ -46,6 +58,8 @@ pub struct Reporter {
     clock: Clock,
     ledger: Mutex<Ledger>,
     changed: AtomicBool,
+    /// Rows may have vanished, and someone must find out why.
+    vanished: Notify,
     /// The first list has succeeded or failed.
     started: AtomicBool,
     failing: Mutex<Vec<Activity>>,
@@ -53,13 +67,14 @@ pub struct Reporter {
 
 impl Reporter {
     pub fn new(client: Client, guard: Arc<Guard>, clock: Clock, replica: &str) -> Self {
-        let (changed, started, failing) = Default::default();
+        let (changed, vanished, started, failing) = Default::default();
         Self {
             client,
             guard,
             clock,
             ledger: Ledger::new(replica).into(),
             changed,
+            vanished,
             started,
             failing,
         }
@@ -77,43 +92,75 @@ impl Reporter {
         self.ledger.lock().dropped
     }
 
-    pub async fn run(&self) {
-        tokio::join!(self.watch(), self.follow(), self.write());
+    /// How many rows hold something that this release cannot read.
+    pub fn unreadable_rows(&self) -> u64 {
+        self.ledger.lock().rows().loops().filter(|(_, row)| row.fault().is_some()).count() as u64
     }
 
+    pub async fn run(&self) {
+        tokio::join!(self.watch(), self.inquire(), self.follow(), self.write());
+    }
+
+    /// Lists anew after each error: a resumed watch says nothing until a row changes, whereas a
+    /// list shows that it works.
     async fn watch(&self) {
-        // A row that this release cannot read must not hide the others.
+        for wait in DefaultBackoff::default() {
+            if let Err(error) = self.reflect().await {
+                if cause(&error).is_some_and(definition::is_missing) {
+                    self.ledger.lock().rows().definition_removed();
+                }
+                self.started.store(true, Relaxed);
+                self.note(Activity::Watching, watch_failure(&error));
+            }
+            sleep(wait.min(WATCH_RETRY)).await;
+        }
+    }
+
+    /// Copies the rows to the ledger until the watch fails.
+    async fn reflect(&self) -> watcher::Result<()> {
         let api = Api::<DeserializeGuard<WriteLoop>>::all(self.client.clone());
-        let mut events =
-            watcher::watcher(api, watcher::Config::default().timeout(WATCH_SECONDS)).boxed();
-        let mut listing = Vec::new();
-        while let Some(event) = events.next().await {
+        let watch = watcher::watcher(api, watcher::Config::default().timeout(WATCH_SECONDS));
+        let (store, writer) = reflector::store();
+        let mut events = reflector::reflector(writer, watch.map_ok(unguarded)).boxed();
+        while let Some(event) = events.try_next().await? {
+            let mut ledger = self.ledger.lock();
             match event {
-                Ok(Event::Init) => listing.clear(),
-                Ok(Event::InitApply(row)) => listing.extend(row.0),
-                Ok(Event::InitDone) => {
-                    let mut ledger = self.ledger.lock();
-                    ledger.listed(listing.drain(..));
+                Event::Init | Event::InitApply(_) => continue,
+                Event::InitDone => {
+                    ledger.rows().listed(store.state());
+                    ledger.reconnected();
                     ledger.sync(&self.guard, self.clock.now());
                     self.started.store(true, Relaxed);
                     self.note(Activity::Watching, None);
+                    // No Event may be due for days. If they still fail, the next one says so.
+                    self.note(Activity::WritingEvents, None);
                 }
-                Ok(Event::Apply(row)) => {
-                    row.0.into_iter().for_each(|row| self.ledger.lock().applied(row))
+                Event::Apply(row) => {
+                    let shared = store.get(&ObjectRef::from_obj(&row));
+                    ledger.rows().applied(shared.unwrap_or_else(|| row.into()));
                 }
-                Ok(Event::Delete(row)) => self.ledger.lock().deleted(&row.name_any()),
-                Err(error) => {
-                    self.started.store(true, Relaxed);
-                    self.note(Activity::Watching, watch_failure(&error));
-                    sleep(WATCH_RETRY).await;
-                    // A resumed watch says nothing until a row changes. A list shows that it works.
-                    let api = Api::all(self.client.clone());
-                    events =
-                        watcher::watcher(api, watcher::Config::default().timeout(WATCH_SECONDS))
-                            .boxed();
-                }
+                Event::Delete(row) => ledger.rows().deleted(&row.name_any()),
             }
             self.changed.store(true, Relaxed);
+            self.vanished.notify_one();
+        }
+        Ok(())
+    }
+
+    /// Finds out whether decisions that have vanished were withdrawn, or went with the CRD.
+    async fn inquire(&self) {
+        loop {
+            let names = self.ledger.lock().rows().in_doubt();
+            if names.is_empty() {
+                self.vanished.notified().await;
+            } else if let Ok(Some(fate)) =
+                timeout(REQUEST_TIMEOUT, definition::fate(&self.client)).await
+            {
+                self.ledger.lock().rows().settle(&names, fate);
+                self.changed.store(true, Relaxed);
+            } else {
+                sleep(WATCH_RETRY).await;
+            }
         }
     }
 
@@ -134,59 +181,22 @@ impl Reporter {
                 ledger.sync(&self.guard, now);
                 ledger.next_task(now)
             };
+            let mut complaint = None;
             if let Some(task) = task {
-                let done = self.attempt(&task).await;
+                let done;
+                (done, complaint) = attempt(&self.client, &task).await;
+                if matches!(task, Task::Emit(_)) {
+                    let is_routine = matches!(done, Err(Failure::Outdated));
+                    self.note(Activity::WritingEvents, complaint.take().filter(|_| !is_routine));
+                }
                 self.ledger.lock().finished(task, done, self.clock.now());
             }
+            // The ledger knows of every row, so one's success does not hide another's failure.
+            let is_failing = self.ledger.lock().is_failing();
+            if !is_failing || complaint.is_some() {
+                self.note(Activity::WritingRows, complaint.filter(|_| is_failing));
+            }
             sleep(SECOND).await;
-        }
-    }
-
-    async fn attempt(&self, task: &Task) -> Done {
-        let is_event = matches!(task, Task::Emit(_));
-        let (done, failure) = match timeout(REQUEST_TIMEOUT, self.send(task)).await {
-            Ok(Ok(row)) => (Done::Ok(row.map(Box::new)), None),
-            Ok(Err(kube::Error::Api(status))) if status.code == 409 => (Done::TryAgain, None),
-            // The row, or the Event's namespace, has just been deleted.
-            Ok(Err(kube::Error::Api(status)))
-                if status.code == 404 && !matches!(task, Task::Create(_)) =>
-            {
-                (Done::Rejected, None)
-            }
-            Ok(Err(kube::Error::Api(status))) if status.message.contains("being terminated") => {
-                (Done::Rejected, None)
-            }
-            Ok(Err(error)) => {
-                let for_good = matches!(&error, kube::Error::Api(status) if status.code < 429);
-                (if for_good { Done::Rejected } else { Done::TryAgain }, Some(explain(&error)))
-            }
-            Err(_) => (Done::TryAgain, Some("the API server did not answer in time".into())),
-        };
-        self.note(if is_event { Activity::WritingEvents } else { Activity::WritingRows }, failure);
-        done
-    }
-
-    async fn send(&self, task: &Task) -> kube::Result<Option<WriteLoop>> {
-        let rows = Api::<WriteLoop>::all(self.client.clone());
-        let post = PostParams { field_manager: Some("loopguard".into()), ..PostParams::default() };
-        match task {
-            Task::Create(row) => rows.create(&post, row).await.map(Some),
-            Task::UpdateStatus { row, .. } => {
-                rows.replace_status(&row.name_any(), &post, row).await.map(Some)
-            }
-            Task::Delete(row) => {
-                // An operator may have written its spec since we looked.
-                let unchanged =
-                    Preconditions { resource_version: row.resource_version(), uid: row.uid() };
-                rows.delete(&row.name_any(), &DeleteParams::default().preconditions(unchanged))
-                    .await
-                    .map(|_| None)
-            }
-            Task::Emit(event) => {
-                let events =
-                    Api::namespaced(self.client.clone(), &event.namespace().unwrap_or_default());
-                events.create(&post, &**event).await.map(|_| None)
-            }
         }
     }
 
@@ -194,10 +204,7 @@ impl Reporter {
     fn note(&self, activity: Activity, failure: Option<String>) {
         let mut failing = self.failing.lock();
         let was_up = failing.is_empty();
-        // A new list is a new start: what still fails will say so.
-        failing.retain(|other| {
-            *other != activity && (failure.is_some() || activity != Activity::Watching)
-        });
+        failing.retain(|other| *other != activity);
         match failure {
             Some(error) => {
                 failing.push(activity);
@@ -211,14 +218,29 @@ impl Reporter {
     }
 }
 
+fn unguarded(event: Event<DeserializeGuard<WriteLoop>>) -> Event<WriteLoop> {
+    match event {
+        Event::Init => Event::Init,
+        Event::InitApply(row) => Event::InitApply(row.into()),
+        Event::InitDone => Event::InitDone,
+        Event::Apply(row) => Event::Apply(row.into()),
+        Event::Delete(row) => Event::Delete(row.into()),
+    }
+}
+
+/// The failed call behind a watcher's error.
+fn cause(error: &watcher::Error) -> Option<&kube::Error> {
+    use watcher::Error::{InitialListFailed, WatchFailed, WatchStartFailed};
+    match error {
+        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => Some(error),
+        _ => None,
+    }
+}
+
 /// `None` for the routine end of a watch that has fallen behind.
 fn watch_failure(error: &watcher::Error) -> Option<String> {
-    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
     match error {
-        WatchError(status) if status.code == 410 => None,
-        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => {
-            Some(explain(error))
-        }
-        other => Some(other.to_string()),
+        watcher::Error::WatchError(status) if status.code == StatusCode::GONE => None,
+        _ => Some(cause(error).map_or_else(|| error.to_string(), explain)),
     }
 }

@@ -3,14 +3,18 @@
 #![expect(clippy::duplicated_attributes, reason = "several columns have the same type")]
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{self as meta, Condition};
-use kube::{CustomResource, ResourceExt};
+use kube::{CustomResource, ResourceExt, core::DeserializeGuard};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::{
+    columns::Columns,
+    status::{Damage, Entry, Status, Unread},
+};
 use crate::{
     finding::{Action, Loop, Totals},
     policy::Glob,
-    text::{clipped, printable},
+    text::clipped,
     time::Time,
 };
 
@@ -37,68 +41,23 @@ pub struct Spec {
     pub keeper: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-#[schemars(!default)]
-pub struct Status {
-    #[serde(flatten)]
-    pub summary: Loop,
-    pub columns: Columns,
-    pub conditions: Vec<Condition>,
-    /// What each replica has seen. The rest is computed from these.
-    pub replicas: Vec<Entry>,
-    /// The totals of entries that are gone.
-    pub carried: Totals,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Entry {
-    pub replica: String,
-    pub updated: Time,
-    /// Unless it is refreshed by then, its replica is taken to be gone.
-    pub expires: Time,
-    pub seen: Loop,
-}
-
-/// The summary in short, for tables.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Columns {
-    pub writers: String,
-    pub field: String,
-    pub rate: String,
-    pub action: String,
-}
-
-impl Columns {
-    pub fn of(found: &Loop) -> Self {
-        let cell = |items: Vec<String>, shown: usize| {
-            let more = items.len().saturating_sub(shown);
-            let names =
-                items.iter().take(shown).map(|item| clipped(&printable(item), 70).into_owned());
-            names.chain((more > 0).then(|| format!("+{more}"))).collect::<Vec<_>>().join(",")
-        };
-        let by_pod = found.users().len() < found.writers.len();
-        let writers = found.writers.iter().map(|writer| {
-            let account = writer.user.trim_start_matches("system:serviceaccount:");
-            match writer.pods.last().filter(|_| by_pod) {
-                Some(pod) => format!("{account}/{pod}"),
-                None => account.to_owned(),
-            }
-        });
-        Self {
-            writers: cell(writers.collect(), 3),
-            field: cell(found.fields.clone(), 1),
-            rate: format!("{}/min", crate::text::rate(found.rates.writes_per_minute)),
-            action: match found.action {
-                _ if !found.is_active() => "ended".into(),
-                Action::Reported if found.suspected => "suspected".into(),
-                action => action.to_string(),
-            },
-        }
+/// A row whose `spec` cannot be read stands in as allowed: someone may have decided just that.
+impl From<DeserializeGuard<Self>> for WriteLoop {
+    fn from(row: DeserializeGuard<Self>) -> Self {
+        row.0.unwrap_or_else(|invalid| Self {
+            metadata: invalid.metadata,
+            spec: Spec { allow: true, keeper: None },
+            status: Some(Status::behind_unreadable_spec()),
+        })
     }
 }
 
 impl WriteLoop {
+    /// Whether it holds an operator's decision: a pause, an `allow` or a keeper.
+    pub fn is_decision(&self) -> bool {
+        self.is_steered() || self.metadata.name.as_deref() == Some(PAUSED)
+    }
+
     pub fn is_steered(&self) -> bool {
         self.spec != Spec::default()
     }
@@ -107,13 +66,37 @@ impl WriteLoop {
         self.spec.keeper.as_ref()?.parse().ok()
     }
 
+    /// The entries that could be read in full.
     pub fn entries(&self) -> &[Entry] {
         self.status.as_ref().map_or(&[], |status| &status.replicas)
     }
 
+    pub fn unread_entries(&self) -> &[Unread] {
+        self.status.as_ref().map_or(&[], |status| &status.unread)
+    }
+
+    /// Every entry, as far as it could be read.
+    pub fn all_entries(&self) -> impl Iterator<Item = &Entry> + Clone {
+        self.entries().iter().chain(self.unread_entries().iter().map(|unread| &unread.entry))
+    }
+
     /// Whether some replica still vouches for it.
     pub fn is_fresh(&self, now: Time) -> bool {
-        self.entries().iter().any(|entry| entry.expires > now)
+        self.all_entries().any(|entry| entry.expires > now)
+    }
+
+    /// The path of a value that this release cannot read.
+    pub fn fault(&self) -> Option<&str> {
+        self.status.as_ref()?.fault()
+    }
+
+    /// Whether the summary was read in full, or worked out again from entries that were.
+    pub fn is_legible(&self) -> bool {
+        self.status.as_ref().is_some_and(|s| s.damage.is_none() || !s.replicas.is_empty())
+    }
+
+    pub fn has_unreadable_spec(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.damage == Some(Damage::Spec))
     }
 
     pub fn summary(&self) -> Option<&Loop> {
@@ -134,18 +117,24 @@ impl WriteLoop {
         Some(found)
     }
 
-    /// The status that follows from `replicas`.
-    pub fn next_status(&self, replicas: Vec<Entry>, carried: Totals, now: Time) -> Status {
-        let parts: Vec<_> = replicas.iter().map(|entry| &entry.seen).collect();
-        let blank = parts.first().map(|first| Loop {
-            shape: first.shape,
-            first_seen: first.first_seen,
-            ..Loop::default()
-        });
-        let before = self.summary().or(blank.as_ref()).cloned().unwrap_or_default();
+    /// The status that follows from these entries.
+    ///
+    /// A live replica whose entry cannot be read knows more than this one, so the summary is left
+    /// to it. Two replicas that each corrected the other's summary would never stop.
+    pub fn next_status(
+        &self,
+        replicas: Vec<Entry>,
+        unread: Vec<Unread>,
+        carried: Totals,
+        now: Time,
+    ) -> Status {
+        let before = self.status.clone().unwrap_or_default();
+        if unread.iter().any(|unread| unread.is_kept_up(now)) {
+            return Status { replicas, unread, carried, ..before };
+        }
         let summary = Loop {
             name: self.name_any(),
-            ..before.summarise(&parts, carried, self.named_keeper().as_ref())
+            ..before.summarise(&replicas, carried, self.named_keeper().as_ref())
         };
         let active = summary.is_active() && !summary.handshake;
         let refusing = active && summary.action == Action::Refusing;
@@ -159,7 +148,8 @@ impl WriteLoop {
                 now,
             ),
         ];
-        Status { columns: Columns::of(&summary), summary, conditions, replicas, carried }
+        let columns = Columns::of(&summary);
+        Status { summary, columns, conditions, replicas, carried, unread, ..Status::default() }
     }
 
     fn condition(

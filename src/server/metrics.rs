@@ -1,6 +1,6 @@
 //! Prometheus metrics. No label holds an object's name, and every label has few values.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use prometheus_client::{
     encoding::text,
@@ -161,8 +161,19 @@ pub fn encode(shared: &Shared) -> String {
         counter.inc_by(value);
         page.register(name, help, counter);
     }
-    let reporting = reporter.map(Arc::as_ref).map(|reporter| {
-        ("reporting_up", "1 while WriteLoops and Events can be written", reporter.is_up().into())
+    let reporting = reporter.into_iter().flat_map(|reporter| {
+        [
+            (
+                "reporting_up",
+                "1 while WriteLoops and Events can be written",
+                reporter.is_up().into(),
+            ),
+            (
+                "unreadable_rows",
+                "WriteLoops with a value that this release cannot read",
+                reporter.unreadable_rows(),
+            ),
+        ]
     });
     let gauges = [
         ("table_objects", "Objects with a history", stats.objects as u64),

@@ -1,6 +1,10 @@
 //! The guard's replicas, and the WriteLoops that they share.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
 use fastrand::Rng;
 use k8s_openapi::{api::events::v1::Event, apimachinery::pkg::apis::meta::v1 as meta};
@@ -13,7 +17,7 @@ use super::{
 };
 use crate::{
     admission::{self, Hook},
-    cluster::{Done, Ledger, Spec, Task, WriteLoop},
+    cluster::{Done, Failure, Fate, Ledger, Spec, Task, WriteLoop},
     detect::Transition,
     finding::Loop,
     guard::Guard,
@@ -24,6 +28,30 @@ use crate::{
 pub struct Replica {
     pub guard: Guard,
     pub ledger: Ledger,
+    /// What its watch has yet to bring, and when.
+    unheard: VecDeque<(Time, News)>,
+}
+
+/// What a replica's watch tells it.
+#[derive(Clone)]
+enum News {
+    Applied(Arc<WriteLoop>),
+    Deleted(String, Fate),
+}
+
+impl Replica {
+    fn hear(&mut self, now: Time) {
+        let rows = self.ledger.rows();
+        while let Some((_, news)) = self.unheard.pop_front_if(|(due, _)| *due <= now) {
+            match news {
+                News::Applied(row) => rows.applied(row),
+                News::Deleted(name, fate) => {
+                    rows.deleted(&name);
+                    rows.settle(&[name], fate);
+                }
+            }
+        }
+    }
 }
 
 pub struct Replicas {
@@ -37,6 +65,13 @@ pub struct Replicas {
     pub api_writes: u64,
     /// Calls keep going to one replica until a write is let through, as on a kept-alive connection.
     pub sticky: Option<usize>,
+    /// Milliseconds by which each replica's clock is ahead. One that is not listed is right.
+    pub clock_skew: Vec<i64>,
+    /// How late each replica hears of a change to a row, give or take a tick.
+    pub watch_lag: Duration,
+    /// Rows whose every write fails, and how.
+    pub failing: BTreeMap<String, Failure>,
+    last_tick: Time,
     mode: Mode,
     policy: Policy,
     started: u32,
@@ -56,6 +91,10 @@ impl Replicas {
             connected: true,
             api_writes: 0,
             sticky: None,
+            clock_skew: Vec::new(),
+            watch_lag: Duration::ZERO,
+            failing: BTreeMap::new(),
+            last_tick: Time::default(),
             mode,
             policy,
             started: 0,
@@ -69,7 +108,7 @@ impl Replicas {
     fn boot(&mut self) -> Replica {
         self.started += 1;
         let mut ledger = Ledger::new(&format!("replica-{}", self.started));
-        ledger.listed(self.rows.values().cloned());
+        ledger.rows().listed(self.rows.values().cloned().map(Arc::new));
         Replica {
             guard: Guard::with_keys(
                 self.policy.clone(),
@@ -77,12 +116,19 @@ impl Replicas {
                 crate::write::Keys::seeded(self.rng.u64(..)),
             ),
             ledger,
+            unheard: VecDeque::new(),
         }
+    }
+
+    /// What one replica's clock shows at `now`.
+    fn clock(&self, index: usize, now: Time) -> Time {
+        let skew = self.clock_skew.get(index).copied().unwrap_or(0);
+        Time::from_millis(now.millis().saturating_add_signed(skew))
     }
 
     pub fn restart(&mut self, index: usize, now: Time) {
         let mut replica = self.boot();
-        replica.ledger.sync(&replica.guard, now);
+        replica.ledger.sync(&replica.guard, self.clock(index, now));
         self.all[index] = replica;
     }
 
@@ -108,8 +154,9 @@ impl Replicas {
     }
 
     fn call(&mut self, hook: Hook, writer: &Controller, review: &[u8], now: Time) -> Value {
-        let replica = &self.all
-            [writer.pinned.or(self.sticky).unwrap_or_else(|| self.rng.usize(..)) % self.all.len()];
+        let index =
+            writer.pinned.or(self.sticky).unwrap_or_else(|| self.rng.usize(..)) % self.all.len();
+        let (replica, now) = (&self.all[index], self.clock(index, now));
         let answer = admission::answer(hook, &replica.guard, review, now, &String::new).unwrap();
         serde_json::from_slice::<Value>(&answer.body).unwrap()["response"].take()
     }
@@ -117,14 +164,17 @@ impl Replicas {
     /// A quarter of a second has passed. Each replica reports in a quarter of its own.
     pub fn tick(&mut self, now: Time) {
         self.ticks += 1;
+        self.last_tick = now;
         for index in 0..self.all.len() {
-            let Replica { guard, ledger } = &mut self.all[index];
-            self.log.extend(guard.tick(now));
+            let local = self.clock(index, now);
+            self.all[index].hear(now);
+            let Replica { guard, ledger, .. } = &mut self.all[index];
+            self.log.extend(guard.tick(local));
             if (self.ticks + index).is_multiple_of(4) {
-                ledger.sync(guard, now);
-                if let Some(task) = ledger.next_task(now) {
+                ledger.sync(guard, local);
+                if let Some(task) = ledger.next_task(local) {
                     let done = self.serve(&task, now);
-                    self.all[index].ledger.finished(task, done, now);
+                    self.all[index].ledger.finished(task, done, local);
                 }
             }
         }
@@ -136,20 +186,23 @@ impl Replicas {
             self.rows.get(&row.name_any()).and_then(ResourceExt::resource_version)
                 == row.resource_version()
         };
+        if let Some(failure) = task.row().and_then(|row| self.failing.get(&row.name_any())) {
+            return Err(*failure);
+        }
         match task {
-            _ if !self.connected => Done::TryAgain,
+            _ if !self.connected => Err(Failure::Unreachable),
             Task::Emit(event) => {
                 self.events.push((**event).clone());
-                Done::Ok(None)
+                Ok(None)
             }
             Task::Create(row) | Task::UpdateStatus { row, .. } if is_current(row) => {
-                Done::Ok(Some(self.put(row.clone(), now).into()))
+                Ok(Some(self.put(row.clone(), now).into()))
             }
             Task::Delete(row) if is_current(row) => {
                 self.remove(&row.name_any());
-                Done::Ok(None)
+                Ok(None)
             }
-            _ => Done::TryAgain,
+            _ => Err(Failure::Outdated),
         }
     }
 
@@ -158,14 +211,29 @@ impl Replicas {
         row.metadata.creation_timestamp.get_or_insert(meta::Time(second.timestamp()));
         row.metadata.uid.get_or_insert_with(|| self.rng.u64(..).to_string());
         row.metadata.resource_version = Some(self.rng.u64(..).to_string());
-        self.all.iter_mut().for_each(|replica| replica.ledger.applied(row.clone()));
+        self.announce(&News::Applied(row.clone().into()));
         self.rows.insert(row.name_any(), row.clone());
         row
     }
 
     pub fn remove(&mut self, name: &str) {
         self.rows.remove(name);
-        self.all.iter_mut().for_each(|replica| replica.ledger.deleted(name));
+        self.announce(&News::Deleted(name.into(), Fate::Withdrawn));
+    }
+
+    /// Deletes the CRD, and every row with it. Setting `connected` installs it again.
+    pub fn remove_definition(&mut self) {
+        self.connected = false;
+        for name in std::mem::take(&mut self.rows).into_keys() {
+            self.announce(&News::Deleted(name, Fate::Lost));
+        }
+    }
+
+    fn announce(&mut self, news: &News) {
+        for replica in &mut self.all {
+            replica.unheard.push_back((self.last_tick + self.watch_lag, news.clone()));
+            replica.hear(self.last_tick);
+        }
     }
 
     /// Writes the spec of the only loop, as an operator would.

@@ -13,6 +13,7 @@ mod render;
 mod replicas;
 mod reporting;
 mod reviews;
+mod rows;
 mod scan;
 mod scenarios;
 mod soak;

@@ -7,6 +7,7 @@ mod loops;
 mod promises;
 mod replicas;
 mod reporting;
+mod rows;
 mod scan;
 
 use std::{
