@@ -266,6 +266,7 @@ async fn decisions_outlast_their_crd_and_then_end_as_ever() {
     }
     stage.guard.restart().await;
     assert_free(&paused).await;
+    assert_eq!(stage.guard.metric("loopguard_paused", &[]).await, 1.0);
     assert_eq!((refused(&allowed), refused(&paused)), before);
 
     stage.cluster.kubectl(&["delete", "writeloop", "paused"]);
