@@ -30,5 +30,5 @@ pub use side::{MAX_SIDES, Party, Side};
 pub use top::{Stats, Top};
 
 pub use crate::detect::{
-    Basis as Why, Grouping, MAX_SAMPLES, MAX_TURNS, Outcome, Shape, fnv, keep_smallest,
+    Basis, Grouping, MAX_SAMPLES, MAX_TURNS, Outcome, Shape, fnv, keep_smallest,
 };

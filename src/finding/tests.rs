@@ -34,7 +34,7 @@ pub fn fight(users: &[&str]) -> Loop {
     found
 }
 
-fn keeper_of(sides: &[Side], incumbent: Option<&Keeper>) -> (String, Why) {
+fn keeper_of(sides: &[Side], incumbent: Option<&Keeper>) -> (String, Basis) {
     let keeper = Keeper::choose(Shape::Fight, sides, incumbent).unwrap();
     (keeper.party.user.rsplit(':').next().unwrap().into(), keeper.why)
 }
@@ -43,17 +43,17 @@ fn keeper_of(sides: &[Side], incumbent: Option<&Keeper>) -> (String, Why) {
 fn the_quickest_side_keeps_and_a_tie_goes_to_the_present_value() {
     let [a, mut b] = [side("x:a", Direction::Up, 1950), side("x:b", Direction::Down, 50)];
     b.wrote = Wrote::Absent;
-    assert_eq!(keeper_of(&[a.clone(), b.clone()], None), ("b".into(), Why::StandsLongest));
+    assert_eq!(keeper_of(&[a.clone(), b.clone()], None), ("b".into(), Basis::StandsLongest));
     b.reaction_ms = Some(1900);
-    assert_eq!(keeper_of(&[b.clone(), a.clone()], None), ("a".into(), Why::Present));
+    assert_eq!(keeper_of(&[b.clone(), a.clone()], None), ("a".into(), Basis::Present));
     b.wrote = Wrote::Same;
-    assert_eq!(keeper_of(&[b, a], None), ("a".into(), Why::Tie));
+    assert_eq!(keeper_of(&[b, a], None), ("a".into(), Basis::Tie));
 }
 
 #[test]
 fn a_sitting_keeper_outlasts_a_stall_but_not_a_clear_lead() {
     let sitting =
-        Keeper { party: side("x:a", Direction::Up, 0).party(Grouping::Account), why: Why::Tie };
+        Keeper { party: side("x:a", Direction::Up, 0).party(Grouping::Account), why: Basis::Tie };
     let against = |ms| [side("x:a", Direction::Up, ms), side("x:b", Direction::Down, 10)];
     assert_eq!(keeper_of(&against(120), Some(&sitting)).0, "a");
     assert_eq!(keeper_of(&against(120), None).0, "b");

@@ -2,10 +2,12 @@
 
 mod endings;
 mod legitimate;
+mod locks;
 mod loops;
 mod promises;
 mod replicas;
 mod reporting;
+mod rows;
 mod scan;
 
 use std::{
