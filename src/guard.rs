@@ -166,6 +166,11 @@ impl Guard {
         journal.entries(detector, self.findings(enforcer, now))
     }
 
+    /// How many loops and candidates are open, which is what a tick takes time for.
+    pub fn open_loops(&self) -> usize {
+        self.core.lock().detector.loops().iter().len()
+    }
+
     pub fn top(&self, now: Time) -> Top {
         Top::of(&self.core.lock().detector, now)
     }

@@ -384,6 +384,12 @@ spec:
                               lastSeen:
                                 format: date-time
                                 type: string
+                              manager:
+                                description: >-
+                                  The field manager that its latest write named. A client chooses that name
+                                  itself.
+                                nullable: true
+                                type: string
                               pods:
                                 description: The latest few.
                                 items:
@@ -620,6 +626,12 @@ spec:
                       type: string
                     lastSeen:
                       format: date-time
+                      type: string
+                    manager:
+                      description: >-
+                        The field manager that its latest write named. A client chooses that name
+                        itself.
+                      nullable: true
                       type: string
                     pods:
                       description: The latest few.

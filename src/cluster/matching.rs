@@ -8,11 +8,6 @@ use crate::{
     time::Time,
 };
 
-/// The one test of whether two findings or summaries are of one loop, whatever their names.
-fn is_same_loop(a: &Loop, b: &Loop) -> bool {
-    a.is_same_as(b)
-}
-
 #[derive(Default)]
 pub struct Matching {
     /// What the guard is told: one row for each loop.
@@ -43,7 +38,7 @@ impl Matching {
     fn add_row(&mut self, row: Row) {
         let is_live = |row: &Row| row.fresh && row.summary.is_active();
         let original = self.known.iter_mut().find(|older| {
-            is_live(&row) && is_live(older) && is_same_loop(&older.summary, &row.summary)
+            is_live(&row) && is_live(older) && older.summary.is_same_as(&row.summary)
         });
         let Some(original) = original else { return self.known.push(row) };
         original.aliases.push(row.summary.name.clone());
@@ -58,7 +53,7 @@ impl Matching {
         }
         let by_name =
             |row: &Row| row.summary.name == found.name || row.aliases.contains(&found.name);
-        let by_content = || self.known.iter().position(|row| is_same_loop(&row.summary, &found));
+        let by_content = || self.known.iter().position(|row| row.summary.is_same_as(&found));
         if let Some(at) = self.known.iter().position(by_name).or_else(by_content) {
             let row = &mut self.known[at];
             if found.is_active() {

@@ -44,6 +44,15 @@ impl Link {
     }
 }
 
+/// What can be in loops: an object, or a name that comes and goes.
+pub trait Linked {
+    /// The loops that it is in, the latest last.
+    fn links(&self) -> &[Link];
+
+    /// Its place in a loop, which it gets if it has none.
+    fn link(&mut self, id: LoopId) -> &mut Link;
+}
+
 #[derive(Default)]
 pub struct Census {
     epoch: u16,

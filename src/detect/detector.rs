@@ -8,12 +8,12 @@ use smallvec::SmallVec;
 use super::{
     accounts::Accounts,
     busiest::{Busiest, Usage},
-    census::{Link, LoopId},
+    census::{Level, Link, Linked, LoopId},
     history::{History, Meaning, Pattern, Reading, Rounds, Sequence, Track, Undos},
-    loops::{Loop, Loops, Outcome, Reaction, Sighting},
+    loops::{Loop, LoopKey, Loops, MAX_FIELDS, Outcome, Reaction, Sighting},
     objects::Objects,
     observation::{Observation, Progress},
-    peers::Peers,
+    peers::{Held, Peers},
     shapes::{self, Load, Shape},
 };
 use crate::{
@@ -57,7 +57,7 @@ impl Detector {
             deleted: table(DELETED_NAMES),
             accounts: Accounts::new(),
             busiest: Busiest::default(),
-            loops: Loops::default(),
+            loops: Loops::new(),
         }
     }
 
@@ -77,8 +77,9 @@ impl Detector {
         &self.loops
     }
 
-    pub fn loops_mut(&mut self) -> &mut Loops {
-        &mut self.loops
+    /// Takes in whether `enforce` has a hold on a loop.
+    pub fn on_hold(&mut self, id: LoopId, held: Option<Held>) {
+        self.loops.update(id, |found| found.on_hold(held));
     }
 
     /// Each account's recent updates of the objects that are written most.
@@ -99,9 +100,9 @@ impl Detector {
     pub fn read(&self, write: &Write<'_>, settings: &Settings<'_>) -> Observation {
         let mut seen = Observation::default();
         if write.operation != Operation::Update {
-            let links = self.deleted.peek(&self.name_of(write)).and_then(|rounds| rounds.link);
-            let links = links.filter(|_| !write.is_exempt);
-            seen.subject = self.loops.of_member(Shape::Recreate, write, links.as_slice());
+            let rounds = self.deleted.peek(&self.name_of(write)).filter(|_| !write.is_exempt);
+            seen.subject =
+                rounds.and_then(|rounds| self.joined(Shape::Recreate, write, rounds.links()));
             return seen;
         }
         let Some(history) = self.objects.get(write.object_id) else { return seen };
@@ -115,12 +116,20 @@ impl Detector {
         }
         let links = history.links();
         seen.readings = history.read(write, &settings.thresholds);
-        let loop_of = |reading| self.loops.of_undo(Shape::of(reading)?, write, reading, links);
+        let loop_of = |reading| self.loops.find(&LoopKey::of_change(write, reading)?, links);
         seen.loops = seen.readings.iter().map(loop_of).collect();
         let sideless = if write.changes.is_empty() { Shape::NoOp } else { Shape::Churn };
         let fight = seen.loops.iter().flatten().next().copied();
-        seen.subject = fight.or_else(|| self.loops.of_member(sideless, write, links));
+        seen.subject = fight.or_else(|| self.joined(sideless, write, links));
         seen
+    }
+
+    /// The loop of this shape that both the object and the writer have already joined.
+    fn joined(&self, shape: Shape, write: &Write<'_>, links: &[Link]) -> Option<LoopId> {
+        let mut linked = self.loops.linked(links);
+        linked
+            .find(|(_, found)| found.shape() == shape && found.has_writer(write))
+            .map(|(id, _)| id)
     }
 
     /// Remembers a write and what became of it, and reports the loops that it completes.
@@ -199,28 +208,28 @@ impl Detector {
             {
                 self.accounts.on_handshake(write.writer_id.account, field(reading), write.time);
             }
-            let shape = Shape::of(reading).filter(|_| !is_retry || outcome == Outcome::Refused);
-            let (Some(shape), Some(track)) = (shape, history.track(field(reading))) else {
-                continue;
-            };
+            let key = LoopKey::of_change(write, reading)
+                .filter(|_| !is_retry || outcome == Outcome::Refused);
+            let (Some(key), Some(track)) = (key, history.track(field(reading))) else { continue };
             let undos = track.undos(write.time.stamp());
             // Fields that the same rivals undo in one write are one loop.
             let mut others = turns.iter().map(|&(id, other, _)| (other, id)).chain(seen.in_loops());
-            let alongside =
-                others.find(|(r, _)| Shape::of(r) == Some(shape) && r.goes_with(reading));
+            let alongside = others.find(|(other, _)| other.goes_with(reading)).map(|(_, id)| id);
             let is_evident = reading.is_undo() && undos.count >= UNDOS_TO_OPEN;
-            let known = seen.loops[index].or(alongside.map(|(_, id)| id));
-            let new = || is_evident.then(|| self.loops.open(shape, settings.thresholds.gap))?;
-            let Some(id) = known.or_else(new) else { continue };
-            if seen.loops[index].is_some() || is_evident {
-                self.loops.add_field(id, write.changes[reading.change].path);
-            }
-            if turns.iter().all(|(other, ..)| *other != id) {
-                turns.push((id, reading, undos));
-                let stood = stood[index].map(|stood| Reaction::new(stood, undos.has_gaps));
-                let sighting = Sighting { lead: Some(reading), stood, ..sighting };
-                self.loops.on_undo(id, &sighting, undos, history.link(id));
-            }
+            let new = || is_evident.then(|| self.loops.open(key.shape(), settings.thresholds.gap));
+            let Some(id) = seen.loops[index].or(alongside).or_else(new) else { continue };
+            let is_lead = turns.iter().all(|(other, ..)| *other != id);
+            turns.extend(is_lead.then_some((id, reading, undos)));
+            self.loops.update(id, |found| {
+                if is_evident {
+                    found.add_field(write.changes[reading.change].path);
+                }
+                if is_lead {
+                    let stood = stood[index].map(|stood| Reaction::new(stood, undos.has_gaps));
+                    let sighting = Sighting { lead: Some(reading), stood, ..sighting };
+                    found.on_undo(&key, &sighting, undos, history.link(id));
+                }
+            });
         }
         let conclude = |(id, _, undos)| self.conclude(id, undos, sighting);
         turns.into_iter().filter_map(conclude).collect()
@@ -285,15 +294,9 @@ impl Detector {
             return;
         };
         // The loop opens a round early, so that it knows both writers when it is reported.
-        if rounds.on_write(write)
-            && rounds.count() + 1 >= thresholds.recreate_rounds
-            && let Some(id) =
-                self.loops.of_writer(Shape::Recreate, &sighting, rounds.link.as_slice())
-        {
+        if rounds.on_write(write) && rounds.count() + 1 >= thresholds.recreate_rounds {
             let is_loop = rounds.count() >= thresholds.recreate_rounds;
-            rounds.link.take_if(|link| link.loop_id() != id);
-            self.loops
-                .on_write(id, &sighting, rounds.link.get_or_insert(Link::to(id)), |_| is_loop);
+            record_sideless(&mut self.loops, &mut rounds, Shape::Recreate, sighting, |_| is_loop);
         }
         self.deleted.put(name, rounds);
     }
@@ -306,21 +309,18 @@ impl Detector {
     /// Takes in what the WriteLoops say. Each row that matters gets one loop, made from the row
     /// alone if need be. Such a loop knows both sides and the keeper, and has no object yet.
     pub fn adopt(&mut self, rows: Vec<Peers>, now: Time) {
-        self.loops.forget_peers();
-        for peers in rows {
+        let links = |peers: &Peers| {
             let histories = peers.samples.iter().filter_map(|&sample| self.objects.get(sample));
-            let links: Vec<_> = histories.flat_map(History::links).copied().collect();
-            if let Some(id) = self.loops.adopt(peers, &links, self.objects.gap()) {
-                self.check_for_handshake(id, now);
-            }
+            histories.flat_map(History::links).copied().collect()
+        };
+        for id in self.loops.adopt(rows, links, self.objects.gap()) {
+            self.check_for_handshake(id, now);
         }
-        self.loops.settle_peers();
     }
 
     /// Dismisses a loop whose writers shake hands in its field. A replica that misses writes can
     /// take a handshake for a fight on one object, while it sees the truth on the next.
     fn check_for_handshake(&mut self, id: LoopId, now: Time) {
-        let Some(found) = self.loops.get_mut(id) else { return };
         let is_handshake = |found: &Loop| {
             // The side that a suspected row lacks may be one that this replica sees.
             let samples = found.peers().filter(|p| p.is_suspected).map_or(&[][..], |p| &p.samples);
@@ -331,7 +331,7 @@ impl Detector {
                 accounts.any(|account| self.accounts.shakes_hands(account, field, found.gap(), now))
             })
         };
-        found.on_checked(is_handshake);
+        self.loops.update(id, |found| found.on_checked(is_handshake));
     }
 
     /// Forgets what is old, and gives up the loops that are over.
@@ -346,15 +346,28 @@ fn left(history: &History) -> Notes {
     history.links().iter().map(|link| Noted::Left(link.loop_id())).collect()
 }
 
-/// Notes an update in its writer's loop of a shape without sides.
+/// Notes a write in its loop of a shape without sides, and reports that if it `is_loop`.
 fn record_sideless(
     loops: &mut Loops,
-    history: &mut History,
+    object: &mut impl Linked,
     shape: Shape,
     sighting: Sighting<'_>,
     is_loop: impl Fn(&Loop) -> bool,
 ) {
-    if let Some(id) = loops.of_writer(shape, &sighting, history.links()) {
-        loops.on_write(id, &sighting, history.link(id), is_loop);
+    let (write, key) = (sighting.write, LoopKey::of_write(shape, sighting.write));
+    let known = loops.find(&key, object.links());
+    let id = known.unwrap_or_else(|| loops.open(shape, sighting.settings.thresholds.gap));
+    let is_loop = loops.update(id, |found| {
+        write.guarded().take(MAX_FIELDS).for_each(|(_, change)| found.add_field(change.path));
+        found.on_write(&key, &sighting, Level::Full, object.link(id));
+        let is_loop = is_loop(found);
+        // A reported loop ends once it falls below its threshold, although the writes go on.
+        if is_loop || found.name().is_none() {
+            found.on_alive(write.time);
+        }
+        is_loop
+    });
+    if is_loop == Some(true) {
+        loops.report(id, write.time);
     }
 }

@@ -15,13 +15,13 @@ mod observation;
 mod peers;
 mod shapes;
 
-pub use census::LoopId;
+pub use census::{Linked, LoopId};
 pub use detector::{Detector, Noted};
 pub use history::{Reading, Variety};
 pub use loops::{
-    Basis, Conduct, Counts, Direction, Grouping, Keeper, Loop, LoopKey, MAX_FIELDS, MAX_SAMPLES,
-    MAX_TURNS, Outcome, Profile, Reaction, Shield, Side, SideId, Sides, Turn, Wrote, fnv,
-    keep_smallest, name,
+    Basis, Cast, Conduct, Counts, Direction, Grouping, Keeper, Loop, LoopKey, MAX_FIELDS,
+    MAX_SAMPLES, MAX_TURNS, Outcome, Place, Profile, Reaction, Shield, Side, SideId, Sides, Turn,
+    Wrote, fnv, keep_smallest, name,
 };
 pub use observation::{Observation, Progress};
 pub use peers::{Currency, Held, Peers};

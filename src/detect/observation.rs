@@ -5,8 +5,10 @@ use smallvec::SmallVec;
 use super::{
     census::LoopId,
     history::{Meaning, Pattern, Reading, Readings},
+    loops::{Cast, LoopKey},
     shapes::Shape,
 };
+use crate::write::Write;
 
 /// Where a write stands among the others to its object.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,13 +43,23 @@ impl Observation {
     }
 }
 
-impl Shape {
-    /// The shape that a change is evidence of.
-    pub(super) fn of(reading: &Reading) -> Option<Self> {
-        match (reading.meaning, reading.pattern) {
-            (Meaning::Undo(_) | Meaning::Rise, Pattern::Fight) => Some(Self::Fight),
-            (Meaning::Undo(_) | Meaning::Rise, Pattern::SelfFight) => Some(Self::SelfFight),
-            _ => None,
-        }
+impl LoopKey {
+    /// The key of the fight or self-fight that a change is evidence of, if any.
+    pub(super) fn of_change(write: &Write<'_>, reading: &Reading) -> Option<Self> {
+        let (shape, cast) = match reading.pattern {
+            _ if !matches!(reading.meaning, Meaning::Undo(_) | Meaning::Rise) => return None,
+            Pattern::Handshake => return None,
+            Pattern::Fight if reading.rivals.is_empty() => (Shape::Fight, Cast::Partial),
+            Pattern::Fight => (Shape::Fight, Cast::Whole),
+            Pattern::SelfFight => (Shape::SelfFight, Cast::Whole),
+        };
+        let accounts = [write.writer_id.account].into_iter().chain(reading.rivals.iter().copied());
+        Some(Self::new(shape, [write.changes[reading.change].field], accounts, cast))
+    }
+
+    /// The key of the loop without sides that a write would be part of.
+    pub(super) fn of_write(shape: Shape, write: &Write<'_>) -> Self {
+        let fields = write.guarded().map(|(_, change)| change.field);
+        Self::new(shape, fields, [write.writer_id.account], Cast::Partial)
     }
 }

@@ -148,11 +148,11 @@ impl Enforcer {
         let (thresholds, now) = (&settings.thresholds, write.time);
         for noted in notes {
             let (Noted::Turn { id, .. } | Noted::Left(id)) = noted;
-            let Some(found) = detector.loops_mut().get_mut(id) else { continue };
+            let Some(found) = detector.loops().get(id) else { continue };
             let Restraint { holds, mode } = self.loops.entry(id).or_default();
             let Noted::Turn { undos, load, .. } = noted else {
                 holds.release(write.object_id);
-                found.on_hold(holds.held());
+                detector.on_hold(id, holds.held());
                 continue;
             };
             if mode.is_none_or(|(mode, is_stale)| is_stale || settings.mode > mode) {
@@ -168,7 +168,7 @@ impl Enforcer {
                 let wait = backed_off.min(thresholds.longest_probe).max(thresholds.first_probe);
                 holds.hold(write.object_id, wait, now);
             }
-            found.on_hold(holds.held());
+            detector.on_hold(id, holds.held());
         }
     }
 
@@ -184,10 +184,10 @@ impl Enforcer {
     pub fn tick(&mut self, detector: &mut Detector, now: Time) {
         self.marks.tick(detector);
         self.loops.retain(|id, Restraint { holds, .. }| {
-            let Some(found) = detector.loops_mut().get_mut(*id) else { return false };
+            let Some(found) = detector.loops().get(*id) else { return false };
             if holds.held().is_some() {
                 holds.review(found.keeper_acted(), found.patience(), found.gap(), now);
-                found.on_hold(holds.held());
+                detector.on_hold(*id, holds.held());
             }
             true
         });

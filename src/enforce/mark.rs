@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use lru::LruCache;
 
 use crate::{
-    detect::{Currency, Detector, Loop, LoopId, Observation, Peers},
+    detect::{Currency, Detector, Linked, Loop, LoopId, Observation, Peers},
     table::table,
     write::{ObjectId, Operation, Write},
 };
@@ -118,7 +118,7 @@ fn marks<'a>(write: &Write<'a>) -> [Option<&'a str>; 2] {
 
 /// Whether this very object is in the loop, and does not just carry a copy of the annotation.
 fn is_in_loop(object: ObjectId, id: LoopId, found: &Loop, detector: &Detector) -> bool {
-    let links = detector.objects().get(object).map_or(&[][..], |history| history.links());
+    let links = detector.objects().get(object).map_or(&[][..], Linked::links);
     links.iter().any(|link| link.loop_id() == id)
         || found.live_peers().is_some_and(|peers| peers.samples.contains(&object))
 }

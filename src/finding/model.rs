@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     keeper::Keeper,
-    side::{Party, Side},
+    side::{MAX_SIDES, Party, Side},
 };
 use crate::{
-    detect::{self, Grouping, LoopKey, Outcome, Shape},
+    detect::{self, Cast, Grouping, LoopKey, Outcome, Place, Shape},
     time::Time,
     write::{AccountId, FieldId, ObjectRef, Path},
 };
@@ -106,24 +106,11 @@ impl Loop {
 
     /// Whether two findings, perhaps from two replicas, are of one loop.
     pub fn is_same_as(&self, other: &Self) -> bool {
-        if self.shape != other.shape || !self.shares_a_field(other) {
-            return false;
-        }
-        let (ours, theirs) = (self.users(), other.users());
-        let common = ours.iter().filter(|user| theirs.contains(user)).count();
-        let same_writers = common >= 2 || (common == 1 && ours.len() == 1 && theirs.len() == 1);
-        // Half a loop cannot be told by its writers.
-        let partial = self.suspected || other.suspected || common > 0;
-        let same_object = self.sample_objects.iter().any(|s| other.sample_objects.contains(s));
-        let both_active = self.is_active() && other.is_active();
-        same_writers || (partial && same_object && both_active)
-    }
-
-    fn shares_a_field(&self, other: &Self) -> bool {
-        (self.fields.is_empty() && other.fields.is_empty())
-            || self.parsed_fields().any(|ours| {
-                other.parsed_fields().any(|f| f.across_resources() == ours.across_resources())
-            })
+        let is_here = self.is_active()
+            && other.is_active()
+            && self.sample_objects.iter().any(|sample| other.sample_objects.contains(sample));
+        let place = if is_here { Place::SameObject } else { Place::Elsewhere };
+        self.key().matches(&other.key(), place).is_some()
     }
 
     pub fn parsed_fields(&self) -> impl Iterator<Item = Path<'_>> {
@@ -133,7 +120,12 @@ impl Loop {
     pub fn key(&self) -> LoopKey {
         let accounts =
             self.sides.iter().map(|side| AccountId::of(&side.user, side.manager.as_deref()));
-        LoopKey::new(self.shape, self.parsed_fields().map(FieldId::of), accounts)
+        let cast = match self.shape {
+            Shape::Fight if !self.suspected && self.sides.len() > 1 => Cast::Whole,
+            Shape::SelfFight => Cast::Whole,
+            _ => Cast::Partial,
+        };
+        LoopKey::new(self.shape, self.parsed_fields().map(FieldId::of), accounts, cast)
     }
 
     /// The name that follows from its shape, its fields and its writers.
@@ -153,8 +145,10 @@ impl Loop {
         users
     }
 
-    /// Puts the sides in their order, and fills in what follows from them.
+    /// Puts the sides that acted last in their order, and fills in what follows from them.
     pub fn settle(&mut self) {
+        self.sides.sort_by_key(|side| Reverse(side.last_seen));
+        self.sides.truncate(MAX_SIDES);
         let grouping = self.grouping();
         self.sides.sort_by_cached_key(|side| side.party(grouping));
         self.writers.clear();

@@ -83,9 +83,10 @@ impl Reading {
 
     /// Whether two changes of one write go against the same writers, as far as is known.
     pub fn goes_with(&self, other: &Self) -> bool {
-        self.rivals.is_empty()
-            || other.rivals.is_empty()
-            || self.rivals.iter().any(|rival| other.rivals.contains(rival))
+        self.pattern == other.pattern
+            && (self.rivals.is_empty()
+                || other.rivals.is_empty()
+                || self.rivals.iter().any(|rival| other.rivals.contains(rival)))
     }
 }
 

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::{few::Few, meaning::Reading, track::Track};
 use crate::{
-    detect::census::{Link, LoopId},
+    detect::census::{Link, Linked, LoopId},
     meter::{Streak, Window},
     policy::Thresholds,
     time::{MINUTE, SECOND, Stamp, TEN_MINUTES, Time},
@@ -114,16 +114,6 @@ impl History {
 
     pub fn track(&self, field: FieldId) -> Option<&Track> {
         self.tracks.iter().find(|track| track.field() == field)
-    }
-
-    /// The loops that the object is in, the latest last.
-    pub fn links(&self) -> &[Link] {
-        &self.links
-    }
-
-    /// The object's place in a loop, which it gets if it has none.
-    pub fn link(&mut self, id: LoopId) -> &mut Link {
-        self.links.touch(|link| link.loop_id() == id, || Link::to(id))
     }
 
     /// Each account's updates in the last minute and in the last ten.
@@ -248,6 +238,16 @@ impl History {
             track.on_let_through(write, &reading, thresholds);
             in_use.push(field);
         }
+    }
+}
+
+impl Linked for History {
+    fn links(&self) -> &[Link] {
+        &self.links
+    }
+
+    fn link(&mut self, id: LoopId) -> &mut Link {
+        self.links.touch(|link| link.loop_id() == id, || Link::to(id))
     }
 }
 

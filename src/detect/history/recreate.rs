@@ -1,7 +1,7 @@
 //! The rounds in which one name is deleted and created again.
 
 use crate::{
-    detect::census::Link,
+    detect::census::{Link, Linked, LoopId},
     time::Time,
     write::{ObjectId, Operation, Write},
 };
@@ -12,8 +12,7 @@ pub struct Rounds {
     deleted: Option<ObjectId>,
     last: Time,
     is_gone: bool,
-    /// The name's place in its loop.
-    pub link: Option<Link>,
+    link: Option<Link>,
 }
 
 impl Rounds {
@@ -42,5 +41,16 @@ impl Rounds {
             (self.count, self.last) = (self.count + 1, write.time);
         }
         is_new
+    }
+}
+
+impl Linked for Rounds {
+    fn links(&self) -> &[Link] {
+        self.link.as_slice()
+    }
+
+    fn link(&mut self, id: LoopId) -> &mut Link {
+        self.link.take_if(|link| link.loop_id() != id);
+        self.link.get_or_insert(Link::to(id))
     }
 }

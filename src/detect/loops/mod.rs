@@ -1,6 +1,7 @@
 //! Which loop a write belongs to, and that loop's phase, sides and keeper.
 
 mod evidence;
+mod index;
 pub(super) mod keeper;
 pub(super) mod key;
 mod name;
@@ -12,7 +13,7 @@ mod table;
 
 pub use evidence::{Counts, MAX_SAMPLES, MAX_TURNS, Sample, Turn, keep_smallest};
 pub use keeper::{Basis, Keeper};
-pub use key::{LoopKey, MAX_FIELDS};
+pub use key::{Cast, LoopKey, MAX_FIELDS, Place};
 pub use name::{fnv, name};
 pub use one::Loop;
 pub use side::{Conduct, Profile, Side, SideId};

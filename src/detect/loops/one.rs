@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{
     evidence::Evidence,
     keeper::{Basis, Keeper},
-    key::LoopKey,
+    key::{Cast, LoopKey},
     name::name,
     side::{Conduct, Side},
     sides::Sides,
@@ -90,7 +90,7 @@ enum Sight {
 impl Loop {
     pub(super) fn new(shape: Shape, gap: Duration) -> Self {
         Self {
-            key: LoopKey::new(shape, [], []),
+            key: LoopKey::new(shape, [], [], Cast::Partial),
             paths: Vec::new(),
             phase: Phase::Candidate,
             sight: if shape == Shape::Fight { Sight::OneSide } else { Sight::BothSides },
@@ -134,10 +134,6 @@ impl Loop {
 
     pub fn gap(&self) -> Duration {
         self.gap
-    }
-
-    pub(super) fn alive(&self) -> Time {
-        self.alive
     }
 
     pub fn has_field(&self, field: FieldId) -> bool {
@@ -303,32 +299,59 @@ impl Loop {
         !self.sides.are_seen() || now.since(self.alive) >= patience
     }
 
-    pub(super) fn add_field(&mut self, path: Path<'_>) {
+    /// Whether no replica sees any more of it. One that is only known from a row stays for as long
+    /// as an operator's word on it does.
+    pub(super) fn is_over(&self, now: Time) -> bool {
+        self.is_quiet(now)
+            && self.live_peers().is_none()
+            && (self.is_witnessed() || !self.is_steered())
+    }
+
+    /// Whether a worse loop may have its place.
+    pub(super) fn may_make_room(&self) -> bool {
+        self.held().is_none() && !self.is_steered()
+    }
+
+    fn is_steered(&self) -> bool {
+        self.peers().is_some_and(Peers::is_steered)
+    }
+
+    pub(in crate::detect) fn add_field(&mut self, path: Path<'_>) {
         if self.key.add_field(FieldId::of(path)) {
             self.paths.push(path.to_string());
         }
     }
 
-    /// Takes in an undo, after which its object has `undos`.
-    pub(super) fn on_undo(&mut self, sighting: &Sighting<'_>, undos: Undos, link: &mut Link) {
-        let rivals = sighting.lead.map_or(&[][..], |lead| &lead.rivals);
-        if self.sees_one_side() && !rivals.is_empty() {
+    /// Takes in an undo that has `key`, after which its object has `undos`.
+    pub(in crate::detect) fn on_undo(
+        &mut self,
+        key: &LoopKey,
+        sighting: &Sighting<'_>,
+        undos: Undos,
+        link: &mut Link,
+    ) {
+        if self.sees_one_side() && sighting.lead.is_some_and(|lead| !lead.rivals.is_empty()) {
             self.sight = Sight::BothSides;
-            rivals.iter().for_each(|rival| self.key.add_account(*rival));
         }
         let level = shapes::level(undos, &sighting.settings.thresholds);
         if level > Level::Touched && !undos.has_gaps && !self.sees_one_side() {
             self.sight = Sight::Whole;
         }
-        self.on_write(sighting, level, link);
+        self.on_write(key, sighting, level, link);
         self.on_alive(sighting.write.time);
     }
 
-    /// Takes in a write, after which its object shows `level` of the pattern.
-    pub(super) fn on_write(&mut self, sighting: &Sighting<'_>, level: Level, link: &mut Link) {
+    /// Takes in a write that has `key`, after which its object shows `level` of the pattern.
+    pub(in crate::detect) fn on_write(
+        &mut self,
+        key: &LoopKey,
+        sighting: &Sighting<'_>,
+        level: Level,
+        link: &mut Link,
+    ) {
         let Sighting { write, settings, lead, .. } = *sighting;
         self.census.count(link, level, self.gap, write.time);
-        self.key.add_account(write.writer_id.account);
+        self.key.add_writers(key);
         self.evidence.on_write(self.key.shape(), sighting, self.sides.on_write(sighting));
         if lead.is_some_and(|lead| lead.sequence == Sequence::AfterGap) {
             self.missed_writes = self.missed_writes.saturating_add(1);
@@ -341,7 +364,7 @@ impl Loop {
         }
     }
 
-    pub(super) fn on_alive(&mut self, now: Time) {
+    pub(in crate::detect) fn on_alive(&mut self, now: Time) {
         self.alive = now;
     }
 
@@ -376,7 +399,7 @@ impl Loop {
     }
 
     /// Takes in whether `enforce` has a hold on it.
-    pub fn on_hold(&mut self, held: Option<Held>) {
+    pub(in crate::detect) fn on_hold(&mut self, held: Option<Held>) {
         self.phase = match (std::mem::replace(&mut self.phase, Phase::Candidate), held) {
             (Phase::Candidate, _) => Phase::Candidate,
             (Phase::Reported(report) | Phase::Held(report, _), None) => Phase::Reported(report),
@@ -395,15 +418,11 @@ impl Loop {
         if let Some(peers) = &peers {
             self.rename(peers.name.clone());
             peers.paths.iter().for_each(|path| self.add_field(Path::parse(path)));
-            let accounts = peers.key.accounts().iter().filter(|_| peers.matters());
-            accounts.for_each(|account| self.key.add_account(*account));
+            if peers.matters() {
+                self.key.add_writers(&peers.key);
+            }
         }
         self.peers = peers;
-    }
-
-    /// Drops what its row said, but for its sides, which the next `on_peers` replaces.
-    pub(super) fn forget_peers(&mut self) {
-        self.peers = None;
     }
 
     pub(super) fn drop_absentees(&mut self) {

@@ -3,13 +3,11 @@
 use std::{cmp::Reverse, time::Duration};
 
 use super::{
+    key::MAX_WRITERS,
     side::{Profile, Side, SideId},
     sighting::{Direction, Sighting},
 };
 use crate::{detect::shapes::Shape, time::Time, write::Writer};
-
-/// The sides that a loop tells apart.
-const MAX_SIDES: usize = 8;
 
 /// What makes two writes the same side's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,7 +108,7 @@ impl Sides {
     pub fn on_write(&mut self, sighting: &Sighting<'_>) -> &Side {
         let who = Who::of(sighting.write.writer, sighting.direction());
         let known = self.place_of(who);
-        if known.is_none() && self.all.len() >= MAX_SIDES {
+        if known.is_none() && self.all.len() >= MAX_WRITERS {
             self.all.sort_by_key(|side| Reverse(side.conduct().last_seen));
             self.all.pop();
         }
@@ -132,7 +130,7 @@ impl Sides {
         };
         // Accounts first, since a second one changes how the sides of the first are told apart.
         for profile in profiles {
-            if self.all.len() < MAX_SIDES && !self.users().any(|user| user == profile.user) {
+            if self.all.len() < MAX_WRITERS && !self.users().any(|user| user == profile.user) {
                 let at = self.add(&profile.user);
                 self.all[at].on_told(profile);
                 self.join_pods();
@@ -140,7 +138,7 @@ impl Sides {
         }
         let mut ids = Vec::new();
         for profile in profiles {
-            let has_room = self.all.len() < MAX_SIDES;
+            let has_room = self.all.len() < MAX_WRITERS;
             let at =
                 self.place_of(who(profile)).or_else(|| has_room.then(|| self.add(&profile.user)));
             at.inspect(|&at| self.all[at].on_told(profile));

@@ -32,8 +32,8 @@ fn play(seeds: u64, replicas: usize, scenario: impl Fn(&mut Sim)) {
 }
 
 fn play_in(mode: Mode, seeds: u64, replicas: usize, scenario: impl Fn(&mut Sim)) {
-    let factor = std::env::var("SIM_SEEDS").map_or(1, |factor| factor.parse().expect("a number"));
-    for seed in 0..seeds * factor {
+    let factor = std::env::var("SIM_SEEDS").map_or(1.0, |factor| factor.parse().expect("a number"));
+    for seed in 0..(seeds as f64 * factor).ceil() as u64 {
         let mut sim = Sim::new(seed, replicas, mode, "");
         if catch_unwind(AssertUnwindSafe(|| scenario(&mut sim))).is_err() {
             for line in sim.replicas.log.iter().take(10) {

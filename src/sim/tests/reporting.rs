@@ -96,3 +96,38 @@ fn a_pause_reaches_every_replica_and_outlasts_a_restart() {
         sim.until_refused(SECOND * 5);
     });
 }
+
+#[test]
+fn pods_of_an_account_that_once_fought_another_are_a_loop_of_their_own() {
+    play(4, 1, |sim| {
+        sim.stage(rivals());
+        sim.until_refused(MINUTE);
+        sim.stage(
+            ["old", "new"].map(|pod| Controller::new("b", Edit::set("data.ca", pod)).pod(pod)),
+        );
+        sim.run(MINUTE * 20);
+        let tally = sim.run(MINUTE * 10);
+        assert!(tally.stored() <= 12 && tally.losers().len() == 2, "{tally:?}");
+        let mut users: Vec<_> =
+            sim.replicas.loops().iter().map(|found| found.users().len()).collect();
+        users.sort_unstable();
+        assert_eq!(users, [1, 2]);
+    });
+}
+
+#[test]
+fn the_worst_loops_get_the_places_in_a_full_table() {
+    play(1, 1, |sim| {
+        for pair in 0..600 {
+            let side = |name| Controller::new(&format!("{name}{pair}"), Edit::set("data.k", name));
+            sim.stage([side("a").every(40_000), side("b")]);
+        }
+        sim.run(MINUTE * 5);
+        assert!(sim.replicas.all[0].guard.stats(sim.now).unfollowed >= 600 - 512);
+        sim.stage(rivals());
+        assert!(sim.until_refused(SECOND * 12).losers()[0] >= 1200);
+        sim.run(SECOND * 30);
+        let loops = sim.replicas.loops();
+        assert_eq!(loops.iter().filter(|found| found.action == Action::Refusing).count(), 1);
+    });
+}
