@@ -5,7 +5,7 @@ use serde_json::error::Category;
 
 use crate::{
     json::Text,
-    write::{GUARDED, Object, ObjectRef, Operation, Outline, Request, User, Writer},
+    write::{Content, Object, ObjectRef, Operation, Outline, Part, Request, User, Writer},
 };
 
 /// Far above the ten levels that a ConfigMap's `managedFields` need.
@@ -134,7 +134,7 @@ impl<'a, O: Deserialize<'a>> Review<'a, O> {
         let is_core = [group, &self.sub_resource]
             .iter()
             .all(|part| part.as_deref().is_none_or(str::is_empty));
-        Ok((is_core && GUARDED.contains(&&**resource)).then_some((&**resource, operation)))
+        Ok((is_core && Content::of(resource) != Content::Json).then_some((&**resource, operation)))
     }
 }
 
@@ -164,6 +164,8 @@ impl Review<'_> {
         Ok(Some(Request {
             operation,
             object: ObjectRef { uid, resource, namespace, name },
+            part: Part::of(self.sub_resource.as_deref().unwrap_or_default())
+                .unwrap_or(Part::Object),
             writer: Writer::new(user),
             dry_run: self.dry_run == Some(true),
         }))

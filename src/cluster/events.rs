@@ -11,6 +11,7 @@ use crate::{
     finding::{Action, Loop},
     text::clipped,
     time::Time,
+    write::Kind,
 };
 
 /// A wide loop gets Events on this many of its objects.
@@ -56,7 +57,7 @@ pub fn between(before: Option<&Loop>, row: &WriteLoop, replica: &str, now: Time)
             ..ObjectMeta::default()
         },
         regarding: Some(ObjectReference {
-            api_version: Some("v1".into()),
+            api_version: Kind::of(&sample.resource).map(Kind::api_version),
             kind: Some(sample.kind().into()),
             namespace: Some(sample.namespace.clone()),
             name: Some(sample.name.clone()),

@@ -4,7 +4,7 @@ use super::model::{Loop, Sample};
 use crate::{
     detect::Shape,
     text::{quoted, shell},
-    write::service_account,
+    write::{Kind, service_account},
 };
 
 pub struct Fix {
@@ -129,7 +129,7 @@ impl Loop {
 
 impl Sample {
     pub fn kind(&self) -> &'static str {
-        if self.resource == "secrets" { "Secret" } else { "ConfigMap" }
+        Kind::of(&self.resource).map_or("", |kind| kind.kind)
     }
 }
 

@@ -1,9 +1,11 @@
 # These come after your own rules. For each setting the first matching rule that has it wins, so a
-# rule of yours overrides one of these by setting the same thing. The exempt ones are an exception:
-# they are locks, whose writes the installed webhooks never send to the guard.
+# rule of yours overrides one of these by setting the same thing.
 apiVersion: loopguard.dev/v1alpha1
 kind: Policy
 rules:
+  # The locks come first. No rule of yours can override them, since the installed webhooks never
+  # send their writes to the guard.
+  #
   # One refused renewal loses a lock. This one is client-go's, and Flink's.
   - name: leader-election
     match:
@@ -74,3 +76,34 @@ rules:
     match:
       namespace: [kube-*, openshift-*]
     mode: audit
+
+  # Kubernetes' own routine goes back and forth all day, and is no loop.
+  - name: routine
+    match:
+      resource:
+        - leases.coordination.k8s.io
+        - events.v1
+        - events.events.k8s.io
+        - endpoints
+        - endpointslices.discovery.k8s.io
+        - writeloops.loopguard.dev
+    exempt: true
+  - name: routine-status
+    match:
+      resource:
+        - pods
+        - nodes
+        - "*.apps"
+        - "*.batch"
+        - replicationcontrollers
+        - horizontalpodautoscalers
+        - poddisruptionbudgets
+        - resourcequotas.v1
+      field: [$.status, $.status.*]
+    exempt: true
+  # A ReplicaSet only echoes what is done to its Deployment.
+  - name: routine-replica-sets
+    match:
+      resource: replicasets.apps
+      field: [$.spec.replicas, metadata.annotations.deployment.kubernetes.io/*]
+    exempt: true

@@ -6,10 +6,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    scalar::{Code, FieldGlob, Glob, Mode, Patterns, Rate, ResourceGlob},
+    scalar::{Code, FieldGlob, Glob, Mode, Patterns, Rate},
     thresholds::Overrides,
 };
-use crate::write::{Path, Section, Write};
+use crate::write::{Path, ResourcePattern, Section, Write};
 
 /// For each setting, the first matching rule that has it wins.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -61,7 +61,7 @@ impl WriteLimit {
 pub struct Matcher {
     namespace: Patterns<Glob>,
     name: Patterns<Glob>,
-    resource: Patterns<ResourceGlob>,
+    resource: Patterns<ResourcePattern>,
     /// The user name, such as system:serviceaccount:NAMESPACE:NAME.
     writer: Patterns<Glob>,
     /// Labels that the object has, before or after the write.
@@ -81,12 +81,12 @@ impl Matcher {
             && any(&self.name, object.name)
             && any(&self.writer, user)
             && (self.resource.is_empty()
-                || self.resource.iter().any(|glob| glob.0.matches(object.resource)))
+                || self.resource.iter().any(|pattern| pattern.matches(object.resource)))
             && self.labels.iter().all(|(key, glob)| {
                 write.outlines().any(|outline| outline.label(key).is_some_and(|v| glob.matches(v)))
             })
             && self.has_fields.iter().all(|glob| has_field(write, glob))
-            && (!self.names_fields() || write.changes.iter().any(|c| self.covers(c.path)))
+            && (!self.names_fields() || write.paths().any(|path| self.covers(path)))
     }
 
     pub fn names_fields(&self) -> bool {

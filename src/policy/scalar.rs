@@ -9,7 +9,7 @@ use serde::{
 };
 use wildmatch::WildMatch;
 
-use crate::write::{Path, Section};
+use crate::write::{Path, ResourcePattern, Section};
 
 /// Reads a type from any YAML scalar through its `FromStr`, and gives it a schema.
 macro_rules! scalar {
@@ -181,7 +181,8 @@ impl FromStr for Glob {
     }
 }
 
-/// A pattern for a field's key, within one section if it names one.
+/// A pattern for a field's path. One that names no section also matches a key in any section, unless
+/// it starts with `$.`, which stands for the object's root.
 #[derive(Clone, Debug, PartialEq)]
 pub struct FieldGlob {
     pub section: Option<Section>,
@@ -198,30 +199,18 @@ impl FromStr for FieldGlob {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let Path { section, key } = Path::parse(text);
-        Ok(Self { section: Some(section).filter(|s| *s != Section::Root), key: key.parse()? })
-    }
-}
-
-/// A pattern for a resource, which must be able to match one that is guarded.
-#[derive(Clone, Debug, PartialEq)]
-pub struct ResourceGlob(pub Glob);
-
-impl FromStr for ResourceGlob {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let glob: Glob = text.parse()?;
-        if crate::write::GUARDED.iter().any(|resource| glob.matches(resource)) {
-            return Ok(Self(glob));
-        }
-        Err(format!("`{text}` matches no guarded resource: use configmaps or secrets"))
+        let (section, key) = match (text.strip_prefix("$."), Path::parse(text)) {
+            (Some(path), _) => (Some(Path::parse(path).section), Path::parse(path).key),
+            (_, Path { section: Section::Root, key }) => (None, key),
+            (_, Path { section, key }) => (Some(section), key),
+        };
+        Ok(Self { section, key: key.parse()? })
     }
 }
 
 scalar!(Glob, {"type": "string"});
 scalar!(FieldGlob, {"type": "string"});
-scalar!(ResourceGlob, {"type": "string", "examples": ["configmaps", "secrets"]});
+scalar!(ResourcePattern, {"type": "string", "examples": ["secrets", "deployments.apps"]});
 
 /// One pattern, or a list of them.
 #[derive(Clone, Debug, PartialEq)]

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::*;
 use crate::{
     time::Time,
-    write::{Keys, Object, ObjectRef, Operation, Request, User, Write, Writer},
+    write::{Keys, Object, ObjectRef, Operation, Part, Request, User, Write, Writer},
 };
 
 const SYNC: &str = "system:serviceaccount:shop:sync";
@@ -26,6 +26,7 @@ fn with<T>(policy: &str, at: (&str, &str), look: impl Fn(&Settings<'_>, &Write<'
     let request = Request {
         operation: Operation::Update,
         object: ObjectRef { uid: "", resource: "secrets", namespace: at.0, name: "prices" },
+        part: Part::Object,
         writer: Writer::User(User { name: at.1, ..User::default() }),
         dry_run: false,
     };
@@ -80,10 +81,7 @@ fn an_error_names_the_line_and_the_cause() {
         ("\n\ncapacity: 0\n", "line 3: `0` is not a whole number from 1"),
         ("thresholds:\n  gap: 90\n", "line 2: `90` is not a duration"),
         ("apiVersion: loopguard.dev/v2\n", "line 1: this release does not read `loopguard.dev/v2`"),
-        (
-            "rules:\n- match:\n    resource: Secret\n",
-            "line 3: `Secret` matches no guarded resource",
-        ),
+        ("rules:\n- match:\n    resource: apps/v1\n", "line 3: `apps/v1` is not a resource"),
         ("rules:\n- match:\n    namespace: []\n", "line 3: the list is empty"),
         ("rules:\n- match:\n    namespace:\n  mode: enforce\n", "line 3: "),
         ("mode: audit\nmode: enforce\n", "line 2: duplicate"),
@@ -152,4 +150,26 @@ fn users_are_refusable_only_where_the_policy_says_so() {
     let policy = "rules: [{match: {writer: ci-*}, refuseUsers: true}]";
     let refusable = |user| with(policy, ("shop", user), |s, _| s.refusable);
     assert_eq!([SYNC, "ci-bot", "admin"].map(refusable), [true, true, false]);
+}
+
+#[test]
+fn the_routine_of_kubernetes_is_exempt_also_where_no_field_is_known() {
+    for (resource, part, is_exempt) in [
+        ("leases.coordination.k8s.io", Part::Object, true),
+        ("events", Part::Object, true),
+        ("events.events.k8s.io", Part::Object, true),
+        ("pods", Part::Status, true),
+        ("pods", Part::Object, false),
+        ("deployments.apps", Part::Status, true),
+        ("deployments.apps", Part::Scale, false),
+        ("nodes.longhorn.io", Part::Status, false),
+        ("ingresses.networking.k8s.io", Part::Status, false),
+    ] {
+        let object = ObjectRef { uid: "", resource, namespace: "shop", name: "web" };
+        let (operation, writer) = (Operation::Update, Writer::Unknown);
+        let request = Request { operation, object, part, writer, dry_run: false };
+        let mut write = Write::bare(request, &Keys::default(), Time::default());
+        Policy::default().apply(&mut write, Mode::Audit);
+        assert_eq!(write.is_exempt, is_exempt, "{resource} {part:?}");
+    }
 }

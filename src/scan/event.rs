@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     finding::Sample,
     time::Time,
-    write::{ObjectRef, Operation, Request, User, Writer},
+    write::{ObjectRef, Operation, Part, Request, User, Writer},
 };
 
 /// Accounts that each analysis follows.
@@ -134,6 +134,7 @@ impl<'a> Event<'a> {
         Some(Request {
             operation,
             object: ObjectRef { uid: "", resource: self.resource.name(), namespace, name },
+            part: Part::Object,
             writer: Writer::new(User { name: user, uid: None, pod, manager }),
             dry_run: self.query.dry_run,
         })

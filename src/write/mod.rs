@@ -4,6 +4,7 @@
 
 mod change;
 mod id;
+mod kinds;
 mod managed;
 mod object;
 mod outline;
@@ -14,16 +15,19 @@ pub mod script;
 mod snapshot;
 #[cfg(test)]
 mod tests;
+mod typed;
 mod value;
 #[expect(clippy::module_inception, reason = "the file is named for its one type")]
 mod write;
 
 pub use change::Change;
 pub use id::{AccountId, FieldId, ObjectId, Version};
+pub use kinds::{Content, Kind};
 pub use object::{ANNOTATION, Object};
 pub use outline::Outline;
 pub use path::{Path, Section};
-pub use request::{GUARDED, ObjectRef, Operation, Request, User, Writer, service_account};
+pub use request::{ObjectRef, Operation, Part, Request, User, Writer, service_account};
 pub use snapshot::Snapshot;
+pub use typed::ResourcePattern;
 pub use value::{Fingerprint, Keys};
 pub use write::Write;

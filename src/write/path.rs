@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::kinds::Content;
+
 /// The place in an object where a path starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Section {
@@ -41,7 +43,7 @@ impl Section {
     }
 
     pub fn is_base64(self, resource: &str) -> bool {
-        self == Self::BinaryData || (self == Self::Data && resource == "secrets")
+        self == Self::BinaryData || (self == Self::Data && Content::of(resource) == Content::Bytes)
     }
 
     /// A list is one field, order included. A map has a field for each key.

@@ -1,13 +1,11 @@
 //! Who asks to do what to which object.
 
-/// The resources whose fields we know.
-pub const GUARDED: [&str; 2] = ["configmaps", "secrets"];
-
 /// What a review or an audit event says about a write, apart from the object's content.
 #[derive(Clone, Copy, Debug)]
 pub struct Request<'a> {
     pub operation: Operation,
     pub object: ObjectRef<'a>,
+    pub part: Part,
     pub writer: Writer<'a>,
     pub dry_run: bool,
 }
@@ -17,6 +15,26 @@ pub enum Operation {
     Create,
     Update,
     Delete,
+}
+
+/// The door through which a write reaches its object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Part {
+    Object,
+    Status,
+    Scale,
+}
+
+impl Part {
+    /// `None` for a subresource that is an action, such as `token` or `eviction`.
+    pub fn of(subresource: &str) -> Option<Self> {
+        match subresource {
+            "" => Some(Self::Object),
+            "status" => Some(Self::Status),
+            "scale" => Some(Self::Scale),
+            _ => None,
+        }
+    }
 }
 
 /// Names one object of any kind. Objects sort by their uids.

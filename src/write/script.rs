@@ -16,7 +16,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Keys, Object, ObjectRef, Operation, Path, Request, Section, User, Write, Writer};
+use super::{
+    Keys, Object, ObjectRef, Operation, Part, Path, Request, Section, User, Write, Writer,
+};
 use crate::time::{SECOND, Time};
 
 pub const START: Time = Time::from_millis(1_740_823_200_000);
@@ -67,6 +69,7 @@ impl Player {
                 namespace: "shop",
                 name: &self.object,
             },
+            part: Part::Object,
             writer: Writer::User(User { name: &name, pod: names.next(), ..User::default() }),
             dry_run: false,
         };

@@ -5,7 +5,13 @@ use crate::time::Time;
 
 fn request(resource: &str) -> Request<'_> {
     let object = ObjectRef { uid: "", resource, namespace: "a", name: "b" };
-    Request { operation: Operation::Update, object, writer: Writer::Unknown, dry_run: false }
+    Request {
+        operation: Operation::Update,
+        object,
+        part: Part::Object,
+        writer: Writer::Unknown,
+        dry_run: false,
+    }
 }
 
 fn update<T>(resource: &str, old: &Value, new: &Value, look: impl Fn(Write<'_>) -> T) -> T {

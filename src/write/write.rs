@@ -6,7 +6,8 @@ use super::{
     managed::Hints,
     object::Object,
     outline::Outline,
-    request::{ObjectRef, Operation, Request, Writer},
+    path::Path,
+    request::{ObjectRef, Operation, Part, Request, Writer},
     snapshot::Snapshot,
     value::Keys,
 };
@@ -19,6 +20,7 @@ use crate::time::Time;
 pub struct Write<'a> {
     pub operation: Operation,
     pub object: ObjectRef<'a>,
+    pub part: Part,
     pub writer: Writer<'a>,
     pub dry_run: bool,
     pub time: Time,
@@ -73,7 +75,7 @@ impl<'a> Write<'a> {
     }
 
     fn new(
-        Request { operation, mut object, writer, dry_run }: Request<'a>,
+        Request { operation, mut object, part, writer, dry_run }: Request<'a>,
         [old, new]: [Option<&'a dyn Outline>; 2],
         changes: Vec<Change<'a>>,
         keys: &Keys,
@@ -84,6 +86,7 @@ impl<'a> Write<'a> {
         Self {
             operation,
             object,
+            part,
             writer,
             dry_run,
             time,
@@ -108,6 +111,13 @@ impl<'a> Write<'a> {
     /// Whether it is an update of an object that will live on. No other write is ever refused.
     pub fn is_live_update(&self) -> bool {
         self.operation == Operation::Update && !self.outlines().any(Outline::is_being_deleted)
+    }
+
+    /// The fields that it changes. Where none is known, a write to `/status` still changes `status`.
+    pub fn paths(&self) -> impl Iterator<Item = Path<'_>> {
+        let status =
+            (self.part == Part::Status && self.changes.is_empty()).then(|| Path::parse("status"));
+        self.changes.iter().map(|change| change.path).chain(status)
     }
 
     /// The changes that the policy does not exempt, each with its place in `changes`.

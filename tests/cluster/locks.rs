@@ -1,4 +1,4 @@
-//! The webhooks' condition `not-a-lock`, which follows from the built-in rules that exempt.
+//! The webhooks' condition `not-a-lock`, which follows from the built-in rules for locks.
 
 use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams};
 use serde_json::{Value, json};
@@ -16,10 +16,12 @@ const MANIFESTS: [&str; 3] = [
 const HEAD: &str = "- name: not-a-lock\n        expression: |\n";
 const INDENT: &str = "          ";
 
-/// The lines of a CEL expression that holds unless a built-in rule exempts the write.
+/// The lines of a CEL expression that holds unless the object is a lock. The locks are the
+/// exempting rules that the built-in ones start with.
 fn condition() -> Vec<String> {
     let builtin = documents(include_str!("../../src/policy/builtin.yaml")).remove(0);
-    let rules = builtin["rules"].as_array().unwrap().iter().filter(|rule| rule["exempt"] == true);
+    let rules =
+        builtin["rules"].as_array().unwrap().iter().take_while(|rule| rule["exempt"] == true);
     let locks = rules.map(|rule| {
         let keys = rule["match"].as_object().unwrap().iter();
         keys.flat_map(|(key, patterns)| terms(key, patterns)).collect::<Vec<_>>().join(" &&\n    ")

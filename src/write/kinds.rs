@@ -1,0 +1,106 @@
+//! What is known of each kind of object. Nothing outside this table names one.
+
+/// One built-in resource.
+pub struct Kind {
+    /// As kubectl writes it: the plural, and the group if there is one.
+    pub resource: &'static str,
+    pub kind: &'static str,
+    version: &'static str,
+    /// kubectl's short name, if it has one.
+    short: &'static str,
+    content: Content,
+}
+
+/// What an object of a kind holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Content {
+    /// Text under `data`, and bytes under `binaryData`.
+    Text,
+    /// Bytes under `data`.
+    Bytes,
+    /// Any JSON.
+    Json,
+}
+
+const fn json(
+    resource: &'static str,
+    kind: &'static str,
+    version: &'static str,
+    short: &'static str,
+) -> Kind {
+    Kind { resource, kind, version, short, content: Content::Json }
+}
+
+/// The kinds that people write by a short name, or whose kind a source may not tell. Any other
+/// resource holds JSON.
+static KINDS: [Kind; 25] = [
+    Kind { content: Content::Text, ..json("configmaps", "ConfigMap", "v1", "cm") },
+    Kind { content: Content::Bytes, ..json("secrets", "Secret", "v1", "") },
+    json("endpoints", "Endpoints", "v1", "ep"),
+    json("namespaces", "Namespace", "v1", "ns"),
+    json("nodes", "Node", "v1", "no"),
+    json("persistentvolumeclaims", "PersistentVolumeClaim", "v1", "pvc"),
+    json("persistentvolumes", "PersistentVolume", "v1", "pv"),
+    json("pods", "Pod", "v1", "po"),
+    json("replicationcontrollers", "ReplicationController", "v1", "rc"),
+    json("serviceaccounts", "ServiceAccount", "v1", "sa"),
+    json("services", "Service", "v1", "svc"),
+    json("daemonsets.apps", "DaemonSet", "v1", "ds"),
+    json("deployments.apps", "Deployment", "v1", "deploy"),
+    json("replicasets.apps", "ReplicaSet", "v1", "rs"),
+    json("statefulsets.apps", "StatefulSet", "v1", "sts"),
+    json("cronjobs.batch", "CronJob", "v1", "cj"),
+    json("jobs.batch", "Job", "v1", ""),
+    json("horizontalpodautoscalers.autoscaling", "HorizontalPodAutoscaler", "v2", "hpa"),
+    json("ingresses.networking.k8s.io", "Ingress", "v1", "ing"),
+    json("clusterroles.rbac.authorization.k8s.io", "ClusterRole", "v1", ""),
+    json("poddisruptionbudgets.policy", "PodDisruptionBudget", "v1", "pdb"),
+    json("apiservices.apiregistration.k8s.io", "APIService", "v1", ""),
+    json("customresourcedefinitions.apiextensions.k8s.io", "CustomResourceDefinition", "v1", "crd"),
+    json(
+        "mutatingwebhookconfigurations.admissionregistration.k8s.io",
+        "MutatingWebhookConfiguration",
+        "v1",
+        "",
+    ),
+    json(
+        "validatingwebhookconfigurations.admissionregistration.k8s.io",
+        "ValidatingWebhookConfiguration",
+        "v1",
+        "",
+    ),
+];
+
+impl Kind {
+    pub fn of(resource: &str) -> Option<&'static Self> {
+        KINDS.iter().find(|kind| kind.resource == resource)
+    }
+
+    /// The built-in kind that people mean by `name`, which is in lower case and has no group.
+    pub(super) fn meant_by(name: &str) -> Option<&'static Self> {
+        KINDS.iter().find(|kind| {
+            name == split(kind.resource).0
+                || name == kind.short
+                || name.eq_ignore_ascii_case(kind.kind)
+        })
+    }
+
+    /// Such as `apps/v1`.
+    pub fn api_version(&self) -> String {
+        match split(self.resource).1 {
+            "" => self.version.into(),
+            group => format!("{group}/{}", self.version),
+        }
+    }
+}
+
+impl Content {
+    pub fn of(resource: &str) -> Self {
+        Kind::of(resource).map_or(Self::Json, |kind| kind.content)
+    }
+}
+
+/// A resource's plural and its group, which is empty for the core group.
+pub fn split(resource: &str) -> (&str, &str) {
+    resource.split_once('.').unwrap_or((resource, ""))
+}
