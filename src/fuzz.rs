@@ -15,8 +15,8 @@ use crate::{
 
 /// So low that a few reviews reach every verdict.
 static POLICY: LazyLock<Policy> = LazyLock::new(|| {
-    let thresholds =
-        "reportUndos: 2, fightUndosPerMinute: 2, selfFightUndosPerTenSeconds: 2, recreateRounds: 2";
+    let thresholds = "reportUndos: 2, fightUndosPerMinute: 2, selfFightUndosPerTenSeconds: 2, recreateRounds: 2, \
+         refuseAfter: 100ms, pacedUndosPerSecond: 0.2";
     Policy::parse(format!("thresholds: {{{thresholds}}}").as_bytes()).unwrap()
 });
 

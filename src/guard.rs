@@ -11,7 +11,7 @@ use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use crate::{
     detect::Detector,
-    enforce::{Enforcer, Mark},
+    enforce::{Enforcer, Mark, Review},
     finding::{Findings, Journal, Loop, Loops, Row, Stats, Top, Transition, Verdict},
     policy::{Mode, Policy, Settings},
     time::Time,
@@ -69,8 +69,8 @@ impl Guard {
     pub fn observe(&self, write: Write<'_>) {
         self.with(write, Mode::Audit, |Core { detector, enforcer, .. }, write, settings| {
             let seen = detector.read(write, settings);
-            let decision = enforcer.decide(write, settings, &seen, detector);
-            enforcer.record(write, settings, &seen, decision, detector);
+            let review = Review { write, settings, seen: &seen };
+            enforcer.record(review, enforcer.decide(review, detector), detector);
         });
     }
 
@@ -78,11 +78,12 @@ impl Guard {
     pub fn judge(&self, write: Write<'_>) -> Verdict {
         self.with(write, self.mode(), |Core { detector, enforcer, .. }, write, settings| {
             let seen = detector.read(write, settings);
-            let decision = enforcer.decide(write, settings, &seen, detector);
+            let review = Review { write, settings, seen: &seen };
+            let decision = enforcer.decide(review, detector);
             let found = seen.subject.and_then(|id| detector.loops().get(id));
             let verdict = Verdict::new(decision, found, write, settings);
             if !write.dry_run {
-                enforcer.record(write, settings, &seen, decision, detector);
+                enforcer.record(review, decision, detector);
             }
             verdict
         })

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::time::{MINUTE, SECOND, Stamp, Time};
+use crate::time::{MINUTE, SECOND, Stamp, TEN_MINUTES, TEN_SECONDS, Time};
 
 /// Events in the last period, from this period's count and a share of the one before.
 #[derive(Clone, Copy, Default)]
@@ -25,8 +25,9 @@ impl Window {
     }
 
     fn rolled(self, period: Duration, now: Stamp) -> Self {
+        let went_back = self.start.since(now) > period;
         match now.since(self.start) {
-            age if age >= period * 2 || self.current == 0 && self.previous == 0 => {
+            age if went_back || age >= period * 2 || self.current == 0 && self.previous == 0 => {
                 Self { start: now, current: 0, previous: 0 }
             }
             age if age >= period => {
@@ -37,26 +38,82 @@ impl Window {
     }
 }
 
-/// Whether events have kept up a rate for a whole minute. Each event buys time, and little can be
-/// saved up, so a burst does not pass for a steady stream.
+/// How long events have kept up a rate. Each event buys time, and little can be saved up, so a
+/// burst does not pass for a steady stream.
 #[derive(Clone, Copy, Default)]
 pub struct Streak(Option<(Stamp, Stamp)>);
 
 impl Streak {
-    const MOST_SAVED: Duration = SECOND.saturating_mul(10);
+    /// The longest pause that a streak survives, unless its rate is slower than that.
+    const MOST_SAVED: Duration = TEN_SECONDS;
 
+    /// Counts an event, and says whether the rate has been kept up for a minute.
     pub fn add(&mut self, per_second: f64, now: Stamp) -> bool {
+        self.extend(per_second, now) >= MINUTE
+    }
+
+    /// Counts an event, and gives the streak's length, up to ten minutes.
+    pub fn extend(&mut self, per_second: f64, now: Stamp) -> Duration {
         // A tenth of leeway, so that jitter does not break a streak at the threshold itself.
         let bought = SECOND.div_f64(per_second * 0.9);
-        let (since, saved) = match self.0 {
-            Some((since, until)) if now.since(until).is_zero() => (since, until.since(now)),
-            _ => (now, SECOND),
-        };
-        let lasted = now.since(since) >= MINUTE;
+        self.lapse(now);
+        let (since, saved) =
+            self.0.map_or((now, SECOND), |(since, until)| (since, until.since(now)));
+        let lasted = now.since(since);
         let until = now + (saved + bought).min(Self::MOST_SAVED.max(bought));
-        self.0 = Some((if now.since(since) > MINUTE * 2 { since + MINUTE } else { since }, until));
+        self.0 = Some((since + lasted.saturating_sub(TEN_MINUTES), until));
         lasted
     }
+
+    /// Ends a streak that has run out, before its stamps can wrap.
+    pub fn lapse(&mut self, now: Stamp) {
+        self.0.take_if(|(_, until)| !now.since(*until).is_zero());
+    }
+}
+
+/// The average rate over the last twenty minutes, or since the first event if that is less.
+#[derive(Default)]
+pub struct Average {
+    /// The events in each minute of the clock, at that minute's number modulo the length.
+    minutes: [u32; 20],
+    /// The first event and the last.
+    span: Option<(Time, Time)>,
+}
+
+impl Average {
+    const MINUTES: u64 = 20;
+
+    pub fn add(&mut self, now: Time) {
+        if self.span.is_some_and(|(_, last)| last.since(now) > MINUTE) {
+            // The clock has gone back.
+            *self = Self::default();
+        }
+        let (_, last) = self.span.get_or_insert((now, now));
+        let now = now.max(*last);
+        let passed = minute(std::mem::replace(last, now)) + 1..=minute(now);
+        for minute in passed.take(Self::MINUTES as usize) {
+            self.minutes[(minute % Self::MINUTES) as usize] = 0;
+        }
+        let count = &mut self.minutes[(minute(now) % Self::MINUTES) as usize];
+        *count = count.saturating_add(1);
+    }
+
+    /// The time from the first event to the last.
+    pub fn life(&self) -> Duration {
+        self.span.map_or(Duration::ZERO, |(first, last)| last.since(first))
+    }
+
+    /// The rate as of the last event.
+    pub fn per_second(&self) -> f64 {
+        let Some((_, last)) = self.span else { return 0.0 };
+        let oldest = Time::from_millis((minute(last) + 1).saturating_sub(Self::MINUTES) * 60_000);
+        let seconds = self.life().min(last.since(oldest)).as_secs_f64();
+        self.minutes.iter().copied().map(f64::from).sum::<f64>() / seconds.max(1.0)
+    }
+}
+
+fn minute(time: Time) -> u64 {
+    time.millis() / 60_000
 }
 
 /// A rate limit that lets one second's worth through at once.
@@ -91,7 +148,14 @@ pub struct Meter {
 }
 
 impl Meter {
+    /// The seconds over which an event fades to about a third.
     const MEMORY: f64 = 20.0;
+
+    /// Forgets the past, for when it no longer says anything of the present.
+    pub fn restart(&mut self, now: Time) {
+        *self = Self::default();
+        self.add(now);
+    }
 
     pub fn add(&mut self, now: Time) {
         self.level = self.level_at(now) + 1.0;
@@ -151,6 +215,17 @@ mod tests {
         assert!(!lasts(170, 333));
         assert!(!lasts(1000, 500));
         assert!(!lasts(5000, 2));
+    }
+
+    #[test]
+    fn an_average_spans_its_life_and_then_twenty_minutes() {
+        let mut average = Average::default();
+        times(601, 100).for_each(|now| average.add(now));
+        assert_eq!((average.life(), average.per_second().round()), (MINUTE, 10.0));
+        times(600, 1000).skip(61).for_each(|now| average.add(now));
+        assert_eq!((average.per_second() * 10.0).round(), 19.0);
+        times(1300, 1000).skip(600).for_each(|now| average.add(now));
+        assert_eq!((average.per_second() * 10.0).round(), 10.0);
     }
 
     #[test]

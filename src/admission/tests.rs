@@ -22,20 +22,36 @@ fn review(user: &str, version: u32, from: &str, to: &str) -> Value {
     }})
 }
 
-fn ask(guard: &Guard, hook: Hook, body: &[u8]) -> Result<Value, Error> {
-    let answer = answer(hook, guard, body, Time::from_millis(1_000_000), &String::new)?;
+fn ask_at(guard: &Guard, body: &[u8], now: Time) -> Result<Value, Error> {
+    let answer = answer(Hook::Validate, guard, body, now, &String::new)?;
     Ok(serde_json::from_slice::<Value>(&answer.body).unwrap()["response"].take())
 }
 
-/// The responses to 40 turns of a fight, each review changed by `change`.
-fn fight(guard: &Guard, change: impl Fn(&mut Value)) -> Vec<Value> {
+fn ask(guard: &Guard, body: &[u8]) -> Result<Value, Error> {
+    ask_at(guard, body, Time::from_millis(1_020_000))
+}
+
+/// The responses to 40 turns of a fight, each at the time in milliseconds that `when` gives it,
+/// and each review changed by `change`.
+fn fight_at(guard: &Guard, when: impl Fn(u64) -> u64, change: impl Fn(&mut Value)) -> Vec<Value> {
     let turn = |version: u32| {
         let (user, from, to) = [("a", "B", "A"), ("b", "A", "B")][version as usize % 2];
-        let mut review = review(user, version, from, to);
+        let (mut review, now) =
+            (review(user, version, from, to), Time::from_millis(when(version.into())));
         change(&mut review["request"]);
-        ask(guard, Hook::Validate, review.to_string().as_bytes()).unwrap()
+        guard.tick(now);
+        ask_at(guard, review.to_string().as_bytes(), now).unwrap()
     };
     (0..40).map(turn).collect()
+}
+
+/// The same, at two turns a second.
+fn fight(guard: &Guard, change: impl Fn(&mut Value)) -> Vec<Value> {
+    fight_at(guard, |turn| 1_000_000 + turn * 500, change)
+}
+
+fn is_refused(responses: &[Value]) -> bool {
+    responses.iter().any(|response| response["allowed"] == false)
 }
 
 fn guard(mode: Mode, policy: &str) -> Guard {
@@ -67,7 +83,7 @@ fn a_refusal_says_what_to_do_and_carries_no_retry_after() {
 fn warnings_are_rate_limited_and_audit_annotations_are_not() {
     let responses = fight(&guard(Mode::Audit, ""), |_| {});
     assert!(responses.iter().all(|response| response["allowed"] == true));
-    assert_eq!(responses.iter().filter(|response| response["warnings"].is_array()).count(), 3);
+    assert_eq!(responses.iter().filter(|response| response["warnings"].is_array()).count(), 5);
     assert_eq!(responses[39]["auditAnnotations"]["verdict"], "would-refuse");
     assert_eq!(responses[39]["auditAnnotations"], responses[37]["auditAnnotations"]);
 }
@@ -85,7 +101,7 @@ fn a_caller_without_the_objects_uid_cannot_get_a_write_to_it_refused() {
         assert!(forged.iter().any(|response| response["allowed"] == false));
     }
     let real = review("b", 100, "A", "B").to_string();
-    assert_eq!(ask(&guard, Hook::Validate, real.as_bytes()).unwrap()["allowed"], true);
+    assert_eq!(ask(&guard, real.as_bytes()).unwrap()["allowed"], true);
 }
 
 #[test]
@@ -110,7 +126,7 @@ fn other_kinds_and_operations_are_allowed_whatever_they_hold() {
 #[test]
 fn bad_input_is_named_without_quoting_it() {
     let (guard, good) = (guard(Mode::Enforce, ""), review("a", 1, "planted", "planted-too"));
-    let error = |body: &str| ask(&guard, Hook::Validate, body.as_bytes()).unwrap_err().to_string();
+    let error = |body: &str| ask(&guard, body.as_bytes()).unwrap_err().to_string();
     for field in ["uid", "resource", "operation", "userInfo", "object", "oldObject"] {
         let mut review = good.clone();
         review["request"].as_object_mut().unwrap().remove(field);
@@ -132,19 +148,34 @@ fn bad_input_is_named_without_quoting_it() {
 #[test]
 fn brackets_inside_a_value_are_not_nesting() {
     let review = review("a", 1, "", &"[{\\\"".repeat(500)).to_string();
-    assert!(ask(&guard(Mode::Audit, ""), Hook::Validate, review.as_bytes()).is_ok());
+    assert!(ask(&guard(Mode::Audit, ""), review.as_bytes()).is_ok());
 }
 
 #[test]
-fn a_clock_that_jumps_gets_no_heartbeat_refused() {
-    let (guard, mut rng) = (guard(Mode::Enforce, ""), fastrand::Rng::with_seed(1));
-    for version in 0..2000 {
-        let review =
-            review("a", version, &format!("v{version}"), &format!("v{}", version + 1)).to_string();
-        let now = Time::from_millis(rng.u64(..1 << 42));
-        guard.tick(now);
-        let answer = answer(Hook::Validate, &guard, review.as_bytes(), now, &String::new).unwrap();
-        assert_eq!(answer.verdict, Some(Outcome::Allowed));
+fn a_clock_that_jumps_does_not_make_a_slow_fight_fast() {
+    const HOUR: u64 = 3_600_000;
+    for jump in [0, HOUR, 24 * HOUR, 30 * 24 * HOUR] {
+        for is_back in [false, true] {
+            let [slow, fast] = [5000, 500].map(|step| {
+                let when =
+                    |turn| (1 << 40) + turn * step + if (turn < 8) == is_back { jump } else { 0 };
+                is_refused(&fight_at(&guard(Mode::Enforce, ""), when, |_| {}))
+            });
+            assert_eq!((slow, fast), (false, true), "{jump} ms, back: {is_back}");
+        }
+    }
+}
+
+#[test]
+fn dry_runs_that_would_be_a_fight_leave_no_trace() {
+    for dry_run in [true, false] {
+        let guard = guard(Mode::Enforce, "");
+        let responses = fight(&guard, |request| request["dryRun"] = dry_run.into());
+        let loops = guard.loops(Time::from_millis(1_020_000)).loops;
+        assert_eq!(
+            (is_refused(&responses), loops.len()),
+            if dry_run { (false, 0) } else { (true, 1) }
+        );
     }
 }
 

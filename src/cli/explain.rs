@@ -36,14 +36,11 @@ pub fn describe(page: &mut Page, found: &Loop) {
     page.line("");
 
     let (rates, totals) = (&found.rates, &found.totals);
-    let volume = if totals.bytes > 0 {
-        format!(" and {}", bytes(rates.bytes_per_minute))
-    } else {
-        String::new()
-    };
+    let volume = (rates.bytes_per_minute > 0)
+        .then(|| format!("; {} a minute", bytes(rates.bytes_per_minute)));
     let mut facts = vec![
         ("Seen", format!("{} to {}", found.first_seen, found.last_seen)),
-        ("Rate", format!("{} writes{volume} a minute", rate(rates.writes_per_minute))),
+        ("Rate", found.pace() + &volume.unwrap_or_default()),
         ("Guard", found.stance()),
     ];
     facts.extend(
@@ -80,7 +77,7 @@ pub fn describe(page: &mut Page, found: &Loop) {
         let pods = if side.pods.is_empty() { "-".into() } else { side.pods.join(",") };
         [name.to_string(), pods, rate(side.writes_per_minute), reaction.unwrap_or("-".into())]
     };
-    page.table(2, ["WRITER", "POD", "WRITES/MIN", "UNDOES AFTER"], found.sides.iter().map(side));
+    page.table(2, ["WRITER", "POD", "STORED/MIN", "UNDOES AFTER"], found.sides.iter().map(side));
 
     page.heading("Latest turns");
     let turns = found.timeline.iter().map(|turn| {

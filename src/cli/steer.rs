@@ -70,7 +70,7 @@ impl Keep {
         let keeper = found
             .and_then(|found| Keeper::named(&glob, Basis::Operator, found.shape, &found.sides));
         let outcome = match (found.filter(|_| row.fault().is_none()), keeper) {
-            (Some(found), _) if !found.shape.has_sides() => {
+            (Some(found), _) if !found.has_sides() => {
                 bail!("{name} is not a fight, so it has no keeper")
             }
             (_, Some(keeper)) => format!("{} is now the keeper of {name}.", keeper.party),

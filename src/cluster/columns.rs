@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     finding::{Action, Loop},
-    text::{clipped, printable},
+    text::{clipped, printable, rate},
 };
 
 /// The summary in short, for tables.
@@ -33,10 +33,16 @@ impl Columns {
                 None => account.to_owned(),
             }
         });
+        let [stored, refused] =
+            [found.rates.writes_per_minute, found.rates.refusals_per_minute].map(rate);
         Self {
             writers: cell(writers.collect(), 3),
             field: cell(found.fields.clone(), 1),
-            rate: format!("{}/min", crate::text::rate(found.rates.writes_per_minute)),
+            rate: match found.action {
+                _ if !found.is_active() => "-".into(),
+                Action::Refusing => format!("{stored}/min (+{refused} refused)"),
+                _ => format!("{stored}/min"),
+            },
             action: match found.action {
                 _ if !found.is_active() => "ended".into(),
                 Action::Reported if found.suspected => "suspected".into(),

@@ -39,9 +39,7 @@ pub fn between(before: Option<&Loop>, row: &WriteLoop, replica: &str, now: Time)
         (Some(_), true) => "WriteLoopChanged",
     };
     let (kind, state) = match is_certain(&after) {
-        true => {
-            ("Warning", format!("{} writes/min; {}", after.rates.writes_per_minute, after.stance()))
-        }
+        true => ("Warning", format!("{}; {}", after.pace(), after.stance())),
         false => ("Normal", "this has ended".into()),
     };
     let advice = format!(". Run: loopguard explain {}", after.name);

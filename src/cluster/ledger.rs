@@ -323,6 +323,7 @@ fn gist(found: &Loop) -> impl PartialEq + '_ {
         flags,
         keeper.map(|keeper| &keeper.party),
         found.users(),
-        found.sides.len(),
+        found.sides.iter().map(|side| side.news).collect::<Vec<_>>(),
+        &found.held_objects,
     )
 }

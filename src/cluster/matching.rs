@@ -71,14 +71,17 @@ impl Matching {
 /// A row with no status has only its name to say which loop its `spec` is for.
 fn for_guard(name: &str, row: &WriteLoop, replica: &str, now: Time) -> Row {
     let blank = || Loop { state: State::Ended, ..Loop::default() };
-    let mut others = row.all_entries().filter(|e| e.replica != replica && e.expires > now);
+    let others = row.all_entries().filter(|e| e.replica != replica && e.expires > now);
+    let active = || others.clone().map(|entry| &entry.seen).filter(|seen| seen.is_active());
     Row {
         summary: Loop { name: name.into(), ..row.summary().cloned().unwrap_or_else(blank) },
         aliases: Vec::new(),
         allow: row.spec.allow,
         keeper: row.named_keeper(),
         has_peers: others.clone().next().is_some(),
-        vetoed_elsewhere: others.any(|entry| entry.seen.handshake && entry.seen.is_active()),
+        vetoed_elsewhere: active().any(|seen| seen.handshake),
+        wide_elsewhere: active().any(|seen| seen.wide),
+        held_elsewhere: active().flat_map(Loop::held_uids).map(Into::into).collect(),
         fresh: row.is_fresh(now),
     }
 }

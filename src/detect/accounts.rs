@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use lru::LruCache;
 
+use super::census::LoopId;
 use crate::{
-    meter::Meter,
+    meter::{Meter, Streak},
     table::table,
     text::clipped,
     time::Time,
@@ -24,6 +25,9 @@ pub struct Account {
     pub rate: Meter,
     pub writes: u64,
     pub undos: u64,
+    creates: Streak,
+    /// The loop that tells of its writes over a limit.
+    limited: Option<LoopId>,
 }
 
 pub struct Accounts {
@@ -51,10 +55,29 @@ impl Accounts {
             rate: Meter::default(),
             writes: 0,
             undos: 0,
+            creates: Streak::default(),
+            limited: None,
         });
+        account.creates.lapse(write.time.stamp());
         account.rate.add(write.time);
         account.writes += 1;
         account.undos += u64::from(is_undo);
+    }
+
+    /// Counts a create under a new name, and says for how long the account has kept up this rate.
+    pub fn on_create(&mut self, write: &Write<'_>, per_second: f64) -> Duration {
+        let account = self.all.peek_mut(&write.writer_id.account);
+        account.map_or(Duration::ZERO, |account| {
+            account.creates.extend(per_second, write.time.stamp())
+        })
+    }
+
+    pub fn limited(&self, id: AccountId) -> Option<LoopId> {
+        self.get(id)?.limited
+    }
+
+    pub fn on_limited(&mut self, id: AccountId, in_loop: LoopId) {
+        self.all.peek_mut(&id).into_iter().for_each(|account| account.limited = Some(in_loop));
     }
 
     pub fn on_handshake(&mut self, account: AccountId, field: FieldId, now: Time) {

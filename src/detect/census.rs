@@ -8,6 +8,14 @@ use std::time::Duration;
 
 use crate::time::{Time, millis};
 
+/// Epochs for which an object may be quiet and still be in its loop. A refused writer in a wide
+/// fight comes back every half hour, and then to any one of the replicas.
+const EPOCHS_AWAY: u16 = 12;
+
+fn epoch(length: Duration, now: Time) -> u16 {
+    (now.millis() / millis(length)) as u16
+}
+
 /// How much of the pattern one object shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
@@ -31,16 +39,26 @@ impl LoopId {
 #[derive(Clone, Copy)]
 pub struct Link {
     loop_id: LoopId,
-    counted: Option<(u16, Level)>,
+    /// The epoch in which it was last counted, and at which level.
+    epoch: u16,
+    level: Option<Level>,
+    /// How often it has been counted without dropping out for long.
+    turns: u8,
 }
 
 impl Link {
     pub fn to(loop_id: LoopId) -> Self {
-        Self { loop_id, counted: None }
+        Self { loop_id, epoch: 0, level: None, turns: 0 }
     }
 
     pub fn loop_id(self) -> LoopId {
         self.loop_id
+    }
+
+    /// How many turns of the loop the object has seen lately.
+    pub fn turns(self, epoch_length: Duration, now: Time) -> u32 {
+        let idle = epoch(epoch_length, now).wrapping_sub(self.epoch);
+        if idle <= EPOCHS_AWAY { self.turns.into() } else { 0 }
     }
 }
 
@@ -51,6 +69,18 @@ pub trait Linked {
 
     /// Its place in a loop, which it gets if it has none.
     fn link(&mut self, id: LoopId) -> &mut Link;
+}
+
+/// What is in one loop at most.
+impl Linked for Option<Link> {
+    fn links(&self) -> &[Link] {
+        self.as_slice()
+    }
+
+    fn link(&mut self, id: LoopId) -> &mut Link {
+        self.take_if(|link| link.loop_id != id);
+        self.get_or_insert(Link::to(id))
+    }
 }
 
 #[derive(Default)]
@@ -64,15 +94,17 @@ pub struct Census {
 
 impl Census {
     pub fn count(&mut self, link: &mut Link, level: Level, epoch_length: Duration, now: Time) {
-        let epoch = (now.millis() / millis(epoch_length)) as u16;
+        let epoch = epoch(epoch_length, now);
         match epoch.wrapping_sub(self.epoch) {
             0 => {}
             1 => self.counts = [[0; 3], self.counts[0]],
             _ => self.counts = Default::default(),
         }
         self.epoch = epoch;
-        match link.counted.replace((epoch, level)) {
-            Some((then, level)) => {
+        link.turns = (link.turns(epoch_length, now) as u8).saturating_add(1);
+        let then = std::mem::replace(&mut link.epoch, epoch);
+        match link.level.replace(level) {
+            Some(level) => {
                 if let Some(counts) = self.counts.get_mut(usize::from(epoch.wrapping_sub(then))) {
                     counts[level as usize] = counts[level as usize].saturating_sub(1);
                 }

@@ -14,15 +14,16 @@ mod objects;
 mod observation;
 mod peers;
 mod shapes;
+mod sideless;
 
 pub use census::{Linked, LoopId};
-pub use detector::{Detector, Noted};
-pub use history::{Reading, Variety};
+pub use detector::Detector;
+pub use history::{Meaning, Reading, Sequence};
 pub use loops::{
-    Basis, Cast, Conduct, Counts, Direction, Grouping, Keeper, Loop, LoopKey, MAX_FIELDS,
-    MAX_SAMPLES, MAX_TURNS, Outcome, Place, Profile, Reaction, Shield, Side, SideId, Sides, Turn,
-    Wrote, fnv, keep_smallest, name,
+    Basis, Cast, Conduct, Counts, Detail, Direction, Grouping, Keeper, Loop, LoopKey, MAX_FIELDS,
+    MAX_SAMPLES, MAX_TURNS, MAX_WRITERS, Outcome, Place, Profile, Reaction, Shield, Side, SideId,
+    Sides, Turn, Wrote, fnv, keep_smallest, name,
 };
-pub use observation::{Observation, Progress};
+pub use observation::{Handling, Noted, Observation, Progress, Taken};
 pub use peers::{Currency, Held, Peers};
-pub use shapes::Shape;
+pub use shapes::{Load, Shape, Speed};

@@ -60,8 +60,12 @@ impl Objects {
             self.early_evictions += u64::from(now.since(evicted.last()) < self.gap);
         }
         let history = self.histories.get_mut(&id).expect("it was just found or added");
-        history.on_update(now);
+        history.on_update(self.gap * GAPS_REMEMBERED, now);
         history
+    }
+
+    pub fn get_mut(&mut self, id: ObjectId) -> Option<&mut History> {
+        self.histories.peek_mut(&id)
     }
 
     pub fn forget(&mut self, id: ObjectId) -> Option<History> {

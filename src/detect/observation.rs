@@ -4,11 +4,11 @@ use smallvec::SmallVec;
 
 use super::{
     census::LoopId,
-    history::{Meaning, Pattern, Reading, Readings},
-    loops::{Cast, LoopKey},
-    shapes::Shape,
+    history::{Holder, Meaning, Pattern, Reading, Readings, Sequence, may_be_news},
+    loops::{Cast, Loop, LoopKey, Outcome, SideId},
+    shapes::{Load, Shape},
 };
-use crate::write::Write;
+use crate::write::{Change, Effect, Write};
 
 /// Where a write stands among the others to its object.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,6 +30,9 @@ pub struct Observation {
     pub loops: SmallVec<[Option<LoopId>; 4]>,
     /// The loop that the write is part of. If there are several, that of its first field.
     pub subject: Option<LoopId>,
+    /// The object has been seen in that loop before, and not just once.
+    pub has_fought: bool,
+    pub(super) brings_news: bool,
 }
 
 impl Observation {
@@ -37,10 +40,64 @@ impl Observation {
         self.readings.iter().any(Reading::is_undo)
     }
 
+    /// The changes of `write` that bring news.
+    pub fn news<'w>(&self, write: &'w Write<'w>) -> impl Iterator<Item = &'w Change<'w>> {
+        let changes = write.changes.iter().enumerate().take_while(|_| self.brings_news);
+        changes
+            .filter(|(index, _)| may_be_news(write, *index, &self.readings))
+            .map(|(_, change)| change)
+    }
+
+    /// The first change that goes against another side of the subject, `found`. Churn has no undos,
+    /// so there it is one that replaces another writer's value and raises no counter.
+    pub fn lead(&self, write: &Write<'_>, found: &Loop) -> Option<&Reading> {
+        let overwrites = |reading: &&Reading| {
+            let change = &write.changes[reading.change];
+            let is_anothers = match reading.replaces {
+                Holder::Rival => true,
+                Holder::Unknown => {
+                    reading.sequence == Sequence::AfterGap && found.vantage().has_peers
+                }
+                Holder::Itself => false,
+            };
+            is_anothers && change.effect != Effect::Rises && found.has_field(change.field)
+        };
+        match found.shape() {
+            Shape::Churn => self.readings.iter().find(overwrites),
+            _ => self.in_loops().next().map(|(reading, _)| reading),
+        }
+    }
+
     /// The readings that are evidence of a known loop.
     pub fn in_loops(&self) -> impl Iterator<Item = (&Reading, LoopId)> + Clone {
         self.readings.iter().zip(&self.loops).filter_map(|(reading, id)| Some((reading, (*id)?)))
     }
+}
+
+/// What `enforce` has made of a write.
+#[derive(Clone, Copy)]
+pub struct Handling {
+    pub outcome: Outcome,
+    pub is_over_limit: bool,
+    /// Its object has a hold of its own.
+    pub is_held: bool,
+}
+
+/// A write's part in one loop, once it is recorded.
+#[derive(Clone, Copy)]
+pub enum Noted {
+    Turn(Taken),
+    /// It took its object out of the loop, by deleting it or by an exempt change.
+    Left(LoopId),
+}
+
+/// A write's turn in a loop.
+#[derive(Clone, Copy)]
+pub struct Taken {
+    pub id: LoopId,
+    pub side: SideId,
+    /// The load on the write's object, after the write.
+    pub load: Load,
 }
 
 impl LoopKey {

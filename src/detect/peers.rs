@@ -36,7 +36,10 @@ pub struct Peers {
     pub sides: Vec<Profile>,
     /// The keeper that the replicas have chosen, as a place in `sides`.
     pub chosen: Option<(usize, Basis)>,
+    /// Since when any replica has held the loop, and whether another one holds it as wide.
     pub held: Option<Held>,
+    /// The uids of the objects that other replicas hold one by one, in order.
+    pub held_objects: Vec<String>,
     /// No replica has seen more than one side.
     pub is_suspected: bool,
     /// Another replica has seen that this is a handshake.
@@ -49,6 +52,10 @@ pub struct Peers {
 }
 
 impl Peers {
+    pub fn holds(&self, uid: &str) -> bool {
+        self.held_objects.binary_search_by_key(&uid, String::as_str).is_ok()
+    }
+
     pub fn is_steered(&self) -> bool {
         self.allow || self.keeper.is_some()
     }

@@ -3,18 +3,20 @@
 use std::{collections::HashMap, time::Duration};
 
 use super::{
-    hold::Holds,
+    holds::Holds,
     limit::Limits,
     mark::{Mark, Marks},
+    record::Record,
     ruling::{Ground, Ruling, Stance, Why, spares_loop, spares_side},
+    undo::Undo,
     warnings::Warnings,
 };
 use crate::{
     detect::{
-        Detector, Direction, Loop, LoopId, Noted, Observation, Outcome, Peers, Progress, Reading,
-        Shield, Side, Variety, Wrote,
+        Detector, Direction, Handling, Keeper, Linked, Loop, LoopId, Meaning, Noted, Observation,
+        Outcome, Peers, Progress, Reading, Shield, Side, Taken,
     },
-    policy::{Mode, Settings},
+    policy::{Mode, Settings, Thresholds},
     time::{SECOND, Time},
     write::{Keys, Write},
 };
@@ -22,14 +24,22 @@ use crate::{
 /// How long a replica waits for the row's keeper: a few turns at one API write a second.
 const TIME_TO_AGREE: Duration = SECOND.saturating_mul(8);
 
-const UNDOS_TO_JOIN: u32 = 2;
+/// A write, its settings, and what the detector has made of it.
+#[derive(Clone, Copy)]
+pub struct Review<'a> {
+    pub write: &'a Write<'a>,
+    pub settings: &'a Settings<'a>,
+    pub seen: &'a Observation,
+}
 
 #[derive(Clone, Copy)]
-pub struct Decision {
+pub struct Decision<'a> {
     pub ruling: Ruling,
     pub outcome: Outcome,
     /// It is time to tell this writer about its loop or its limit again.
     pub warn: bool,
+    /// The write as one against the keeper of its loop, if it is that.
+    undo: Option<Undo<'a>>,
 }
 
 pub struct Enforcer {
@@ -43,8 +53,9 @@ pub struct Enforcer {
 #[derive(Default)]
 struct Restraint {
     holds: Holds,
-    /// The furthest mode of its writes, and whether the policy has changed since.
-    mode: Option<(Mode, bool)>,
+    record: Record,
+    /// Those of the loop's latest write.
+    thresholds: Thresholds,
 }
 
 impl Enforcer {
@@ -58,21 +69,17 @@ impl Enforcer {
     }
 
     /// Decides a write, and changes nothing.
-    pub fn decide(
-        &self,
-        write: &Write<'_>,
-        settings: &Settings<'_>,
-        seen: &Observation,
-        detector: &Detector,
-    ) -> Decision {
+    pub fn decide<'a>(&self, review: Review<'a>, detector: &Detector) -> Decision<'a> {
+        let Review { write, settings, seen } = review;
         let found = seen.subject.and_then(|id| detector.loops().get(id));
-        let mut ruling =
-            self.rule(write, settings, seen, detector).unwrap_or(Ruling::Allow(Why::NoFight));
-        let is_spared = ruling == Ruling::Allow(Why::Keeper) || found.is_some_and(Loop::is_allowed);
-        if matches!(ruling, Ruling::Allow(_))
-            && !is_spared
-            && is_limited(write, settings, seen)
+        let (mut ruling, undo) = match found.and_then(|found| review.contest(found)) {
+            Some(contest) => self.rule(review, contest),
+            None => (Ruling::Allow(Why::NoFight), None),
+        };
+        if matches!(ruling, Ruling::Allow(why) if why != Why::Keeper)
+            && review.is_limited()
             && let Some(limit) = self.limits.exceeded(write, settings.limit)
+            && !found.into_iter().chain(detector.limited_loop(write)).any(Loop::is_allowed)
         {
             ruling = Ruling::Refuse(Ground::Limit(limit));
         }
@@ -82,38 +89,29 @@ impl Enforcer {
         let warn = has_cause
             && outcome != Outcome::Refused
             && self.warnings.is_due(write, seen.subject, outcome);
-        Decision { ruling, outcome, warn }
+        Decision { ruling, outcome, warn, undo }
     }
 
-    fn rule(
-        &self,
-        write: &Write<'_>,
-        settings: &Settings<'_>,
-        seen: &Observation,
-        detector: &Detector,
-    ) -> Option<Ruling> {
-        let (lead, id) = seen.in_loops().next()?;
-        let found = detector.loops().get(id)?;
-        let side = found.sides().of(write.writer, Direction::of(&write.changes[lead.change]))?;
-        let keeper = found.keeper_for(write, settings)?;
-        let shield = Shield::of(write, settings, Some(lead));
-        if let Some(why) = spares_side(found, keeper, side, shield).or(spares_loop(found)) {
-            return Some(Ruling::Allow(why));
+    /// Rules on a write that goes against another side of its loop.
+    fn rule<'a>(&self, review: Review<'a>, contest: Contest<'_>) -> (Ruling, Option<Undo<'a>>) {
+        let (Review { write, settings, seen }, Contest { found, lead, side, keeper }) =
+            (review, contest);
+        let spared = spares_side(found, keeper, side, Shield::of(write, settings, Some(lead)));
+        if spared == Some(Why::Keeper) {
+            return (Ruling::Allow(Why::Keeper), None);
         }
-        if seen.in_loops().any(|(_, other)| other != id) {
-            return Some(Ruling::Allow(Why::AlsoInAnotherLoop));
-        }
-        if awaits_agreement(found, write.time) {
-            return Some(Ruling::Allow(Why::AwaitsAgreement));
-        }
-        if !is_habitual(found, detector, write, seen, lead, side) {
-            return Some(Ruling::Allow(Why::OtherWork));
-        }
-        Some(match self.loops.get(&id)?.holds.probe_is_due(write.object_id, write.time) {
-            None => Ruling::Allow(Why::NotHeld),
-            Some(true) => Ruling::Probe,
-            Some(false) => Ruling::Refuse(Ground::Hold),
-        })
+        let undo = Undo::new(write, seen, lead, (found, side, keeper), &settings.thresholds);
+        let restraint = seen.subject.and_then(|id| self.loops.get(&id));
+        let ruling = if let Some(why) = spares_loop(found).or(spared) {
+            Ruling::Allow(why)
+        } else if seen.in_loops().any(|(_, other)| Some(other) != seen.subject) {
+            Ruling::Allow(Why::AlsoInAnotherLoop)
+        } else if awaits_agreement(found, write.time) {
+            Ruling::Allow(Why::AwaitsAgreement)
+        } else {
+            restraint.map_or(Ruling::Allow(Why::TooSlow), |r| r.holds.rule(&undo, seen.has_fought))
+        };
+        (ruling, Some(undo))
     }
 
     /// Says what to do with our annotation, and changes nothing.
@@ -125,68 +123,119 @@ impl Enforcer {
     }
 
     /// Has the detector record a write, and brings holds and limits up to date with it.
-    pub fn record(
-        &mut self,
-        write: &Write<'_>,
-        settings: &Settings<'_>,
-        seen: &Observation,
-        decision: Decision,
-        detector: &mut Detector,
-    ) {
-        let Decision { ruling, outcome, warn } = decision;
-        let notes = detector.record(write, settings, seen, outcome);
+    pub fn record(&mut self, review: Review<'_>, decision: Decision<'_>, detector: &mut Detector) {
+        let Review { write, settings, seen } = review;
+        let restraint = seen.subject.and_then(|id| self.loops.get(&id));
+        let handling = Handling {
+            outcome: decision.outcome,
+            is_over_limit: matches!(decision.ruling, Ruling::Refuse(Ground::Limit(_))),
+            is_held: restraint.is_some_and(|restraint| restraint.holds.has(write.object_id)),
+        };
+        let notes = detector.record(write, settings, seen, handling);
         if seen.progress == Progress::Overtaken {
             return;
         }
-        if warn {
-            self.warnings.on_warned(write, seen.subject, outcome);
+        if decision.warn {
+            self.warnings.on_warned(write, seen.subject, decision.outcome);
         }
-        if !matches!(ruling, Ruling::Refuse(_)) && is_limited(write, settings, seen) {
+        if !matches!(decision.ruling, Ruling::Refuse(_)) && review.is_limited() {
             self.limits.spend(write, settings.limit);
         }
         self.marks.on_write(write, seen, detector);
-        let (thresholds, now) = (&settings.thresholds, write.time);
+        if !seen.undoes() {
+            self.watch_the_keeper(review, detector);
+        }
         for noted in notes {
-            let (Noted::Turn { id, .. } | Noted::Left(id)) = noted;
-            let Some(found) = detector.loops().get(id) else { continue };
-            let Restraint { holds, mode } = self.loops.entry(id).or_default();
-            let Noted::Turn { undos, load, .. } = noted else {
-                holds.release(write.object_id);
-                detector.on_hold(id, holds.held());
-                continue;
-            };
-            if mode.is_none_or(|(mode, is_stale)| is_stale || settings.mode > mode) {
-                *mode = Some((settings.mode, false));
+            match noted {
+                Noted::Turn(taken) => self.on_turn(review, decision, taken, detector),
+                Noted::Left(id) => self
+                    .loops
+                    .get_mut(&id)
+                    .into_iter()
+                    .for_each(|r| r.holds.release(write.object_id)),
             }
-            let elsewhere = found.live_peers().and_then(|peers| peers.held);
-            let joins = elsewhere.filter(|_| undos.in_a_minute >= UNDOS_TO_JOIN);
-            holds.note(write.object_id, outcome, load.is_fast || joins.is_some(), thresholds, now);
-            if load.is_wide || elsewhere.is_some_and(|held| held.is_wide) {
-                holds.hold_all(found.keeper_acted(), thresholds, now);
-            } else if load.is_fast || joins.is_some() {
-                let backed_off = joins.map_or(Duration::ZERO, |held| now.since(held.since));
-                let wait = backed_off.min(thresholds.longest_probe).max(thresholds.first_probe);
-                holds.hold(write.object_id, wait, now);
+        }
+    }
+
+    fn on_turn(
+        &mut self,
+        review: Review<'_>,
+        decision: Decision<'_>,
+        Taken { id, side, load }: Taken,
+        detector: &mut Detector,
+    ) {
+        let Review { write, settings, seen } = review;
+        let Some(found) = detector.loops().get(id).filter(|found| found.name().is_some()) else {
+            return;
+        };
+        let Restraint { holds, record, thresholds } = self.loops.entry(id).or_default();
+        *thresholds = settings.thresholds;
+        let is_subject = seen.subject == Some(id);
+        let undo = decision.undo.as_ref().filter(|_| is_subject);
+        match undo {
+            Some(undo) => holds.on_undo(undo, seen.has_fought, decision.ruling, decision.outcome),
+            None => holds.on_keepers_undo(write),
+        }
+        if found.shape().has_sides() || undo.is_some() {
+            holds.on_load(write, load, undo, found, thresholds);
+        }
+        let ruling = match decision.ruling {
+            Ruling::Refuse(Ground::Limit(_)) => decision.ruling,
+            Ruling::Allow(Why::Keeper) if found.has_only_keepers() => {
+                Ruling::Allow(Why::AllAreKeepers)
             }
-            detector.on_hold(id, holds.held());
+            ruling if is_subject => ruling,
+            _ => Ruling::Allow(Why::NoFight),
+        };
+        let starts_refusing = record.on_ruling(ruling, side, settings.mode, thresholds, write.time);
+        detector.on_hold(id, holds.held());
+        if starts_refusing {
+            detector.on_refusals_start(id, write.time);
+        }
+    }
+
+    /// Tells the holds on this object when their keeper moves on from its own value.
+    fn watch_the_keeper(
+        &mut self,
+        Review { write, settings, seen }: Review<'_>,
+        detector: &Detector,
+    ) {
+        for reading in
+            seen.readings.iter().filter(|r| r.meaning == Meaning::MovesOn && r.follows_itself())
+        {
+            let links = detector.objects().get(write.object_id).map_or(&[][..], Linked::links);
+            let change = &write.changes[reading.change];
+            for (id, found) in detector.loops().linked(links) {
+                let side = found.sides().of(write.writer, Direction::of(change));
+                let is_keepers = |keeper: Keeper| {
+                    !keeper.basis.is_named()
+                        && side.is_some_and(|side| keeper.covers(side, found.sides()))
+                };
+                if found.is_a_held_fight_over(change.field)
+                    && found.keeper_for(write, settings).is_some_and(is_keepers)
+                    && let Some(restraint) = self.loops.get_mut(&id)
+                {
+                    restraint.holds.on_keeper_moved_on(write, &settings.thresholds);
+                }
+            }
         }
     }
 
     pub fn on_policy(&mut self) {
-        self.loops.values_mut().filter_map(|r| r.mode.as_mut()).for_each(|mode| mode.1 = true);
+        self.loops.values_mut().for_each(|restraint| restraint.record.on_policy());
     }
 
     pub fn on_rows(&mut self, rows: &[Peers]) {
         self.marks.on_rows(rows);
     }
 
-    /// Releases the holds that have run out, and forgets the loops that have closed.
+    /// Ends the holds that have run out, and forgets the loops that have closed.
     pub fn tick(&mut self, detector: &mut Detector, now: Time) {
         self.marks.tick(detector);
-        self.loops.retain(|id, Restraint { holds, .. }| {
+        self.loops.retain(|id, Restraint { holds, thresholds, .. }| {
             let Some(found) = detector.loops().get(*id) else { return false };
-            if holds.held().is_some() {
-                holds.review(found.keeper_acted(), found.patience(), found.gap(), now);
+            if found.held().is_some() {
+                holds.tick(found, thresholds, now);
                 detector.on_hold(*id, holds.held());
             }
             true
@@ -194,33 +243,47 @@ impl Enforcer {
     }
 
     /// What is being done about a loop.
-    pub fn stance(&self, id: LoopId, found: &Loop) -> Stance {
-        let mode = self.loops.get(&id).and_then(|r| r.mode).map_or(Mode::Audit, |mode| mode.0);
-        if let Some(why) = spares_loop(found) {
-            return Stance::Allowing(Mode::Audit, why, None);
+    pub fn stance(&self, id: LoopId, found: &Loop, now: Time) -> Stance {
+        match self.loops.get(&id) {
+            Some(Restraint { record, thresholds, .. }) => record.stance(found, thresholds, now),
+            None => Stance::Allowing { annotates: false, why: spares_loop(found), side: None },
         }
-        let Some(keeper) = found.keeper() else {
-            return Stance::Allowing(mode, Why::OneSide, None);
-        };
-        let others = found.sides().iter().filter(|side| !keeper.covers(side, found.sides()));
-        let reasons: Option<Vec<_>> = others
-            .map(|side| Some((spares_side(found, keeper, side, side.conduct().shield)?, side.id())))
-            .collect();
-        match reasons.as_deref() {
-            Some([]) => Stance::Allowing(mode, Why::Keeper, None),
-            Some([(why, side), ..]) => Stance::Allowing(mode, *why, Some(*side)),
-            None if found.held().is_none() => Stance::Allowing(mode, Why::NotHeld, None),
-            None => Stance::Refusing(mode),
-        }
+    }
+
+    /// The uids of a loop's objects that other replicas should hold too.
+    pub fn shared_holds(&self, id: LoopId, now: Time) -> Vec<&str> {
+        self.loops.get(&id).map(|r| r.holds.shared(&r.thresholds, now)).unwrap_or_default()
     }
 }
 
-/// Whether write limits apply. Of the writes on one version, only the first is charged.
-fn is_limited(write: &Write<'_>, settings: &Settings<'_>, seen: &Observation) -> bool {
-    write.is_live_update()
-        && seen.progress == Progress::New
-        && write.guarded().next().is_some()
-        && Shield::of(write, settings, None).is_none()
+/// A write's place in a loop that has a keeper.
+#[derive(Clone, Copy)]
+struct Contest<'a> {
+    found: &'a Loop,
+    /// The first of its changes that goes against another side.
+    lead: &'a Reading,
+    side: &'a Side,
+    keeper: Keeper,
+}
+
+impl<'a> Review<'a> {
+    fn contest<'c>(self, found: &'c Loop) -> Option<Contest<'c>>
+    where
+        'a: 'c,
+    {
+        let lead = self.seen.lead(self.write, found)?;
+        let side =
+            found.sides().of(self.write.writer, Direction::of(&self.write.changes[lead.change]))?;
+        Some(Contest { found, lead, side, keeper: found.keeper_for(self.write, self.settings)? })
+    }
+
+    /// Whether write limits apply. Of the writes on one version, only the first is charged.
+    fn is_limited(self) -> bool {
+        self.write.is_live_update()
+            && self.seen.progress == Progress::New
+            && self.write.guarded().next().is_some()
+            && Shield::of(self.write, self.settings, None).is_none()
+    }
 }
 
 /// A replica that misses writes has peers, who may have chosen another keeper. It gives the row
@@ -229,27 +292,4 @@ fn awaits_agreement(found: &Loop, now: Time) -> bool {
     found.misses_writes()
         && found.live_peers().is_none_or(|peers| peers.held.is_none())
         && found.held().is_some_and(|held| now.since(held.since) < TIME_TO_AGREE)
-}
-
-/// Whether a write is this side's usual undo and nothing more. Anything else may be real work.
-fn is_habitual(
-    found: &Loop,
-    detector: &Detector,
-    write: &Write<'_>,
-    seen: &Observation,
-    lead: &Reading,
-    side: &Side,
-) -> bool {
-    let is_usual = |r: &&Reading| {
-        r.is_undo()
-            && (r.variety == Variety::Repeated
-                || (r.variety == Variety::EverNew && side.conduct().wrote == Wrote::New))
-    };
-    let is_novel =
-        |r: &Reading| r.variety == Variety::Other && found.has_field(write.changes[r.change].field);
-    let usual = seen.readings.iter().filter(is_usual).count();
-    usual > 0
-        && !seen.readings.iter().any(is_novel)
-        && (usual == write.changes.len()
-            || detector.objects().get(write.object_id).is_some_and(|h| h.fits_habit(write, lead)))
 }

@@ -1,151 +1,181 @@
-//! Which of a loop's objects are held, and when the next probe is due.
+//! The hold on one object: which of the writes against its keeper pass.
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
 
+use smallvec::SmallVec;
+
+use super::{
+    probes::Probes,
+    ruling::{Ground, Ruling, Why},
+    undo::Undo,
+};
 use crate::{
-    detect::{Held, Outcome},
+    detect::{Load, Outcome, SideId, Speed},
     policy::Thresholds,
-    time::{MINUTE, Time},
-    write::ObjectId,
+    time::{MINUTE, SECOND, TEN_SECONDS, Time},
 };
 
-/// More objects than this, each fast enough to be held, make a fight wide long before.
-const MAX_HELD: usize = 256;
+/// How often each writer's news passes. This bounds what a wrong hold can cost, so it is no setting.
+const NEWS_INTERVAL: Duration = TEN_SECONDS;
 
-/// One probe may be lost to a conflict or a deleted object. Three in a row are not.
-const PROBES_THAT_MUST_STAND: u32 = 3;
+/// Undos at the slowest rate that is refused, whose time a hold outlasts a write that passed. The
+/// writer has then got its way, or the loop has become too slow to refuse.
+const UNDOS_OF_PATIENCE: u32 = 10;
 
-/// So that a wide fight's probes stay under 1% of 20 writes a second.
-const WIDE_BACK_OFF: u32 = 4;
+/// The least such time. The keeper may be restarting.
+pub const LEAST_PATIENCE: Duration = SECOND.saturating_mul(30);
 
-#[derive(Clone, Copy)]
-struct Schedule {
-    due: Time,
-    wait: Duration,
-}
+/// How long after the last refusal a slow rate may still be our own doing.
+const AFTERMATH: Duration = MINUTE;
 
-impl Schedule {
-    fn new(wait: Duration, now: Time) -> Self {
-        Self { due: now + wait, wait }
-    }
-
-    fn probed(&mut self, longest: Duration, now: Time) {
-        *self = Self::new((self.wait * 2).min(longest), now);
-    }
-}
-
-struct Hold {
-    probes: Schedule,
+pub struct Hold {
+    /// The object's uid, by which other replicas know it.
+    uid: Box<str>,
+    origin: Origin,
+    /// The highest speed at which the object has been seen, and whether it carries news of late.
+    load: Load,
+    probes: Probes,
+    /// When each side's news last passed.
+    news: SmallVec<[(SideId, Time); 2]>,
+    /// The last write against the keeper, or else the start of the hold.
     last: Time,
-    /// The last attempt was refused, and its writer may take 1,000 s to come back.
-    waiting: bool,
-    ever_refused: bool,
+    state: State,
+    /// When a write was last kept back, or let through after that.
+    interfered: Option<Time>,
+    /// When the keeper last moved on from its own value.
+    keeper_moved_on: Option<Time>,
 }
 
-struct Wide {
-    probes: Schedule,
-    /// The first probe since the keeper last acted, and how many there have been.
-    unanswered: Option<(Time, u32)>,
+#[derive(Clone, Copy, PartialEq)]
+pub enum Origin {
+    /// This replica has seen the load for itself.
+    Earned,
+    /// Another replica holds the object.
+    Joined,
 }
 
-#[derive(Default)]
-pub struct Holds {
-    objects: HashMap<ObjectId, Hold>,
-    wide: Option<Wide>,
-    released: Time,
-    since: Option<Time>,
+/// What became of the last write against the keeper.
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    /// It was let through with this content, or there has been none.
+    Passed(Option<u32>),
+    /// Its writer may take 1,000 s to come back.
+    Refused,
 }
 
-impl Holds {
-    pub fn is_wide(&self) -> bool {
-        self.wide.is_some()
-    }
-
-    pub fn held(&self) -> Option<Held> {
-        let (is_wide, awaits_a_writer) = (self.is_wide(), self.is_waiting());
-        self.since.map(|since| Held { since, is_wide, awaits_a_writer })
-    }
-
-    /// Whether a refused writer is yet to come back.
-    fn is_waiting(&self) -> bool {
-        self.is_wide() || self.objects.values().any(|hold| hold.waiting)
-    }
-
-    /// `None` if the object is not held.
-    pub fn probe_is_due(&self, object: ObjectId, now: Time) -> Option<bool> {
-        let wide = self.wide.as_ref().map(|wide| wide.probes);
-        let probes = wide.or_else(|| Some(self.objects.get(&object)?.probes))?;
-        Some(now >= probes.due)
-    }
-
-    pub fn hold(&mut self, object: ObjectId, first_wait: Duration, now: Time) {
-        if self.objects.len() < MAX_HELD {
-            let probes = Schedule::new(first_wait, now);
-            self.objects.entry(object).or_insert(Hold {
-                probes,
-                last: now,
-                waiting: false,
-                ever_refused: false,
-            });
-            self.since.get_or_insert(now);
+impl Hold {
+    pub fn new(uid: &str, origin: Origin, load: Load, first_wait: Duration, now: Time) -> Self {
+        Self {
+            uid: uid.into(),
+            origin,
+            load,
+            probes: Probes::new(first_wait),
+            news: SmallVec::new(),
+            last: now,
+            state: State::Passed(None),
+            interfered: None,
+            keeper_moved_on: None,
         }
     }
 
-    /// After a release the other side rewrites every object, which is no reason to hold again.
-    pub fn hold_all(&mut self, keeper_acted: Time, thresholds: &Thresholds, now: Time) {
-        if self.wide.is_none() && keeper_acted > self.released {
-            self.wide =
-                Some(Wide { probes: Schedule::new(thresholds.wide_probe, now), unanswered: None });
-            self.since.get_or_insert(now);
+    pub fn rule(&self, undo: &Undo<'_>) -> Ruling {
+        if let Some(why) = too_slow(self.load, undo) {
+            Ruling::Allow(why)
+        } else if undo.is_retry && self.state == State::Passed(Some(undo.content)) {
+            Ruling::Allow(Why::Retried)
+        } else if undo.has_news && self.news_is_due(undo) {
+            Ruling::Allow(Why::News)
+        } else if self.probes.is_due(longest_wait(self.load, undo), undo.time) {
+            Ruling::Probe
+        } else {
+            Ruling::Refuse(Ground::Hold)
         }
     }
 
-    pub fn release(&mut self, object: ObjectId) {
-        self.objects.remove(&object);
+    fn news_is_due(&self, undo: &Undo<'_>) -> bool {
+        let last = self.news.iter().find(|(side, _)| *side == undo.side);
+        last.is_none_or(|(_, time)| undo.time.since(*time) >= NEWS_INTERVAL)
     }
 
-    /// Takes note of an undo on `object`, which is still fast enough to hold if `hot`.
-    pub fn note(
-        &mut self,
-        object: ObjectId,
-        outcome: Outcome,
-        hot: bool,
-        thresholds: &Thresholds,
-        now: Time,
-    ) {
-        if let (Some(wide), Outcome::Probe) = (&mut self.wide, outcome) {
-            wide.probes.probed(thresholds.wide_probe * WIDE_BACK_OFF, now);
-            wide.unanswered.get_or_insert((now, 0)).1 += 1;
-        }
-        let Some(hold) = self.objects.get_mut(&object) else { return };
-        hold.last = now;
-        hold.waiting = outcome == Outcome::Refused;
-        hold.ever_refused |= hold.waiting;
-        match outcome {
-            Outcome::Probe => hold.probes.probed(thresholds.longest_probe, now),
-            _ if !hot && !hold.ever_refused => self.release(object),
-            // A stored undo shows as much as a probe would.
-            Outcome::Allowed => hold.probes.due = hold.probes.due.max(now + thresholds.first_probe),
-            Outcome::Refused | Outcome::WouldRefuse => {}
+    /// Takes in the object's load after any side's turn.
+    pub fn on_load(&mut self, load: Load, origin: Origin) {
+        self.load = Load { speed: self.load.speed.max(load.speed), ..load };
+        if origin == Origin::Earned {
+            self.origin = origin;
         }
     }
 
-    /// Releases whatever has stood for `patience`, or has not been asked for in `gap`.
-    pub fn review(&mut self, keeper_acted: Time, patience: Duration, gap: Duration, now: Time) {
-        self.objects
-            .retain(|_, hold| now.since(hold.last) < if hold.waiting { gap } else { patience });
-        if let Some(wide) = &mut self.wide {
-            wide.unanswered.take_if(|(first, _)| keeper_acted >= *first);
-            // Longer than another replica takes to tell of the keeper, and short of ten minutes.
-            let patience = patience.clamp(MINUTE * 2, MINUTE * 6);
-            if wide.unanswered.is_some_and(|(first, count)| {
-                count >= PROBES_THAT_MUST_STAND && now.since(first) >= patience
-            }) {
-                *self = Self { released: now, ..Self::default() };
+    /// Takes in what was ruled about a write against the keeper, and what became of it.
+    pub fn on_undo(&mut self, undo: &Undo<'_>, ruling: Ruling, outcome: Outcome) {
+        let now = undo.time;
+        match ruling {
+            Ruling::Refuse(_) => self.probes.on_refused(now),
+            Ruling::Probe => self.probes.on_probe(longest_wait(self.load, undo)),
+            Ruling::Allow(_) => self.probes.on_passed(),
+        }
+        if ruling == Ruling::Allow(Why::News) {
+            self.news.retain(|(_, time)| now.since(*time) < NEWS_INTERVAL);
+            self.news.push((undo.side, now));
+        }
+        if outcome == Outcome::Refused || self.awaits_a_writer() {
+            self.interfered = Some(now);
+        }
+        self.last = now;
+        self.state = match outcome {
+            Outcome::Refused => State::Refused,
+            _ => State::Passed(Some(undo.content)),
+        };
+    }
+
+    /// Takes in that the keeper has moved on from its own value, and says whether it goes on doing
+    /// that. Once may be a rotation.
+    pub fn on_keeper_moved_on(&mut self, now: Time) -> bool {
+        self.keeper_moved_on.replace(now).is_some_and(|last| now.since(last) < LEAST_PATIENCE)
+    }
+
+    pub fn awaits_a_writer(&self) -> bool {
+        self.state == State::Refused
+    }
+
+    /// Whether refusals explain that the object is slow now.
+    pub fn explains_calm(&self, now: Time) -> bool {
+        self.interfered.is_some_and(|time| now.since(time) < AFTERMATH)
+    }
+
+    pub fn has_lapsed(&self, thresholds: &Thresholds, now: Time) -> bool {
+        let patience = match self.state {
+            State::Refused => thresholds.gap,
+            _ => {
+                (MINUTE * UNDOS_OF_PATIENCE / thresholds.fight_undos_per_minute).max(LEAST_PATIENCE)
             }
-        }
-        if self.wide.is_none() && self.objects.is_empty() {
-            self.since = None;
-        }
+        };
+        now.since(self.last) >= patience
     }
+
+    /// The object's uid, if other replicas should hold it too. One that is only held on their word
+    /// is left out, or each would keep the other's hold alive.
+    pub fn shared(&self, thresholds: &Thresholds, now: Time) -> Option<&str> {
+        let is_own = self.origin == Origin::Earned || self.interfered.is_some();
+        (is_own && now.since(self.last) < thresholds.longest_probe.max(LEAST_PATIENCE))
+            .then_some(&self.uid)
+    }
+}
+
+/// Whether a loop is paced rather than held: it is refused only when it is fast, and never for long.
+fn is_paced(load: Load, undo: &Undo<'_>) -> bool {
+    !undo.is_named && (undo.is_doubtful || load.carries_news)
+}
+
+/// Why an object with this load is not refused.
+pub fn too_slow(load: Load, undo: &Undo<'_>) -> Option<Why> {
+    match load.speed {
+        Speed::Slow => Some(Why::TooSlow),
+        Speed::Steady if is_paced(load, undo) => Some(Why::TooSlowToPace),
+        Speed::Steady | Speed::Fast => None,
+    }
+}
+
+fn longest_wait(load: Load, undo: &Undo<'_>) -> Duration {
+    let Thresholds { longest_probe, paced_probe, .. } = *undo.thresholds;
+    if is_paced(load, undo) { paced_probe.min(longest_probe) } else { longest_probe }
 }

@@ -5,11 +5,18 @@
 
 mod enforcer;
 mod hold;
+mod holds;
 mod limit;
 mod mark;
+mod probes;
+mod record;
 mod ruling;
+#[cfg(test)]
+mod tests;
+mod undo;
 mod warnings;
+mod wide;
 
-pub use enforcer::{Decision, Enforcer};
+pub use enforcer::{Decision, Enforcer, Review};
 pub use mark::Mark;
 pub use ruling::{Ground, Limit, Ruling, Stance, Why};

@@ -51,6 +51,8 @@ pub enum Why {
     /// Only one side of its loop has been seen.
     OneSide,
     Keeper,
+    /// The keeper was named in a way that covers every side.
+    AllAreKeepers,
     NoServiceAccount,
     /// Its writer raises a counter or a time.
     Rising,
@@ -64,18 +66,41 @@ pub enum Why {
     AlsoInAnotherLoop,
     /// The replicas have yet to agree on the keeper.
     AwaitsAgreement,
-    /// Its loop is neither fast nor wide enough.
-    NotHeld,
-    /// It does more than its writer's usual undo.
-    OtherWork,
+    /// Its loop is neither fast nor wide enough, or has not lasted.
+    TooSlow,
+    /// Its loop may be honest work, and is not fast enough to be paced.
+    TooSlowToPace,
+    /// Its loop is wide, but its side carries news.
+    SideHasNews,
+    /// Its loop is wide, but its object has not been seen in it.
+    NewToTheFight,
+    /// The keeper went on changing the field while this side was held.
+    KeeperGoesOn,
+    /// It brings news, and it is the turn of its writer's news.
+    News,
+    /// It is another try at a write that was let through.
+    Retried,
+    /// Not the reason for a write, but what is shown once a refused writer no longer tries.
+    Stopped,
+}
+
+impl Why {
+    /// Whether it says something of the loop, and not just of one write.
+    pub fn lasts(self) -> bool {
+        !matches!(
+            self,
+            Self::NoFight | Self::Keeper | Self::News | Self::Retried | Self::NewToTheFight
+        )
+    }
 }
 
 /// What the guard does about a loop.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Stance {
-    Refusing(Mode),
-    /// With the side that the reason is about.
-    Allowing(Mode, Why, Option<SideId>),
+    /// It refuses writes, or in a lower mode would.
+    Refusing(Mode, Ground),
+    /// With the reason where there is one, and the side that this is about.
+    Allowing { annotates: bool, why: Option<Why>, side: Option<SideId> },
 }
 
 /// Why nothing of this loop is refused, whoever writes.
@@ -84,7 +109,7 @@ pub fn spares_loop(found: &Loop) -> Option<Why> {
         Some(Why::Dismissed)
     } else if found.is_allowed() {
         Some(Why::Allowed)
-    } else if found.name().is_none() || !found.shape().has_sides() {
+    } else if found.name().is_none() || !(found.shape().has_sides() || found.keeper().is_some()) {
         Some(Why::NoFight)
     } else {
         found.is_suspected().then_some(Why::OneSide)

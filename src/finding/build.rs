@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     detect::{self, Counts, LoopId, Shape, Wrote},
-    enforce::{Enforcer, Stance, Why},
+    enforce::{Enforcer, Ground, Stance, Why},
     policy::Mode,
     time::Time,
 };
@@ -28,6 +28,9 @@ impl Findings<'_> {
             suspected: found.sees_one_side(),
             handshake: found.sees_a_handshake(),
             sides: found.sides().iter().filter_map(side).collect(),
+            held_objects: found.held().map(|_| {
+                self.enforcer.shared_holds(id, self.now).into_iter().map(Into::into).collect()
+            }),
             ..self.facts(id, found)
         };
         entry.settle();
@@ -48,21 +51,29 @@ impl Findings<'_> {
     }
 
     pub(super) fn action(self, id: LoopId, found: &detect::Loop) -> Action {
-        match self.enforcer.stance(id, found) {
-            Stance::Allowing(_, Why::Dismissed, _) => Action::Dismissed,
-            Stance::Allowing(_, Why::Allowed, _) => Action::Allowed,
+        match self.enforcer.stance(id, found, self.now) {
+            Stance::Allowing { why: Some(Why::Dismissed), .. } => Action::Dismissed,
+            Stance::Allowing { why: Some(Why::Allowed), .. } => Action::Allowed,
             _ if self.is_paused => Action::Paused,
-            Stance::Refusing(Mode::Enforce) => Action::Refusing,
-            Stance::Refusing(_) => Action::WouldRefuse,
-            Stance::Allowing(Mode::Audit, ..) => Action::Reported,
-            Stance::Allowing(..) => Action::Annotated,
+            Stance::Refusing(Mode::Enforce, _) => Action::Refusing,
+            Stance::Refusing(..) => Action::WouldRefuse,
+            Stance::Allowing { annotates: true, .. } => Action::Annotated,
+            Stance::Allowing { .. } => Action::Reported,
         }
     }
 
-    fn reason(self, id: LoopId, found: &detect::Loop) -> Option<String> {
-        let Stance::Allowing(_, why, side) = self.enforcer.stance(id, found) else { return None };
-        let user = side.and_then(|side| found.sides().get(side)).map_or("", |side| side.user());
-        why.explain(user).filter(|_| !self.is_paused)
+    /// Why nothing is refused, and the write limit that is the cause of what is.
+    fn grounds(self, id: LoopId, found: &detect::Loop) -> (Option<String>, Option<String>) {
+        match self.enforcer.stance(id, found, self.now) {
+            Stance::Allowing { why: Some(why), side, .. } if !self.is_paused => {
+                let user = side
+                    .and_then(|side| found.sides().get(side))
+                    .map_or("a writer", |side| side.user());
+                (why.explain(user), None)
+            }
+            Stance::Refusing(_, Ground::Limit(limit)) => (None, Some(limit.to_string())),
+            _ => (None, None),
+        }
     }
 
     fn facts(self, id: LoopId, found: &detect::Loop) -> Loop {
@@ -70,6 +81,7 @@ impl Findings<'_> {
         let Counts { writes, bytes, probes, would_refuse, refused } = evidence.counts();
         let writes_per_minute = evidence.writes().per_minute(self.now);
         let [first_seen, last_seen] = evidence.seen();
+        let (reason, limit) = self.grounds(id, found);
         let keeper = found.keeper().filter(|_| !found.is_suspected());
         Loop {
             name: found.name().unwrap_or_default().into(),
@@ -89,7 +101,9 @@ impl Findings<'_> {
                 .map(|sample| sample.object().into())
                 .collect(),
             action: self.action(id, found),
-            reason: self.reason(id, found),
+            reason,
+            limit,
+            detail: evidence.detail().map(|detail| detail.name().into()),
             keeper: keeper.and_then(|keeper| Keeper::of(keeper, found.sides())),
             wide: found.held().is_some_and(|held| held.is_wide),
             held_since: found.held().map(|held| held.since),
@@ -126,8 +140,9 @@ impl Why {
     fn explain(self, user: &str) -> Option<String> {
         Some(match self {
             Self::NoFight | Self::Dismissed | Self::Allowed => return None,
+            Self::Keeper | Self::News | Self::Retried | Self::NewToTheFight => return None,
             Self::OneSide => "only one side has been seen".into(),
-            Self::Keeper => "the named keeper covers every side".into(),
+            Self::AllAreKeepers => "the named keeper covers every side".into(),
             Self::NoServiceAccount => format!("{user} is not a service account"),
             Self::Rising => format!("{user} raises a counter or a time"),
             Self::PasserBy => format!("{user} has hardly taken part"),
@@ -137,8 +152,13 @@ impl Why {
             Self::KeeperIsPerson => "the keeper would be a person, and nobody has named one".into(),
             Self::AlsoInAnotherLoop => format!("the writes of {user} are also in another loop"),
             Self::AwaitsAgreement => "the replicas have yet to agree on the keeper".into(),
-            Self::NotHeld => "it is neither fast nor wide enough".into(),
-            Self::OtherWork => format!("{user} does other work"),
+            Self::TooSlow => "it is neither fast nor wide enough".into(),
+            Self::TooSlowToPace => {
+                "it may be honest work and is too slow to pace; name a keeper to stop it".into()
+            }
+            Self::SideHasNews => format!("{user} writes new values; name a keeper to stop it"),
+            Self::KeeperGoesOn => "the keeper goes on writing without its rival".into(),
+            Self::Stopped => format!("{user} is no longer trying"),
         })
     }
 }

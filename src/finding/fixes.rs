@@ -58,7 +58,7 @@ impl Loop {
         let grouping = self.grouping();
         let party = match &self.keeper {
             Some(keeper) => keeper.party.clone(),
-            None => self.sides.first().filter(|_| self.shape.has_sides())?.party(grouping),
+            None => self.sides.first().filter(|_| self.has_sides())?.party(grouping),
         };
         Some(party.value.or(party.pod).unwrap_or(party.user))
     }

@@ -29,12 +29,17 @@ impl Keeper {
     }
 
     /// The side whose value stands longest, unless the `sitting` keeper is not clearly beaten.
-    pub fn choose(shape: Shape, sides: &[Side], sitting: Option<&Self>) -> Option<Self> {
+    pub fn choose(
+        shape: Shape,
+        sides: &[Side],
+        sitting: Option<&Self>,
+        is_wide: bool,
+    ) -> Option<Self> {
         let (all, ids) = told(shape, sides);
         let sitting = sitting.and_then(|keeper| {
             Some(detect::Keeper::chosen(ids[keeper.place_in(sides)?]?, keeper.why))
         });
-        Self::of(detect::Keeper::choose(&all, sitting)?, &all)
+        Self::of(detect::Keeper::choose(&all, sitting, is_wide)?, &all)
     }
 
     pub(super) fn place_in(&self, sides: &[Side]) -> Option<usize> {
@@ -48,9 +53,7 @@ impl Keeper {
             Basis::StandsLongest => {
                 "its value stands longest, so it is what readers have been seeing"
             }
-            Basis::Present => {
-                "the values stand about equally long, and the other side removes the field"
-            }
+            Basis::Present => "the other side only removes or empties the field",
             Basis::Tie => "the values stand about equally long, so a fixed order decides",
         }
     }

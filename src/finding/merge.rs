@@ -93,8 +93,13 @@ impl Loop {
         next.held_since = active.iter().filter_map(|part| part.held_since).min();
         next.held_since = next.held_since.map(|since| held_before.unwrap_or(since));
 
-        let furthest = active.iter().max_by_key(|part| part.action).expect("one is active");
+        let furthest = active
+            .iter()
+            .max_by_key(|part| (part.action, part.reason.is_some()))
+            .expect("one is active");
         (next.action, next.reason) = (furthest.action, furthest.reason.clone());
+        next.limit.clone_from(&furthest.limit);
+        next.detail = active.iter().find_map(|part| part.detail.clone());
         if next.handshake {
             (next.action, next.reason) = (Action::Dismissed, None);
         }
@@ -105,8 +110,9 @@ impl Loop {
         next.keeper = named
             .and_then(|name| Keeper::named(name, Basis::Operator, next.shape, &next.sides))
             .or_else(|| by_policy.find(|keeper| keeper.why == Basis::Policy).cloned())
-            .or_else(|| Keeper::choose(next.shape, &next.sides, incumbent.or(acted_on)))
-            .filter(|_| next.shape.has_sides() && !next.suspected);
+            .or_else(|| Keeper::choose(next.shape, &next.sides, incumbent.or(acted_on), next.wide))
+            .filter(|keeper| next.shape.has_sides() || keeper.why.is_named())
+            .filter(|_| next.shape.can_have_a_keeper() && !next.suspected);
         next.settle();
         next
     }

@@ -2,8 +2,8 @@
 
 use super::model::{Action, Loop};
 use crate::{
-    detect::Shape,
-    text::{counted, listed, printable},
+    detect::{Detail, Shape},
+    text::{counted, listed, printable, rate},
 };
 
 impl Loop {
@@ -30,22 +30,58 @@ impl Loop {
             }
             Shape::Fight => format!("{writers} undo each other over {fields} in {objects}"),
             Shape::SelfFight => format!("{writers} undoes itself over {fields} in {objects}"),
+            Shape::Churn if self.has(Detail::NewName) => {
+                format!("{writers} keep{s} creating objects under new names: {objects}")
+            }
             Shape::Churn => format!("{writers} keep{s} rewriting {fields} in {objects}"),
             Shape::Recreate => format!("{writers} keep{s} deleting and creating {objects}"),
             Shape::NoOp => format!("{writers} keep{s} sending unchanged updates of {objects}"),
         };
-        printable(&sentence).into_owned()
+        let detail = if self.has(Detail::Reordered) {
+            ", with the same content in another order"
+        } else {
+            ""
+        };
+        printable(&(sentence + detail)).into_owned()
+    }
+
+    fn has(&self, detail: Detail) -> bool {
+        self.detail.as_deref() == Some(detail.name())
+    }
+
+    /// Its stored writes a minute, and beside them any that are refused.
+    pub fn pace(&self) -> String {
+        let stored = format!("{} stored", rate(self.rates.writes_per_minute));
+        match self.action {
+            _ if !self.is_active() => format!("{stored} a minute on average, while it lasted"),
+            Action::Refusing => {
+                format!("{stored} and {} refused a minute", rate(self.rates.refusals_per_minute))
+            }
+            _ => format!("{stored} a minute"),
+        }
     }
 
     /// What the guard does about it, without a full stop.
     pub fn stance(&self) -> String {
         let keeper =
             self.keeper.as_ref().map(|keeper| keeper.party.to_string()).unwrap_or_default();
-        let because = self.reason.as_ref().map(|why| format!(", not refused: {why}"));
+        let refused = match &self.limit {
+            Some(limit) => format!("writes over the policy's {limit}"),
+            None => format!("every side but the keeper, {keeper}"),
+        };
+        let now = if self.totals.refused + self.totals.would_refuse > 0 { " now" } else { "" };
+        let because = self.reason.as_ref().map(|why| format!(", not refused{now}: {why}"));
         let sentence = match self.action {
-            Action::Refusing => format!("refusing every side but the keeper, {keeper}"),
-            Action::WouldRefuse => {
-                format!("enforce would refuse every side but the keeper, {keeper}")
+            Action::Refusing => format!("refusing {refused}"),
+            Action::WouldRefuse if self.is_active() => format!("enforce would refuse {refused}"),
+            _ if !self.is_active() && self.totals.refused > 0 => {
+                format!("ended, after refusing {}", counted(self.totals.refused, "write"))
+            }
+            _ if !self.is_active() && self.totals.would_refuse > 0 => {
+                format!(
+                    "ended; enforce would have refused {}",
+                    counted(self.totals.would_refuse, "write")
+                )
             }
             Action::Dismissed => "dismissed: a writer moves on from its own value".into(),
             Action::Allowed => "allowed by an operator".into(),

@@ -54,6 +54,10 @@ pub struct Loop {
     /// configmaps, secrets, or both with a comma between.
     pub resource: String,
     pub fields: Vec<String>,
+    /// What most of its writes do: "reordered" for the same content in another order, or
+    /// "new-names" for creates. A later release may add others.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
     pub writers: Vec<Writer>,
     /// Recent while the loop is active, and over its whole life once it has ended.
     pub rates: Rates,
@@ -66,6 +70,9 @@ pub struct Loop {
     /// Why nothing is refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// The write limit under which its writes are refused, where no hold is the cause.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limit: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub keeper: Option<Keeper>,
     /// One verdict covers all of its objects.
@@ -73,6 +80,9 @@ pub struct Loop {
     /// Since when it has been fast or wide enough to refuse.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held_since: Option<Time>,
+    /// In a replica's entry, the uids of the objects that it holds one by one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_objects: Option<Vec<String>>,
     pub first_seen: Time,
     pub last_seen: Time,
     /// The evidence from which the keeper is chosen.
@@ -133,6 +143,11 @@ impl Loop {
         detect::name(self.shape, &self.fields, self.users())
     }
 
+    /// Whether naming a keeper can stop it. Churn needs a second writer for that.
+    pub fn has_sides(&self) -> bool {
+        self.shape.has_sides() || (self.shape.can_have_a_keeper() && self.sides.len() > 1)
+    }
+
     pub fn grouping(&self) -> Grouping {
         Side::grouping(self.shape, &self.sides)
     }
@@ -145,9 +160,11 @@ impl Loop {
         users
     }
 
-    /// Puts the sides that acted last in their order, and fills in what follows from them.
+    /// Puts the keeper and the sides that acted last in their order, and fills in what follows from them.
     pub fn settle(&mut self) {
-        self.sides.sort_by_key(|side| Reverse(side.last_seen));
+        let is_keeper =
+            |side: &Side| self.keeper.as_ref().is_some_and(|keeper| keeper.party.is(side));
+        self.sides.sort_by_key(|side| Reverse((is_keeper(side), side.last_seen)));
         self.sides.truncate(MAX_SIDES);
         let grouping = self.grouping();
         self.sides.sort_by_cached_key(|side| side.party(grouping));
@@ -175,9 +192,22 @@ impl Loop {
         }
     }
 
-    /// Marks it ended, with rates over its whole life.
+    /// The uids of the objects that this entry's replica holds one by one. The first release does
+    /// not list them, but a loop of one object leaves no doubt.
+    pub fn held_uids(&self) -> impl Iterator<Item = &str> {
+        let is_obvious =
+            self.held_objects.is_none() && self.held_since.is_some() && self.object_count == 1;
+        let only = self.sample_objects.first().filter(|_| is_obvious).map(|sample| &sample.uid);
+        self.held_objects.iter().flatten().chain(only).map(String::as_str)
+    }
+
+    /// Marks it ended, with rates over its whole life. Nothing is being done about it any more.
     pub fn end(&mut self) {
-        self.state = State::Ended;
+        (self.state, self.reason, self.limit) = (State::Ended, None, None);
+        (self.held_since, self.held_objects) = (None, None);
+        if matches!(self.action, Action::Refusing | Action::Annotated | Action::Paused) {
+            self.action = Action::Reported;
+        }
         self.average_rates();
     }
 
@@ -232,7 +262,7 @@ pub struct Writer {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Rates {
-    /// Writes that were let through.
+    /// Writes that were let through, and so stored unless something else failed them.
     pub writes_per_minute: f64,
     pub bytes_per_minute: u64,
     /// Writes that were refused, or that enforce would have refused.

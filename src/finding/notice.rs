@@ -31,7 +31,7 @@ pub enum Cause {
 impl Verdict {
     /// `found` is the loop that the write is part of.
     pub fn new(
-        decision: Decision,
+        decision: Decision<'_>,
         found: Option<&detect::Loop>,
         write: &Write<'_>,
         settings: &Settings<'_>,
@@ -93,7 +93,7 @@ impl Notice {
             let is_between = self.shape.has_sides() && self.writers.len() > 1;
             write!(
                 f,
-                " in {} {} {}, {} writes/min",
+                " in {} {} {}, {} writes/min at first",
                 fitted(&self.object, room),
                 if is_between { "between" } else { "by" },
                 listed(self.writers.iter().map(|party| fitted(party, room))),
@@ -138,6 +138,15 @@ fn fitted(name: impl Display, room: usize) -> String {
     write!(text, "{name}").expect("a String takes any write");
     let short = if text.len() > room { text.strip_prefix("system:serviceaccount:") } else { None };
     clipped(&printable(short.unwrap_or(&text)), room).into_owned()
+}
+
+impl Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::PerObject(rate) => write!(f, "writeLimit.perObject: {rate}"),
+            Self::PerAccount(rate) => write!(f, "writeLimit.perAccount: {rate}"),
+        }
+    }
 }
 
 impl Limit {

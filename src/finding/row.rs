@@ -1,5 +1,7 @@
 //! A WriteLoop on its way in to the detector.
 
+use std::collections::BTreeSet;
+
 use super::{model::Loop, side::Side};
 use crate::{
     detect::{Currency, Held, Peers},
@@ -21,13 +23,16 @@ pub struct Row {
     pub vetoed_elsewhere: bool,
     /// Another replica has an entry in it, and so has seen writes that this one has not.
     pub has_peers: bool,
+    /// Another replica holds it as wide, and the uids of the objects that others hold one by one.
+    pub wide_elsewhere: bool,
+    pub held_elsewhere: BTreeSet<String>,
 }
 
 impl Row {
     pub fn into_peers(self, keys: &Keys) -> Peers {
         let summary = self.summary;
         let chosen = summary.keeper.as_ref().filter(|keeper| !keeper.why.is_named());
-        let is_wide = summary.wide;
+        let is_wide = self.wide_elsewhere;
         Peers {
             key: summary.key(),
             samples: summary
@@ -43,6 +48,7 @@ impl Row {
             sides: summary.sides.iter().map(Side::profile).collect(),
             chosen: chosen.and_then(|keeper| Some((keeper.place_in(&summary.sides)?, keeper.why))),
             held: summary.held_since.map(|since| Held { since, is_wide, awaits_a_writer: false }),
+            held_objects: self.held_elsewhere.into_iter().collect(),
             is_suspected: summary.suspected,
             is_dismissed: self.vetoed_elsewhere,
             share_writes: self.has_peers,

@@ -6,7 +6,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    detect::{self, Conduct, Direction, Grouping, Profile, Reaction, Shape, Shield, Wrote},
+    detect::{
+        self, Conduct, Direction, Grouping, MAX_WRITERS, Profile, Reaction, Shape, Shield, Wrote,
+    },
     time::Time,
 };
 
@@ -70,6 +72,9 @@ pub struct Side {
     pub pods: Vec<String>,
     pub direction: Direction,
     pub wrote: Wrote,
+    /// Most of its writes bring a value that the object has not had lately, in any field.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub news: Option<bool>,
     /// Attempts, refused ones included.
     pub attempts: u64,
     pub writes: u64,
@@ -93,6 +98,7 @@ impl Side {
             pods: side.pods().iter().map(|pod| (**pod).into()).collect(),
             direction: conduct.direction,
             wrote: conduct.wrote,
+            news: Some(conduct.carries_news),
             attempts: conduct.attempts,
             writes: conduct.writes,
             writes_per_minute: side.writes_per_minute(now),
@@ -112,6 +118,8 @@ impl Side {
             manager: self.manager.clone(),
             pods: self.pods.clone(),
             conduct: Conduct {
+                // The first release only tells of the contested field.
+                carries_news: self.news.unwrap_or(wrote == Wrote::New),
                 direction,
                 wrote,
                 shield,
@@ -161,6 +169,7 @@ impl Side {
         other.pods.append(&mut self.pods);
         self.pods = other.pods.split_off(other.pods.len().saturating_sub(MAX_PODS));
         self.direction = self.direction.and(other.direction);
+        self.news = self.news.max(other.news);
         self.attempts = self.attempts.saturating_add(other.attempts);
         self.writes = self.writes.saturating_add(other.writes);
         self.writes_per_minute += other.writes_per_minute;
@@ -190,9 +199,9 @@ impl Side {
                 None => sides.push(side),
             }
         }
-        if sides.len() > MAX_SIDES {
+        if sides.len() > MAX_WRITERS {
             sides.sort_by_key(|side| std::cmp::Reverse(side.last_seen));
-            sides.truncate(MAX_SIDES);
+            sides.truncate(MAX_WRITERS);
         }
         sides
     }

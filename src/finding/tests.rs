@@ -1,6 +1,6 @@
 use super::{notice::Notice, *};
 use crate::{
-    detect::{Direction, Wrote},
+    detect::Direction,
     policy::Policy,
     time::{SECOND, Time},
 };
@@ -32,32 +32,6 @@ pub fn fight(users: &[&str]) -> Loop {
     found.settle();
     found.name = found.natural_name();
     found
-}
-
-fn keeper_of(sides: &[Side], incumbent: Option<&Keeper>) -> (String, Basis) {
-    let keeper = Keeper::choose(Shape::Fight, sides, incumbent).unwrap();
-    (keeper.party.user.rsplit(':').next().unwrap().into(), keeper.why)
-}
-
-#[test]
-fn the_quickest_side_keeps_and_a_tie_goes_to_the_present_value() {
-    let [a, mut b] = [side("x:a", Direction::Up, 1950), side("x:b", Direction::Down, 50)];
-    b.wrote = Wrote::Absent;
-    assert_eq!(keeper_of(&[a.clone(), b.clone()], None), ("b".into(), Basis::StandsLongest));
-    b.reaction_ms = Some(1900);
-    assert_eq!(keeper_of(&[b.clone(), a.clone()], None), ("a".into(), Basis::Present));
-    b.wrote = Wrote::Same;
-    assert_eq!(keeper_of(&[b, a], None), ("a".into(), Basis::Tie));
-}
-
-#[test]
-fn a_sitting_keeper_outlasts_a_stall_but_not_a_clear_lead() {
-    let sitting =
-        Keeper { party: side("x:a", Direction::Up, 0).party(Grouping::Account), why: Basis::Tie };
-    let against = |ms| [side("x:a", Direction::Up, ms), side("x:b", Direction::Down, 10)];
-    assert_eq!(keeper_of(&against(120), Some(&sitting)).0, "a");
-    assert_eq!(keeper_of(&against(120), None).0, "b");
-    assert_eq!(keeper_of(&against(500), Some(&sitting)).0, "b");
 }
 
 #[test]

@@ -71,6 +71,11 @@ rules:
         - system:serviceaccount:*:flux-applier
         - system:serviceaccount:flux-system:*
     requireKeeper: true
+  # Either may impersonate a tenant's account, and then only its field manager tells.
+  - name: gitops-as-a-tenant
+    match:
+      fieldManager: [argocd-controller, kustomize-controller, helm-controller]
+    requireKeeper: true
 
   - name: platform
     match:
@@ -107,3 +112,8 @@ rules:
       resource: replicasets.apps
       field: [$.spec.replicas, metadata.annotations.deployment.kubernetes.io/*]
     exempt: true
+  # Jobs and rollouts make Pods under new names for as long as they run.
+  - name: routine-pods
+    match:
+      resource: pods
+    thresholds: {createsPerSecond: 100}

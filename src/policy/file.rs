@@ -56,7 +56,16 @@ impl File {
             let cause = "the file holds several YAML documents: join their rules in one".into();
             return Err(Error { line: None, cause });
         }
-        Ok(documents.pop().unwrap_or_default())
+        let file = documents.pop().unwrap_or_default();
+        if let Some(at) = file.rules.iter().flatten().position(Rule::trusts_field_manager) {
+            let cause = format!(
+                "rule {} matches fieldManager, which a client chooses, so it may only set \
+                 `exempt: true`, `requireKeeper: true` or `mode: audit`",
+                at + 1
+            );
+            return Err(Error { line: None, cause });
+        }
+        Ok(file)
     }
 }
 

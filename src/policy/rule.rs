@@ -12,7 +12,7 @@ use super::{
 use crate::write::{Path, ResourcePattern, Section, Write};
 
 /// For each setting, the first matching rule that has it wins.
-#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Rule {
     /// For people.
@@ -35,6 +35,21 @@ pub struct Rule {
     pub refusal_code: Option<Code>,
     pub write_limit: Option<WriteLimit>,
     pub thresholds: Option<Overrides>,
+}
+
+impl Rule {
+    /// Whether it lets a client's own choice of field manager do more than spare that client.
+    pub fn trusts_field_manager(&self) -> bool {
+        let spares = Self {
+            name: self.name.clone(),
+            matcher: self.matcher.clone(),
+            mode: self.mode.filter(|mode| *mode == Mode::Audit),
+            exempt: self.exempt.filter(|exempt| *exempt),
+            require_keeper: self.require_keeper.filter(|requires| *requires),
+            ..Self::default()
+        };
+        !self.matcher.field_manager.is_empty() && *self != spares
+    }
 }
 
 /// Updates a second that each replica lets through, loop or not.
@@ -64,6 +79,8 @@ pub struct Matcher {
     resource: Patterns<ResourcePattern>,
     /// The user name, such as system:serviceaccount:NAMESPACE:NAME.
     writer: Patterns<Glob>,
+    /// The field manager that the request names. A client chooses it, so it may only spare a write.
+    field_manager: Patterns<Glob>,
     /// Labels that the object has, before or after the write.
     labels: BTreeMap<String, Glob>,
     /// A field that the write changes, such as data.ca.crt or metadata.annotations.example.com/*.
@@ -80,6 +97,8 @@ impl Matcher {
         any(&self.namespace, object.namespace)
             && any(&self.name, object.name)
             && any(&self.writer, user)
+            && (self.field_manager.is_empty()
+                || write.writer.manager().is_some_and(|name| any(&self.field_manager, name)))
             && (self.resource.is_empty()
                 || self.resource.iter().any(|pattern| pattern.matches(object.resource)))
             && self.labels.iter().all(|(key, glob)| {

@@ -84,6 +84,7 @@ fn an_error_names_the_line_and_the_cause() {
         ("rules:\n- match:\n    resource: apps/v1\n", "line 3: `apps/v1` is not a resource"),
         ("rules:\n- match:\n    namespace: []\n", "line 3: the list is empty"),
         ("rules:\n- match:\n    namespace:\n  mode: enforce\n", "line 3: "),
+        ("rules: [{}, {match: {fieldManager: x}, mode: enforce}]", "rule 2 matches fieldManager"),
         ("mode: audit\nmode: enforce\n", "line 2: duplicate"),
         ("mode: audit\n---\nmode: enforce\n", "the file holds several YAML documents"),
     ] {

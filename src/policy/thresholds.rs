@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::scalar::{Count, Rate, Span};
-use crate::time::{MINUTE, SECOND};
+use crate::time::{MINUTE, SECOND, TEN_SECONDS};
 
 /// Declares each threshold once: its meaning, its type in a file and in use, and its default.
 macro_rules! thresholds {
@@ -48,26 +48,38 @@ thresholds! {
     spread_objects: Count => u32 = 20,
     /// Undos on each of those objects at which a fight is reported.
     spread_undos: Count => u32 = 3,
-    /// Undos in a minute on one object at which a fight is refused.
+    /// How long a loop must have lasted on an object before it is refused there.
+    refuse_after: Span => Duration = TEN_SECONDS,
+    /// Undos a second on one object at which a fight that carries news is paced.
+    paced_undos_per_second: Rate => f64 = 4.0,
+    /// Undos in a minute on one object at which a fight that only repeats is held.
     fight_undos_per_minute: Count => u32 = 20,
     /// Objects, each with reportUndos undos, at which a fight is refused as wide.
     wide_objects: Count => u32 = 60,
-    /// Undos a second in all that a wide fight must also reach.
-    wide_undos_per_second: Rate => f64 = 1.0,
-    /// Undos in ten seconds on one object at which a self-fight is refused.
-    self_fight_undos_per_ten_seconds: Count => u32 = 40,
+    /// Undos a second in all, over its last twenty minutes, that a wide fight must also reach.
+    wide_undos_per_second: Rate => f64 = 5.0,
+    /// Undos in ten seconds on one object at which a self-fight is paced.
+    self_fight_undos_per_ten_seconds: Count => u32 = 100,
+    /// Undos in a minute at which a self-fight is reported once it has five times reportUndos.
+    slow_self_fight_undos_per_minute: Count => u32 = 4,
     /// Writes a second, for a minute on one object or over spreadObjects, that are churn.
     churn_writes_per_second: Rate => f64 = 3.0,
+    /// Writes a second in all, for a minute, that are churn over fewer than spreadObjects.
+    few_objects_churn_writes_per_second: Rate => f64 = 6.0,
+    /// Creates a second by one account, under new names and for two minutes, that are churn.
+    creates_per_second: Rate => f64 = 5.0,
     /// Rewrites by one writer in ten minutes at which an object counts toward spread churn.
     churn_rewrites: Count => u32 = 6,
     /// Rounds of deleting and creating one name that are reported.
     recreate_rounds: Count => u32 = 6,
-    /// Unchanged updates a second, for a minute on one object, that are reported.
+    /// Unchanged updates a second, for a minute on one object or in all, that are reported.
     no_op_writes_per_second: Rate => f64 = 2.0,
     /// The wait for an object's first probe. It doubles each time.
     first_probe: Span => Duration = SECOND.saturating_mul(5),
     /// The longest wait between an object's probes.
     longest_probe: Span => Duration = MINUTE.saturating_mul(5),
+    /// The same where the loop is paced.
+    paced_probe: Span => Duration = TEN_SECONDS,
     /// The first wait between a wide fight's probes. It doubles twice.
     wide_probe: Span => Duration = SECOND.saturating_mul(4),
 }

@@ -242,7 +242,8 @@ fn failures_and_dry_runs_are_not_stored_and_the_impersonated_user_is_the_writer(
 #[test]
 fn bodies_go_to_the_guard_and_its_policy_and_no_value_comes_out() {
     let log = lines(&with_bodies(fight()), Value::to_string);
-    let report = scanned(&log);
+    let soon = Policy::parse(b"thresholds: {refuseAfter: 100ms}").unwrap();
+    let report = scan_bytes(log.as_bytes(), soon, sort::MEMORY).unwrap();
     let [found] = &report.loops[..] else { panic!("{:?}", report.loops) };
     assert_eq!(
         (found.shape, found.suspected, &*found.fields[0]),

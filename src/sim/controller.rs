@@ -41,6 +41,8 @@ pub struct Controller {
     pub pinned: Option<usize>,
     pub writes_anyway: bool,
     pub dry_run: bool,
+    /// Another webhook denies its writes, after the guard has seen them.
+    pub denied_later: bool,
 }
 
 impl Controller {
@@ -59,6 +61,7 @@ impl Controller {
             pinned: None,
             writes_anyway: false,
             dry_run: false,
+            denied_later: false,
         }
     }
 
@@ -100,6 +103,8 @@ pub struct Running {
     pub spec: Controller,
     pub in_flight: Option<Attempt>,
     pub not_before: Time,
+    /// When the guard last let a write to each object through.
+    pub passed: HashMap<usize, Time>,
     queue: VecDeque<usize>,
     queued: HashSet<usize>,
     failures: HashMap<usize, u32>,
@@ -114,6 +119,7 @@ impl Running {
             Default::default();
         Self {
             spec,
+            passed: HashMap::new(),
             in_flight,
             not_before,
             queue,
@@ -134,7 +140,9 @@ impl Running {
     }
 
     pub fn next(&mut self) -> Option<usize> {
-        self.queue.drain(..if self.spec.objects.is_empty() { self.queue.len() } else { 0 });
+        if self.spec.objects.is_empty() {
+            (self.queue, self.queued) = Default::default();
+        }
         let object = self.queue.pop_front().inspect(|object| _ = self.queued.remove(object));
         self.busy = object.is_some();
         object

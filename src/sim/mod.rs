@@ -3,6 +3,7 @@
 //! Time jumps from one event to the next, and all chance comes from one seed.
 
 mod controller;
+mod forms;
 mod replicas;
 mod store;
 mod tests;
@@ -14,6 +15,7 @@ use testbed::{Edit, Moment};
 
 use self::{
     controller::{Controller, Running, Trigger},
+    forms::Form,
     replicas::Replicas,
     store::{Answer, Attempt, Store},
 };
@@ -43,6 +45,15 @@ struct Count {
     stored: u32,
     refused: u32,
     would_refuse: u32,
+    /// The longest that a refused write came after the controller's last one that passed there.
+    longest_wait: Duration,
+}
+
+/// A controller's write that the guard let through.
+struct Passed {
+    time: Time,
+    controller: usize,
+    object: usize,
 }
 
 /// Each controller's count, in the order in which they were started.
@@ -74,6 +85,10 @@ struct Sim {
     tally: Tally,
     /// The controllers' writes at Metadata level, if a test asks for them.
     audit_log: Option<String>,
+    /// The writes that were let through, if a test asks for them.
+    passed: Option<Vec<Passed>>,
+    /// The reviews so far, when a test last checked that there were some.
+    checked_reviews: u64,
 }
 
 impl Sim {
@@ -88,16 +103,18 @@ impl Sim {
             controllers: Vec::new(),
             tally: Tally::default(),
             audit_log: None,
+            passed: None,
+            checked_reviews: 0,
             rng,
         }
     }
 
     /// Adds objects that were there before the guard, each in a namespace of its own.
-    fn objects(&mut self, count: usize, resource: &'static str, content: &Edit) -> Range<usize> {
+    fn objects(&mut self, count: usize, form: Form, content: &Edit) -> Range<usize> {
         let first = self.store.len();
         for _ in 0..count {
             let moment = self.moment();
-            self.store.seed(resource, content, moment);
+            self.store.seed(form, content, moment);
         }
         first..first + count
     }
@@ -223,10 +240,8 @@ impl Sim {
             let (answer, interval) =
                 (self.replicas.admit(spec, &mut attempt, self.now), spec.interval);
             self.controllers[index].not_before = self.now + self.jitter(interval);
-            let count = &mut self.tally.0[index];
-            count.would_refuse += u32::from(answer.would_refuse);
-            count.refused += u32::from(!answer.allowed);
-            if answer.allowed {
+            self.count(index, object, &answer);
+            if answer.allowed && !self.controllers[index].spec.denied_later {
                 self.controllers[index].in_flight = Some(attempt);
                 return self.after(COMMIT, Event::Commit(index));
             }
@@ -236,6 +251,20 @@ impl Sim {
                 self.retry(index, object);
             }
             return self.resume(index);
+        }
+    }
+
+    fn count(&mut self, controller: usize, object: usize, answer: &Answer) {
+        let (count, time) = (&mut self.tally.0[controller], self.now);
+        count.would_refuse += u32::from(answer.would_refuse);
+        let last = self.controllers[controller].passed.entry(object).or_insert(time);
+        if answer.has_passed {
+            *last = time;
+            self.passed.iter_mut().for_each(|all| all.push(Passed { time, controller, object }));
+        }
+        if !answer.allowed {
+            count.refused += 1;
+            count.longest_wait = count.longest_wait.max(time.since(*last));
         }
     }
 

@@ -12,7 +12,7 @@ use kube::ResourceExt;
 use serde_json::Value;
 
 use super::{
-    Controller,
+    controller::Controller,
     store::{Answer, Attempt},
 };
 use crate::{
@@ -68,6 +68,9 @@ pub struct Replicas {
     pub clock_skew: Vec<i64>,
     /// How late each replica hears of a change to a row, give or take a tick.
     pub watch_lag: Duration,
+    /// The share of writes for which the API server calls the validating hook twice.
+    pub retried_admissions: f64,
+    pub reviews: u64,
     /// Rows whose every write fails, and how.
     pub failing: BTreeMap<String, Failure>,
     last_tick: Time,
@@ -92,6 +95,8 @@ impl Replicas {
             sticky: None,
             clock_skew: Vec::new(),
             watch_lag: Duration::ZERO,
+            retried_admissions: 0.0,
+            reviews: 0,
             failing: BTreeMap::new(),
             last_tick: Time::default(),
             mode,
@@ -146,7 +151,17 @@ impl Replicas {
                 review = attempt.review(writer);
             }
         }
-        let answer = Answer::from(self.call(Hook::Validate, writer, &review, now));
+        self.reviews += 1;
+        let mut answer = Answer::from(self.call(Hook::Validate, writer, &review, now));
+        if answer.allowed
+            && self.retried_admissions > 0.0
+            && self.rng.f64() < self.retried_admissions
+        {
+            answer = Answer {
+                has_passed: true,
+                ..self.call(Hook::Validate, writer, &review, now).into()
+            };
+        }
         self.sticky =
             self.sticky.map(|replica| if answer.allowed { self.rng.usize(..) } else { replica });
         answer

@@ -11,12 +11,11 @@ use k8s_openapi::{
 use serde_json::{Value, json};
 use testbed::{Edit, Moment};
 
-use super::Controller;
+use super::{controller::Controller, forms::Form};
 use crate::write::ANNOTATION;
 
-/// Secrets have the same shape here, and differ only in their resource.
 struct Slot {
-    resource: &'static str,
+    form: Form,
     object: Option<ConfigMap>,
 }
 
@@ -31,7 +30,7 @@ pub struct Store {
 /// A write on its way through the API server.
 pub struct Attempt {
     pub object: usize,
-    resource: &'static str,
+    form: Form,
     old: Option<ConfigMap>,
     new: Option<ConfigMap>,
 }
@@ -40,6 +39,8 @@ pub struct Attempt {
 #[derive(Debug)]
 pub struct Answer {
     pub allowed: bool,
+    /// Some call allowed it, although a retried one may not have.
+    pub has_passed: bool,
     pub would_refuse: bool,
     pub retry_after: bool,
     pub response: Value,
@@ -54,10 +55,15 @@ impl Store {
         self.slots.len()
     }
 
-    pub fn seed(&mut self, resource: &'static str, content: &Edit, moment: Moment) {
-        self.slots.push(Slot { resource, object: None });
-        let attempt =
-            self.attempt(&Controller::account("installer"), self.len() - 1, content, moment);
+    /// A name that no object has had yet.
+    pub fn reserve(&mut self, form: Form) -> usize {
+        self.slots.push(Slot { form, object: None });
+        self.len() - 1
+    }
+
+    pub fn seed(&mut self, form: Form, content: &Edit, moment: Moment) {
+        let object = self.reserve(form);
+        let attempt = self.attempt(&Controller::account("installer"), object, content, moment);
         self.commit(attempt);
     }
 
@@ -97,7 +103,7 @@ impl Store {
 
     pub fn deletion(&self, object: usize) -> Attempt {
         let slot = &self.slots[object];
-        Attempt { object, resource: slot.resource, old: slot.object.clone(), new: None }
+        Attempt { object, form: slot.form, old: slot.object.clone(), new: None }
     }
 
     pub fn has_moved_on(&self, attempt: &Attempt) -> bool {
@@ -140,20 +146,20 @@ impl Attempt {
         };
         let metadata =
             &self.old.as_ref().or(self.new.as_ref()).expect("there is an object").metadata;
-        let [old, new] =
-            [&self.old, &self.new].map(|object| serde_json::to_string(object).unwrap());
+        let [old, new] = [&self.old, &self.new].map(|object| self.form.render(object.as_ref()));
         let extra = writer.pod.map(|pod| {
             format!(r#","extra":{{"authentication.kubernetes.io/pod-name":["{pod}"]}}"#)
         });
         format!(
             r#"{{"request":{{"uid":"u","resource":{{"resource":"{}"}},"namespace":"{}","name":"{}",
-            "operation":"{operation}","userInfo":{{"username":"{}"{}}},"dryRun":{},"object":{new},"oldObject":{old}}}}}"#,
-            self.resource,
+            "operation":"{operation}","userInfo":{{"username":"{}"{}}},"dryRun":{},"options":{{"fieldManager":"{}"}},"object":{new},"oldObject":{old}}}}}"#,
+            self.form.resource(),
             metadata.namespace.as_deref().unwrap_or_default(),
             metadata.name.as_deref().unwrap_or_default(),
             writer.user,
             extra.unwrap_or_default(),
             writer.dry_run,
+            writer.manager,
         )
         .into_bytes()
     }
@@ -168,7 +174,7 @@ impl Attempt {
                 "extra": {"authentication.kubernetes.io/pod-name": writer.pod.as_slice()},
             },
             "objectRef": {
-                "resource": self.resource,
+                "resource": self.form.resource(),
                 "namespace": metadata.namespace,
                 "name": metadata.name,
                 "resourceVersion": metadata.resource_version,
@@ -204,6 +210,7 @@ impl From<Value> for Answer {
     fn from(response: Value) -> Self {
         Self {
             allowed: response["allowed"] == true,
+            has_passed: response["allowed"] == true,
             would_refuse: response["auditAnnotations"]["verdict"] == "would-refuse",
             retry_after: response["status"]["details"]["retryAfterSeconds"].is_number(),
             response,

@@ -12,12 +12,39 @@ pub struct Change<'a> {
     pub to: Fingerprint,
     /// The new value sorts after the old one. Unlike a fingerprint, every replica agrees on that.
     pub ascends: bool,
-    /// A number or a time went up.
-    pub rises: bool,
+    pub effect: Effect,
     /// The policy exempts the field.
     pub is_exempt: bool,
     /// Empty unless this replica has missed a write to the field.
     pub hints: Hints,
+}
+
+/// What a change does to its value, where that tells something about its writer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// A number or a time goes up.
+    Rises,
+    /// The same lines or items come in another order.
+    Reorders,
+    /// A list gets longer, or shorter.
+    AddsItems,
+    RemovesItems,
+    Other,
+}
+
+impl Effect {
+    fn of<V: Value>(from: Option<V>, to: Option<V>) -> Self {
+        let rises =
+            |(from, to): (V, V)| from.ordinal().is_some_and(|from| to.ordinal() > Some(from));
+        let [before, after] = [from, to].map(|value| value.map_or(0, V::items));
+        match from.zip(to) {
+            _ if after > before => Self::AddsItems,
+            _ if after < before => Self::RemovesItems,
+            Some(values) if rises(values) => Self::Rises,
+            Some((from, to)) if from.is_reordering_of(to) => Self::Reorders,
+            _ => Self::Other,
+        }
+    }
 }
 
 /// A field's value in whatever form a source has it: as text, or as a fingerprint.
@@ -29,19 +56,23 @@ pub trait Value: Copy {
 
     /// The number or the time that the value is, on a scale that is only good for comparing.
     fn ordinal(self) -> Option<i128>;
+
+    /// A number that grows with each item of a list. It is zero for any other value.
+    fn items(self) -> usize;
+
+    fn is_reordering_of(self, other: Self) -> bool;
 }
 
 impl<'a> Change<'a> {
     fn new<V: Value>(path: Path<'a>, from: Option<V>, to: Option<V>) -> Self {
         let fingerprint = |value: Option<V>| value.map_or(Fingerprint::ABSENT, V::fingerprint);
-        let ordinals = from.and_then(V::ordinal).and_then(|from| Some((from, to?.ordinal()?)));
         Self {
             path,
             field: FieldId::of(path),
             from: fingerprint(from),
             to: fingerprint(to),
             ascends: to.map(V::order) > from.map(V::order),
-            rises: ordinals.is_some_and(|(from, to)| to > from),
+            effect: Effect::of(from, to),
             is_exempt: false,
             hints: Hints::default(),
         }

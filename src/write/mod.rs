@@ -9,6 +9,7 @@ mod managed;
 mod object;
 mod outline;
 mod path;
+mod pieces;
 mod request;
 #[cfg(test)]
 pub mod script;
@@ -20,7 +21,7 @@ mod value;
 #[expect(clippy::module_inception, reason = "the file is named for its one type")]
 mod write;
 
-pub use change::Change;
+pub use change::{Change, Effect};
 pub use id::{AccountId, FieldId, ObjectId, Version};
 pub use kinds::{Content, Kind};
 pub use object::{ANNOTATION, Object};

@@ -15,6 +15,7 @@ use super::{
     managed::Owner,
     outline::Outline,
     path::{Path, Section},
+    pieces,
     value::{self, Fingerprint, Keys},
 };
 use crate::json::Text;
@@ -89,7 +90,15 @@ impl<'a> Object<'a> {
         keys: &'k Keys,
     ) -> impl Iterator<Item = (Path<'s>, Literal<'s, 'k>)> {
         self.fields().map(move |(path, text)| {
-            (path, Literal { text, is_base64: path.section.is_base64(resource), keys })
+            (
+                path,
+                Literal {
+                    text,
+                    is_base64: path.section.is_base64(resource),
+                    is_list: path.section.is_list(),
+                    keys,
+                },
+            )
         })
     }
 
@@ -149,6 +158,7 @@ impl Outline for Object<'_> {
 pub(super) struct Literal<'a, 'k> {
     pub text: &'a str,
     is_base64: bool,
+    is_list: bool,
     keys: &'k Keys,
 }
 
@@ -163,6 +173,21 @@ impl Value for Literal<'_, '_> {
 
     fn ordinal(self) -> Option<i128> {
         value::ordinal(self.text, self.is_base64)
+    }
+
+    fn items(self) -> usize {
+        if self.is_list { pieces::count(self.text) } else { 0 }
+    }
+
+    fn is_reordering_of(self, other: Self) -> bool {
+        pieces::are_reordered([self.text, other.text], self.is_base64, self.keys)
+    }
+}
+
+impl Literal<'_, '_> {
+    /// A hash that is the same in any order of its lines or items.
+    pub fn unordered_hash(self) -> u32 {
+        pieces::hash(self.text, self.is_base64, self.keys)
     }
 }
 

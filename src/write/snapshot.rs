@@ -37,6 +37,8 @@ pub(super) struct Mask {
     /// The number or the time, shifted by a random amount.
     ordinal: Option<i128>,
     rank: Vec<u16>,
+    items: usize,
+    unordered_hash: u32,
 }
 
 impl<'a> Snapshot<'a> {
@@ -77,6 +79,8 @@ impl Mask {
             fingerprint: value.fingerprint().0,
             ordinal: value.ordinal().map(|number| number.wrapping_add(salt.into())),
             rank: rank(value.text.as_bytes(), salt, keys),
+            items: value.items(),
+            unordered_hash: value.unordered_hash(),
         }
     }
 }
@@ -107,6 +111,14 @@ impl Value for &Mask {
 
     fn ordinal(self) -> Option<i128> {
         self.ordinal
+    }
+
+    fn items(self) -> usize {
+        self.items
+    }
+
+    fn is_reordering_of(self, other: Self) -> bool {
+        self.unordered_hash == other.unordered_hash
     }
 }
 

@@ -86,7 +86,11 @@ fn counters_and_clocks_rise_also_in_a_secret() {
         ("secrets", "1234", "5678", false),
     ] {
         let [old, new] = [from, to].map(|value| json!({"data": {"k": value}}));
-        assert_eq!(update(resource, &old, &new, |w| w.changes[0].rises), rises, "{from} {to}");
+        assert_eq!(
+            update(resource, &old, &new, |w| w.changes[0].effect == Effect::Rises),
+            rises,
+            "{from} {to}"
+        );
     }
 }
 
@@ -125,7 +129,7 @@ fn snapshots_have_the_same_changes_under_any_key_and_none_of_the_values() {
         "data": {"n": "MTA=", "k\"": "other", "longer": "ab", "empty": "a", "same": "x".repeat(99)},
     });
     let changes = |write: Write<'_>| {
-        write.changes.iter().map(|c| (c.path.to_string(), c.rises, c.ascends)).collect::<Vec<_>>()
+        write.changes.iter().map(|c| (c.path.to_string(), c.effect, c.ascends)).collect::<Vec<_>>()
     };
     for keys in (0..50).map(Keys::seeded) {
         let bytes = [&old, &new].map(|object| {

@@ -11,9 +11,15 @@ pub struct Fingerprint(pub(super) u32);
 
 impl Fingerprint {
     pub const ABSENT: Self = Self(0);
+    const EMPTY: Self = Self(1);
 
     pub fn is_absent(self) -> bool {
         self == Self::ABSENT
+    }
+
+    /// Whether the field is absent or empty.
+    pub fn is_blank(self) -> bool {
+        self.is_absent() || self == Self::EMPTY
     }
 }
 
@@ -34,7 +40,7 @@ impl Keys {
     }
 
     pub fn fingerprint(&self, value: &str) -> Fingerprint {
-        Fingerprint(self.short(value))
+        if value.is_empty() { Fingerprint::EMPTY } else { Fingerprint(self.short(value).max(2)) }
     }
 
     /// A hash that tells apart the few things that meet on one object. Never zero.

@@ -32,8 +32,6 @@ pub struct Write<'a> {
     pub changes: Vec<Change<'a>>,
     /// A hash of which fields it changes, and to what.
     pub content: u32,
-    /// A hash of which fields it changes.
-    pub field_set: u32,
     /// The size of the fields as they would be stored.
     pub bytes: u64,
     /// The policy exempts all of it.
@@ -94,7 +92,6 @@ impl<'a> Write<'a> {
             writer_id: WriterId::of(writer),
             version: old.and_then(Outline::version).map(Version::of),
             content: parts.fold(0, u32::wrapping_add),
-            field_set: changes.iter().map(|c| keys.short(c.field)).fold(0, u32::wrapping_add),
             changes,
             bytes: 0,
             is_exempt: false,

@@ -110,6 +110,7 @@ async fn an_operator_reads_and_steers_a_loop_on_every_replica() {
 async fn a_planted_secret_value_is_found_nowhere() {
     let cluster = Cluster::start().await;
     let serve = Serve::new(BINARY, "enforce")
+        .policy(IMPATIENT)
         .arg("--log-level=trace")
         .reporting_as(&cluster.install_reporting().await);
     let stage = Stage::on(cluster, "default", &serve).await;

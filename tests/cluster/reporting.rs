@@ -1,5 +1,7 @@
 //! Reporting can fail in many ways, and judging goes on.
 
+use std::time::Duration;
+
 use serde_json::Value;
 use testbed::{Cluster, Http, ROOT, Review, Serve, Signal, eventually, until};
 
@@ -11,11 +13,16 @@ const TROUBLE: &str = "cannot report to the cluster";
 async fn without_its_crd_its_rights_or_its_api_server_it_judges_and_catches_up() {
     let cluster = Cluster::start().await;
     let account = cluster.plain_account("loopguard", "loopguard").await;
-    let guard = Serve::new(BINARY, "enforce").reporting_as(&account).start(&cluster).await;
+    let guard = Serve::new(BINARY, "enforce")
+        .policy(IMPATIENT)
+        .reporting_as(&account)
+        .start(&cluster)
+        .await;
     let hook = Http::new(&guard.url, cluster.authority());
     let fight = async |object: u64| {
         let mut last = Value::Null;
         for version in 0..30 {
+            tokio::time::sleep(Duration::from_millis(10)).await;
             let turn = Review::turn(object, version);
             let review = Review { account: format!("{}{object}", turn.account), ..turn };
             last = serde_json::from_str(&hook.post("/validate", review.body()).await.unwrap().1)

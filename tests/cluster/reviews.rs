@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
 use serde_json::json;
-use testbed::{Edit, Moment, parse};
+use testbed::{Cluster, Edit, Moment, Serve, parse};
 
-use crate::stage::*;
+use crate::{BINARY, stage::*};
 
 /// Reviews that each hook has answered: mutating, then validating. None may have been turned away.
 async fn calls(stage: &Stage) -> [u32; 2] {
@@ -51,7 +51,12 @@ async fn one_write_counts_once_and_a_stale_one_not_at_all() {
 
 #[tokio::test]
 async fn an_apply_that_conflicts_is_unseen_and_forced_ones_fight() {
-    let stage = Stage::new("applies", "enforce").await;
+    let stage = Stage::on(
+        Cluster::shared().await,
+        "applies",
+        &Serve::new(BINARY, "enforce").policy(IMPATIENT),
+    )
+    .await;
     let apply = async |side: usize, force| {
         let (account, name) = [(&stage.a, "a"), (&stage.b, "b")][side];
         let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"k": name}});
@@ -133,7 +138,12 @@ async fn the_largest_review_is_judged() {
 
 #[tokio::test]
 async fn a_client_is_warned_but_not_on_every_write() {
-    let stage = Stage::new("warnings", "audit").await;
+    let stage = Stage::on(
+        Cluster::shared().await,
+        "warnings",
+        &Serve::new(BINARY, "audit").policy(IMPATIENT),
+    )
+    .await;
     let mut printed = String::new();
     for (account, value) in [(&stage.a, "k=a"), (&stage.b, "k=b")].into_iter().cycle().take(30) {
         let mut kubectl = stage.cluster.command(testbed::tool("kubectl"));

@@ -1,17 +1,19 @@
 //! Kinds of traffic that the simulator also plays, which holds it to the truth.
 
+use std::time::Instant;
+
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{DeleteParams, PostParams};
-use testbed::{Edit, Moment, Wakes, until};
+use testbed::{Cluster, Controller, Edit, Moment, Serve, Wakes, until};
 
-use crate::stage::*;
+use crate::{BINARY, stage::*};
 
 #[tokio::test]
 async fn a_fight_is_stopped_and_ends_when_its_keeper_goes() {
     let stage = Stage::new("two-values", "enforce").await;
-    let sides = stage.rivals();
+    let (sides, start) = (stage.rivals(), Instant::now());
     until("a refusal", async || sides.iter().any(|side| side.counts().refused > 0)).await;
-    assert!(sides.iter().map(|side| side.counts().stored).sum::<u32>() <= 30);
+    assert!(start.elapsed().as_secs() >= 10, "a fight must last before it is refused");
     let loser = assert_stopped(&sides).await;
     let refusal = sides[loser].counts().last_refusal.unwrap();
     assert_eq!(
@@ -164,4 +166,60 @@ async fn locks_heartbeats_own_keys_and_dry_runs_are_left_alone() {
     // On a slow machine these writes may last for the minute that makes them churn.
     assert!(stage.guard.loops().await.iter().all(|found| found["shape"] == "churn"));
     assert!(!stage.guard.page("/top").await.contains(NAME));
+}
+
+#[tokio::test]
+async fn a_token_rotator_beside_a_labeller_and_a_worker_with_a_mutex_are_never_refused() {
+    let stage = Stage::new("turns", "enforce").await;
+    let rotate = Edit::renew("data.token").and(Edit::strip("labels.team"));
+    let mutex = Edit::field("data.lock", |held, _| held.is_none().then(|| "worker".into()));
+    stage.a.create(stage.namespace, "mutex", &Edit::nothing()).await;
+    let writers = [
+        stage.control(&stage.a, Wakes::Every(1000), rotate),
+        stage.control(&stage.b, Wakes::After(10), Edit::set("labels.team", "shop")),
+        stage.a.control(stage.namespace, "mutex", Wakes::Every(167), mutex),
+    ];
+    let counts = || writers.each_ref().map(Controller::counts);
+    until("enough turns for a hold", async || counts().iter().all(|side| side.stored >= 30)).await;
+    assert!(counts().iter().all(|side| side.refused == 0), "{:?}", counts());
+    let loops = stage.guard.loops().await;
+    let seen =
+        |shape| loops.iter().any(|found| found["shape"] == shape && found["action"] == "annotated");
+    assert!(seen("fight") && seen("self-fight"), "{loops:?}");
+}
+
+#[tokio::test]
+async fn a_calm_object_with_the_writers_and_the_key_of_a_held_one_is_not_refused() {
+    let cluster = Cluster::start().await;
+    let serve = Serve::new(BINARY, "enforce").reporting_as(&cluster.install_reporting().await);
+    let stage = Stage::on(cluster, "calm", &serve).await;
+    let sides = stage.rivals();
+    let loser = assert_stopped(&sides).await;
+    only_row(&stage.cluster, "refusing").await;
+    stage.a.create(stage.namespace, "calm", &Edit::nothing()).await;
+    for (account, value) in [(&stage.a, "a"), (&stage.b, "b")].repeat(6) {
+        account
+            .edit(stage.namespace, "calm", &Edit::set("data.k", value))
+            .await
+            .expect("it passes");
+        pause(1).await;
+    }
+    assert_eq!(only_row(&stage.cluster, "refusing").await["objectCount"], 2);
+    assert_eq!(sides[1 - loser].counts().refused, 0);
+}
+
+#[tokio::test]
+async fn an_injector_keeps_against_an_operator_that_is_quick_too_whatever_their_names() {
+    let play = async |namespace, is_first| {
+        let stage = Stage::new(namespace, "enforce").await;
+        let (operator, injector) =
+            if is_first { (&stage.a, &stage.b) } else { (&stage.b, &stage.a) };
+        let sides = [
+            stage.control(operator, Wakes::After(50), Edit::set("data.ca.crt", "")),
+            stage.control(injector, Wakes::After(5), Edit::set("data.ca.crt", "roots")),
+        ];
+        assert_eq!(assert_stopped(&sides).await, 0);
+        until("the bundle", async || stage.object().await.data.unwrap()["ca.crt"] == "roots").await;
+    };
+    tokio::join!(play("resetter-first", true), play("resetter-last", false));
 }

@@ -12,6 +12,9 @@ use crate::{ANNOTATION, BINARY};
 /// The ConfigMap that a stage starts with.
 pub const NAME: &str = "shared";
 
+/// A policy for tests that play a fixed number of turns, and are not about how long a fight lasts.
+pub const IMPATIENT: &str = "thresholds: {refuseAfter: 100ms}";
+
 pub struct Stage {
     pub cluster: Cluster,
     pub guard: Replica,

@@ -159,6 +159,12 @@ spec:
                   - type
                   type: object
                 type: array
+              detail:
+                description: |-
+                  What most of its writes do: "reordered" for the same content in another order, or
+                  "new-names" for creates. A later release may add others.
+                nullable: true
+                type: string
               fields:
                 items:
                   type: string
@@ -169,6 +175,12 @@ spec:
               handshake:
                 description: A writer moves on from its own value, so this is a protocol and no fight.
                 type: boolean
+              heldObjects:
+                description: In a replica's entry, the uids of the objects that it holds one by one.
+                items:
+                  type: string
+                nullable: true
+                type: array
               heldSince:
                 description: Since when it has been fast or wide enough to refuse.
                 format: date-time
@@ -202,6 +214,10 @@ spec:
               lastSeen:
                 format: date-time
                 type: string
+              limit:
+                description: The write limit under which its writes are refused, where no hold is the cause.
+                nullable: true
+                type: string
               name:
                 type: string
               objectCount:
@@ -221,7 +237,7 @@ spec:
                     format: double
                     type: number
                   writesPerMinute:
-                    description: Writes that were let through.
+                    description: Writes that were let through, and so stored unless something else failed them.
                     format: double
                     type: number
                 required:
@@ -258,6 +274,12 @@ spec:
                           - allowed
                           - dismissed
                           type: string
+                        detail:
+                          description: |-
+                            What most of its writes do: "reordered" for the same content in another order, or
+                            "new-names" for creates. A later release may add others.
+                          nullable: true
+                          type: string
                         fields:
                           items:
                             type: string
@@ -268,6 +290,12 @@ spec:
                         handshake:
                           description: A writer moves on from its own value, so this is a protocol and no fight.
                           type: boolean
+                        heldObjects:
+                          description: In a replica's entry, the uids of the objects that it holds one by one.
+                          items:
+                            type: string
+                          nullable: true
+                          type: array
                         heldSince:
                           description: Since when it has been fast or wide enough to refuse.
                           format: date-time
@@ -301,6 +329,10 @@ spec:
                         lastSeen:
                           format: date-time
                           type: string
+                        limit:
+                          description: The write limit under which its writes are refused, where no hold is the cause.
+                          nullable: true
+                          type: string
                         name:
                           type: string
                         objectCount:
@@ -320,7 +352,7 @@ spec:
                               format: double
                               type: number
                             writesPerMinute:
-                              description: Writes that were let through.
+                              description: Writes that were let through, and so stored unless something else failed them.
                               format: double
                               type: number
                           required:
@@ -390,6 +422,12 @@ spec:
                                   itself.
                                 nullable: true
                                 type: string
+                              news:
+                                description: >-
+                                  Most of its writes bring a value that the object has not had lately, in any
+                                  field.
+                                nullable: true
+                                type: boolean
                               pods:
                                 description: The latest few.
                                 items:
@@ -424,7 +462,7 @@ spec:
                                 format: double
                                 type: number
                               wrote:
-                                description: What a side puts in the field.
+                                description: What a side puts in the field. An empty value counts as absent.
                                 enum:
                                 - same
                                 - new
@@ -633,6 +671,12 @@ spec:
                         itself.
                       nullable: true
                       type: string
+                    news:
+                      description: >-
+                        Most of its writes bring a value that the object has not had lately, in any
+                        field.
+                      nullable: true
+                      type: boolean
                     pods:
                       description: The latest few.
                       items:
@@ -667,7 +711,7 @@ spec:
                       format: double
                       type: number
                     wrote:
-                      description: What a side puts in the field.
+                      description: What a side puts in the field. An empty value counts as absent.
                       enum:
                       - same
                       - new

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::moves::{Identity, Move, Moves};
-use crate::write::{AccountId, Change};
+use crate::write::{AccountId, Change, Effect};
 
 /// What a change does to the moves before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,7 +12,7 @@ pub enum Meaning {
     Undo(Reason),
     /// Its writer goes on from a value of its own, as a heartbeat or a step of a protocol does.
     MovesOn,
-    /// It would be an undo, but it raises a counter or a time.
+    /// It would be an undo, but it raises a counter or a time to where it has not been.
     Rise,
     Plain,
 }
@@ -28,6 +28,10 @@ pub enum Reason {
     Retaliates,
     /// It retaliates, as far as can be told, against a write that went to another replica.
     AnswersUnseenWrite,
+    /// It overwrites another account, in a known fight of more writers than are remembered.
+    JoinsCrowd,
+    /// It writes the same lines or items again, in another order.
+    Reorders,
 }
 
 /// How a change follows on from the last one that this replica saw.
@@ -63,6 +67,14 @@ pub enum Variety {
     Other,
 }
 
+/// Whose value stands in a field, as a writer finds it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Holder {
+    Itself,
+    Rival,
+    Unknown,
+}
+
 /// All that is made of one change.
 #[derive(Clone, Debug)]
 pub struct Reading {
@@ -72,6 +84,10 @@ pub struct Reading {
     pub sequence: Sequence,
     pub pattern: Pattern,
     pub variety: Variety,
+    /// Whose value it replaces.
+    pub replaces: Holder,
+    /// The field has not had this value lately. Absent and empty are never news.
+    pub is_news: bool,
     /// The accounts whose moves it goes against. The writer's own, if another pod made them.
     pub rivals: SmallVec<[AccountId; 4]>,
 }
@@ -79,6 +95,11 @@ pub struct Reading {
 impl Reading {
     pub fn is_undo(&self) -> bool {
         matches!(self.meaning, Meaning::Undo(_))
+    }
+
+    /// Whether its writer takes two turns in a row.
+    pub fn follows_itself(&self) -> bool {
+        self.replaces == Holder::Itself && self.sequence == Sequence::Next
     }
 
     /// Whether two changes of one write go against the same writers, as far as is known.
@@ -113,6 +134,8 @@ impl Context<'_> {
             sequence: self.sequence,
             pattern,
             variety: rules.variety(),
+            replaces: rules.holder(),
+            is_news: rules.is_news(),
             rivals: opposing.map(|made| made.account).collect(),
         }
     }
@@ -136,7 +159,7 @@ impl Rules<'_> {
             Pattern::Handshake => None,
         };
         match undo {
-            Some(_) if self.field.change.rises => Meaning::Rise,
+            Some(_) if self.field.change.effect == Effect::Rises && self.is_news() => Meaning::Rise,
             Some(reason) => Meaning::Undo(reason),
             None if self.moves_on() => Meaning::MovesOn,
             None => Meaning::Plain,
@@ -152,16 +175,34 @@ impl Rules<'_> {
             Some(Reason::AddsAgain)
         } else if self.retaliates() {
             Some(Reason::Retaliates)
+        } else if self.answers_an_unseen_write() {
+            Some(Reason::AnswersUnseenWrite)
         } else {
-            self.answers_an_unseen_write().then_some(Reason::AnswersUnseenWrite)
+            self.joins_a_crowd().then_some(Reason::JoinsCrowd)
         }
     }
 
     fn undo_of_itself(&self) -> Option<Reason> {
         if self.own().any(|made| self.field.this.leads_to(made)) {
             Some(Reason::RestoresValue)
+        } else if self.adds_again() {
+            Some(Reason::AddsAgain)
         } else {
-            self.adds_again().then_some(Reason::AddsAgain)
+            (self.field.change.effect == Effect::Reorders).then_some(Reason::Reorders)
+        }
+    }
+
+    fn is_news(&self) -> bool {
+        let value = self.field.this.to;
+        !value.is_blank() && !self.field.moves.has_had(value)
+    }
+
+    fn holder(&self) -> Holder {
+        let Context { moves, this, .. } = self.field;
+        match moves.last().find(|made| made.leads_to(this)) {
+            Some(made) if made.is_by(this, self.identity) => Holder::Itself,
+            Some(_) => Holder::Rival,
+            None => Holder::Unknown,
         }
     }
 
@@ -181,9 +222,9 @@ impl Rules<'_> {
 
     /// Pods of one account do not retaliate: they often share a heartbeat or a counter.
     fn retaliates(&self) -> bool {
-        let Context { moves, this, .. } = self.field;
-        let holder = moves.last().find(|made| made.leads_to(this));
-        holder.is_some_and(|holder| holder.account != this.account) && self.was_overwritten()
+        self.identity == Identity::Account
+            && self.holder() == Holder::Rival
+            && self.was_overwritten()
     }
 
     /// With gaps, the overwrite itself may have gone to another replica.
@@ -200,15 +241,22 @@ impl Rules<'_> {
             && (change.hints.changes_hands || is_established)
     }
 
+    fn joins_a_crowd(&self) -> bool {
+        self.field.is_established && self.holder() == Holder::Rival && self.field.moves.is_crowded()
+    }
+
     fn moves_on(&self) -> bool {
         let Context { moves, this, .. } = self.field;
-        moves.recent().any(|made| made.is_by(this, self.identity) && made.adjoins(this))
+        moves.recent().any(|made| {
+            made.is_by(this, self.identity)
+                && (made.is_continued_by(this) || this.is_continued_by(made))
+        })
     }
 
     fn pattern(&self) -> Pattern {
         let Context { moves, this, .. } = self.field;
         let all = || moves.recent().chain([this]);
-        let moves_on = |a: &Move| all().any(|b| a.is_by(b, self.identity) && a.leads_to(b));
+        let moves_on = |a: &Move| all().any(|b| a.is_by(b, self.identity) && a.is_continued_by(b));
         if !all().any(moves_on) {
             Pattern::Fight
         } else if all().all(|made| made.is_by(this, Identity::Pod)) && !self.finds_foreign_values()
@@ -225,7 +273,7 @@ impl Rules<'_> {
         let Context { moves, this, sequence, has_gaps, .. } = self.field;
         let is_foreign = |made: &Move| !moves.recent().chain([this]).any(|own| own.leads_to(made));
         (*sequence == Sequence::AfterGap && is_foreign(this))
-            || (*has_gaps && moves.recent().any(|made| made.repeated && is_foreign(made)))
+            || (*has_gaps && moves.recent().any(|made| made.is_repeated() && is_foreign(made)))
     }
 
     fn variety(&self) -> Variety {
@@ -239,7 +287,7 @@ impl Rules<'_> {
     }
 
     fn never_repeats(&self) -> bool {
-        self.own().next().is_some() && !self.own().any(|made| made.repeated)
+        self.own().next().is_some() && !self.own().any(Move::is_repeated)
     }
 
     /// This writer's earlier moves.

@@ -1,10 +1,15 @@
 //! All that is remembered of one object, within a fixed budget.
 
-use std::time::Duration;
+use std::{cmp::Reverse, time::Duration};
 
 use smallvec::SmallVec;
 
-use super::{few::Few, meaning::Reading, track::Track};
+use super::{
+    contents::Contents,
+    few::Few,
+    meaning::{Reading, Sequence},
+    track::{Claim, Track},
+};
 use crate::{
     detect::census::{Link, Linked, LoopId},
     meter::{Streak, Window},
@@ -17,10 +22,6 @@ use crate::{
 const TRACKS: usize = 3;
 const WRITERS: usize = 4;
 const LINKS: usize = 3;
-const HABITS: usize = 3;
-
-/// Keys that are new at every write must not push out a field before it can show an undo.
-const NEW_TRACKS_PER_WRITE: usize = 2;
 
 /// How long a write can lag behind one that built on a later version. After that, a lower version
 /// means that etcd was restored from a backup.
@@ -34,7 +35,7 @@ pub struct History {
     version: Option<Version>,
     tracks: Few<Track, TRACKS>,
     writers: Few<Usage, WRITERS>,
-    habits: Few<Habit, HABITS>,
+    contents: Contents,
     links: Few<Link, LINKS>,
     rewrites: Streak,
     no_ops: Streak,
@@ -53,54 +54,14 @@ impl Usage {
     }
 }
 
-/// What most of one side's recent undos changed, by a majority vote on two hashes.
-struct Habit {
-    side: (AccountId, u16),
-    hashes: [u32; 2],
-    leads: [u8; 2],
-}
-
-impl Habit {
-    fn side(write: &Write<'_>, lead: &Reading) -> (AccountId, u16) {
-        let detail = match lead.pattern {
-            super::Pattern::SelfFight => u16::from(write.changes[lead.change].ascends),
-            _ if lead.rivals.contains(&write.writer_id.account) => write.writer_id.pod,
-            _ => 0,
-        };
-        (write.writer_id.account, detail)
-    }
-}
-
 impl History {
-    pub fn fits_habit(&self, write: &Write<'_>, lead: &Reading) -> bool {
-        self.habits.iter().any(|habit| {
-            habit.side == Habit::side(write, lead)
-                && habit.leads[0] > 0
-                && habit.hashes[0] == write.field_set
-                && (habit.leads[1] < 3 || habit.hashes[1] == write.content)
-        })
-    }
-
-    pub fn note_habit(&mut self, write: &Write<'_>, lead: &Reading) {
-        let side = Habit::side(write, lead);
-        let new = || Habit { side, hashes: [0; 2], leads: [0; 2] };
-        let habit = self.habits.touch(|habit| habit.side == side, new);
-        let votes = [write.field_set, write.content];
-        for ((hash, lead), vote) in habit.hashes.iter_mut().zip(&mut habit.leads).zip(votes) {
-            if *lead == 0 {
-                *hash = vote;
-            }
-            *lead = if *hash == vote { (*lead + 1).min(4) } else { *lead - 1 };
-        }
-    }
-
     pub fn new(now: Time) -> Self {
         Self {
             last: now,
             version: None,
             tracks: Few::default(),
             writers: Few::default(),
-            habits: Few::default(),
+            contents: Contents::default(),
             links: Few::default(),
             rewrites: Streak::default(),
             no_ops: Streak::default(),
@@ -129,6 +90,12 @@ impl History {
         tracked.take(TRACKS).collect()
     }
 
+    /// Whether any change of `write`, which has these readings, brings news.
+    pub fn brings_news(&self, write: &Write<'_>, readings: &[Reading]) -> bool {
+        (0..write.changes.len()).any(|index| may_be_news(write, index, readings))
+            && !self.contents.is_repeat(write.content)
+    }
+
     /// Whether another write on this one's version has been counted.
     pub fn has_counted(&self, write: &Write<'_>) -> bool {
         write.version.is_some() && self.version == write.version
@@ -140,9 +107,21 @@ impl History {
             && self.version.zip(write.version).is_some_and(|(ours, its)| ours.is_after(its))
     }
 
-    /// Takes note that the object is in use.
-    pub fn on_update(&mut self, now: Time) {
+    /// Takes note that the object is in use, and forgets each part that has been idle for
+    /// `memory`. A stamp that stayed for weeks would wrap, and pass for a recent one.
+    pub fn on_update(&mut self, memory: Duration, now: Time) {
+        if now.since(self.last) >= memory {
+            *self = Self::new(now);
+        }
         self.last = now;
+        let now = now.stamp();
+        self.tracks.retain(|track| track.idle(now) < memory);
+        if self.tracks.iter().all(|track| track.undos(now).count == 0) {
+            self.contents = Contents::default();
+        }
+        self.writers.retain(|usage| usage.counts(now) != [0, 0]);
+        self.rewrites.lapse(now);
+        self.no_ops.lapse(now);
     }
 
     /// Counts an update, and gives its account's counts for the last minute and the last ten.
@@ -190,10 +169,14 @@ impl History {
         readings: &[Reading],
         thresholds: &Thresholds,
     ) {
+        let brings_news = self.brings_news(write, readings);
         for reading in readings {
             if let Some(track) = self.track_mut(write.changes[reading.change].field) {
-                track.on_let_through(write, reading, thresholds);
+                track.on_let_through(write, reading, brings_news, thresholds);
             }
+        }
+        if readings.iter().any(|reading| reading.is_undo() && reading.sequence != Sequence::Retry) {
+            self.contents.add(write.content);
         }
         self.follow_new_fields(write, readings, thresholds);
         if self.has_counted(write) {
@@ -206,39 +189,57 @@ impl History {
         self.tracks.iter_mut().find(|track| track.field() == field)
     }
 
-    /// With more changed fields than tracks, each gets its turn until those with undos stay.
+    /// Gives tracks to the fields that have none, as far as there is room. Where more fields
+    /// change than there are tracks, each gets its turn until those with undos stay.
     fn follow_new_fields(
         &mut self,
         write: &Write<'_>,
         readings: &[Reading],
         thresholds: &Thresholds,
     ) {
-        let (now, is_full) = (write.time.stamp(), self.tracks.len() == TRACKS);
-        let count = write.changes.len().max(1);
-        let start = if is_full { write.time.millis() as usize % count } else { 0 };
-        let turn = write.guarded().skip(start).chain(write.guarded().take(start));
-        let untracked = turn.filter(|(index, _)| readings.iter().all(|r| r.change != *index));
-        let mut in_use: SmallVec<[FieldId; 8]> =
-            readings.iter().map(|reading| write.changes[reading.change].field).collect();
-        for (index, change) in untracked.take(if is_full { NEW_TRACKS_PER_WRITE } else { TRACKS }) {
-            if self.tracks.len() == TRACKS {
-                let spare =
-                    self.tracks.iter().filter(|t| t.is_barren() || !in_use.contains(&t.field()));
-                let least = spare.max_by_key(|track| {
-                    let undos = track.undos(now).count;
-                    (undos < 3, undos == 0, track.is_barren(), track.idle(now))
-                });
-                let Some(least) = least.map(Track::field) else { return };
-                self.tracks.retain(|track| track.field() != least);
+        let now = write.time.stamp();
+        let is_full = self.tracks.len() == TRACKS;
+        let start =
+            if is_full { write.time.millis() as usize % write.changes.len().max(1) } else { 0 };
+        let in_turn = write.guarded().skip(start).chain(write.guarded().take(start));
+        for (index, change) in
+            in_turn.filter(|(index, _)| readings.iter().all(|r| r.change != *index))
+        {
+            if !self.make_room(thresholds.gap, now) {
+                return;
             }
             let field = change.field;
             let track =
                 self.tracks.touch(|track| track.field() == field, || Track::new(field, now));
             let reading = track.read(write, index, thresholds);
-            track.on_let_through(write, &reading, thresholds);
-            in_use.push(field);
+            track.on_let_through(write, &reading, true, thresholds);
         }
     }
+
+    /// Frees a place for a track. One on probation keeps its place, so that other writers' keys
+    /// cannot push a field out between its first change and its first undo. Slow fights give up
+    /// one place if they have them all, so that a fast one can still be found.
+    fn make_room(&mut self, gap: Duration, now: Stamp) -> bool {
+        if self.tracks.len() < TRACKS {
+            return true;
+        }
+        let weakest = self
+            .tracks
+            .iter()
+            .min_by_key(|track| (track.claim(gap, now), Reverse(track.idle(now))));
+        let spare = weakest
+            .filter(|track| !matches!(track.claim(gap, now), Claim::OnProbation | Claim::Undos));
+        spare
+            .map(Track::field)
+            .inspect(|field| self.tracks.retain(|track| track.field() != *field))
+            .is_some()
+    }
+}
+
+/// Whether one change's value is news, or may be since its field is not being followed.
+pub fn may_be_news(write: &Write<'_>, index: usize, readings: &[Reading]) -> bool {
+    let reading = readings.iter().find(|reading| reading.change == index);
+    reading.map_or(!write.changes[index].to.is_blank(), |reading| reading.is_news)
 }
 
 impl Linked for History {

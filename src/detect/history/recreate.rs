@@ -1,23 +1,35 @@
 //! The rounds in which one name is deleted and created again.
 
+use std::time::Duration;
+
 use crate::{
     detect::census::{Link, Linked, LoopId},
-    time::Time,
-    write::{ObjectId, Operation, Write},
+    time::{MINUTE, TEN_SECONDS, Time},
+    write::{AccountId, ObjectId, Operation, Write},
 };
+
+/// A round this short is a loop, whoever makes it.
+const FAST_ROUND: Duration = MINUTE;
+
+/// A slower one is only where one account answers another: it deletes the object this soon after
+/// its creation, or creates it this soon after its deletion. An object that is made, used for a
+/// while and cleaned up is no loop.
+const PRUNED_WITHIN: Duration = TEN_SECONDS;
+const RESTORED_WITHIN: Duration = MINUTE;
 
 pub struct Rounds {
     count: u32,
     /// The object that was deleted last, and when.
     deleted: Option<ObjectId>,
     last: Time,
-    is_gone: bool,
+    /// Who has created it since, and when.
+    created: Option<(AccountId, Time)>,
     link: Option<Link>,
 }
 
 impl Rounds {
     pub fn new(now: Time) -> Self {
-        Self { count: 0, deleted: None, last: now, is_gone: false, link: None }
+        Self { count: 0, deleted: None, last: now, created: None, link: None }
     }
 
     pub fn count(&self) -> u32 {
@@ -31,26 +43,35 @@ impl Rounds {
     /// Takes note of a create or a delete, and says whether it is a step of a round and no repeat
     /// of one. A round is counted at the delete, which a replica can see without the create.
     pub fn on_write(&mut self, write: &Write<'_>) -> bool {
-        let is_delete = write.operation == Operation::Delete;
-        let was_gone = std::mem::replace(&mut self.is_gone, is_delete);
-        if !is_delete {
-            return was_gone;
+        if write.operation == Operation::Create {
+            let is_first = self.created.is_none();
+            self.created.get_or_insert((write.writer_id.account, write.time));
+            return is_first;
         }
-        let is_new = self.deleted.replace(write.object_id) != Some(write.object_id);
-        if is_new {
-            (self.count, self.last) = (self.count + 1, write.time);
+        if self.deleted.replace(write.object_id) == Some(write.object_id) {
+            return false;
         }
-        is_new
+        self.count = if self.closes_a_round(write) { self.count + 1 } else { 1 };
+        (self.last, self.created) = (write.time, None);
+        true
+    }
+
+    fn closes_a_round(&self, delete: &Write<'_>) -> bool {
+        let is_answer = |(creator, created): (AccountId, Time)| {
+            creator != delete.writer_id.account
+                && (delete.time.since(created) <= PRUNED_WITHIN
+                    || created.since(self.last) <= RESTORED_WITHIN)
+        };
+        delete.time.since(self.last) < FAST_ROUND || self.created.is_some_and(is_answer)
     }
 }
 
 impl Linked for Rounds {
     fn links(&self) -> &[Link] {
-        self.link.as_slice()
+        self.link.links()
     }
 
     fn link(&mut self, id: LoopId) -> &mut Link {
-        self.link.take_if(|link| link.loop_id() != id);
-        self.link.get_or_insert(Link::to(id))
+        self.link.link(id)
     }
 }

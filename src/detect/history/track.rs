@@ -3,13 +3,13 @@
 use std::{ops::Not, time::Duration};
 
 use super::{
-    meaning::{Context, Pattern, Reading, Sequence, Variety},
+    meaning::{Context, Meaning, Pattern, Reading, Sequence, Variety},
     moves::{Move, Moves},
 };
 use crate::{
     meter::Window,
     policy::Thresholds,
-    time::{MINUTE, Stamp, TEN_SECONDS},
+    time::{MINUTE, SECOND, Stamp, TEN_SECONDS},
     write::{AccountId, Change, FieldId, Version, Write},
 };
 
@@ -21,6 +21,18 @@ const PAUSE_STRETCH: u32 = 3;
 
 /// Turns without an undo, after which another field may have the track's place.
 const BARREN_TURNS: u8 = 4;
+
+/// How long a new track keeps its place while it waits for its field's second change. That is the
+/// longest round of a fight that is fast enough to refuse, with room for jitter.
+const PROBATION: Duration = TEN_SECONDS;
+
+/// The most that one pause between undos adds to how long a run has lasted. A burst and one late
+/// undo are no loop that has lasted.
+const LONGEST_STEP: Duration = SECOND.saturating_mul(3);
+
+/// Of the last sixteen undos, those with news at which the field carries news. A quarter is half
+/// of one side's, where there are two.
+const UNDOS_WITH_NEWS: u32 = 4;
 
 #[derive(Clone)]
 pub struct Track {
@@ -43,6 +55,10 @@ pub struct Track {
 #[derive(Clone)]
 struct Run {
     count: u16,
+    /// A bit for each of the latest undos whose write brought news.
+    news: u16,
+    /// How long they have gone on without a rest of a minute, in milliseconds.
+    lasted: u32,
     /// When the last one was tried.
     last: Stamp,
     minute: Window,
@@ -51,7 +67,24 @@ struct Run {
 
 impl Run {
     fn new(now: Stamp) -> Self {
-        Self { count: 0, last: now, minute: Window::default(), ten_seconds: Window::default() }
+        Self {
+            count: 0,
+            news: 0,
+            lasted: 0,
+            last: now,
+            minute: Window::default(),
+            ten_seconds: Window::default(),
+        }
+    }
+
+    fn add(&mut self, brings_news: bool, now: Stamp) {
+        let pause = if self.count == 0 { MINUTE } else { now.since(self.last) };
+        let step = pause.min(LONGEST_STEP).as_millis() as u32;
+        self.lasted = if pause < MINUTE { self.lasted.saturating_add(step) } else { 0 };
+        self.count = self.count.saturating_add(1);
+        self.news = self.news << 1 | u16::from(brings_news);
+        self.minute.add(MINUTE, now);
+        self.ten_seconds.add(TEN_SECONDS, now);
     }
 }
 
@@ -61,8 +94,23 @@ pub struct Undos {
     pub count: u32,
     pub in_a_minute: u32,
     pub in_ten_seconds: u32,
+    pub lasted: Duration,
+    /// Many of their writes have brought news.
+    pub carry_news: bool,
     /// This replica has lately missed writes to the field.
     pub has_gaps: bool,
+}
+
+/// A track's claim to its place, the weakest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Claim {
+    /// Its field keeps changing without an undo, as a heartbeat does.
+    Barren,
+    Idle,
+    /// It has yet to see whether its field's next change is an undo.
+    OnProbation,
+    SlowUndos,
+    Undos,
 }
 
 /// What a field's loop knows, and its track cannot, about how well this replica sees it.
@@ -104,6 +152,8 @@ impl Track {
             count: self.run.count.into(),
             in_a_minute: self.run.minute.count(MINUTE, now),
             in_ten_seconds: self.run.ten_seconds.count(TEN_SECONDS, now),
+            lasted: Duration::from_millis(self.run.lasted.into()),
+            carry_news: self.run.news.count_ones() >= UNDOS_WITH_NEWS,
             has_gaps: self.has_gaps(),
         }
     }
@@ -121,8 +171,16 @@ impl Track {
         now.since(self.moved).min(now.since(self.run.last))
     }
 
-    pub fn is_barren(&self) -> bool {
-        self.turns >= BARREN_TURNS && self.run.count == 0
+    /// How strong its claim to its place is, when another field wants one.
+    pub fn claim(&self, gap: Duration, now: Stamp) -> Claim {
+        match (self.run.count, self.idle(now)) {
+            (0, _) if self.turns >= BARREN_TURNS => Claim::Barren,
+            (0, idle) if idle >= PROBATION => Claim::Idle,
+            (0, _) => Claim::OnProbation,
+            (_, idle) if idle >= gap => Claim::Idle,
+            (_, idle) if idle >= MINUTE => Claim::SlowUndos,
+            _ => Claim::Undos,
+        }
     }
 
     fn is_at(&self, version: Option<Version>) -> bool {
@@ -185,7 +243,7 @@ impl Track {
     }
 
     pub fn on_refused(&mut self, write: &Write<'_>, reading: &Reading, thresholds: &Thresholds) {
-        self.on_tried(write, reading, thresholds);
+        self.on_tried(write, reading, None, thresholds);
         self.challenged = true;
     }
 
@@ -193,35 +251,37 @@ impl Track {
         &mut self,
         write: &Write<'_>,
         reading: &Reading,
+        brings_news: bool,
         thresholds: &Thresholds,
     ) {
-        let (now, is_retry) = (write.time.stamp(), reading.sequence == Sequence::Retry);
+        let is_retry = reading.sequence == Sequence::Retry;
         if reading.sequence == Sequence::Next {
             self.doubt = self.doubt.saturating_sub(1);
         }
-        self.on_tried(write, reading, thresholds);
-        if reading.is_undo() && !is_retry {
-            self.run.count = self.run.count.saturating_add(1);
-            self.run.minute.add(MINUTE, now);
-            self.run.ten_seconds.add(TEN_SECONDS, now);
-        }
+        self.on_tried(write, reading, (!is_retry).then_some(brings_news), thresholds);
 
         (self.challenged, self.contested) = (false, self.is_at(write.version));
         if !self.contested {
             self.moves.next_turn();
-            self.turns = self.turns.saturating_add(1);
+            let turns = if reading.meaning == Meaning::MovesOn { BARREN_TURNS } else { 1 };
+            self.turns = self.turns.saturating_add(turns);
         }
-        let mut this = Move::of(write, &write.changes[reading.change]);
-        this.repeated = match is_retry {
+        let this = Move::of(write, &write.changes[reading.change]);
+        self.moves.add(this.repeated(match is_retry {
             true => self.moves.knows_as_repeated(&this),
             false => reading.variety == Variety::Repeated,
-        };
-        self.moves.add(this);
-        (self.version, self.moved) = (write.version, now);
+        }));
+        (self.version, self.moved) = (write.version, write.time.stamp());
     }
 
-    /// What follows from any write, whether or not it is let through.
-    fn on_tried(&mut self, write: &Write<'_>, reading: &Reading, thresholds: &Thresholds) {
+    /// What follows from any write. `counted` says whether it brings news, if it takes a turn.
+    fn on_tried(
+        &mut self,
+        write: &Write<'_>,
+        reading: &Reading,
+        counted: Option<bool>,
+        thresholds: &Thresholds,
+    ) {
         let now = write.time.stamp();
         if reading.sequence == Sequence::AfterGap && self.turns > 0 {
             self.doubt = UNBROKEN_TURNS;
@@ -231,6 +291,7 @@ impl Track {
             self.run = Run::new(now);
         }
         if reading.is_undo() {
+            counted.inspect(|&brings_news| self.run.add(brings_news, now));
             self.run.last = now;
         }
     }

@@ -4,12 +4,12 @@ use std::{collections::VecDeque, sync::Arc};
 
 use super::{
     side::Side,
-    sighting::{Direction, Outcome, Sighting, Wrote},
+    sighting::{Detail, Direction, Outcome, Sighting, Wrote},
 };
 use crate::{
-    detect::shapes::Shape,
-    meter::Meter,
-    time::Time,
+    detect::shapes::{Shape, Spread},
+    meter::{Average, Meter, Window},
+    time::{MINUTE, Time},
     write::{ObjectRef, Operation},
 };
 
@@ -61,6 +61,10 @@ pub struct Counts {
 pub struct Evidence {
     counts: Counts,
     attempts: Meter,
+    average: Average,
+    last_minute: Window,
+    /// The detail that most writes have had, by a majority vote, and its lead.
+    detail: (Option<Detail>, u64),
     writes: Meter,
     refusals: Meter,
     resources: Vec<String>,
@@ -78,6 +82,26 @@ impl Evidence {
     /// Every write, whether or not it was let through.
     pub fn attempts(&self) -> &Meter {
         &self.attempts
+    }
+
+    /// The rates that the thresholds go by. It has no count of objects.
+    pub fn spread(&self, now: Time) -> Spread {
+        Spread {
+            average: self.average.per_second(),
+            in_a_minute: self.last_minute.count(MINUTE, now.stamp()),
+            life: self.average.life(),
+            ..Spread::default()
+        }
+    }
+
+    pub fn detail(&self) -> Option<Detail> {
+        self.detail.0
+    }
+
+    /// Starts the rates of stored and refused writes anew.
+    pub fn restart_rates(&mut self, now: Time) {
+        self.writes.restart(now);
+        self.refusals.restart(now);
     }
 
     pub fn writes(&self) -> &Meter {
@@ -110,6 +134,10 @@ impl Evidence {
         let Sighting { write, outcome, .. } = *sighting;
         self.seen.get_or_insert([write.time; 2])[1] = write.time;
         self.count(shape, sighting);
+        self.detail = match (sighting.detail().filter(|_| shape != Shape::Recreate), self.detail) {
+            (vote, (_, 0)) => (vote, 1),
+            (vote, (leader, lead)) => (leader, if vote == leader { lead + 1 } else { lead - 1 }),
+        };
 
         // A name that comes and goes has a new uid each time.
         let uid = if shape == Shape::Recreate { "" } else { write.object.uid };
@@ -143,6 +171,8 @@ impl Evidence {
 
     fn count(&mut self, shape: Shape, &Sighting { write, outcome, .. }: &Sighting<'_>) {
         self.attempts.add(write.time);
+        self.average.add(write.time);
+        self.last_minute.add(MINUTE, write.time.stamp());
         if outcome != Outcome::Refused {
             self.writes.add(write.time);
             self.counts.writes += 1;

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::{
     side::{Conduct, Side, SideId},
     sides::{Grouping, Sides},
-    sighting::Wrote,
+    sighting::{Reaction, Wrote},
 };
 use crate::{policy::Glob, write::service_account};
 
@@ -17,6 +17,11 @@ const JITTER: [u64; 2] = [50, 500];
 /// The same for a sitting keeper, with room for a stall and for the whole second that a rough
 /// figure can be out.
 const STALL: [u64; 2] = [150, 1150];
+
+/// Exact times that are this many times apart show a lead, however short they are. The few
+/// milliseconds beside it cover the rounding of the shortest.
+const CLEAR_RATIO: u64 = 3;
+const ROUNDING: u64 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Keeper {
@@ -62,11 +67,33 @@ impl Keeper {
         })
     }
 
+    /// The keeper that the guard chooses, in a loop whose hold `is_wide` or not.
+    ///
+    /// In a wide hold, reactions are as long as the queues that our own refusals make, so a
+    /// `sitting` keeper stays whatever they say. And since news always passes there, a side that
+    /// brings it changes places with a keeper that only removes it.
+    pub fn choose(sides: &Sides, sitting: Option<Self>, is_wide: bool) -> Option<Self> {
+        let sitting = sitting.filter(|keeper| !keeper.basis.is_named());
+        if !is_wide {
+            return Self::quickest(sides, sitting);
+        }
+        let sitting = sitting.filter(|keeper| sides.get(keeper.side).is_some());
+        let keeper = sitting.or_else(|| Self::quickest(sides, None))?;
+        let own = sides.get(keeper.side)?.conduct();
+        let brings_news = |side: &&Side| {
+            let conduct = side.conduct();
+            conduct.has_a_part() && conduct.carries_news && conduct.wrote == Wrote::New
+        };
+        let only_removes = own.wrote == Wrote::Absent && !own.carries_news;
+        let bringer = sides.iter().find(brings_news).filter(|_| only_removes);
+        Some(bringer.map_or(keeper, |side| Self::chosen(side.id(), Basis::Present)))
+    }
+
     /// The side that undoes the others soonest, and whose value therefore stands longest.
     ///
     /// A `sitting` keeper is one whose rivals are being refused. It stays unless it is clearly
     /// beaten, since a change of keeper refuses a side that was promised otherwise.
-    pub fn choose(sides: &Sides, sitting: Option<Self>) -> Option<Self> {
+    fn quickest(sides: &Sides, sitting: Option<Self>) -> Option<Self> {
         sides.iter().nth(1)?;
         let mut field: SmallVec<[(&Side, Conduct); 4]> =
             sides.iter().map(|side| (side, side.conduct())).collect();
@@ -77,7 +104,7 @@ impl Keeper {
             let own = field.iter().find(|(side, _)| side.id() == keeper.side);
             own.is_some_and(|(_, own)| !field.iter().any(|(_, other)| keeper.yields(own, other)))
         };
-        if let Some(keeper) = sitting.filter(|keeper| !keeper.basis.is_named()).filter(stays) {
+        if let Some(keeper) = sitting.filter(stays) {
             return Some(keeper);
         }
 
@@ -112,14 +139,24 @@ impl Keeper {
         let won_by_speed = self.basis == Basis::StandsLongest && !ours.is_rough;
         let slack = STALL[usize::from(ours.is_rough)];
         theirs.millis.saturating_add(theirs.millis / 2 + slack) < ours.millis
-            || (won_by_speed && beats(other, own))
+            || (won_by_speed && leads_by_a_margin(theirs, ours))
     }
 }
 
 /// Whether `a` reacts sooner than `b` by more than jitter explains.
 fn beats(a: &Conduct, b: &Conduct) -> bool {
     a.reaction.zip(b.reaction).is_some_and(|(a, b)| {
-        let slack = JITTER[usize::from(a.is_rough || b.is_rough)];
-        a.millis.saturating_add(a.millis / 4 + slack) < b.millis
+        let is_exact = !a.is_rough && !b.is_rough;
+        leads_by_a_margin(a, b)
+            || (is_exact
+                && a.millis.saturating_mul(CLEAR_RATIO) < b.millis.saturating_sub(ROUNDING))
     })
 }
+
+fn leads_by_a_margin(a: Reaction, b: Reaction) -> bool {
+    let slack = JITTER[usize::from(a.is_rough || b.is_rough)];
+    a.millis.saturating_add(a.millis / 4 + slack) < b.millis
+}
+
+#[cfg(test)]
+mod tests;

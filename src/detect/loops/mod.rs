@@ -13,10 +13,10 @@ mod table;
 
 pub use evidence::{Counts, MAX_SAMPLES, MAX_TURNS, Sample, Turn, keep_smallest};
 pub use keeper::{Basis, Keeper};
-pub use key::{Cast, LoopKey, MAX_FIELDS, Place};
+pub use key::{Cast, LoopKey, MAX_FIELDS, MAX_WRITERS, Place};
 pub use name::{fnv, name};
 pub use one::Loop;
 pub use side::{Conduct, Profile, Side, SideId};
 pub use sides::{Grouping, Sides};
-pub use sighting::{Direction, Outcome, Reaction, Shield, Sighting, Wrote};
+pub use sighting::{Detail, Direction, Outcome, Reaction, Shield, Sighting, Wrote};
 pub use table::Loops;

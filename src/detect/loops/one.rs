@@ -7,7 +7,7 @@ use super::{
     keeper::{Basis, Keeper},
     key::{Cast, LoopKey},
     name::name,
-    side::{Conduct, Side},
+    side::{Conduct, Side, SideId},
     sides::Sides,
     sighting::Sighting,
 };
@@ -229,11 +229,23 @@ impl Loop {
         }
     }
 
+    /// Whether the reactions on an object say anything of the keeper. During a hold they do only on
+    /// a held object: a calm one with the same writers may have the other side quicker.
+    pub fn is_timed_by(&self, uid: &str, is_held_here: bool) -> bool {
+        let peers = self.live_peers();
+        match self.held().or(peers.and_then(|peers| peers.held)) {
+            Some(held) if !held.is_wide => {
+                is_held_here || peers.is_some_and(|peers| peers.holds(uid))
+            }
+            _ => true,
+        }
+    }
+
     pub fn spread(&self, now: Time) -> Spread {
         Spread {
             some: self.census.at_least(Level::Some),
             full: self.census.at_least(Level::Full),
-            per_second: self.evidence.attempts().per_second(now),
+            ..self.evidence.spread(now)
         }
     }
 
@@ -266,6 +278,29 @@ impl Loop {
         let kept =
             self.sides.iter().filter(|side| keeper.is_some_and(|k| k.covers(side, &self.sides)));
         kept.map(|side| side.conduct().last_seen).max().unwrap_or_default()
+    }
+
+    /// Whether the keeper, as it was named, stands for every side.
+    pub fn has_only_keepers(&self) -> bool {
+        self.keeper()
+            .is_some_and(|keeper| self.sides.iter().all(|side| keeper.covers(side, &self.sides)))
+    }
+
+    /// The longest that a side other than the keeper takes to react.
+    pub fn slowest_rival(&self) -> Duration {
+        let keeper = self.keeper().map(|keeper| keeper.side);
+        let rivals = self.sides.iter().filter(|side| Some(side.id()) != keeper);
+        let slowest = rivals.filter_map(|side| Some(side.conduct().reaction?.millis)).max();
+        Duration::from_millis(slowest.unwrap_or(0))
+    }
+
+    /// Whether most writes of some side bring news.
+    pub fn carries_news(&self) -> bool {
+        self.sides.iter().map(Side::conduct).any(|side| side.has_a_part() && side.carries_news)
+    }
+
+    pub fn is_a_held_fight_over(&self, field: FieldId) -> bool {
+        self.shape() == Shape::Fight && self.held().is_some() && self.has_field(field)
     }
 
     /// How long it may be silent before it is over.
@@ -329,7 +364,7 @@ impl Loop {
         sighting: &Sighting<'_>,
         undos: Undos,
         link: &mut Link,
-    ) {
+    ) -> SideId {
         if self.sees_one_side() && sighting.lead.is_some_and(|lead| !lead.rivals.is_empty()) {
             self.sight = Sight::BothSides;
         }
@@ -337,31 +372,49 @@ impl Loop {
         if level > Level::Touched && !undos.has_gaps && !self.sees_one_side() {
             self.sight = Sight::Whole;
         }
-        self.on_write(key, sighting, level, link);
         self.on_alive(sighting.write.time);
+        self.on_write(key, sighting, level, link)
     }
 
     /// Takes in a write that has `key`, after which its object shows `level` of the pattern.
+    /// Gives the side that it is on.
     pub(in crate::detect) fn on_write(
         &mut self,
         key: &LoopKey,
         sighting: &Sighting<'_>,
         level: Level,
         link: &mut Link,
-    ) {
+    ) -> SideId {
         let Sighting { write, settings, lead, .. } = *sighting;
         self.census.count(link, level, self.gap, write.time);
         self.key.add_writers(key);
-        self.evidence.on_write(self.key.shape(), sighting, self.sides.on_write(sighting));
+        let is_held = self.vantage().is_held;
+        let side = self.sides.on_write(sighting, is_held);
+        self.evidence.on_write(self.key.shape(), sighting, side);
+        let side = side.id();
         if lead.is_some_and(|lead| lead.sequence == Sequence::AfterGap) {
             self.missed_writes = self.missed_writes.saturating_add(1);
         }
         self.gap = settings.thresholds.gap;
-        if self.shape().has_sides() {
-            let sitting = self.held().and(self.agreed.or(self.chosen));
-            self.chosen = Keeper::choose(&self.sides, sitting);
+        self.choose_keeper();
+        if self.shape().can_have_a_keeper() {
             self.by_policy = self.named_by_policy(write, settings);
         }
+        side
+    }
+
+    fn choose_keeper(&mut self) {
+        if self.shape().has_sides() {
+            let sitting = self.held().and(self.agreed.or(self.chosen));
+            self.chosen =
+                Keeper::choose(&self.sides, sitting, self.held().is_some_and(|held| held.is_wide));
+        }
+    }
+
+    /// Takes in that refusals have begun. The rates until now say nothing of what is stored.
+    pub(in crate::detect) fn on_refusals_start(&mut self, now: Time) {
+        self.evidence.restart_rates(now);
+        self.sides.restart_rates(now);
     }
 
     pub(in crate::detect) fn on_alive(&mut self, now: Time) {
@@ -400,6 +453,9 @@ impl Loop {
 
     /// Takes in whether `enforce` has a hold on it.
     pub(in crate::detect) fn on_hold(&mut self, held: Option<Held>) {
+        if self.held().is_none() && held.is_some() {
+            self.chosen = self.agreed.or(self.chosen);
+        }
         self.phase = match (std::mem::replace(&mut self.phase, Phase::Candidate), held) {
             (Phase::Candidate, _) => Phase::Candidate,
             (Phase::Reported(report) | Phase::Held(report, _), None) => Phase::Reported(report),
@@ -413,7 +469,11 @@ impl Loop {
     pub(super) fn on_peers(&mut self, peers: Option<Peers>) {
         let active = peers.as_ref().filter(|peers| peers.currency != Currency::Ended);
         let ids = self.sides.on_told(active.map_or(&[], |peers| &peers.sides));
-        let agreed = active.filter(|p| p.currency == Currency::Live).and_then(|peers| peers.chosen);
+        // A row that knows of no hold has only a forecast, which must not unseat a keeper.
+        let binds = |p: &&Peers| {
+            p.currency == Currency::Live && (p.held.is_some() || self.held().is_none())
+        };
+        let agreed = active.filter(binds).and_then(|peers| peers.chosen);
         self.agreed = agreed.and_then(|(at, basis)| Some(Keeper::chosen(ids[at]?, basis)));
         if let Some(peers) = &peers {
             self.rename(peers.name.clone());

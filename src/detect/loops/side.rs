@@ -13,9 +13,10 @@ const MAX_PODS: usize = 3;
 /// A writer with fewer writes in a loop than this may be a passer-by.
 const WRITES_OF_A_PARTICIPANT: u64 = 3;
 
-/// The reactions whose median is a side's. Three follow a change within two probes, and ignore
-/// one stall.
-const REACTIONS: usize = 3;
+/// The reactions whose median is a side's. Many tell a small lead from jitter. During a hold there
+/// is one for each probe, and three follow a change within two probes while they ignore one stall.
+const REACTIONS: usize = 15;
+const REACTIONS_IN_A_HOLD: usize = 3;
 
 /// One side of one loop. It is given when the side appears, and is never used for another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -26,6 +27,8 @@ pub struct SideId(pub(super) u32);
 pub struct Conduct {
     pub direction: Direction,
     pub wrote: Wrote,
+    /// Most of its latest writes have brought news.
+    pub carries_news: bool,
     pub shield: Option<Shield>,
     /// Its writes, with and without those that were refused.
     pub attempts: u64,
@@ -69,6 +72,9 @@ struct Tally {
     reactions: VecDeque<u64>,
     /// Rises with each value that the side has not written before, and falls with each other one.
     novelty: u8,
+    /// A bit for each of its latest writes that brought news, and how many bits are in use.
+    news: u16,
+    news_known: u32,
 }
 
 impl Side {
@@ -113,6 +119,7 @@ impl Side {
         match (self.own_conduct(), self.told) {
             (Some(own), Some(told)) => Conduct {
                 attempts: own.attempts.max(told.attempts),
+                carries_news: own.carries_news || told.carries_news,
                 reaction: own.reaction.or(told.reaction),
                 first_seen: own.first_seen.min(told.first_seen),
                 last_seen: own.last_seen.max(told.last_seen),
@@ -131,7 +138,7 @@ impl Side {
         self.own.is_some() || self.told.is_some()
     }
 
-    pub(super) fn on_write(&mut self, sighting: &Sighting<'_>) {
+    pub(super) fn on_write(&mut self, sighting: &Sighting<'_>, is_held: bool) {
         let (now, direction) = (sighting.write.time, sighting.direction());
         self.on_writer(sighting.write.writer);
         let first = Conduct { direction, first_seen: now, ..Conduct::default() };
@@ -153,8 +160,13 @@ impl Side {
             _ if own.novelty >= 2 => Wrote::New,
             _ => Wrote::Same,
         };
+        if let Some(brings_news) =
+            sighting.brings_news.filter(|_| sighting.outcome != Outcome::Refused)
+        {
+            own.on_news(brings_news);
+        }
         if let Some(stood) = sighting.stood {
-            own.on_reaction(stood);
+            own.on_reaction(stood, if is_held { REACTIONS_IN_A_HOLD } else { REACTIONS });
         }
     }
 
@@ -182,6 +194,10 @@ impl Side {
             self.manager = profile.manager.as_deref().map(Into::into);
             self.pods = profile.pods.iter().map(|pod| Arc::from(&**pod)).collect();
         }
+    }
+
+    pub(super) fn restart_rate(&mut self, now: Time) {
+        self.own.iter_mut().for_each(|own| own.writes.restart(now));
     }
 
     pub(super) fn forget_told(&mut self) {
@@ -213,8 +229,14 @@ impl Side {
 }
 
 impl Tally {
-    fn on_reaction(&mut self, stood: Reaction) {
-        self.reactions.truncate(REACTIONS - 1);
+    fn on_news(&mut self, brings_news: bool) {
+        self.news = self.news << 1 | u16::from(brings_news);
+        self.news_known = (self.news_known + 1).min(u16::BITS);
+        self.conduct.carries_news = self.news.count_ones() * 2 >= self.news_known;
+    }
+
+    fn on_reaction(&mut self, stood: Reaction, kept: usize) {
+        self.reactions.truncate(kept - 1);
         self.reactions.push_front(stood.millis);
         let mut sorted: SmallVec<[u64; REACTIONS]> = self.reactions.iter().copied().collect();
         sorted.sort_unstable();

@@ -27,7 +27,7 @@ impl Grouping {
         let first = users.next();
         match shape {
             Shape::SelfFight => Self::Value,
-            Shape::Fight if users.all(|user| Some(user) == first) => Self::Pod,
+            Shape::Fight | Shape::Churn if users.all(|user| Some(user) == first) => Self::Pod,
             _ => Self::Account,
         }
     }
@@ -105,7 +105,7 @@ impl Sides {
     }
 
     /// Adds a write to its side. A new side takes the place of the one that acted longest ago.
-    pub fn on_write(&mut self, sighting: &Sighting<'_>) -> &Side {
+    pub fn on_write(&mut self, sighting: &Sighting<'_>, is_held: bool) -> &Side {
         let who = Who::of(sighting.write.writer, sighting.direction());
         let known = self.place_of(who);
         if known.is_none() && self.all.len() >= MAX_WRITERS {
@@ -113,7 +113,7 @@ impl Sides {
             self.all.pop();
         }
         let at = known.unwrap_or_else(|| self.add(who.user));
-        self.all[at].on_write(sighting);
+        self.all[at].on_write(sighting, is_held);
         let id = self.all[at].id();
         if known.is_none() {
             self.join_pods();
@@ -171,6 +171,10 @@ impl Sides {
             let is_twin = |other: &Side| other.is_of(side.user(), side.manager());
             Some((self.all[..second].iter().position(is_twin)?, second))
         })
+    }
+
+    pub fn restart_rates(&mut self, now: Time) {
+        self.all.iter_mut().for_each(|side| side.restart_rate(now));
     }
 
     /// Forgets the sides that have taken no part for `span` before the loop's `last` write.

@@ -1,6 +1,6 @@
 //! One write as its loop sees it, and the words for what a write shows of its side.
 //!
-//! The enums here are also stored in WriteLoops. The first release cannot read a row with a value
+//! The enums here that can be serialised are stored in WriteLoops. The first release cannot read a row with a value
 //! that it does not know, so they must never gain one.
 
 use std::{fmt, time::Duration};
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     detect::history::{Meaning, Reading, Variety},
     policy::Settings,
-    write::{Change, Write},
+    write::{Change, Effect, Operation, Write},
 };
 
 #[derive(Clone, Copy)]
@@ -23,6 +23,8 @@ pub struct Sighting<'a> {
     pub lead: Option<&'a Reading>,
     /// How long the value that it undoes had stood.
     pub stood: Option<Reaction>,
+    /// Whether it brings news, if its object has been seen enough to tell.
+    pub brings_news: Option<bool>,
 }
 
 impl Sighting<'_> {
@@ -36,14 +38,41 @@ impl Sighting<'_> {
 
     pub fn wrote(&self) -> Wrote {
         match self.change().zip(self.lead) {
-            Some((change, _)) if change.to.is_absent() => Wrote::Absent,
+            Some((change, _)) if change.to.is_blank() => Wrote::Absent,
             Some((_, lead)) if lead.variety != Variety::EverNew => Wrote::Same,
             _ => Wrote::New,
         }
     }
 
+    /// What is remarkable about it.
+    pub fn detail(&self) -> Option<Detail> {
+        let reorders = |change: &Change<'_>| change.effect == Effect::Reorders;
+        match self.change() {
+            _ if self.write.operation == Operation::Create => Some(Detail::NewName),
+            Some(change) => reorders(change).then_some(Detail::Reordered),
+            None => self.write.changes.iter().any(reorders).then_some(Detail::Reordered),
+        }
+    }
+
     pub fn shield(&self) -> Option<Shield> {
         Shield::of(self.write, self.settings, self.lead)
+    }
+}
+
+/// What can be said of a write beyond its loop's shape.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    /// It writes the same content in another order.
+    Reordered,
+    NewName,
+}
+
+impl Detail {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Reordered => "reordered",
+            Self::NewName => "new-names",
+        }
     }
 }
 
@@ -104,7 +133,7 @@ impl Direction {
     }
 }
 
-/// What a side puts in the field.
+/// What a side puts in the field. An empty value counts as absent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Wrote {

@@ -26,7 +26,7 @@ use crate::{
 const REPORTED: usize = 512;
 
 /// Candidates have places of their own, so that a new loop can always show how bad it is.
-const CANDIDATES: usize = 256;
+const CANDIDATES: usize = 512;
 
 /// Writes that a candidate needs before its rate says that it is worse than a reported loop.
 const WRITES_TO_COMPARE: u64 = 6;

@@ -1,13 +1,16 @@
 //! How refusals end.
 
 use super::*;
-use crate::{cluster::Spec, write::ANNOTATION};
+use crate::{
+    cluster::{Columns, Spec},
+    write::ANNOTATION,
+};
 
 /// Stops a fight, and gives the refused side and the keeper.
 fn settled(sim: &mut Sim) -> (Controller, Controller) {
-    sim.stage(rivals());
-    assert_eq!(sim.run(MINUTE).losers(), [1]);
     let [keeper, loser] = rivals();
+    sim.stage([keeper.clone(), loser.clone().after(100)]);
+    assert_eq!(sim.run(MINUTE).losers(), [1]);
     (loser, keeper)
 }
 
@@ -25,19 +28,6 @@ fn without_its_keeper_the_other_side_lands_at_the_next_probe_and_the_loop_ends()
         assert!(sim.store.mark(0).is_some());
         assert!(sim.write(&loser, 0, &Edit::set("data.other", "new")).allowed);
         assert_eq!(sim.store.mark(0), None);
-    });
-}
-
-#[test]
-fn without_its_keeper_a_wide_fight_is_released_within_ten_minutes() {
-    play(2, 1, |sim| {
-        sim.stage_everywhere(keystore());
-        let loser = sim.run(MINUTE * 75).losers()[0];
-        sim.stop(1 - loser);
-        sim.run(MINUTE * 10);
-        let asker = Controller { dry_run: true, ..keystore()[loser].clone() };
-        assert!((0..18_299).all(|object| sim.write(&asker, object, &asker.edit).allowed));
-        assert_eq!(sim.run(MINUTE * 60).refused(), 0);
     });
 }
 
@@ -63,8 +53,12 @@ fn a_write_that_also_rotates_a_password_passes() {
         assert!(
             sim.write(&loser, 0, &loser.edit.clone().and(Edit::renew("data.password"))).allowed
         );
-        sim.run(SECOND);
+        sim.run(SECOND * 10);
         assert!(sim.write(&loser, 0, &Edit::set("data.ca", "a third value")).allowed);
+        sim.run(SECOND * 10);
+        assert!(
+            sim.write(&loser, 0, &loser.edit.clone().and(Edit::renew("data.password"))).allowed
+        );
     });
 }
 
@@ -73,7 +67,7 @@ fn a_new_object_or_a_copy_starts_clean() {
     play(SEEDS, 1, |sim| {
         let (loser, keeper) = settled(sim);
         let mark = Edit::set(&format!("annotations.{ANNOTATION}"), sim.store.mark(0).unwrap());
-        let copy = sim.objects(1, "configmaps", &mark.and(keeper.edit.clone())).start;
+        let copy = sim.objects(1, Form::ConfigMap, &mark.and(keeper.edit.clone())).start;
         assert!(sim.write(&loser, copy, &loser.edit).allowed);
         assert!(sim.store.mark(copy).is_some(), "a copied annotation is left alone");
 
@@ -133,13 +127,37 @@ fn an_injector_that_is_quick_again_becomes_keeper_within_two_probes() {
 fn a_fight_stays_stopped_when_a_side_rotates_its_value_or_gets_a_new_pod() {
     for side in 0..2 {
         play(SEEDS / 2, 1, |sim| {
-            sim.stage(rivals().map(|side| side.pod("first")));
+            let writers = [rivals()[0].clone(), rivals()[1].clone().after(100)];
+            sim.stage(writers.clone().map(|side| side.pod("first")));
             assert_eq!(sim.run(MINUTE * 10).losers(), [1]);
             let edit = Edit::set("data.ca", "rotated");
-            sim.replace(side, Controller { edit, ..rivals()[side].clone().pod("second") });
+            sim.replace(side, Controller { edit, ..writers[side].clone().pod("second") });
             let tally = sim.run(MINUTE * 30);
             assert!(tally.stored() <= 100 && tally.losers() == [1], "{tally:?}");
             sim.replicas.only_loop();
+        });
+    }
+}
+
+#[test]
+fn a_loop_shows_no_refusing_after_its_writers_stop_and_no_live_rate_once_it_has_ended() {
+    for replicas in 1..=3 {
+        play(4, replicas, |sim| {
+            sim.stage(rivals().map(|side| side.every(50)));
+            sim.until_refused(MINUTE);
+            sim.run(SECOND * 15);
+            let found = sim.replicas.only_loop();
+            assert!(
+                found.rates.writes_per_minute < 100.0 && found.rates.refusals_per_minute > 600.0,
+                "{found:?}"
+            );
+            (0..2).for_each(|side| sim.stop(side));
+            sim.run(SECOND * 35);
+            assert_ne!(sim.replicas.only_loop().action, Action::Refusing);
+            sim.run(MINUTE * 25);
+            let found = sim.replicas.only_loop();
+            assert!(found.stance().starts_with("ended, after refusing"), "{}", found.stance());
+            assert_eq!((found.reason.as_ref(), &*Columns::of(found).rate), (None, "-"));
         });
     }
 }

@@ -6,7 +6,7 @@ const LEADER: &str = "annotations.control-plane.alpha.kubernetes.io/leader";
 const CHURN: &[Shape] = &[Shape::Churn];
 
 /// Also with each call going to any replica, and with each writer pinned to one.
-fn left_alone(objects: usize, minutes: u32, may_be: &[Shape], writers: &[Controller]) {
+pub fn left_alone(objects: usize, minutes: u32, may_be: &[Shape], writers: &[Controller]) {
     for (seeds, replicas, pinned) in
         [(SEEDS / 2, 1, false), (2, 2, false), (4, 3, false), (2, 2, true), (1, 3, true)]
     {
@@ -16,7 +16,8 @@ fn left_alone(objects: usize, minutes: u32, may_be: &[Shape], writers: &[Control
                 ..writer.clone()
             };
             sim.stage_on(objects, writers.iter().enumerate().map(pin));
-            sim.assert_left_alone(MINUTE * minutes, may_be);
+            let tally = sim.assert_left_alone(MINUTE * minutes, may_be);
+            assert!(tally.0.iter().all(|count| count.stored as usize >= 3 * objects), "{tally:?}");
         });
     }
 }
@@ -127,7 +128,7 @@ fn a_member_list_that_follows_scaling() {
 #[test]
 fn rolling_out_and_back() {
     play(3, 1, |sim| {
-        let objects = sim.objects(500, "configmaps", &Edit::set("data.version", "old"));
+        let objects = sim.objects(500, Form::ConfigMap, &Edit::set("data.version", "old"));
         for (step, version) in ["new", "old", "new", "old", "new"].into_iter().enumerate() {
             let deployer =
                 Controller::new(["ci", "rollback"][step % 2], Edit::set("data.version", version));
@@ -168,7 +169,7 @@ fn an_upgrade_is_spread_out_by_a_limit_and_every_write_lands() {
 fn preview_environments() {
     play(2, 1, |sim| {
         let (objects, ci) =
-            (sim.objects(150, "secrets", &Edit::nothing()), Controller::account("ci"));
+            (sim.objects(150, Form::Secret, &Edit::nothing()), Controller::account("ci"));
         let operator = Controller::account("operator");
         for _ in 0..20 {
             for object in objects.clone() {
@@ -189,7 +190,7 @@ fn many_large_objects_in_a_row() {
     play(1, 1, |sim| {
         let (ci, large) =
             (Controller::account("ci"), Edit::set("data.blob", &"x".repeat(1_000_000)));
-        for object in sim.objects(500, "configmaps", &Edit::nothing()) {
+        for object in sim.objects(500, Form::ConfigMap, &Edit::nothing()) {
             assert!(sim.delete(&ci, object).allowed && sim.write(&ci, object, &large).allowed);
             sim.delete(&ci, object);
         }
@@ -208,12 +209,13 @@ fn releases_state_files_and_tokens() {
     for replicas in 1..=3 {
         play(4, replicas, |sim| {
             let (helm, state) =
-                (Controller::account("helm"), sim.objects(1, "secrets", &Edit::nothing()).start);
+                (Controller::account("helm"), sim.objects(1, Form::Secret, &Edit::nothing()).start);
             for step in 0..200 {
                 let runner = Controller::account(["ci-one", "ci-two"][step / 10 % 2]);
                 assert!(sim.write(&runner, state, &Edit::renew("data.tfstate")).allowed);
-                let release =
-                    sim.objects(1, "secrets", &Edit::set("labels.status", "pending-upgrade")).start;
+                let release = sim
+                    .objects(1, Form::Secret, &Edit::set("labels.status", "pending-upgrade"))
+                    .start;
                 for status in ["deployed", "superseded"] {
                     assert!(
                         sim.write(
@@ -228,11 +230,6 @@ fn releases_state_files_and_tokens() {
             }
         });
     }
-}
-
-#[test]
-fn dry_runs_that_would_be_a_fight() {
-    left_alone(1, 2, &[], &rivals().map(|side| Controller { dry_run: true, ..side.every(25) }));
 }
 
 #[test]
@@ -256,4 +253,44 @@ fn a_worker_that_toggles_is_reported_and_never_refused() {
         sim.assert_only_reported(MINUTE * 20, Shape::SelfFight);
     });
     left_alone(1, 10, &[Shape::SelfFight, Shape::Churn], &worker());
+}
+
+#[test]
+fn accounts_that_each_add_and_later_remove_their_own_finalizer_and_owner() {
+    let own = |name: &'static str| {
+        Edit::new(move |object, _| {
+            let (finalizer, metadata) = (format!("{name}.io/hold"), &mut object.metadata);
+            let mut names = metadata.finalizers.take().unwrap_or_default();
+            match names.iter().position(|other| *other == finalizer) {
+                Some(at) => drop(names.remove(at)),
+                None => names.push(finalizer),
+            }
+            let owners: Vec<_> = names.iter().map(String::as_str).collect();
+            Edit::owners(&owners).apply(object, testbed::Moment::now());
+            object.metadata.finalizers = Some(names).filter(|names| !names.is_empty());
+        })
+    };
+    for (objects, period, minutes) in [(1, 20_000, 60), (30, 120_000, 40)] {
+        let user = |name| Controller::new(name, own(name)).every(period);
+        left_alone(objects, minutes, &[], &["a", "b"].map(user));
+        left_alone(objects, minutes, &[], &["a", "b", "c", "d"].map(user));
+    }
+}
+
+#[test]
+fn an_object_that_is_created_used_and_deleted_every_ten_minutes() {
+    for (seconds, cleaner) in [(2, "job"), (120, "job"), (590, "job"), (120, "janitor")] {
+        play(2, 1, |sim| {
+            let (job, cleaner) = (Controller::account("job"), Controller::account(cleaner));
+            sim.objects(1, Form::ConfigMap, &Edit::nothing());
+            for _ in 0..12 {
+                assert!(sim.delete(&cleaner, 0).allowed);
+                sim.run(SECOND * (600 - seconds));
+                for state in ["running", "done"] {
+                    assert!(sim.write(&job, 0, &Edit::set("data.state", state)).allowed);
+                }
+                sim.assert_left_alone(SECOND * seconds, &[]);
+            }
+        });
+    }
 }

@@ -8,7 +8,7 @@ const LIMIT: &str = "rules: [{writeLimit: {perObject: 0.1, perAccount: 1}}]";
 fn limited(sim: &mut Sim, count: usize, name: &'static str, mark: &Edit, edit: &Edit) -> Tally {
     sim.replicas.set_policy(LIMIT);
     let named = Edit::new(move |object, _| object.metadata.name = Some(name.into()));
-    let objects = sim.objects(count, "configmaps", &named.and(mark.clone()));
+    let objects = sim.objects(count, Form::ConfigMap, &named.and(mark.clone()));
     sim.start(Controller::new("app", edit.clone()).on(&objects).every(1000).per_second(100));
     sim.run(MINUTE * 2)
 }

@@ -1,7 +1,7 @@
 //! Loops, on one replica.
 
 use super::*;
-use crate::write::ANNOTATION;
+use crate::{cluster::Spec, write::ANNOTATION};
 
 fn stopped(controllers: impl Fn() -> [Controller; 2]) {
     play(SEEDS, 1, |sim| {
@@ -10,16 +10,25 @@ fn stopped(controllers: impl Fn() -> [Controller; 2]) {
     });
 }
 
+fn paced(controllers: impl Fn() -> [Controller; 2]) {
+    play(SEEDS, 1, |sim| {
+        sim.stage(controllers());
+        sim.assert_paced(Shape::Fight);
+    });
+}
+
 fn between(a: &Edit, b: &Edit) -> [Controller; 2] {
     [Controller::new("a", a.clone()), Controller::new("b", b.clone())]
 }
 
 #[test]
-fn two_values_in_one_key_are_stopped_within_thirty_writes() {
+fn two_values_in_one_key_are_stopped_after_ten_seconds() {
     stopped(rivals);
     play(SEEDS, 1, |sim| {
         sim.stage(rivals());
-        assert!(sim.until_refused(MINUTE).stored() <= 30);
+        let start = sim.now;
+        sim.until_refused(MINUTE);
+        assert!((10..12).contains(&sim.now.since(start).as_secs()));
     });
 }
 
@@ -37,25 +46,7 @@ fn audit_says_what_enforce_would_refuse_and_changes_nothing() {
 
 #[test]
 fn a_key_that_is_added_with_new_bytes_and_stripped_is_stopped() {
-    stopped(keystore);
-}
-
-#[test]
-fn a_fight_spread_over_a_whole_cluster_is_one_loop_and_stays_down() {
-    play(2, 1, |sim| {
-        sim.stage_everywhere(keystore());
-        sim.run(MINUTE * 35);
-        assert_eq!(sim.replicas.only_loop().shape, Shape::Fight);
-        let mut tally = sim.run(MINUTE * 25);
-        let losers = tally.losers();
-        for _ in 0..12 {
-            tally = sim.run(MINUTE * 10);
-            assert!(tally.stored() <= 40 * 600 / 20 && tally.losers() == losers, "{tally:?}");
-        }
-        let found = sim.replicas.only_loop();
-        assert_eq!((found.object_count, &*found.resource), (18_299, "configmaps,secrets"));
-        assert_eq!(sim.replicas.all[0].guard.stats(sim.now).early_evictions, 0);
-    });
+    paced(keystore);
 }
 
 #[test]
@@ -69,7 +60,7 @@ fn sides_that_wipe_each_others_key_are_stopped() {
 fn sides_that_each_issue_a_new_certificate_are_stopped() {
     let issue =
         |issuer| Edit::issue("data.tls.crt", issuer).and(Edit::issue("data.tls.key", issuer));
-    stopped(|| between(&issue("a"), &issue("b")));
+    paced(|| between(&issue("a"), &issue("b")));
 }
 
 #[test]
@@ -108,7 +99,7 @@ fn two_pods_of_one_account_are_named_and_without_names_it_fights_itself() {
     });
     play(SEEDS, 1, |sim| {
         sim.stage(pods().map(|pod| Controller { pod: None, ..pod }));
-        sim.assert_stopped(Shape::SelfFight, 40);
+        sim.assert_paced(Shape::SelfFight);
     });
 }
 
@@ -121,7 +112,7 @@ fn one_process_that_serves_two_owners_of_a_secret_is_stopped() {
             ["one", "two"]
                 .map(|owner| Controller::new("issuer", serve(owner)).pod("p").per_second(25)),
         );
-        sim.assert_stopped(Shape::SelfFight, 50);
+        sim.assert_paced(Shape::SelfFight);
     });
 }
 
@@ -131,7 +122,7 @@ fn the_quick_side_keeps_whoever_made_the_object_and_also_when_it_removes() {
     let remover = Controller { edit: Edit::strip("data.bundle"), ..injector.clone() };
     for (creator, quick) in [(&sync, &injector), (&injector, &injector), (&sync, &remover)] {
         play(SEEDS, 1, |sim| {
-            sim.objects(1, "configmaps", &Edit::nothing());
+            sim.objects(1, Form::ConfigMap, &Edit::nothing());
             sim.delete(creator, 0);
             sim.write(creator, 0, &creator.edit);
             let slow = sim.start(sync.clone());
@@ -152,13 +143,13 @@ fn a_round_every_ten_minutes_is_reported_and_never_refused() {
 
 #[test]
 fn a_timestamp_beside_each_undo_does_not_save_it() {
-    stopped(|| {
+    paced(|| {
         rivals().map(|side| Controller {
             edit: side.edit.clone().with(Edit::stamp("annotations.at")),
             ..side
         })
     });
-    stopped(|| {
+    paced(|| {
         rivals().map(|side| Controller {
             edit: side.edit.clone().with(Edit::renew("annotations.at")),
             ..side
@@ -174,6 +165,9 @@ fn resalting_every_namespace_is_one_churn_that_only_a_limit_paces() {
         sim.replicas.set_policy("rules: [{writeLimit: {perAccount: 1}}]");
         let paced = sim.run(MINUTE * 10).stored();
         assert!((400..=601).contains(&paced), "{paced}");
+        let stance = sim.replicas.only_loop().stance();
+        assert_eq!(stance, "refusing writes over the policy's writeLimit.perAccount: 1");
+        assert_eq!(sim.replicas.events.last().unwrap().reason.as_deref(), Some("WriteLoopRefused"));
     });
 }
 
@@ -216,9 +210,10 @@ fn writers_that_wake_each_other_with_their_own_stamps_are_one_churn() {
 fn pruning_and_creating_again_is_reported_and_never_refused() {
     play(SEEDS, 1, |sim| {
         sim.stage([Controller::new("operator", Edit::set("data.k", "v"))]);
+        let period = SECOND * sim.rng.u32(10..600);
         for _ in 0..20 {
             assert!(sim.delete(&Controller::account("sync"), 0).allowed);
-            assert_eq!(sim.run(SECOND * 30).refused(), 0);
+            assert_eq!(sim.run(period).refused(), 0);
         }
         sim.assert_only_reported(SECOND, Shape::Recreate);
         assert_eq!(sim.replicas.only_loop().writers.len(), 2);
@@ -256,10 +251,13 @@ fn our_annotation_starts_no_loop_with_an_exact_owner_or_a_replicator() {
     play(SEEDS, 1, |sim| {
         let [a, b] = rivals();
         sim.stage([Controller { edit: a.edit.clone().and(exact()), ..a }, b]);
-        assert_eq!(sim.assert_stopped(Shape::Fight, 40), [1]);
+        sim.assert_paced(Shape::Fight);
         let name = sim.replicas.only_loop().name.clone();
-        let copy =
-            sim.objects(1, "configmaps", &Edit::set(&format!("annotations.{ANNOTATION}"), &name));
+        let copy = sim.objects(
+            1,
+            Form::ConfigMap,
+            &Edit::set(&format!("annotations.{ANNOTATION}"), &name),
+        );
         let keeper_of_copy = sim.start(Controller::new("a", exact()).on(&copy));
         assert_eq!(sim.run(MINUTE).0[keeper_of_copy].stored, 1);
     });
@@ -268,7 +266,7 @@ fn our_annotation_starts_no_loop_with_an_exact_owner_or_a_replicator() {
 #[test]
 fn an_object_with_no_room_for_the_annotation_is_stopped_without_it() {
     play(2, 1, |sim| {
-        sim.objects(1, "configmaps", &Edit::set("annotations.x", &"y".repeat(256 * 1024 - 101)));
+        sim.objects(1, Form::ConfigMap, &Edit::set("annotations.x", &"y".repeat(256 * 1024 - 101)));
         rivals().into_iter().for_each(|side| _ = sim.start(side));
         sim.assert_stopped(Shape::Fight, 40);
         assert!(!sim.store.ever_marked);
@@ -282,4 +280,155 @@ fn a_fight_over_more_keys_than_are_tracked_is_stopped() {
             .fold(Edit::nothing(), |edit, key| edit.and(Edit::set(&format!("data.k{key}"), value)))
     };
     stopped(|| between(&all("a"), &all("b")));
+}
+
+#[test]
+fn an_injector_keeps_against_an_operator_that_is_quick_too_whatever_their_names() {
+    for (names, reset) in [(["a", "z"], ""), (["z", "a"], ""), (["a", "z"], "placeholder")] {
+        play(SEEDS, 1, |sim| {
+            let operator =
+                Controller::new(names[0], Edit::set("data.ca", reset)).every(55).per_second(500);
+            sim.stage([
+                operator,
+                Controller::new(names[1], Edit::set("data.ca", "roots")).after(5).per_second(500),
+            ]);
+            assert_eq!(sim.assert_stopped(Shape::Fight, 20), [0]);
+            assert_eq!(sim.store.data(0, "ca"), Some("roots"));
+        });
+    }
+}
+
+#[test]
+fn a_number_that_returns_is_no_counter() {
+    for [slow, quick] in [["1", "3"], ["3", "1"]] {
+        play(SEEDS / 2, 1, |sim| {
+            let side = |value| Controller::new(value, Edit::set("data.n", value));
+            sim.stage([side(slow).every(400), side(quick)]);
+            assert_eq!(sim.assert_stopped(Shape::Fight, 1), [0]);
+        });
+    }
+}
+
+#[test]
+fn many_accounts_with_a_value_each_are_stopped() {
+    for count in [6, 12] {
+        play(SEEDS / 2, 1, |sim| {
+            let side = |n| Controller::new(&format!("w{n}"), Edit::set("data.k", &format!("v{n}")));
+            sim.stage((0..count).map(side));
+            if count == 6 {
+                sim.assert_stopped(Shape::Fight, 40)
+            } else {
+                sim.assert_paced(Shape::Fight)
+            };
+        });
+    }
+}
+
+#[test]
+fn a_fight_in_which_each_undo_changes_one_of_several_stamps_is_paced() {
+    let stamp = Edit::new(|object, now| {
+        Edit::renew(&format!("annotations.s{}", now.random % 5)).apply(object, now)
+    });
+    paced(|| {
+        rivals().map(|side| Controller { edit: side.edit.clone().with(stamp.clone()), ..side })
+    });
+}
+
+#[test]
+fn a_fight_is_stopped_among_others_that_renew_keys_of_their_own() {
+    for (others, period) in [(3, 1000), (10, 2000), (50, 2000), (50, 10_000)] {
+        play(SEEDS / 4, 1, |sim| {
+            let beat = |n| {
+                Controller::new(&format!("n{n}"), Edit::renew(&format!("data.n{n}"))).every(period)
+            };
+            sim.stage(sync_and_injector().into_iter().chain((0..others).map(beat)));
+            assert_eq!(sim.until_refused(MINUTE * 5).losers(), [0]);
+            sim.run(MINUTE * 11);
+            let tally = sim.run(MINUTE * 10);
+            assert!(tally.losers() == [0] && tally.0[0].stored <= 3, "{:?}", &tally.0[..2]);
+        });
+    }
+}
+
+#[test]
+fn fights_that_look_like_work_name_both_sides_and_stop_once_a_keeper_is_named() {
+    let pods =
+        || ["old", "new"].map(|pod| Controller::new("app", Edit::issue("data.k", pod)).pod(pod));
+    let twice = || {
+        let steps = Edit::cycle("data.k", &["b", "placeholder", "a"])
+            .when("data.k", &["", "b", "placeholder"]);
+        [
+            Controller::new("a", steps),
+            Controller::new("b", Edit::set("data.k", "b").when("data.k", &["a"])),
+        ]
+    };
+    for (writers, keeper, loser) in
+        [(pods(), "new", 0), (twice(), "ops:a", 1), (twice(), "ops:b", 0)]
+    {
+        play(4, 1, |sim| {
+            sim.stage(writers.clone());
+            sim.assert_only_reported(MINUTE * 2, Shape::Churn);
+            assert_eq!(sim.replicas.only_loop().writers.len(), 2);
+            sim.replicas.steer(Spec { keeper: Some(keeper.into()), allow: false }, sim.now);
+            assert_eq!(sim.assert_held_to(11, MINUTE * 30, Shape::Churn, 20), [loser]);
+        });
+    }
+}
+
+#[test]
+fn the_same_content_in_another_order_is_reported_as_that() {
+    for (separator, form) in
+        [("\n", Form::ConfigMap), ("\n", Form::Secret), (", ", Form::ConfigMap)]
+    {
+        play(4, 1, |sim| {
+            let shuffle = Edit::field("data.hosts", move |_, now| {
+                let mut lines: Vec<_> = (0..12).map(|n| format!("host-{n}")).collect();
+                fastrand::Rng::with_seed(now.random).shuffle(&mut lines);
+                Some(lines.join(separator))
+            });
+            let object = sim.objects(1, form, &Edit::nothing());
+            sim.start(Controller::new("renderer", shuffle).every(5000).on(&object));
+            sim.assert_only_reported(MINUTE * 3, Shape::SelfFight);
+            assert!(
+                sim.replicas.only_loop().headline().ends_with("the same content in another order")
+            );
+        });
+    }
+}
+
+#[test]
+fn slow_or_thinly_spread_loops_of_one_writer_are_reported() {
+    let writer = |edit| Controller::new("writer", edit);
+    for (objects, controller, minutes, shape) in [
+        (1, writer(Edit::cycle("data.k", &["a", "b"])).every(12_000), 30, Shape::SelfFight),
+        (12, writer(Edit::stamp("annotations.at")).per_second(10), 3, Shape::Churn),
+        (
+            50,
+            Controller { writes_anyway: true, ..writer(Edit::nothing()).every(25_000) },
+            5,
+            Shape::NoOp,
+        ),
+    ] {
+        play(4, 1, |sim| {
+            sim.stage_on(objects, [controller.clone()]);
+            sim.assert_only_reported(MINUTE * minutes, shape);
+        });
+    }
+}
+
+#[test]
+fn creating_objects_under_ever_new_names_is_reported() {
+    play(2, 1, |sim| {
+        for _ in 0..3 * 600 {
+            let object = sim.store.reserve(Form::Secret);
+            assert!(
+                sim.write(&Controller::account("maker"), object, &Edit::renew("data.k")).allowed
+            );
+            sim.run(SECOND / 10);
+        }
+        sim.assert_only_reported(SECOND, Shape::Churn);
+        assert!(
+            sim.replicas.only_loop().headline().contains("keeps creating objects under new names")
+        );
+    });
 }

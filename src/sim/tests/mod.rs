@@ -5,19 +5,23 @@ mod legitimate;
 mod locks;
 mod loops;
 mod promises;
+mod protocols;
 mod replicas;
 mod reporting;
 mod rows;
 mod scan;
+mod turns;
+mod wide;
 
 use std::{
+    cell::Cell,
     panic::{AssertUnwindSafe, catch_unwind},
     time::Duration,
 };
 
 use testbed::Edit;
 
-use super::{Controller, Sim, Tally};
+use super::{Controller, Form, Passed, Sim, Tally};
 use crate::{
     finding::{Action, Shape},
     policy::Mode,
@@ -63,6 +67,11 @@ fn keystore() -> [Controller; 2] {
     ]
 }
 
+/// Each issues a new certificate whenever it finds the other's.
+fn issuers() -> [Controller; 2] {
+    ["a", "b"].map(|name| Controller::new(name, Edit::issue("data.tls.crt", name)))
+}
+
 /// A sync resets a bundle every two seconds, and an injector refills it at once.
 fn sync_and_injector() -> [Controller; 2] {
     [
@@ -78,14 +87,14 @@ impl Sim {
     }
 
     fn stage_on(&mut self, count: usize, controllers: impl IntoIterator<Item = Controller>) {
-        let objects = self.objects(count, "configmaps", &Edit::set("data.other", "kept"));
+        let objects = self.objects(count, Form::ConfigMap, &Edit::set("data.other", "kept"));
         controllers.into_iter().for_each(|controller| _ = self.start(controller.on(&objects)));
     }
 
     /// The size of a large cluster.
     fn stage_everywhere(&mut self, controllers: [Controller; 2]) {
-        self.objects(12_644, "secrets", &Edit::nothing());
-        self.objects(5_655, "configmaps", &Edit::nothing());
+        self.objects(12_644, Form::Secret, &Edit::nothing());
+        self.objects(5_655, Form::BinaryConfigMap, &Edit::nothing());
         controllers.into_iter().for_each(|controller| _ = self.start(controller.on(&(0..18_299))));
     }
 
@@ -95,17 +104,35 @@ impl Sim {
         tally
     }
 
-    /// Checks that a fight at `per_second` is stopped, and gives the controllers that were refused.
+    /// Checks that a fight at `per_second` is held to a round in five minutes for each replica, and
+    /// gives the controllers that were refused.
     #[track_caller]
     fn assert_stopped(&mut self, shape: Shape, per_second: u32) -> Vec<usize> {
+        self.assert_held_to(7, MINUTE * 30, shape, per_second)
+    }
+
+    /// The same for a fight that is paced, to two rounds in ten seconds.
+    #[track_caller]
+    fn assert_paced(&mut self, shape: Shape) -> Vec<usize> {
+        self.assert_held_to(2 * 60, MINUTE * 10, shape, 0)
+    }
+
+    #[track_caller]
+    fn assert_held_to(
+        &mut self,
+        rounds: usize,
+        span: Duration,
+        shape: Shape,
+        per_second: u32,
+    ) -> Vec<usize> {
         let (sides, replicas) = (self.controllers.len().max(2), self.replicas.all.len());
         let first = self.until_refused(MINUTE * 3).losers();
-        let tally = self.run(MINUTE * 30);
+        let tally = self.run(span);
         assert!(per_second < 20 || tally.stored() <= per_second * 1800 / 100, "{tally:?}");
         let losers = tally.losers();
         assert!(losers.contains(&first[0]) && losers.len() < sides, "{first:?} and then {tally:?}");
-        let later = self.run(MINUTE * 30);
-        assert!(later.stored() as usize <= 7 * sides * replicas, "{later:?}");
+        let later = self.run(span);
+        assert!(later.stored() as usize <= rounds * sides * replicas, "{later:?}");
         assert!(later.losers().iter().all(|loser| losers.contains(loser)), "{later:?}");
 
         let found = self.replicas.only_loop();
@@ -115,8 +142,10 @@ impl Sim {
 
     /// Runs on, and checks that nothing is refused, reported or annotated, but for these shapes.
     #[track_caller]
-    fn assert_left_alone(&mut self, span: Duration, may_be: &[Shape]) {
+    fn assert_left_alone(&mut self, span: Duration, may_be: &[Shape]) -> Tally {
         let tally = self.run(span);
+        let before = std::mem::replace(&mut self.checked_reviews, self.replicas.reviews);
+        assert!(self.checked_reviews > before, "nothing was written");
         assert!(tally.losers().is_empty(), "{tally:?}");
         for found in self.replicas.log.iter().map(|line| &line.found) {
             // A replica that misses writes may suspect a fight until another one knows better.
@@ -124,6 +153,7 @@ impl Sim {
             assert!(is_doubt || may_be.contains(&found.shape), "{}", found.headline());
         }
         assert!(!self.store.ever_marked || may_be.iter().any(|shape| shape.has_sides()));
+        tally
     }
 
     /// Runs on, and checks that there is one loop of this shape, in which nothing is refused.

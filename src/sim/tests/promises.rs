@@ -36,7 +36,7 @@ fn brawl(sim: &mut Sim) -> Vec<Controller> {
 
 #[test]
 fn some_writes_are_never_refused() {
-    let refusals = std::cell::Cell::new(0);
+    let refusals = Cell::new(0);
     for replicas in [1, 2] {
         play(30, replicas, |sim| {
             let writers = brawl(sim);
@@ -60,7 +60,7 @@ fn some_writes_are_never_refused() {
                         Controller { user: Controller::account("new").user, ..asker.clone() },
                         undo(),
                     ),
-                    ("other work", asker.clone(), undo().and(Edit::renew("data.password"))),
+                    ("other work", asker.clone(), Edit::renew("data.password")),
                     ("a lock", asker.clone(), undo().and(Edit::set("data.leader.pod.x", "me"))),
                     ("an object being deleted", asker.clone(), undo().and(terminating)),
                 ] {

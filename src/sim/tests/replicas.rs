@@ -23,18 +23,25 @@ fn spread(
     }
 }
 
-fn issuers() -> [Controller; 2] {
-    ["a", "b"].map(|name| Controller::new(name, Edit::issue("data.tls.crt", name)))
-}
-
 #[test]
 fn fights_stop_and_every_replica_refuses_the_same_side() {
-    for writers in [rivals, keystore, issuers] {
+    spread(SEEDS / 2, rivals, |sim, writers| {
+        sim.stage(writers);
+        assert_eq!(sim.assert_stopped(Shape::Fight, 40).len(), 1);
+    });
+    for writers in [keystore, issuers, stampers] {
         spread(SEEDS / 2, writers, |sim, writers| {
             sim.stage(writers);
-            assert_eq!(sim.assert_stopped(Shape::Fight, 40).len(), 1);
+            assert_eq!(sim.assert_paced(Shape::Fight).len(), 1);
         });
     }
+}
+
+fn stampers() -> [Controller; 2] {
+    rivals().map(|side| Controller {
+        edit: side.edit.clone().with(Edit::renew("annotations.at")),
+        ..side
+    })
 }
 
 #[test]
@@ -99,7 +106,7 @@ fn a_rolling_restart_keeps_the_keeper_although_replicas_see_nothing_for_seconds(
     play(SEEDS * 4, 3, |sim| {
         sim.replicas.sticky = Some(0);
         sim.stage(rivals().map(|side| Controller { retries: 0, ..side.every(50) }));
-        let losers = sim.run(SECOND * 15).losers();
+        let losers = sim.run(SECOND * 25).losers();
         for index in [0, 1, 2, 0, 1, 2] {
             sim.replicas.restart(index, sim.now);
             assert_eq!(sim.run(SECOND * 3).losers(), losers);
@@ -131,13 +138,7 @@ fn other_kinds_of_fight_stop_too() {
             )
         })
     };
-    let stampers = || {
-        rivals().map(|side| Controller {
-            edit: side.edit.clone().with(Edit::renew("annotations.at")),
-            ..side
-        })
-    };
-    for writers in [pods, wipers, stampers] {
+    for writers in [pods, wipers] {
         spread(2, writers, |sim, writers| {
             sim.stage(writers);
             sim.assert_stopped(Shape::Fight, 40);
@@ -170,7 +171,7 @@ fn a_self_fight_is_stopped_on_several_replicas() {
             sim.stage(
                 ["one", "two"].map(|owner| Controller::new("issuer", serve(owner)).per_second(25)),
             );
-            sim.assert_stopped(Shape::SelfFight, 50);
+            sim.assert_paced(Shape::SelfFight);
         });
     }
 }

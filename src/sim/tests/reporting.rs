@@ -57,11 +57,9 @@ fn a_dead_replicas_loop_ends_and_is_kept_thirty_days_with_its_evidence() {
 fn more_loops_than_rows_are_counted_and_reported_at_one_write_a_second() {
     play(1, 1, |sim| {
         for pair in 0..220 {
-            sim.stage(
-                ["a", "b"].map(|side| {
-                    Controller::new(&format!("{side}{pair}"), Edit::set("data.k", side))
-                }),
-            );
+            sim.stage(["a", "b"].map(|side| {
+                Controller::new(&format!("{side}{pair}"), Edit::set("data.k", side)).per_second(1)
+            }));
         }
         sim.run(MINUTE * 12);
         assert_eq!((sim.replicas.rows.len(), sim.replicas.loops().len()), (200, 200));

@@ -90,7 +90,7 @@ fn legitimate_writers_are_not_accused() {
 #[test]
 fn rolling_out_and_back_is_a_burst_each_time() {
     let traffic = |sim: &mut Sim| {
-        let objects = sim.objects(500, "configmaps", &Edit::nothing());
+        let objects = sim.objects(500, Form::ConfigMap, &Edit::nothing());
         for (account, version) in [("ci", "new"), ("rollback", "old"), ("ci", "new")] {
             let deployer = sim
                 .start(Controller::new(account, Edit::set("data.version", version)).on(&objects));

@@ -84,6 +84,10 @@ fn a_counter_rises() {
             ("a:1>2 b:2>3 a:3>4", Rise),
             ("a:4>3 b:3>2 a:2>1", Undo(Retaliates)),
             ("a:1>2 a:2>3", MovesOn),
+            // A counter never returns. One try that is repeated may only have lost a race.
+            ("a:3>1 b:1>3", Undo(RestoresValue)),
+            ("b:1>3 b:1>3", Rise),
+            ("b:1>3 b:1>3 b:1>3", Undo(RestoresValue)),
         ],
     );
 }
@@ -130,6 +134,62 @@ fn rivals_are_those_whose_moves_a_change_goes_against() {
             ("a/p:x>y a/q:y>x", 1),
             ("a:x>y a:y>x", 0),
             ("a:x>y b:v>w", 0),
+        ],
+    );
+}
+
+#[test]
+fn a_writer_that_reorders_its_value_undoes_itself() {
+    check(
+        |reading| reading.meaning,
+        &[
+            ("a:x+y+z>y+x+z a:y+x+z>z+y+x", Undo(Reorders)),
+            ("a:x+y+z>y+x+z a:y+x+z>z+y+w", MovesOn),
+        ],
+    );
+}
+
+#[test]
+fn in_a_crowd_any_overwrite_is_an_undo() {
+    let round = |names: &str| {
+        let turns = names.chars().cycle().skip(names.len() - 1).zip(names.chars());
+        turns.map(|(before, name)| format!("{name}:{before}>{name} ")).collect::<String>().repeat(3)
+    };
+    check(
+        |reading| reading.meaning,
+        &[
+            (&format!("{} z:g>z", round("abcdefg")), Undo(JoinsCrowd)),
+            (&format!("{} z:f>z", round("abcdef")), Plain),
+        ],
+    );
+}
+
+#[test]
+fn a_writer_that_takes_its_own_item_out_of_a_list_moves_on() {
+    let added = "a:finalizers=>x b:finalizers=x>x+y";
+    check(
+        |reading| (reading.meaning, reading.pattern),
+        &[
+            (&format!("{added} a:finalizers=x+y>y"), (MovesOn, Handshake)),
+            (&format!("{added} c:finalizers=x+y>x"), (Undo(RestoresValue), Fight)),
+        ],
+    );
+}
+
+#[test]
+fn news_is_a_value_that_the_field_is_not_known_to_have_had() {
+    check(
+        |reading| reading.is_news,
+        &[
+            ("a:x>y b:y>z", true),
+            ("a:x>y b:y>x", false),
+            ("a:x>y b:y>", false),
+            ("a:x>y b:y>_", false),
+            ("a:x>y b:y>z a:z>y", false),
+            // Nothing has shown yet that the first was stored.
+            ("a:x>y a:x>y", true),
+            ("a:x>y =a:x>y a:x>y", true),
+            ("a:x>y a:x>y a:x>y", false),
         ],
     );
 }
