@@ -111,9 +111,10 @@ impl Piped {
             (Scratch::default(), Authority::new("test"), free_port(), free_port());
         let pair = authority.issue();
         scratch.write("pair.pem", pair.cert + &pair.key);
+        scratch.write("policy.yaml", IMPATIENT);
         let flags = format!(
-            "--mode enforce --tls-cert pair.pem --tls-key pair.pem --listen 127.0.0.1:{port} \
-             --admin-listen 127.0.0.1:{admin_port}"
+            "--mode enforce --policy policy.yaml --tls-cert pair.pem --tls-key pair.pem \
+             --listen 127.0.0.1:{port} --admin-listen 127.0.0.1:{admin_port}"
         );
         let mut shell = Command::new("sh");
         shell.current_dir(scratch.path()).args([
@@ -164,7 +165,7 @@ async fn a_blocked_and_then_closed_log_holds_up_no_review() {
     assert!(refuses_a_fight(&hooks, 1000).await);
     drop(piped.child.stderr.take());
     assert_eq!(hooks.post("/validate", Vec::new()).await.unwrap().0, 400);
-    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    tokio::time::sleep(Duration::from_secs(1)).await;
     assert!(refuses_a_fight(&hooks, 1001).await && piped.admin.is_ok("/livez").await);
 }
 

@@ -76,7 +76,8 @@ fn the_built_in_rules_print_as_a_valid_policy_and_completions_know_the_commands(
 
 #[tokio::test]
 async fn a_reload_keeps_history_and_a_bad_policy_keeps_the_last_good_one() {
-    let guard = Guard::start(&Serve::new(BINARY, "enforce").policy("mode: audit")).await;
+    let audit = format!("{IMPATIENT}\nmode: audit");
+    let guard = Guard::start(&Serve::new(BINARY, "enforce").policy(&audit)).await;
     let reloads = async |result, count| {
         until(result, async || {
             guard.replica.metric("loopguard_reloads_total", &["policy", result]).await == count
@@ -84,7 +85,8 @@ async fn a_reload_keeps_history_and_a_bad_policy_keeps_the_last_good_one() {
         .await;
     };
     assert!(!refuses_a_fight(&guard.hooks, 1).await);
-    guard.replica.swap_policy("rules: [{keeper: 'ops:a', thresholds: {firstProbe: 10m}}]");
+    let keeper = "rules: [{keeper: 'ops:a', thresholds: {firstProbe: 10m}}]";
+    guard.replica.swap_policy(&format!("{IMPATIENT}\n{keeper}"));
     reloads("ok", 1.0).await;
     let mut refused = false;
     // Far fewer turns than a new fight would need.

@@ -7,12 +7,18 @@ mod scan;
 mod tls;
 mod tools;
 
-use std::process::{Command, Output};
+use std::{
+    process::{Command, Output},
+    time::Duration,
+};
 
 use serde_json::Value;
 use testbed::{Authority, Http, Replica, Review, Serve};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_loopguard");
+
+/// A policy under which a fight need not last ten seconds to be refused.
+const IMPATIENT: &str = "thresholds: {refuseAfter: 100ms}";
 
 struct Guard {
     replica: Replica,
@@ -28,7 +34,7 @@ impl Guard {
     }
 
     async fn enforcing() -> Self {
-        Self::start(&Serve::new(BINARY, "enforce")).await
+        Self::start(&Serve::new(BINARY, "enforce").policy(IMPATIENT)).await
     }
 
     /// A client with no connection yet.
@@ -44,12 +50,13 @@ async fn is_allowed(hooks: &Http, review: &Review) -> bool {
     serde_json::from_str::<Value>(&body).unwrap()["response"]["allowed"].as_bool().unwrap()
 }
 
-/// Plays a fight on `object`, and says whether a write was refused.
+/// Plays a fight on `object` for longer than [`IMPATIENT`] waits, and says whether a write was refused.
 async fn refuses_a_fight(hooks: &Http, object: u64) -> bool {
     for version in 0..40 {
         if !is_allowed(hooks, &Review::turn(object, version)).await {
             return true;
         }
+        tokio::time::sleep(Duration::from_millis(10)).await;
     }
     false
 }
