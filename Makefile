@@ -42,7 +42,7 @@ bench: ## Measure speed and memory. Needs Linux, jq and 7 GB of disk
 
 fuzz: ## Fuzz each parser for FUZZ_SECONDS. Needs a C++ compiler
 	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/tests/fuzz/instrument.sh cargo build --locked -p fuzz --examples --features libfuzzer-sys
-	for target in review annotation audit; do \
+	for target in review annotation differ audit; do \
 	  mkdir -p target/fuzz/$$target && FUZZ_TARGET=$$target target/debug/examples/fuzz -max_total_time=$(FUZZ_SECONDS) \
 	    -timeout=10 -artifact_prefix=tests/fuzz/seeds/$$target/ target/fuzz/$$target tests/fuzz/seeds/$$target || exit; \
 	done

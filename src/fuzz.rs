@@ -10,7 +10,7 @@ use crate::{
     guard::Guard,
     policy::{Mode, Policy},
     time::{SECOND, Time},
-    write::ANNOTATION,
+    write::{ANNOTATION, Keys, Object, ObjectRef, Operation, Part, Path, Request, Write, Writer},
 };
 
 /// So low that a few reviews reach every verdict.
@@ -24,6 +24,7 @@ pub fn run(target: &str, input: &[u8]) {
     match target {
         "review" => reviews(input),
         "annotation" => annotation(input),
+        "differ" => differ(input),
         "audit" => audit_log(input),
         _ => panic!("no target is named {target}"),
     }
@@ -104,6 +105,35 @@ fn annotation(input: &[u8]) {
     }
 }
 
+/// Two lines of JSON: the spec of a custom resource before and after a write.
+fn differ(input: &[u8]) {
+    let mut lines = input.split(|&byte| byte == b'\n').map(serde_json::from_slice::<Value>);
+    let (Some(Ok(old)), Some(Ok(new))) = (lines.next(), lines.next()) else { return };
+    let (resource, part, keys) = ("widgets.example.com", Part::Object, Keys::default());
+    let texts = [old, new].map(|spec| json!({"spec": spec}).to_string());
+    let objects = texts.each_ref().map(|text| Object::parse(text.as_bytes(), resource, part));
+    let object = ObjectRef { uid: "u", resource, namespace: "", name: "n" };
+    let request = Request {
+        operation: Operation::Update,
+        object,
+        part,
+        writer: Writer::Unknown,
+        dry_run: false,
+    };
+    let objects = objects.each_ref().map(|object| Some(object.as_ref().expect("any JSON is read")));
+    let write = Write::of_objects(request, objects, &keys, Time::default());
+    // A null member is an absent one.
+    let may_be_alike = texts.iter().any(|text| text.contains("null"));
+    assert!(
+        write.changes.is_empty() == (texts[0] == texts[1])
+            || (may_be_alike && write.changes.is_empty())
+    );
+    for path in write.paths() {
+        assert_eq!(Path::parse(&path.to_string()), path);
+        assert!(path.jq().starts_with(".spec") && path.pointer().starts_with("/spec"));
+    }
+}
+
 fn audit_log(input: &[u8]) {
     if let Ok(report) = crate::scan::scan_bytes(input, POLICY.clone(), 1 << 20) {
         assert!(report.log.writes <= report.log.events);
@@ -115,7 +145,7 @@ fn audit_log(input: &[u8]) {
 #[test]
 fn the_seeds_and_seeded_mutations_of_them_pass() {
     let mut rng = fastrand::Rng::with_seed(1);
-    for target in ["review", "annotation", "audit"] {
+    for target in ["review", "annotation", "differ", "audit"] {
         for seed in std::fs::read_dir(format!("tests/fuzz/seeds/{target}")).unwrap() {
             let seed = std::fs::read(seed.unwrap().path()).unwrap();
             run(target, &seed);

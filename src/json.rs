@@ -1,8 +1,11 @@
 //! Finding one's way through JSON without copying it.
 
-use std::{borrow::Cow, ops::Deref};
+use std::{borrow::Cow, fmt, marker::PhantomData, ops::Deref};
 
-use serde::Deserialize;
+use serde::{
+    Deserialize, Deserializer,
+    de::{MapAccess, Visitor},
+};
 
 /// A JSON string, copied only if it has escapes.
 #[derive(Clone, Default, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
@@ -13,6 +16,63 @@ impl Deref for Text<'_> {
 
     fn deref(&self) -> &str {
         &self.0
+    }
+}
+
+/// A map, sorted by key. A null value is the default one.
+#[derive(Default)]
+pub struct Entries<'a, V>(Vec<(Text<'a>, V)>);
+
+impl<'a, V> Entries<'a, V> {
+    pub fn one(key: &'a str, value: V) -> Self {
+        Self(vec![(Text(key.into()), value)])
+    }
+
+    pub fn get(&self, key: &str) -> Option<&V> {
+        let at = self.0.binary_search_by(|(other, _)| (**other).cmp(key)).ok()?;
+        Some(&self.0[at].1)
+    }
+}
+
+impl<'a, V> Deref for Entries<'a, V> {
+    type Target = [(Text<'a>, V)];
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl<'de: 'a, 'a, V: Deserialize<'de> + Default> Deserialize<'de> for Entries<'a, V> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(EntriesVisitor(PhantomData))
+    }
+}
+
+/// Above what fits in an object's 1.5 MiB. It bounds the memory that a forged review can take.
+const MAX_ENTRIES: usize = 500_000;
+
+struct EntriesVisitor<V>(PhantomData<V>);
+
+impl<'de, V: Deserialize<'de> + Default> Visitor<'de> for EntriesVisitor<V> {
+    type Value = Entries<'de, V>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let mut entries: Vec<(Text<'de>, V)> = Vec::new();
+        while let Some((key, value)) = map.next_entry::<_, Option<V>>()? {
+            if entries.len() == MAX_ENTRIES {
+                return Err(serde::de::Error::custom("too many keys"));
+            }
+            // Go writes nil bytes as null, and stores them as empty ones.
+            entries.push((key, value.unwrap_or_default()));
+        }
+        // Go writes most maps' keys in order, which this sort sees in one pass.
+        entries.sort_by(|a, b| a.0.cmp(&b.0));
+        entries.dedup_by(|a, b| a.0 == b.0);
+        Ok(Entries(entries))
     }
 }
 

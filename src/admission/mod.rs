@@ -60,19 +60,9 @@ pub fn answer(
     now: Time,
     introduce: &dyn Fn() -> String,
 ) -> Result<Answer, Error> {
-    let review: Review<'_> = match Review::parse(body) {
-        Ok(review) => review,
-        // Another kind's object may be of any shape.
-        Err(error @ Error::Shape { .. }) => {
-            let heading = Heading::parse(body)?;
-            return heading
-                .guarded()?
-                .map_or_else(|| Ok(Response::allow(heading.uid()).into()), |_| Err(error));
-        }
-        Err(error) => return Err(error),
-    };
-    let uid = review.uid();
-    let Some(request) = review.request()? else { return Ok(Response::allow(uid).into()) };
+    let review = Review::parse(body)?;
+    let (uid, resource) = (review.uid(), review.resource()?);
+    let Some(request) = review.request(&resource)? else { return Ok(Response::allow(uid).into()) };
     let old = review.old_object.as_ref().filter(|_| request.operation != Operation::Create);
     let new = review.object.as_ref().filter(|_| request.operation != Operation::Delete);
 
@@ -103,7 +93,7 @@ pub fn answer(
 
 /// Allows a review unjudged, after a fault of ours.
 pub fn allow(body: &[u8]) -> Result<Answer, Error> {
-    Ok(Response::allow(Heading::parse(body)?.uid()).into())
+    Ok(Response::allow(Heading::read(body)?.uid()).into())
 }
 
 #[cfg(test)]

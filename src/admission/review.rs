@@ -1,14 +1,18 @@
 //! An AdmissionReview, read by borrowing from its body.
 
+use std::borrow::Cow;
+
 use serde::Deserialize;
 use serde_json::error::Category;
 
 use crate::{
     json::Text,
-    write::{Content, Object, ObjectRef, Operation, Outline, Part, Request, User, Writer},
+    write::{
+        AnyObject, Content, Object, ObjectRef, Operation, Outline, Part, Request, User, Writer,
+    },
 };
 
-/// Far above the ten levels that a ConfigMap's `managedFields` need.
+/// Far above the ten levels that a ConfigMap's `managedFields` need. Other kinds may go deeper.
 const MAX_DEPTH: usize = 128;
 
 /// Above any name or uid that an API server accepts, and so a bound on what the tables keep.
@@ -97,10 +101,7 @@ impl UserInfo<'_> {
 pub type Heading<'a> = Review<'a, serde::de::IgnoredAny>;
 
 impl<'a, O: Deserialize<'a>> Review<'a, O> {
-    pub fn parse(body: &'a [u8]) -> Result<Self, Error> {
-        if is_too_deep(body) {
-            return Err(Error::TooDeep);
-        }
+    pub fn read(body: &'a [u8]) -> Result<Self, Error> {
         // One pass over all of it is cheaper than one for each string.
         let parsed = str::from_utf8(body)
             .map_or_else(|_| serde_json::from_slice(body), serde_json::from_str);
@@ -120,27 +121,77 @@ impl<'a, O: Deserialize<'a>> Review<'a, O> {
         self.uid.as_deref().unwrap_or_default()
     }
 
-    /// `None` for a kind or an operation that is not guarded.
-    pub fn guarded(&self) -> Result<Option<(&str, Operation)>, Error> {
+    /// As kubectl writes it.
+    pub fn resource(&self) -> Result<Cow<'_, str>, Error> {
         let Resource { group, resource } =
             self.resource.as_ref().ok_or(Error::Missing("request.resource"))?;
-        let operation =
-            match self.operation.as_deref().ok_or(Error::Missing("request.operation"))? {
-                "CREATE" => Operation::Create,
-                "UPDATE" => Operation::Update,
-                "DELETE" => Operation::Delete,
-                _ => return Ok(None),
-            };
-        let is_core = [group, &self.sub_resource]
-            .iter()
-            .all(|part| part.as_deref().is_none_or(str::is_empty));
-        Ok((is_core && Content::of(resource) != Content::Json).then_some((&**resource, operation)))
+        Ok(match group.as_deref().unwrap_or_default() {
+            "" => Cow::Borrowed(resource),
+            group => format!("{}.{group}", &**resource).into(),
+        })
+    }
+
+    fn holds_json(&self) -> bool {
+        self.resource().is_ok_and(|resource| Content::of(&resource) == Content::Json)
+    }
+
+    fn part(&self) -> Option<Part> {
+        Part::of(self.sub_resource.as_deref().unwrap_or_default())
     }
 }
 
-impl Review<'_> {
-    pub fn request(&self) -> Result<Option<Request<'_>>, Error> {
-        let Some((resource, operation)) = self.guarded()? else { return Ok(None) };
+impl<'a> Review<'a> {
+    /// Reads a review of a ConfigMap or Secret in one pass, and any other in a second.
+    pub fn parse(body: &'a [u8]) -> Result<Self, Error> {
+        let first = Self::read(body);
+        if first.as_ref().map_or(true, Self::holds_json)
+            && let Some(other) = Review::read(body).ok().filter(Review::holds_json)
+        {
+            return Ok(Self::of_any_kind(other));
+        }
+        if is_too_deep(body) { Err(Error::TooDeep) } else { first }
+    }
+
+    fn of_any_kind(review: Review<'a, AnyObject<'a>>) -> Self {
+        let part = review.part().unwrap_or(Part::Object);
+        let Review {
+            uid,
+            resource,
+            sub_resource,
+            namespace,
+            name,
+            operation,
+            user_info,
+            dry_run,
+            options,
+            object,
+            old_object,
+        } = review;
+        let [object, old_object] = [object, old_object].map(|any| Some(any?.seen_through(part)));
+        Self {
+            uid,
+            resource,
+            sub_resource,
+            namespace,
+            name,
+            operation,
+            user_info,
+            dry_run,
+            options,
+            object,
+            old_object,
+        }
+    }
+
+    /// `None` for an action, such as a connection or an eviction. `resource` is its own.
+    pub fn request<'s>(&'s self, resource: &'s str) -> Result<Option<Request<'s>>, Error> {
+        let operation = self.operation.as_deref().ok_or(Error::Missing("request.operation"))?;
+        let (operation, part) = match (operation, self.part()) {
+            ("CREATE", Some(part)) => (Operation::Create, part),
+            ("UPDATE", Some(part)) => (Operation::Update, part),
+            ("DELETE", Some(part)) => (Operation::Delete, part),
+            _ => return Ok(None),
+        };
         if operation != Operation::Delete && self.object.is_none() {
             return Err(Error::Missing("request.object"));
         }
@@ -157,15 +208,15 @@ impl Review<'_> {
         let (namespace, name) =
             (self.namespace.as_deref().unwrap_or_default(), name.unwrap_or_default());
         let uid = subject.map_or("", Object::uid);
-        let names = [namespace, name, uid, user.name].into_iter().chain(user.pod).chain(manager);
+        let names =
+            [resource, namespace, name, uid, user.name].into_iter().chain(user.pod).chain(manager);
         if names.map(str::len).max() > Some(MAX_NAME) {
             return Err(Error::LongName);
         }
         Ok(Some(Request {
             operation,
             object: ObjectRef { uid, resource, namespace, name },
-            part: Part::of(self.sub_resource.as_deref().unwrap_or_default())
-                .unwrap_or(Part::Object),
+            part,
             writer: Writer::new(user),
             dry_run: self.dry_run == Some(true),
         }))

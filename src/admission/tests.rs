@@ -105,15 +105,10 @@ fn a_caller_without_the_objects_uid_cannot_get_a_write_to_it_refused() {
 }
 
 #[test]
-fn other_kinds_and_operations_are_allowed_whatever_they_hold() {
-    let changes: [fn(&mut Value); 4] = [
-        |request| request["resource"]["group"] = "example.com".into(),
+fn actions_are_allowed_unjudged() {
+    let changes: [fn(&mut Value); 2] = [
         |request| request["operation"] = "CONNECT".into(),
-        |request| request["subResource"] = "status".into(),
-        |request| {
-            (request["resource"]["resource"], request["object"]["data"]) =
-                ("revisions".into(), json!([1]))
-        },
+        |request| request["subResource"] = "eviction".into(),
     ];
     for change in changes {
         let responses = fight(&guard(Mode::Enforce, ""), change);
@@ -121,6 +116,25 @@ fn other_kinds_and_operations_are_allowed_whatever_they_hold() {
             responses.iter().all(|response| *response == json!({"uid": "r1", "allowed": true}))
         );
     }
+}
+
+#[test]
+fn another_kind_is_judged_whatever_it_holds_and_however_deep() {
+    let deep = (0..120).fold(json!(1), |inner, _| json!({"a": [inner]}));
+    let responses = fight(&guard(Mode::Enforce, ""), |request| {
+        request["resource"]["group"] = "example.com".into();
+        for object in ["object", "oldObject"] {
+            let value = request[object]["data"]["k"].take();
+            request[object]["data"] = json!([1, deep]);
+            request[object]["spec"] = json!({"k.k": value});
+        }
+    });
+    assert!(!is_refused(&responses));
+    let warning = responses.iter().find_map(|response| response["warnings"][0].as_str()).unwrap();
+    assert!(
+        warning.contains(r#"over spec["k.k"] in configmaps.example.com shop/prices"#),
+        "{warning}"
+    );
 }
 
 #[test]

@@ -8,10 +8,9 @@ use kube::{Resource, api::ObjectMeta};
 
 use super::resource::WriteLoop;
 use crate::{
-    finding::{Action, Loop},
+    finding::{Action, Loop, Sample},
     text::clipped,
     time::Time,
-    write::Kind,
 };
 
 /// A wide loop gets Events on this many of its objects.
@@ -48,16 +47,19 @@ pub fn between(before: Option<&Loop>, row: &WriteLoop, replica: &str, now: Time)
         clipped(&format!("{}: {state}", after.headline()), MAX_NOTE - advice.len())
     );
 
+    let namespace =
+        |sample: &Sample| Some(sample.namespace.clone()).filter(|name| !name.is_empty());
     let events = after.sample_objects.iter().take(OBJECTS).map(|sample| Event {
         metadata: ObjectMeta {
             generate_name: Some(format!("{}-", after.name)),
-            namespace: Some(sample.namespace.clone()),
+            // That is where the API server wants the Events of cluster-scoped objects.
+            namespace: namespace(sample).or(Some("default".into())),
             ..ObjectMeta::default()
         },
         regarding: Some(ObjectReference {
-            api_version: Kind::of(&sample.resource).map(Kind::api_version),
-            kind: Some(sample.kind().into()),
-            namespace: Some(sample.namespace.clone()),
+            api_version: after.kind_of(sample).map(|name| name.api_version),
+            kind: after.kind_of(sample).map(|name| name.kind),
+            namespace: namespace(sample),
             name: Some(sample.name.clone()),
             uid: Some(sample.uid.clone()).filter(|uid| !uid.is_empty()),
             ..ObjectReference::default()

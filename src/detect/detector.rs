@@ -159,9 +159,11 @@ impl Detector {
         } else if write.operation != Operation::Update && !write.is_exempt {
             self.deleted.on_write(&mut self.loops, sighting);
         }
-        let is_going = write.operation != Operation::Create;
-        let history = is_going.then(|| self.objects.forget(write.object_id)).flatten();
-        history.as_ref().map(left).unwrap_or_default()
+        if write.operation == Operation::Create {
+            return Notes::new();
+        }
+        self.objects.forget(write.object_id.status());
+        self.objects.forget(write.object_id).as_ref().map(left).unwrap_or_default()
     }
 
     fn record_update(
@@ -191,7 +193,7 @@ impl Detector {
             let taken =
                 sideless::on_over_limit(loops, history, sighting, self.accounts.limited(account));
             taken.inspect(|taken| self.accounts.on_limited(account, taken.id))
-        } else if write.is_exempt || seen.undoes() {
+        } else if write.is_exempt || sighting.settings.exempt_alone || seen.undoes() {
             None
         } else if write.changes.is_empty() {
             sideless::on_no_op(loops, history, sighting, updates)
@@ -235,6 +237,7 @@ impl Detector {
                 self.accounts.on_handshake(write.writer_id.account, field(reading), write.time);
             }
             let key = LoopKey::of_change(write, reading)
+                .filter(|key| !(settings.exempt_alone && key.shape() == Shape::SelfFight))
                 .filter(|_| !is_retry || outcome == Outcome::Refused);
             let (Some(key), Some(track)) = (key, history.track(field(reading))) else { continue };
             let undos = track.undos(write.time.stamp());
@@ -248,7 +251,7 @@ impl Detector {
             let is_lead = turns.iter().all(|(other, ..)| *other != id);
             let side = self.loops.update(id, |found| {
                 if is_evident {
-                    found.add_field(write.changes[reading.change].path);
+                    found.add_field(write.changes[reading.change].path());
                 }
                 let sighting = Sighting {
                     lead: Some(reading),

@@ -157,7 +157,7 @@ fn note(
 ) -> Option<Taken> {
     let write = sighting.write;
     let (side, is_loop) = loops.update(id, |found| {
-        write.guarded().take(MAX_FIELDS).for_each(|(_, change)| found.add_field(change.path));
+        write.guarded().take(MAX_FIELDS).for_each(|(_, change)| found.add_field(change.path()));
         let key = LoopKey::of_write(found.shape(), write);
         let side = found.on_write(&key, &sighting, Level::Full, object.link(id));
         let is_loop = is_loop(found);

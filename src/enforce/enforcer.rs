@@ -16,9 +16,9 @@ use crate::{
         Detector, Direction, Handling, Keeper, Linked, Loop, LoopId, Meaning, Noted, Observation,
         Outcome, Peers, Progress, Reading, Shield, Side, Taken,
     },
-    policy::{Mode, Settings, Thresholds},
+    policy::{Settings, Thresholds},
     time::{SECOND, Time},
-    write::{Keys, Write},
+    write::{Keys, Part, Write},
 };
 
 /// How long a replica waits for the row's keeper: a few turns at one API write a second.
@@ -100,10 +100,12 @@ impl Enforcer {
         if spared == Some(Why::Keeper) {
             return (Ruling::Allow(Why::Keeper), None);
         }
-        let undo = Undo::new(write, seen, lead, (found, side, keeper), &settings.thresholds);
+        let undo = Undo::new(write, seen, lead, (found, side, keeper), settings);
         let restraint = seen.subject.and_then(|id| self.loops.get(&id));
         let ruling = if let Some(why) = spares_loop(found).or(spared) {
             Ruling::Allow(why)
+        } else if write.part == Part::Status {
+            Ruling::Allow(Why::Status)
         } else if seen.in_loops().any(|(_, other)| Some(other) != seen.subject) {
             Ruling::Allow(Why::AlsoInAnotherLoop)
         } else if awaits_agreement(found, write.time) {
@@ -116,7 +118,7 @@ impl Enforcer {
 
     /// Says what to do with our annotation, and changes nothing.
     pub fn mark(&self, write: &Write<'_>, settings: &Settings<'_>, detector: &Detector) -> Mark {
-        if settings.mode == Mode::Audit || write.is_exempt || !write.is_live_update() {
+        if !settings.annotates() || write.is_exempt || !write.is_live_update() {
             return Mark::Leave;
         }
         self.marks.decide(write, detector, || detector.read(write, settings))
@@ -187,7 +189,7 @@ impl Enforcer {
             ruling if is_subject => ruling,
             _ => Ruling::Allow(Why::NoFight),
         };
-        let starts_refusing = record.on_ruling(ruling, side, settings.mode, thresholds, write.time);
+        let starts_refusing = record.on_ruling(ruling, side, settings, write.time);
         detector.on_hold(id, holds.held());
         if starts_refusing {
             detector.on_refusals_start(id, write.time);

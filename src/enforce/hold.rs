@@ -40,6 +40,8 @@ pub struct Hold {
     /// The last write against the keeper, or else the start of the hold.
     last: Time,
     state: State,
+    /// It is held however slow its loop is.
+    at_any_rate: bool,
     /// When a write was last kept back, or let through after that.
     interfered: Option<Time>,
     /// When the keeper last moved on from its own value.
@@ -73,6 +75,7 @@ impl Hold {
             news: SmallVec::new(),
             last: now,
             state: State::Passed(None),
+            at_any_rate: false,
             interfered: None,
             keeper_moved_on: None,
         }
@@ -98,7 +101,8 @@ impl Hold {
     }
 
     /// Takes in the object's load after any side's turn.
-    pub fn on_load(&mut self, load: Load, origin: Origin) {
+    pub fn on_load(&mut self, load: Load, origin: Origin, undo: Option<&Undo<'_>>) {
+        self.at_any_rate = undo.map_or(self.at_any_rate, |undo| undo.at_any_rate);
         self.load = Load { speed: self.load.speed.max(load.speed), ..load };
         if origin == Origin::Earned {
             self.origin = origin;
@@ -143,11 +147,10 @@ impl Hold {
     }
 
     pub fn has_lapsed(&self, thresholds: &Thresholds, now: Time) -> bool {
-        let patience = match self.state {
-            State::Refused => thresholds.gap,
-            _ => {
-                (MINUTE * UNDOS_OF_PATIENCE / thresholds.fight_undos_per_minute).max(LEAST_PATIENCE)
-            }
+        let patience = if self.awaits_a_writer() || self.at_any_rate {
+            thresholds.gap
+        } else {
+            (MINUTE * UNDOS_OF_PATIENCE / thresholds.fight_undos_per_minute).max(LEAST_PATIENCE)
         };
         now.since(self.last) >= patience
     }
@@ -169,6 +172,7 @@ fn is_paced(load: Load, undo: &Undo<'_>) -> bool {
 /// Why an object with this load is not refused.
 pub fn too_slow(load: Load, undo: &Undo<'_>) -> Option<Why> {
     match load.speed {
+        _ if undo.at_any_rate => None,
         Speed::Slow => Some(Why::TooSlow),
         Speed::Steady if is_paced(load, undo) => Some(Why::TooSlowToPace),
         Speed::Steady | Speed::Fast => None,

@@ -107,14 +107,15 @@ impl Holds {
         let has_room = self.objects.len() < MAX_HELD;
         match self.objects.get_mut(&object) {
             Some(hold) if is_earned || is_joined || undo.is_none() || hold.explains_calm(now) => {
-                hold.on_load(load, origin);
+                hold.on_load(load, origin, undo);
             }
             Some(_) => self.release(object),
             None if has_room && (is_earned || is_joined) => {
                 // Waits that double have by now grown about as long as the hold has lasted.
                 let lasted = elsewhere.filter(|_| is_joined).map(|held| now.since(held.since));
                 let wait = lasted.unwrap_or(Duration::ZERO).max(thresholds.first_probe);
-                self.objects.insert(object, Hold::new(write.object.uid, origin, load, wait, now));
+                let hold = Hold::new(write.object.uid, origin, load, wait, now);
+                self.objects.entry(object).or_insert(hold).on_load(load, origin, undo);
             }
             None => {}
         }
@@ -142,7 +143,7 @@ impl Holds {
         self.objects.retain(|_, hold| !hold.has_lapsed(thresholds, now));
         if let Some(wide) = &mut self.wide {
             let (keeper_acted, patience) = (found.keeper_acted(), found.patience());
-            let return_time = found.slowest_rival().min(thresholds.gap);
+            let return_time = found.round().unwrap_or(thresholds.gap).min(thresholds.gap);
             wide.tick(Timing { keeper_acted, patience, return_time }, now);
         }
         self.settle(now);

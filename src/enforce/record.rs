@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     detect::{Loop, SideId},
-    policy::{Mode, Thresholds},
+    policy::{Mode, Settings, Thresholds},
     time::Time,
 };
 
@@ -21,6 +21,7 @@ pub struct Record {
     /// The furthest mode of the loop's writes under the policy in force, and under the last one.
     mode: Option<Mode>,
     former_mode: Option<Mode>,
+    is_other_kind: bool,
     refusal: Option<Refusal>,
     /// The latest lasting reason for allowing a write, and whose write that was.
     allowed: Option<(Why, SideId)>,
@@ -45,10 +46,11 @@ impl Record {
         &mut self,
         ruling: Ruling,
         side: SideId,
-        mode: Mode,
-        thresholds: &Thresholds,
+        settings: &Settings<'_>,
         now: Time,
     ) -> bool {
+        let (mode, thresholds) = (settings.mode, &settings.thresholds);
+        self.is_other_kind = settings.is_other_kind;
         self.mode = self.mode.max(Some(mode));
         match ruling {
             Ruling::Allow(why) if why.lasts() => self.allowed = Some((why, side)),
@@ -92,8 +94,10 @@ impl Record {
             return Stance::Refusing(refusal.mode.min(self.mode()), refusal.ground);
         }
         // Only a fight or a self-fight that is beyond doubt is annotated.
-        let annotates =
-            found.shape().has_sides() && found.is_actionable() && self.mode() > Mode::Audit;
+        let annotates = found.shape().has_sides()
+            && found.is_actionable()
+            && self.mode() > Mode::Audit
+            && !self.is_other_kind;
         match (spares_loop(found), self.allowed) {
             (Some(why), _) => Stance::Allowing { annotates, why: Some(why), side: None },
             (None, allowed) => Stance::Allowing {

@@ -58,10 +58,12 @@ pub enum Why {
     Rising,
     /// Its writer has hardly taken part.
     PasserBy,
-    /// The policy refuses its writer only once someone has named the keeper.
+    /// Its writer is refused only once someone has named the keeper.
     NeedsNamedKeeper,
     /// The keeper is a person, and nobody has named them.
     KeeperIsPerson,
+    /// It writes a status, and its writer would have no other way to tell of the refusal.
+    Status,
     /// It is also part of another loop, in which its writer may be the keeper.
     AlsoInAnotherLoop,
     /// The replicas have yet to agree on the keeper.

@@ -42,8 +42,8 @@ const ROTATIONS: u32 = 2;
 pub struct Wide {
     state: State,
     probes: Probes,
-    /// The objects of the latest probes that are not proved.
-    open: VecDeque<ObjectId>,
+    /// The latest probes that are not proved.
+    open: VecDeque<(ObjectId, Time)>,
     /// The keeper's latest writes, each with the version that it built on.
     answers: VecDeque<(ObjectId, Option<Version>, Time)>,
     /// The first probe since the keeper last wrote.
@@ -77,7 +77,8 @@ pub struct Timing {
     pub keeper_acted: Time,
     /// The silence after which the loop would be over.
     pub patience: Duration,
-    /// How long the refused side takes to come back to an object, as when it sweeps all in turn.
+    /// How long the refused side may take to come back to an object: a whole round, since a hold
+    /// moves the keeper's backlog into its queue.
     pub return_time: Duration,
 }
 
@@ -105,7 +106,7 @@ impl Wide {
     pub fn rule(&self, undo: &Undo<'_>) -> Ruling {
         if undo.has_news {
             Ruling::Allow(Why::News)
-        } else if undo.is_retry && self.open.contains(&undo.object) {
+        } else if undo.is_retry && self.open.iter().any(|(object, _)| *object == undo.object) {
             Ruling::Allow(Why::Retried)
         } else if self.probes.is_due(longest_wait(undo.thresholds), undo.time) {
             Ruling::Probe
@@ -117,10 +118,13 @@ impl Wide {
     /// Takes in a write against the keeper, and what became of it.
     pub fn on_undo(&mut self, undo: &Undo<'_>, outcome: Outcome) {
         let ruling = self.rule(undo);
-        let probed = self.open.iter().position(|object| *object == undo.object);
-        if let Some(at) = probed.filter(|_| !undo.is_retry) {
-            self.open.remove(at);
-            self.doubts = Doubts::default();
+        let probed = self.open.iter().position(|(object, _)| *object == undo.object);
+        if let Some((_, probed)) =
+            probed.filter(|_| !undo.is_retry).and_then(|at| self.open.remove(at))
+        {
+            // A proof can take a quarter of an hour, and says nothing of what has failed meanwhile.
+            let failed = self.doubts.failed.filter(|(first, _)| *first > probed);
+            self.doubts = Doubts { failed, ..Doubts::default() };
             if self.state == State::Released {
                 (self.state, self.unanswered) = (State::Holding { has_refused: false }, None);
             }
@@ -138,7 +142,7 @@ impl Wide {
     fn on_probe(&mut self, undo: &Undo<'_>) {
         self.probes.on_probe(longest_wait(undo.thresholds));
         self.open.truncate(PROBES_KEPT - 1);
-        self.open.push_front(undo.object);
+        self.open.push_front((undo.object, undo.time));
         self.unanswered.get_or_insert(undo.time);
         self.doubts.unproved.get_or_insert(undo.time);
     }

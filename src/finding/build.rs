@@ -2,7 +2,7 @@
 
 use super::{
     keeper::Keeper,
-    model::{Action, Loop, Rates, Totals, Turn},
+    model::{Action, KindName, Loop, Rates, Totals, Turn},
     side::{Party, Side},
 };
 use crate::{
@@ -82,11 +82,15 @@ impl Findings<'_> {
         let writes_per_minute = evidence.writes().per_minute(self.now);
         let [first_seen, last_seen] = evidence.seen();
         let (reason, limit) = self.grounds(id, found);
+        let kinds = evidence.kinds().iter().cloned();
         let keeper = found.keeper().filter(|_| !found.is_suspected());
         Loop {
             name: found.name().unwrap_or_default().into(),
             shape: found.shape(),
             resource: evidence.resources().join(","),
+            kinds: kinds
+                .map(|[resource, api_version, kind]| KindName { resource, api_version, kind })
+                .collect(),
             fields: found.paths().into(),
             rates: Rates {
                 writes_per_minute,
@@ -147,9 +151,10 @@ impl Why {
             Self::Rising => format!("{user} raises a counter or a time"),
             Self::PasserBy => format!("{user} has hardly taken part"),
             Self::NeedsNamedKeeper => {
-                format!("the policy refuses {user} only once someone has named the keeper")
+                format!("{user} is refused only once someone has named the keeper")
             }
             Self::KeeperIsPerson => "the keeper would be a person, and nobody has named one".into(),
+            Self::Status => format!("{user} writes the status, which is never refused"),
             Self::AlsoInAnotherLoop => format!("the writes of {user} are also in another loop"),
             Self::AwaitsAgreement => "the replicas have yet to agree on the keeper".into(),
             Self::TooSlow => "it is neither fast nor wide enough".into(),

@@ -4,7 +4,7 @@ use super::model::{Loop, Sample};
 use crate::{
     detect::Shape,
     text::{quoted, shell},
-    write::{Kind, service_account},
+    write::{Content, Path, service_account, split},
 };
 
 pub struct Fix {
@@ -35,7 +35,7 @@ impl Loop {
             let rule = self.rule(&format!("keeper: {}", quoted(&keeper)));
             fixes.push(Fix::new("Name the keeper, in the policy", rule));
         }
-        if self.shape == Shape::Churn {
+        if self.shape == Shape::Churn && self.resource.split(',').any(can_be_limited) {
             let scope = if self.object_count > 1 { "perAccount" } else { "perObject" };
             let rule = self.rule(&format!("writeLimit: {{{scope}: 1}}"));
             fixes.push(Fix::new("Pace it to one write a second, in the policy", rule));
@@ -65,54 +65,67 @@ impl Loop {
 
     /// A policy rule that matches this loop and no more than it must.
     fn rule(&self, setting: &str) -> String {
-        let list =
-            |items: &[&str]| items.iter().map(|item| quoted(item)).collect::<Vec<_>>().join(", ");
         let mut lines = vec!["rules:".to_owned(), "  - match:".into()];
-        if let ([only], ..=1) = (&self.sample_objects[..], self.object_count) {
-            lines.push(format!("      namespace: {}", quoted(&only.namespace)));
-            lines.push(format!("      name: {}", quoted(&only.name)));
-        }
-        lines.push(format!("      writer: [{}]", list(&self.users())));
+        lines.extend(self.only_object().into_iter().map(|line| format!("      {line}")));
+        lines.push(format!("      writer: {}", list(self.users())));
         if self.shape.has_sides() && !self.fields.is_empty() {
-            let fields: Vec<_> = self.fields.iter().map(String::as_str).collect();
-            lines.push(format!("      field: [{}]", list(&fields)));
+            lines.push(format!("      field: {}", list(&self.fields)));
         }
         lines.push(format!("    {setting}"));
         lines.join("\n")
     }
 
-    fn pointers(&self) -> String {
-        self.parsed_fields().map(|field| quoted(&field.pointer())).collect::<Vec<_>>().join(", ")
+    /// The lines that name the loop's object, if it has only one.
+    fn only_object(&self) -> Vec<String> {
+        match (&self.sample_objects[..], self.object_count) {
+            ([only], ..=1) => pairs([("namespace", &only.namespace), ("name", &only.name)]),
+            _ => Vec::new(),
+        }
+    }
+
+    /// The lines that name the kind of `sample`, which is `unknown` if no object has shown it.
+    fn group_and_kind(&self, sample: &Sample, unknown: &str) -> Vec<String> {
+        let kind = self.kind_of(sample).map_or(unknown.into(), |name| name.kind);
+        let is_plain = !kind.is_empty() && kind.chars().all(|c| c.is_ascii_alphanumeric());
+        let mut lines = pairs([("group", split(&sample.resource).1)]);
+        lines.extend(if is_plain {
+            vec![format!("kind: {kind}")]
+        } else {
+            pairs([("kind", &kind)])
+        });
+        lines
     }
 
     fn argo_fix(&self, sample: &Sample) -> Fix {
-        let which = match self.object_count {
-            ..=1 => format!(
-                "      namespace: {}\n      name: {}\n",
-                quoted(&sample.namespace),
-                quoted(&sample.name)
-            ),
-            _ => String::new(),
-        };
+        let mut lines = [self.group_and_kind(sample, "*"), self.only_object()].concat();
+        let (keyed, plain): (Vec<_>, Vec<_>) = self.parsed_fields().partition(|f| f.has_items());
+        if !plain.is_empty() {
+            lines.push(format!("jsonPointers: {}", list(plain.into_iter().map(Path::pointer))));
+        }
+        if !keyed.is_empty() {
+            lines.push(format!("jqPathExpressions: {}", list(keyed.into_iter().map(Path::jq))));
+        }
         let text = format!(
-            "spec:\n  ignoreDifferences:\n    - kind: {}\n{which}      jsonPointers: [{}]\n  \
+            "spec:\n  ignoreDifferences:\n    - {}\n  \
              syncPolicy:\n    syncOptions: [RespectIgnoreDifferences=true]",
-            sample.kind(),
-            self.pointers()
+            lines.join("\n      ")
         );
         Fix::new("Have Argo CD leave the field alone, in the Application", text)
     }
 
     fn flux_fixes(&self, sample: &Sample) -> Vec<Fix> {
-        let rule =
-            format!("[{{paths: [{}], target: {{kind: {}}}}}]", self.pointers(), sample.kind());
+        let (paths, target) =
+            (self.parsed_fields().map(Path::pointer), self.group_and_kind(sample, ""));
+        let rule = format!("[{{paths: {}, target: {{{}}}}}]", list(paths), target.join(", "));
+        // Flux takes only JSON pointers, which cannot name an item by its key.
+        let what = if self.parsed_fields().any(Path::has_items) { "whole list" } else { "field" };
         let is_helm = self.users().iter().any(|user| user.ends_with(":helm-controller"));
         let by_field = if is_helm {
             let text = format!("spec:\n  driftDetection:\n    mode: enabled\n    ignore: {rule}");
-            Fix::new("Have Flux leave the field alone, in the HelmRelease", text)
+            Fix::new(format!("Have Flux leave the {what} alone, in the HelmRelease"), text)
         } else {
             Fix::new(
-                "Have Flux 2.9 or later leave the field alone, in the Kustomization",
+                format!("Have Flux 2.9 or later leave the {what} alone, in the Kustomization"),
                 format!("spec:\n  ignore: {rule}"),
             )
         };
@@ -127,10 +140,21 @@ impl Loop {
     }
 }
 
-impl Sample {
-    pub fn kind(&self) -> &'static str {
-        Kind::of(&self.resource).map_or("", |kind| kind.kind)
-    }
+/// A YAML list of the distinct items.
+fn list(items: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let mut items: Vec<_> = items.into_iter().map(|item| quoted(item.as_ref())).collect();
+    items.dedup();
+    format!("[{}]", items.join(", "))
+}
+
+/// A line of YAML for each value that is not empty.
+fn pairs<const N: usize>(pairs: [(&str, &str); N]) -> Vec<String> {
+    let given = pairs.into_iter().filter(|(_, value)| !value.is_empty());
+    given.map(|(key, value)| format!("{key}: {}", quoted(value))).collect()
+}
+
+fn can_be_limited(resource: &str) -> bool {
+    Content::of(resource) != Content::Json
 }
 
 fn is_argo(user: &str) -> bool {

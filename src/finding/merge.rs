@@ -123,6 +123,13 @@ impl Loop {
             return;
         }
         part.resource.split(',').for_each(|resource| add_resource(&mut self.resource, resource));
+        for kind in &part.kinds {
+            if self.kinds.len() < MAX_SAMPLES
+                && self.kinds.iter().all(|k| k.resource != kind.resource)
+            {
+                self.kinds.push(kind.clone());
+            }
+        }
         for field in &part.fields {
             if self.fields.len() < MAX_FIELDS && !self.fields.contains(field) {
                 self.fields.push(field.clone());

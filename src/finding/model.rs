@@ -12,7 +12,7 @@ use super::{
 use crate::{
     detect::{self, Cast, Grouping, LoopKey, Outcome, Place, Shape},
     time::Time,
-    write::{AccountId, FieldId, ObjectRef, Path},
+    write::{AccountId, FieldId, Kind, ObjectRef, Path},
 };
 
 /// Displays an enum by its name in JSON.
@@ -51,8 +51,11 @@ pub struct Loop {
     pub suspected: bool,
     /// A writer moves on from its own value, so this is a protocol and no fight.
     pub handshake: bool,
-    /// configmaps, secrets, or both with a comma between.
+    /// As kubectl writes it, such as secrets or deployments.apps. Several have commas between.
     pub resource: String,
+    /// The kinds of those resources that are not built in.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub kinds: Vec<KindName>,
     pub fields: Vec<String>,
     /// What most of its writes do: "reordered" for the same content in another order, or
     /// "new-names" for creates. A later release may add others.
@@ -121,6 +124,17 @@ impl Loop {
             && self.sample_objects.iter().any(|sample| other.sample_objects.contains(sample));
         let place = if is_here { Place::SameObject } else { Place::Elsewhere };
         self.key().matches(&other.key(), place).is_some()
+    }
+
+    /// `None` for a custom resource of which no object has been seen.
+    pub fn kind_of(&self, sample: &Sample) -> Option<KindName> {
+        let resource = sample.resource.clone();
+        match Kind::of(&resource) {
+            Some(kind) => {
+                Some(KindName { resource, api_version: kind.api_version(), kind: kind.kind.into() })
+            }
+            None => self.kinds.iter().find(|kind| kind.resource == resource).cloned(),
+        }
     }
 
     pub fn parsed_fields(&self) -> impl Iterator<Item = Path<'_>> {
@@ -303,8 +317,18 @@ impl From<ObjectRef<'_>> for Sample {
 
 impl fmt::Display for Sample {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}/{}", self.resource.trim_end_matches('s'), self.namespace, self.name)
+        let kind = Kind::of(&self.resource).map(|kind| kind.kind.to_lowercase());
+        write!(f, "{} {}", kind.as_ref().unwrap_or(&self.resource), self.object().qualified_name())
     }
+}
+
+/// What a manifest calls a resource.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct KindName {
+    pub resource: String,
+    pub api_version: String,
+    pub kind: String,
 }
 
 /// One write of a loop.

@@ -76,7 +76,7 @@ impl Notice {
             name: found.name().unwrap_or_default().into(),
             shape: found.shape(),
             object: write.object.into(),
-            field: change.map(|(_, change)| change.path.to_string()),
+            field: change.map(|(_, change)| change.path().to_string()),
             writers,
             keeper: keeper.map(|keeper| keeper.party),
             per_minute: found.first_rate(),

@@ -117,3 +117,22 @@ rules:
     match:
       resource: pods
     thresholds: {createsPerSecond: 100}
+  # These only count the changes of a spec.
+  - name: routine-generations
+    match:
+      field:
+        - $.status.observedGeneration
+        - $.status.*.observedGeneration
+        - metadata.annotations.deprecated.daemonset.template.generation
+    exempt: true
+  # An autoscaler goes up and down with the load.
+  - name: routine-scaling
+    match:
+      onlyFields: [$.spec.replicas]
+    exemptAlone: true
+
+  # The time of a transition that moves without one is a fault at any rate: it wakes its own writer.
+  - name: restamped-status
+    match:
+      onlyFields: [$.status.*.lastTransitionTime]
+    thresholds: {churnWritesPerSecond: 0.2}

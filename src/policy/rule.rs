@@ -25,6 +25,8 @@ pub struct Rule {
     pub mode: Option<Mode>,
     /// Never report, annotate or refuse. With match.field, only those fields are exempt.
     pub exempt: Option<bool>,
+    /// Report no self-fight and no churn of these writes. A fight between writers still is.
+    pub exempt_alone: Option<bool>,
     /// The writer, or its pod, that is never refused in a fight.
     pub keeper: Option<Glob>,
     /// Refuse these writes only in a fight whose keeper someone has named.
@@ -45,6 +47,7 @@ impl Rule {
             matcher: self.matcher.clone(),
             mode: self.mode.filter(|mode| *mode == Mode::Audit),
             exempt: self.exempt.filter(|exempt| *exempt),
+            exempt_alone: self.exempt_alone.filter(|exempt| *exempt),
             require_keeper: self.require_keeper.filter(|requires| *requires),
             ..Self::default()
         };
@@ -85,6 +88,8 @@ pub struct Matcher {
     labels: BTreeMap<String, Glob>,
     /// A field that the write changes, such as data.ca.crt or metadata.annotations.example.com/*.
     field: Patterns<FieldGlob>,
+    /// Fields of which the write changes some, and beside which it changes none.
+    only_fields: Patterns<FieldGlob>,
     /// Fields that the object has, before or after the write. Here every pattern must match.
     has_fields: Patterns<FieldGlob>,
 }
@@ -106,6 +111,7 @@ impl Matcher {
             })
             && self.has_fields.iter().all(|glob| has_field(write, glob))
             && (!self.names_fields() || write.paths().any(|path| self.covers(path)))
+            && (self.only_fields.is_empty() || changes_only(write, &self.only_fields))
     }
 
     pub fn names_fields(&self) -> bool {
@@ -122,4 +128,8 @@ fn has_field(write: &Write<'_>, glob: &FieldGlob) -> bool {
     write.outlines().any(|outline| {
         sections.iter().any(|section| outline.has_field(*section, &|path| glob.matches(path)))
     })
+}
+
+fn changes_only(write: &Write<'_>, globs: &[FieldGlob]) -> bool {
+    !write.changes.is_empty() && write.paths().all(|path| globs.iter().any(|g| g.matches(path)))
 }

@@ -6,7 +6,7 @@ use super::{
     scalar::{Glob, Mode},
     thresholds::Thresholds,
 };
-use crate::write::{Write, service_account};
+use crate::write::{Content, Write, service_account};
 
 /// The built-in rules, as a policy file.
 pub const BUILTIN: &str = include_str!("builtin.yaml");
@@ -61,7 +61,7 @@ impl Policy {
         let rules: Vec<_> =
             self.rules.iter().filter(|rule| rule.matcher.matches(write, user)).collect();
         for change in &mut write.changes {
-            let exempt = |rule: &Rule| rule.exempt.filter(|_| rule.matcher.covers(change.path));
+            let exempt = |rule: &Rule| rule.exempt.filter(|_| rule.matcher.covers(change.path()));
             change.is_exempt = first(&rules, exempt) == Some(true);
         }
         write.is_exempt = match write.changes.is_empty() {
@@ -73,12 +73,16 @@ impl Policy {
             overrides.apply(&mut thresholds);
         }
         let limits = || rules.iter().filter_map(|rule| rule.write_limit);
+        let is_other_kind = Content::of(write.object.resource) == Content::Json;
         Settings {
             policy: self,
+            is_other_kind,
+            exempt_alone: first(&rules, |rule| rule.exempt_alone) == Some(true),
             mode: first(&rules, |rule| rule.mode).or(self.mode).unwrap_or(ceiling).min(ceiling),
             refusable: service_account(user).is_some()
                 || first(&rules, |rule| rule.refuse_users) == Some(true),
-            require_keeper: first(&rules, |rule| rule.require_keeper) == Some(true),
+            require_keeper: is_other_kind
+                || first(&rules, |rule| rule.require_keeper) == Some(true),
             refusal_code: first(&rules, |rule| rule.refusal_code).map_or(429, |code| code.0),
             limit: WriteLimit {
                 per_object: limits().find_map(|limit| limit.per_object),
@@ -97,6 +101,11 @@ fn first<T>(rules: &[&Rule], setting: impl Fn(&Rule) -> Option<T>) -> Option<T> 
 pub struct Settings<'p> {
     policy: &'p Policy,
     pub mode: Mode,
+    /// It is no ConfigMap or Secret. A refusal could stall a rollout or a scaling, so it is never
+    /// annotated, and is refused only once someone has named the keeper, but then at any rate.
+    pub is_other_kind: bool,
+    /// A writer that changes these fields by itself is in no loop.
+    pub exempt_alone: bool,
     /// The writer is a service account, or a user that the policy treats as one.
     pub refusable: bool,
     pub require_keeper: bool,
@@ -106,6 +115,10 @@ pub struct Settings<'p> {
 }
 
 impl<'p> Settings<'p> {
+    pub fn annotates(&self) -> bool {
+        self.mode != Mode::Audit && !self.is_other_kind
+    }
+
     /// The keepers that rules name for a fight among `users`, best first. A rule that matches one
     /// side as its writer speaks for the whole fight.
     pub fn keepers<'s>(

@@ -30,6 +30,8 @@ pub struct Controller {
     pub user: String,
     pub pod: Option<&'static str>,
     pub manager: String,
+    /// Empty if it writes to the object itself.
+    pub subresource: &'static str,
     pub edit: Edit,
     pub objects: Range<usize>,
     pub trigger: Trigger,
@@ -53,6 +55,7 @@ impl Controller {
             user: format!("system:serviceaccount:{namespace}{account}"),
             pod: None,
             manager: account.into(),
+            subresource: "",
             edit,
             objects: 0..1,
             trigger: Trigger::Watch(Duration::from_millis(10)),
@@ -92,6 +95,10 @@ impl Controller {
 
     pub fn pod(self, pod: &'static str) -> Self {
         Self { pod: Some(pod), ..self }
+    }
+
+    pub fn through(self, subresource: &'static str) -> Self {
+        Self { subresource, ..self }
     }
 
     pub fn manager(self, manager: &str) -> Self {

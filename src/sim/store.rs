@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use testbed::{Edit, Moment};
 
 use super::{controller::Controller, forms::Form};
-use crate::write::ANNOTATION;
+use crate::write::{ANNOTATION, split};
 
 struct Slot {
     form: Form,
@@ -146,15 +146,17 @@ impl Attempt {
         };
         let metadata =
             &self.old.as_ref().or(self.new.as_ref()).expect("there is an object").metadata;
-        let [old, new] = [&self.old, &self.new].map(|object| self.form.render(object.as_ref()));
+        let [old, new] =
+            [&self.old, &self.new].map(|object| self.form.render(object.as_ref(), writer));
+        let (plural, group) = split(self.form.resource());
         let extra = writer.pod.map(|pod| {
             format!(r#","extra":{{"authentication.kubernetes.io/pod-name":["{pod}"]}}"#)
         });
         format!(
-            r#"{{"request":{{"uid":"u","resource":{{"resource":"{}"}},"namespace":"{}","name":"{}",
+            r#"{{"request":{{"uid":"u","resource":{{"group":"{group}","resource":"{plural}"}},"subResource":"{}","namespace":"{}","name":"{}",
             "operation":"{operation}","userInfo":{{"username":"{}"{}}},"dryRun":{},"options":{{"fieldManager":"{}"}},"object":{new},"oldObject":{old}}}}}"#,
-            self.form.resource(),
-            metadata.namespace.as_deref().unwrap_or_default(),
+            writer.subresource,
+            metadata.namespace.as_deref().filter(|_| self.form.is_namespaced()).unwrap_or_default(),
             metadata.name.as_deref().unwrap_or_default(),
             writer.user,
             extra.unwrap_or_default(),

@@ -1,12 +1,18 @@
 //! One field's step from one value to another.
 
-use std::cmp::Ordering;
+use std::{borrow::Cow, cmp::Ordering};
 
-use super::{id::FieldId, managed::Hints, path::Path, value::Fingerprint};
+use super::{
+    id::FieldId,
+    managed::Hints,
+    path::{Path, Section},
+    value::Fingerprint,
+};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Change<'a> {
-    pub path: Path<'a>,
+    section: Section,
+    key: Cow<'a, str>,
     pub field: FieldId,
     pub from: Fingerprint,
     pub to: Fingerprint,
@@ -64,11 +70,17 @@ pub trait Value: Copy {
 }
 
 impl<'a> Change<'a> {
-    fn new<V: Value>(path: Path<'a>, from: Option<V>, to: Option<V>) -> Self {
+    pub(super) fn new<V: Value>(
+        section: Section,
+        key: Cow<'a, str>,
+        from: Option<V>,
+        to: Option<V>,
+    ) -> Self {
         let fingerprint = |value: Option<V>| value.map_or(Fingerprint::ABSENT, V::fingerprint);
         Self {
-            path,
-            field: FieldId::of(path),
+            field: FieldId::of(Path { section, key: &key }),
+            section,
+            key,
             from: fingerprint(from),
             to: fingerprint(to),
             ascends: to.map(V::order) > from.map(V::order),
@@ -76,6 +88,10 @@ impl<'a> Change<'a> {
             is_exempt: false,
             hints: Hints::default(),
         }
+    }
+
+    pub fn path(&self) -> Path<'_> {
+        Path { section: self.section, key: &self.key }
     }
 
     /// The changes between two objects, whose fields come in order. Equal values are not hashed.
@@ -94,7 +110,7 @@ impl<'a> Change<'a> {
             let from = old.next_if(|_| order.is_le()).map(|(_, value)| value);
             let to = new.next_if(|_| order.is_ge()).map(|(_, value)| value);
             if from.map(V::order) != to.map(V::order) {
-                changes.push(Self::new(path, from, to));
+                changes.push(Self::new(path.section, path.key.into(), from, to));
             }
         }
     }

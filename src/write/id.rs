@@ -28,6 +28,11 @@ impl ObjectId {
     pub fn of(object: ObjectRef<'_>, keys: &Keys) -> Self {
         Self(keys.long(object))
     }
+
+    /// The object's status, which has a history of its own so that it pushes no other field out.
+    pub fn status(self) -> Self {
+        Self(!self.0)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -1,17 +1,17 @@
-//! Hints from `managedFields` about a write that this replica did not see.
+//! What `managedFields` tells: the keys of lists, and hints about a write that was not seen here.
 //!
 //! Clients choose their manager's name, and an entry's time is to the second and for all of its
 //! fields. So a hint can raise a suspicion or tip the choice of keeper, and no more.
 
-use std::fmt;
+use std::{collections::HashMap, fmt};
 
 use serde::{
     Deserialize, Deserializer,
     de::{MapAccess, Visitor},
 };
-use serde_json::value::RawValue;
+use serde_json::{Map, Value, value::RawValue};
 
-use super::path::Path;
+use super::{path::Path, steps::Step};
 use crate::{json::Text, time::Time};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -52,12 +52,26 @@ impl<'a> Owner<'a> {
     }
 }
 
-fn child<'a>(node: &'a RawValue, name: &str) -> Option<&'a RawValue> {
-    serde_json::Deserializer::from_str(node.get()).deserialize_map(Child(name)).ok()?
+fn child<'a>(node: &'a RawValue, step: Step<'_>) -> Option<&'a RawValue> {
+    serde_json::Deserializer::from_str(node.get()).deserialize_map(Child(step)).ok()?
 }
 
-/// Finds the member `f:NAME`, and keeps nothing of the others.
-struct Child<'n>(&'n str);
+/// Finds the member that stands for a step, and keeps nothing of the others.
+struct Child<'s>(Step<'s>);
+
+impl Child<'_> {
+    /// A member is `f:NAME`, and an item `k:` with its keys in JSON.
+    fn is_named(&self, name: &str) -> bool {
+        match &self.0 {
+            Step::Member(key) => name.strip_prefix("f:") == Some(key),
+            Step::Item(pairs) => item_keys(name).is_some_and(|keys| {
+                pairs.iter().all(|(key, wanted)| {
+                    keys.get(&**key).is_some_and(|has| has.to_string().trim_matches('"') == wanted)
+                })
+            }),
+        }
+    }
+}
 
 impl<'de> Visitor<'de> for Child<'_> {
     type Value = Option<&'de RawValue>;
@@ -69,10 +83,44 @@ impl<'de> Visitor<'de> for Child<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let mut found = None;
         while let Some((key, value)) = map.next_entry::<Text<'de>, &RawValue>()? {
-            if key.strip_prefix("f:") == Some(self.0) {
+            if self.is_named(&key) {
                 found = Some(value);
             }
         }
         Ok(found)
+    }
+}
+
+fn item_keys(name: &str) -> Option<Map<String, Value>> {
+    serde_json::from_str(name.strip_prefix("k:")?).ok()
+}
+
+/// The members that tell a list's items apart, by the name of the list.
+#[derive(Default)]
+pub(super) struct MergeKeys(HashMap<String, Vec<String>>);
+
+impl MergeKeys {
+    pub fn read(managed_fields: Option<&RawValue>) -> Self {
+        let mut found = Self::default();
+        let json = managed_fields.map_or("[]", RawValue::get);
+        for entry in serde_json::from_str::<Vec<Value>>(json).unwrap_or_default() {
+            found.collect("", &entry["fieldsV1"]);
+        }
+        found
+    }
+
+    fn collect(&mut self, parent: &str, node: &Value) {
+        for (name, child) in node.as_object().into_iter().flatten() {
+            if let Some(list) = parent.strip_prefix("f:").filter(|list| !self.0.contains_key(*list))
+                && let Some(keys) = item_keys(name)
+            {
+                self.0.insert(list.into(), keys.into_iter().map(|(key, _)| key).collect());
+            }
+            self.collect(name, child);
+        }
+    }
+
+    pub fn of(&self, list: &str) -> Option<&[String]> {
+        self.0.get(list).map(Vec::as_slice).filter(|keys| !keys.is_empty())
     }
 }

@@ -3,8 +3,10 @@
 //! Values come in as slices of a request and leave as fingerprints.
 
 mod change;
+mod document;
 mod id;
 mod kinds;
+mod literal;
 mod managed;
 mod object;
 mod outline;
@@ -14,8 +16,10 @@ mod request;
 #[cfg(test)]
 pub mod script;
 mod snapshot;
+mod steps;
 #[cfg(test)]
 mod tests;
+mod tree;
 mod typed;
 mod value;
 #[expect(clippy::module_inception, reason = "the file is named for its one type")]
@@ -23,9 +27,9 @@ mod write;
 
 pub use change::{Change, Effect};
 pub use id::{AccountId, FieldId, ObjectId, Version};
-pub use kinds::{Content, Kind};
-pub use object::{ANNOTATION, Object};
-pub use outline::Outline;
+pub use kinds::{Content, Kind, split};
+pub use object::{ANNOTATION, AnyObject, Object};
+pub use outline::{Outline, TypeName};
 pub use path::{Path, Section};
 pub use request::{ObjectRef, Operation, Part, Request, User, Writer, service_account};
 pub use snapshot::Snapshot;

@@ -1,28 +1,32 @@
-//! A ConfigMap or Secret, read by borrowing from the JSON that it came in.
+//! An object, read by borrowing from the JSON that it came in.
 //!
 //! Nothing here implements `Debug`, so no value can slip into a log.
 
-use std::fmt;
+use std::sync::LazyLock;
 
-use serde::{
-    Deserialize, Deserializer,
-    de::{MapAccess, Visitor},
-};
+use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::value::RawValue;
 
 use super::{
-    change::Value,
+    document::{Document, Members},
+    kinds::Content,
+    literal::Literal,
     managed::Owner,
-    outline::Outline,
+    outline::{Outline, TypeName},
     path::{Path, Section},
-    pieces,
-    value::{self, Fingerprint, Keys},
+    request::Part,
+    value::Keys,
 };
-use crate::json::Text;
+use crate::json::{self, Text};
+
+/// A map of strings. A `RawValue` would spare the copy of a string with escapes, but serde_json
+/// reads each of those twice.
+type Entries<'a> = json::Entries<'a, Text<'a>>;
 
 /// Marks an object that is in a loop. Its value is the loop's name.
 pub const ANNOTATION: &str = "loopguard.dev/loop";
 
+/// It is deserialised as a ConfigMap or Secret, in one pass. [`AnyObject`] reads any other kind.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Object<'a> {
@@ -32,6 +36,36 @@ pub struct Object<'a> {
     data: Option<Entries<'a>>,
     #[serde(borrow)]
     binary_data: Option<Entries<'a>>,
+    /// All that an object of another kind holds.
+    #[serde(skip)]
+    members: Members<'a>,
+}
+
+/// An object whose members may be of any shape.
+pub struct AnyObject<'a>(Object<'a>);
+
+impl<'de: 'a, 'a> Deserialize<'de> for AnyObject<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let members = Members::deserialize(deserializer)?;
+        let metadata = members.get("metadata").copied().flatten().map_or("{}", RawValue::get);
+        let metadata = serde_json::from_str(metadata).map_err(D::Error::custom)?;
+        Ok(Self(Object { metadata, members, ..Object::default() }))
+    }
+}
+
+impl<'a> AnyObject<'a> {
+    /// The object that a write to `part` is about. Of that a Scale tells only `spec.replicas`,
+    /// which it leaves out when it is zero.
+    pub fn seen_through(self, part: Part) -> Object<'a> {
+        static ZERO: LazyLock<&RawValue> =
+            LazyLock::new(|| serde_json::from_str(r#"{"replicas":0}"#).expect("it is JSON"));
+        if part != Part::Scale {
+            return self.0;
+        }
+        let spec = self.0.members.get("spec").copied().flatten();
+        let spec = spec.filter(|spec| spec.get().contains("replicas")).unwrap_or(&ZERO);
+        Object { members: Members::one("spec", Some(spec)), ..self.0 }
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -49,6 +83,16 @@ struct Metadata<'a> {
 }
 
 impl<'a> Object<'a> {
+    /// Reads what a write to `part` of a `resource` has stored.
+    pub fn parse(json: &'a [u8], resource: &str, part: Part) -> Option<Self> {
+        match Content::of(resource) {
+            Content::Json => {
+                Some(serde_json::from_slice::<AnyObject<'a>>(json).ok()?.seen_through(part))
+            }
+            _ => serde_json::from_slice(json).ok(),
+        }
+    }
+
     pub fn name(&self) -> &str {
         self.metadata.name.as_deref().unwrap_or_default()
     }
@@ -61,7 +105,7 @@ impl<'a> Object<'a> {
             Section::Annotations => &self.metadata.annotations,
             Section::Finalizers | Section::OwnerReferences | Section::Root => &None,
         };
-        entries.as_ref().map_or(&[], |entries| &entries.0)
+        entries.as_deref().unwrap_or_default()
     }
 
     /// The fields of one section in order, each with its value. A list's value is its JSON.
@@ -83,28 +127,29 @@ impl<'a> Object<'a> {
         Section::NAMED.into_iter().flat_map(|section| self.section(section))
     }
 
-    /// Every field in order, each with its value.
+    /// Every field of the named sections in order, each with its value.
     pub(super) fn values<'s, 'k>(
         &'s self,
         resource: &str,
         keys: &'k Keys,
     ) -> impl Iterator<Item = (Path<'s>, Literal<'s, 'k>)> {
-        self.fields().map(move |(path, text)| {
-            (
-                path,
-                Literal {
-                    text,
-                    is_base64: path.section.is_base64(resource),
-                    is_list: path.section.is_list(),
-                    keys,
-                },
-            )
-        })
+        self.fields()
+            .map(move |(path, text)| (path, Literal::named(text, path.section, resource, keys)))
+    }
+
+    /// All else that it holds.
+    pub(super) fn document<'s>(&'s self, keys: &'s Keys) -> Document<'s> {
+        Document::new(&self.members, self.metadata.managed_fields, keys)
     }
 
     /// The bytes of all keys and values.
     pub fn size(&self) -> u64 {
-        self.fields().map(|(path, value)| (path.key.len() + value.len()) as u64).sum()
+        let members = self.members.iter().filter(|(key, _)| &**key != "metadata");
+        let members = members.map(|(key, json)| key.len() + json.map_or(0, |j| j.get().len()));
+        self.fields()
+            .map(|(path, value)| path.key.len() + value.len())
+            .chain(members)
+            .sum::<usize>() as u64
     }
 
     fn text(&self, section: Section, key: &str) -> Option<&str> {
@@ -144,88 +189,16 @@ impl Outline for Object<'_> {
         self.section(section).any(|(path, _)| wanted(path))
     }
 
+    fn type_name(&self) -> Option<TypeName<'_>> {
+        let text = |key| serde_json::from_str((*self.members.get(key)?)?.get()).ok();
+        TypeName::new(text("apiVersion")?, text("kind")?)
+    }
+
     fn mark(&self) -> Option<&str> {
         self.text(Section::Annotations, ANNOTATION)
     }
 
     fn owner(&self, path: Path<'_>) -> Option<Owner<'_>> {
         Owner::find(self.metadata.managed_fields?, path)
-    }
-}
-
-/// A value as its object holds it.
-#[derive(Clone, Copy)]
-pub(super) struct Literal<'a, 'k> {
-    pub text: &'a str,
-    is_base64: bool,
-    is_list: bool,
-    keys: &'k Keys,
-}
-
-impl Value for Literal<'_, '_> {
-    fn order(self) -> impl Ord {
-        self.text
-    }
-
-    fn fingerprint(self) -> Fingerprint {
-        self.keys.fingerprint(self.text)
-    }
-
-    fn ordinal(self) -> Option<i128> {
-        value::ordinal(self.text, self.is_base64)
-    }
-
-    fn items(self) -> usize {
-        if self.is_list { pieces::count(self.text) } else { 0 }
-    }
-
-    fn is_reordering_of(self, other: Self) -> bool {
-        pieces::are_reordered([self.text, other.text], self.is_base64, self.keys)
-    }
-}
-
-impl Literal<'_, '_> {
-    /// A hash that is the same in any order of its lines or items.
-    pub fn unordered_hash(self) -> u32 {
-        pieces::hash(self.text, self.is_base64, self.keys)
-    }
-}
-
-/// A map of strings, sorted by key. A `RawValue` would spare the copy of a string with escapes, but
-/// serde_json reads each of those twice.
-#[derive(Default)]
-struct Entries<'a>(Vec<(Text<'a>, Text<'a>)>);
-
-impl<'de: 'a, 'a> Deserialize<'de> for Entries<'a> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(EntriesVisitor)
-    }
-}
-
-/// Above what fits in an object's 1.5 MiB. It bounds the memory that a forged review can take.
-const MAX_ENTRIES: usize = 500_000;
-
-struct EntriesVisitor;
-
-impl<'de> Visitor<'de> for EntriesVisitor {
-    type Value = Entries<'de>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a map")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let mut entries: Vec<(Text<'de>, Text<'de>)> = Vec::new();
-        while let Some((key, value)) = map.next_entry::<_, Option<Text<'de>>>()? {
-            if entries.len() == MAX_ENTRIES {
-                return Err(serde::de::Error::custom("too many keys"));
-            }
-            // Go writes nil bytes as null, and stores them as empty ones.
-            entries.push((key, value.unwrap_or_default()));
-        }
-        // Go writes keys in order, which this sort sees in one pass.
-        entries.sort_by(|a, b| a.0.cmp(&b.0));
-        entries.dedup_by(|a, b| a.0 == b.0);
-        Ok(Entries(entries))
     }
 }

@@ -5,6 +5,20 @@ use super::{
     path::{Path, Section},
 };
 
+/// An object's `apiVersion` and `kind`.
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
+pub struct TypeName<'a> {
+    pub api_version: &'a str,
+    pub kind: &'a str,
+}
+
+impl<'a> TypeName<'a> {
+    /// `None` if they are longer than a group, a version and a kind can be.
+    pub(super) fn new(api_version: &'a str, kind: &'a str) -> Option<Self> {
+        (api_version.len() + kind.len() <= 253 + 1 + 63 + 63).then_some(Self { api_version, kind })
+    }
+}
+
 /// An object, less the values of its fields. Labels remain, since policy matches them.
 pub trait Outline {
     fn uid(&self) -> &str;
@@ -17,6 +31,9 @@ pub trait Outline {
 
     /// Whether a field of `section` is `wanted`.
     fn has_field(&self, section: Section, wanted: &dyn Fn(Path<'_>) -> bool) -> bool;
+
+    /// `None` for a ConfigMap, a Secret and a Scale.
+    fn type_name(&self) -> Option<TypeName<'_>>;
 
     /// The value of our own annotation.
     fn mark(&self) -> Option<&str> {

@@ -1,10 +1,10 @@
 //! The name of a field: one part of an object that writers can disagree on.
 
-use std::fmt;
+use std::{borrow::Cow, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use super::kinds::Content;
+use super::{kinds::Content, steps::Step};
 
 /// The place in an object where a path starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -85,18 +85,39 @@ impl<'a> Path<'a> {
         }
     }
 
+    /// Whether it is `status`, or leads into it.
+    pub fn is_status(self) -> bool {
+        self.section == Section::Root && self.steps().next() == Some(Step::Member("status".into()))
+    }
+
     /// The steps from the object's root.
-    pub fn steps(self) -> impl Iterator<Item = &'a str> {
-        let (dotted, key) = match self.section {
+    pub fn steps(self) -> impl Iterator<Item = Step<'a>> {
+        let (spelt, key) = match self.section {
             Section::Root => (self.key, None),
             section => (section.path(), Some(self.key).filter(|_| !section.is_list())),
         };
-        dotted.split('.').chain(key)
+        Step::all(spelt).chain(key.map(|key| Step::Member(key.into())))
     }
 
-    /// The path as RFC 6901 writes it.
+    /// The last member that it names.
+    pub fn last_key(self) -> Cow<'a, str> {
+        self.steps().filter_map(Step::into_member).last().unwrap_or_default()
+    }
+
+    /// Whether it leads through an item of a list.
+    pub fn has_items(self) -> bool {
+        self.steps().any(|step| matches!(step, Step::Item(_)))
+    }
+
+    /// The path as RFC 6901 writes it. That has no keys for items, so it ends at the first list.
     pub fn pointer(self) -> String {
-        json_patch::jsonptr::PointerBuf::from_tokens(self.steps()).to_string()
+        let members = self.steps().map_while(Step::into_member).map(Cow::into_owned);
+        json_patch::jsonptr::PointerBuf::from_tokens(members).to_string()
+    }
+
+    /// The path as a jq expression.
+    pub fn jq(self) -> String {
+        self.steps().map(|step| step.jq()).collect::<String>().trim_end_matches(" | ").into()
     }
 }
 

@@ -49,6 +49,17 @@ pub struct ObjectRef<'a> {
     pub name: &'a str,
 }
 
+impl ObjectRef<'_> {
+    /// NAMESPACE/NAME, or the name of a cluster-scoped object.
+    pub fn qualified_name(self) -> String {
+        if self.namespace.is_empty() {
+            self.name.into()
+        } else {
+            [self.namespace, self.name].join("/")
+        }
+    }
+}
+
 /// Who made a write, as far as its source tells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Writer<'a> {

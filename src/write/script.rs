@@ -90,7 +90,9 @@ impl Player {
                 "_" => json!(""),
                 lines => json!(lines.replace('+', "\n")),
             };
-            *path.steps().fold(&mut object, |parent, step| &mut parent[step]) = value;
+            let steps =
+                path.section.path().split('.').chain(Some(path.key).filter(|key| !key.is_empty()));
+            *steps.fold(&mut object, |parent, step| &mut parent[step]) = value;
         }
         object
     }

@@ -9,9 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     change::Value,
-    object::{Literal, Object},
-    outline::Outline,
+    document::Json,
+    literal::Literal,
+    object::Object,
+    outline::{Outline, TypeName},
     path::{Path, Section},
+    tree::{Node, Parts},
     value::{Fingerprint, Keys},
 };
 
@@ -19,7 +22,7 @@ use super::{
 /// them takes up to three bytes in every snapshot, so the rest of a value is only hashed.
 const SORTED_BYTES: usize = 32;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Snapshot<'a> {
     uid: &'a str,
     version: Option<&'a str>,
@@ -28,10 +31,24 @@ pub struct Snapshot<'a> {
     labels: Vec<(&'a str, &'a str)>,
     #[serde(borrow)]
     fields: Vec<(Path<'a>, Mask)>,
+    #[serde(borrow)]
+    type_name: Option<TypeName<'a>>,
+    /// All that an object of another kind holds.
+    members: Vec<(String, Branch)>,
+}
+
+/// What is left of a node of any JSON.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Branch {
+    /// A hash of its JSON, which unlike its fingerprint tells `{}` from `[]`.
+    text: u32,
+    mask: Mask,
+    /// Whether it is a list, and its parts.
+    parts: Option<(bool, Vec<(String, Branch)>)>,
 }
 
 /// What is left of one value.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Mask {
     fingerprint: u32,
     /// The number or the time, shifted by a random amount.
@@ -47,14 +64,28 @@ impl<'a> Snapshot<'a> {
         let values = || object.values(resource, keys);
         let labels = values().filter(|(path, _)| path.section == Section::Labels);
         let mask = |(path, value)| (path, Mask::of(value, keys.long((object.name(), path)), keys));
+        let salt = keys.long(object.name());
         let snapshot = Snapshot {
+            type_name: object.type_name(),
+            members: Branch::all(object.document(keys).parts(), "", 0, (salt, keys)),
             uid: object.uid(),
             version: object.version(),
             is_being_deleted: object.is_being_deleted(),
             labels: labels.map(|(path, value)| (path.key, value.text)).collect(),
             fields: values().map(mask).collect(),
         };
-        postcard::to_stdvec(&snapshot).expect("a snapshot is plain data")
+        snapshot.to_bytes()
+    }
+
+    /// This snapshot after a write to `/scale`, of which `scale` is the snapshot.
+    pub fn scaled(&self, scale: &Self) -> Vec<u8> {
+        let mut scaled = Self { version: scale.version, ..self.clone() };
+        merge(&mut scaled.members, &scale.members);
+        scaled.to_bytes()
+    }
+
+    fn to_bytes(&self) -> Vec<u8> {
+        postcard::to_stdvec(self).expect("a snapshot is plain data")
     }
 
     pub fn read(bytes: &'a [u8]) -> Option<Self> {
@@ -69,6 +100,69 @@ impl<'a> Snapshot<'a> {
     /// Every field in order, each with what is left of its value.
     pub(super) fn values(&self) -> impl Iterator<Item = (Path<'a>, &Mask)> {
         self.fields.iter().map(|(path, mask)| (*path, mask))
+    }
+
+    /// All else that it holds.
+    pub(super) fn parts(&self) -> Parts<&Branch> {
+        parts(false, &self.members)
+    }
+}
+
+fn parts(is_list: bool, branches: &[(String, Branch)]) -> Parts<&Branch> {
+    Parts { is_list, steps: branches.iter().map(|(step, branch)| (step.clone(), branch)).collect() }
+}
+
+/// Puts the leaves of `patch` in. Each node above them takes the patch's mask, and so differs from
+/// what it was.
+fn merge(branches: &mut Vec<(String, Branch)>, patch: &[(String, Branch)]) {
+    for (step, new) in patch {
+        match (branches.iter_mut().find(|(known, _)| known == step), &new.parts) {
+            (Some((_, Branch { text, mask, parts: Some((_, parts)) })), Some((_, patch))) => {
+                (*text, *mask) = (new.text, new.mask.clone());
+                merge(parts, patch);
+            }
+            (Some((_, old)), _) => *old = new.clone(),
+            (None, _) => branches.push((step.clone(), new.clone())),
+        }
+    }
+}
+
+impl Branch {
+    /// What is left of the parts of the node at `parent` and `depth`.
+    fn all(
+        parts: Parts<Json<'_>>,
+        parent: &str,
+        depth: usize,
+        (salt, keys): (u64, &Keys),
+    ) -> Vec<(String, Self)> {
+        let branch = |(step, node): (String, Json<'_>)| {
+            let path = format!("{parent}{step}");
+            let parts = node.parts(&path).filter(|parts| parts.fit(&path, depth + 1));
+            let parts = parts.map(|p| (p.is_list, Self::all(p, &path, depth + 1, (salt, keys))));
+            (
+                step,
+                Self {
+                    text: keys.short(node.text),
+                    mask: Mask::of(node.literal(), keys.long((salt, &path)), keys),
+                    parts,
+                },
+            )
+        };
+        parts.steps.into_iter().map(branch).collect()
+    }
+}
+
+impl Node for &Branch {
+    fn value(self) -> impl Value {
+        &self.mask
+    }
+
+    fn is_same_as(self, other: Self) -> bool {
+        self.text == other.text
+    }
+
+    fn parts(self, _: &str) -> Option<Parts<Self>> {
+        self.parts.as_ref().map(|(is_list, branches)| parts(*is_list, branches))
     }
 }
 
@@ -133,6 +227,10 @@ impl Outline for Snapshot<'_> {
 
     fn is_being_deleted(&self) -> bool {
         self.is_being_deleted
+    }
+
+    fn type_name(&self) -> Option<TypeName<'_>> {
+        self.type_name
     }
 
     fn label(&self, key: &str) -> Option<&str> {

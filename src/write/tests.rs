@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use super::{id::WriterId, managed::Hints, *};
 use crate::time::Time;
 
-fn request(resource: &str) -> Request<'_> {
+pub(super) fn request(resource: &str) -> Request<'_> {
     let object = ObjectRef { uid: "", resource, namespace: "a", name: "b" };
     Request {
         operation: Operation::Update,
@@ -22,7 +22,7 @@ fn update<T>(resource: &str, old: &Value, new: &Value, look: impl Fn(Write<'_>) 
 }
 
 fn changed(old: &Value, new: &Value) -> Vec<String> {
-    update("configmaps", old, new, |w| w.changes.iter().map(|c| c.path.to_string()).collect())
+    update("configmaps", old, new, |w| w.changes.iter().map(|c| c.path().to_string()).collect())
 }
 
 #[test]
@@ -129,7 +129,11 @@ fn snapshots_have_the_same_changes_under_any_key_and_none_of_the_values() {
         "data": {"n": "MTA=", "k\"": "other", "longer": "ab", "empty": "a", "same": "x".repeat(99)},
     });
     let changes = |write: Write<'_>| {
-        write.changes.iter().map(|c| (c.path.to_string(), c.effect, c.ascends)).collect::<Vec<_>>()
+        write
+            .changes
+            .iter()
+            .map(|c| (c.path().to_string(), c.effect, c.ascends))
+            .collect::<Vec<_>>()
     };
     for keys in (0..50).map(Keys::seeded) {
         let bytes = [&old, &new].map(|object| {

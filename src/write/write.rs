@@ -9,6 +9,7 @@ use super::{
     path::Path,
     request::{ObjectRef, Operation, Part, Request, Writer},
     snapshot::Snapshot,
+    tree,
     value::Keys,
 };
 use crate::time::Time;
@@ -20,6 +21,7 @@ use crate::time::Time;
 pub struct Write<'a> {
     pub operation: Operation,
     pub object: ObjectRef<'a>,
+    /// `Status` also for a write to the object itself that changes nothing else.
     pub part: Part,
     pub writer: Writer<'a>,
     pub dry_run: bool,
@@ -54,7 +56,11 @@ impl<'a> Write<'a> {
         time: Time,
     ) -> Self {
         let values = |object: &'a Object<'a>| object.values(request.object.resource, keys);
-        let changes = old.zip(new).map(|(old, new)| Change::between(values(old), values(new)));
+        let changes = old.zip(new).map(|(old, new)| {
+            let mut changes = Change::between(values(old), values(new));
+            changes.extend(tree::changes(&old.document(keys).parts(), &new.document(keys).parts()));
+            changes
+        });
         let outlines = [old, new].map(|object| object.map(|object| object as _));
         let write = Self::new(request, outlines, changes.unwrap_or_default(), keys, time);
         Self { bytes: new.map_or(0, Object::size), ..write }
@@ -67,7 +73,11 @@ impl<'a> Write<'a> {
         keys: &Keys,
         time: Time,
     ) -> Self {
-        let changes = old.zip(new).map(|(old, new)| Change::between(old.values(), new.values()));
+        let changes = old.zip(new).map(|(old, new)| {
+            let mut changes = Change::between(old.values(), new.values());
+            changes.extend(tree::changes(&old.parts(), &new.parts()));
+            changes
+        });
         let outlines = [old, new].map(|snapshot| snapshot.map(|snapshot| snapshot as _));
         Self::new(request, outlines, changes.unwrap_or_default(), keys, time)
     }
@@ -75,20 +85,26 @@ impl<'a> Write<'a> {
     fn new(
         Request { operation, mut object, part, writer, dry_run }: Request<'a>,
         [old, new]: [Option<&'a dyn Outline>; 2],
-        changes: Vec<Change<'a>>,
+        mut changes: Vec<Change<'a>>,
         keys: &Keys,
         time: Time,
     ) -> Self {
         object.uid = old.or(new).map_or(object.uid, Outline::uid);
+        // A write goes to one history. Where it changes more than the status, the rest counts.
+        let is_status = |change: &Change<'_>| change.path().is_status();
+        let is_all_status =
+            if changes.is_empty() { part == Part::Status } else { changes.iter().all(is_status) };
+        changes.retain(|change| is_all_status || !is_status(change));
+        let object_id = ObjectId::of(object, keys);
         let parts = changes.iter().map(|change| keys.short((change.field, change.to)));
         Self {
             operation,
             object,
-            part,
+            part: if is_all_status { Part::Status } else { part },
             writer,
             dry_run,
             time,
-            object_id: ObjectId::of(object, keys),
+            object_id: if is_all_status { object_id.status() } else { object_id },
             writer_id: WriterId::of(writer),
             version: old.and_then(Outline::version).map(Version::of),
             content: parts.fold(0, u32::wrapping_add),
@@ -114,7 +130,7 @@ impl<'a> Write<'a> {
     pub fn paths(&self) -> impl Iterator<Item = Path<'_>> {
         let status =
             (self.part == Part::Status && self.changes.is_empty()).then(|| Path::parse("status"));
-        self.changes.iter().map(|change| change.path).chain(status)
+        self.changes.iter().map(|change| change.path()).chain(status)
     }
 
     /// The changes that the policy does not exempt, each with its place in `changes`.
@@ -125,7 +141,7 @@ impl<'a> Write<'a> {
     /// Looks up what `managedFields` suggests about the last write to one change's field.
     pub fn read_hints(&mut self, change: usize) {
         let change = &mut self.changes[change];
-        let [before, after] = [self.old, self.new].map(|object| object?.owner(change.path));
+        let [before, after] = [self.old, self.new].map(|object| object?.owner(change.path()));
         change.hints = Hints::new(before, after);
     }
 }

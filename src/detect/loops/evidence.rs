@@ -10,7 +10,7 @@ use crate::{
     detect::shapes::{Shape, Spread},
     meter::{Average, Meter, Window},
     time::{MINUTE, Time},
-    write::{ObjectRef, Operation},
+    write::{Kind, ObjectRef, Operation, Outline, TypeName},
 };
 
 /// How many objects and writes a loop lists. They bound the size of a WriteLoop.
@@ -40,7 +40,7 @@ pub struct Turn {
     pub user: Arc<str>,
     pub pod: Option<Arc<str>>,
     pub direction: Direction,
-    /// NAMESPACE/NAME.
+    /// NAMESPACE/NAME, or NAME.
     pub object: String,
     pub wrote: Wrote,
     pub outcome: Outcome,
@@ -68,6 +68,8 @@ pub struct Evidence {
     writes: Meter,
     refusals: Meter,
     resources: Vec<String>,
+    /// Each resource whose kind is not built in, with its `apiVersion` and `kind`.
+    kinds: Vec<[String; 3]>,
     /// The objects with the smallest uids, so that replicas' samples overlap.
     samples: Vec<Sample>,
     timeline: VecDeque<Turn>,
@@ -117,6 +119,10 @@ impl Evidence {
         &self.resources
     }
 
+    pub fn kinds(&self) -> &[[String; 3]] {
+        &self.kinds
+    }
+
     pub fn samples(&self) -> &[Sample] {
         &self.samples
     }
@@ -150,6 +156,17 @@ impl Evidence {
         if self.resources.iter().all(|known| known != object.resource) {
             keep_smallest(&mut self.resources, object.resource.into(), MAX_SAMPLES);
         }
+        if Kind::of(object.resource).is_none()
+            && self.kinds.iter().all(|[known, ..]| known != object.resource)
+            && let Some(TypeName { api_version, kind }) =
+                write.outlines().find_map(Outline::type_name)
+        {
+            keep_smallest(
+                &mut self.kinds,
+                [object.resource, api_version, kind].map(Into::into),
+                MAX_SAMPLES,
+            );
+        }
 
         if self.timeline.len() == MAX_TURNS {
             self.timeline.pop_front();
@@ -159,7 +176,7 @@ impl Evidence {
             user: Arc::clone(side.user()),
             pod: write.writer.pod().and(side.pods().last()).cloned(),
             direction: sighting.direction(),
-            object: [object.namespace, object.name].join("/"),
+            object: object.qualified_name(),
             wrote: match shape {
                 _ if write.operation == Operation::Delete => Wrote::Absent,
                 Shape::NoOp => Wrote::Same,

@@ -17,10 +17,11 @@ pub fn name<'a>(
     users.sort_unstable();
     users.dedup();
     let hint = match field {
-        Some(field) => field.steps().last().and_then(|key| key.rsplit('/').next()),
-        None => users.first().and_then(|user| user.rsplit(':').next()),
-    };
-    let words = hint.unwrap_or_default().split(|c: char| !c.is_ascii_alphanumeric());
+        Some(field) => field.last_key().rsplit('/').next().map(str::to_owned),
+        None => users.first().and_then(|user| user.rsplit(':').next()).map(Into::into),
+    }
+    .unwrap_or_default();
+    let words = hint.split(|c: char| !c.is_ascii_alphanumeric());
     let mut hint = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
     hint.truncate(MAX_HINT);
     let identity =

@@ -286,14 +286,6 @@ impl Loop {
             .is_some_and(|keeper| self.sides.iter().all(|side| keeper.covers(side, &self.sides)))
     }
 
-    /// The longest that a side other than the keeper takes to react.
-    pub fn slowest_rival(&self) -> Duration {
-        let keeper = self.keeper().map(|keeper| keeper.side);
-        let rivals = self.sides.iter().filter(|side| Some(side.id()) != keeper);
-        let slowest = rivals.filter_map(|side| Some(side.conduct().reaction?.millis)).max();
-        Duration::from_millis(slowest.unwrap_or(0))
-    }
-
     /// Whether most writes of some side bring news.
     pub fn carries_news(&self) -> bool {
         self.sides.iter().map(Side::conduct).any(|side| side.has_a_part() && side.carries_news)
@@ -317,7 +309,7 @@ impl Loop {
     }
 
     /// How long it takes for each side to have had its turn.
-    fn round(&self) -> Option<Duration> {
+    pub fn round(&self) -> Option<Duration> {
         let all = self.sides.iter().map(Side::conduct);
         // A passer-by's one edit says nothing of how long a round takes.
         let is_settled = all.clone().filter(Conduct::has_a_part).count() >= 2;

@@ -1,6 +1,7 @@
 //! Each test plays one kind of traffic over many seeds, with the default policy unless it says so.
 
 mod endings;
+mod kinds;
 mod legitimate;
 mod locks;
 mod loops;
