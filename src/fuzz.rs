@@ -105,7 +105,7 @@ fn annotation(input: &[u8]) {
 }
 
 fn audit_log(input: &[u8]) {
-    if let Ok(report) = crate::scan::scan_bytes(input, POLICY.clone(), 1 << 20) {
+    if let Ok(report) = crate::scan::scan_bytes(input, &POLICY, 1 << 20) {
         assert!(report.log.writes <= report.log.events);
         serde_json::to_string(&report).expect("a report is plain data");
     }

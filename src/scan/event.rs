@@ -7,33 +7,23 @@ use serde::{Deserialize, Serialize};
 use crate::{
     finding::Sample,
     time::Time,
-    write::{ObjectRef, Operation, Request, User, Writer},
+    write::{Content, ObjectRef, Operation, Part, Request, User, Writer},
 };
 
-/// Accounts that each analysis follows.
-pub const MAX_USERS: usize = 20_000;
+pub const LEASES: &str = "leases.coordination.k8s.io";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Resource {
-    ConfigMaps,
-    Secrets,
-    Leases,
-}
-
-impl Resource {
-    pub fn parse(name: &str) -> Option<Self> {
-        [Self::ConfigMaps, Self::Secrets, Self::Leases]
-            .into_iter()
-            .find(|resource| resource.name() == name)
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::ConfigMaps => "configmaps",
-            Self::Secrets => "secrets",
-            Self::Leases => "leases",
-        }
-    }
+/// Whether an object is a Lease, or a lock of an older kind as far as its name tells.
+pub fn is_lock(resource: &str, name: &str) -> bool {
+    let is_lock_word =
+        |word: &str| word.starts_with("leader") || ["lock", "election"].contains(&word);
+    // Flink ends its locks' names in `cluster` or a job's id, and then this.
+    let is_flinks = || {
+        let owner = name.strip_suffix("-config-map").and_then(|rest| rest.rsplit('-').next());
+        owner.is_some_and(|owner| owner == "cluster" || owner.len() == 32)
+    };
+    resource == LEASES
+        || Content::of(resource) != Content::Json
+            && (name.split(['-', '.']).any(is_lock_word) || is_flinks())
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,6 +31,7 @@ pub enum Verb {
     Create,
     Update,
     Delete,
+    DeleteCollection,
     Get,
     List,
     Watch,
@@ -52,9 +43,13 @@ impl Verb {
             "create" => Self::Create,
             "update" | "patch" => Self::Update,
             "delete" => Self::Delete,
+            "deletecollection" => Self::DeleteCollection,
             "get" => Self::Get,
             "list" => Self::List,
             "watch" => Self::Watch,
+            _ if name.contains(|c: char| c.is_ascii_uppercase()) => {
+                return Self::parse(&name.to_ascii_lowercase());
+            }
             _ => return None,
         })
     }
@@ -84,15 +79,36 @@ pub struct Query {
     pub has_selector: bool,
     /// A later page of a list, or a look at its first few items.
     pub is_partial: bool,
-    /// A watch that starts with every object, as a list would.
-    pub sends_all: bool,
+    pub start: Start,
 }
+
+/// What a watch sends first.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Start {
+    /// Only what changes from now on. Also for a request that is no watch.
+    #[default]
+    Changes,
+    /// Every object, since the watch names no version.
+    EveryObject,
+    /// Every object, on request. A client whose request is rejected sends a list instead.
+    StreamingList,
+}
+
+/// What an installed guard wrote into the log about a write. It holds names only.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Note<'a> {
+    pub verdict: &'a str,
+    pub message: &'a str,
+}
+
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Event<'a> {
     pub key: Key,
     pub verb: Verb,
-    pub resource: Resource,
+    pub part: Part,
+    /// As kubectl writes it.
+    pub resource: &'a str,
     pub namespace: &'a str,
     pub name: &'a str,
     pub user: &'a str,
@@ -104,6 +120,8 @@ pub struct Event<'a> {
     pub took_ms: u64,
     /// The version that an update built on.
     pub version: Option<u64>,
+    #[serde(borrow)]
+    pub note: Option<Note<'a>>,
     /// A snapshot of the stored object, and the size of the original.
     pub body: Option<&'a [u8]>,
     pub bytes: u64,
@@ -127,43 +145,40 @@ impl<'a> Event<'a> {
         let operation = match self.verb {
             Verb::Create => Operation::Create,
             Verb::Update => Operation::Update,
-            Verb::Delete => Operation::Delete,
+            Verb::Delete | Verb::DeleteCollection => Operation::Delete,
             Verb::Get | Verb::List | Verb::Watch => return None,
         };
         let Self { namespace, name, user, pod, manager, .. } = *self;
         Some(Request {
             operation,
-            object: ObjectRef { uid: "", resource: self.resource.name(), namespace, name },
+            part: self.part,
+            object: ObjectRef { uid: "", resource: self.resource, namespace, name },
             writer: Writer::new(User { name: user, uid: None, pod, manager }),
             dry_run: self.query.dry_run,
         })
     }
 
+    pub fn is_write(&self) -> bool {
+        !matches!(self.verb, Verb::Get | Verb::List | Verb::Watch)
+    }
+
     pub fn is_stored_write(&self) -> bool {
-        self.request().is_some() && !self.query.dry_run && (200..300).contains(&self.code)
+        self.is_write() && !self.query.dry_run && (200..300).contains(&self.code)
     }
 
-    /// A list of all namespaces, counted once however many pages it has.
-    pub fn is_cluster_wide_list(&self) -> bool {
-        let lists = (self.verb == Verb::List && !self.query.is_partial) || self.query.sends_all;
-        lists && self.namespace.is_empty()
+    /// Without a body, only its kind and its name can mark an object as a lock.
+    pub fn is_of_a_lock(&self) -> bool {
+        is_lock(self.resource, self.name)
     }
 
-    /// Without a body, only its name can mark an object as a lock.
-    pub fn is_named_like_a_lock(&self) -> bool {
-        self.name
-            .split(['-', '.'])
-            .any(|word| word.starts_with("leader") || ["lock", "election"].contains(&word))
-    }
-
-    pub fn object(&self) -> (&'static str, &'a str, &'a str) {
-        (self.resource.name(), self.namespace, self.name)
+    pub fn object(&self) -> (&'a str, &'a str, &'a str) {
+        (self.resource, self.namespace, self.name)
     }
 
     pub fn sample(&self) -> Sample {
         Sample {
             uid: String::new(),
-            resource: self.resource.name().into(),
+            resource: self.resource.into(),
             namespace: self.namespace.into(),
             name: self.name.into(),
         }

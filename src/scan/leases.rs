@@ -7,14 +7,14 @@ use std::{
 
 use serde::Serialize;
 
-use super::event::{Event, Resource, Verb};
+use super::event::{Event, Verb};
 use crate::time::Time;
 
 /// client-go's usual period between two renewals.
 const SLOW: Duration = Duration::from_secs(2);
 
+/// Pairs of a lock and a holder that are counted. An outage touches a few hundred.
 const MAX_LEASES: usize = 10_000;
-const LISTED: usize = 20;
 
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -33,8 +33,8 @@ pub struct Lease {
 /// Candidates look for a lock before there is one, and nodes' heartbeats elect nobody.
 pub fn is_trouble(event: &Event<'_>) -> bool {
     matches!(event.verb, Verb::Update | Verb::Get)
-        && (event.resource == Resource::Leases || event.is_named_like_a_lock())
         && (event.failed() && event.code != 404 || event.took() >= SLOW)
+        && event.is_of_a_lock()
         && !event.query.dry_run
         && event.namespace != "kube-node-lease"
 }
@@ -65,11 +65,7 @@ impl Leases {
         }
     }
 
-    /// Worst first.
-    pub fn finish(self) -> Vec<Lease> {
-        let mut leases: Vec<_> = self.0.into_values().collect();
-        leases.sort_by_key(|lease| std::cmp::Reverse(lease.failed + lease.slow));
-        leases.truncate(LISTED);
-        leases
+    pub fn finish(self) -> impl Iterator<Item = Lease> {
+        self.0.into_values()
     }
 }

@@ -1,147 +1,110 @@
 //! Audit logs in, findings out.
 //!
-//! The first pass boils each request down to a compact record. The second plays the records in
-//! the order of their time to each analysis.
+//! The first pass boils each request down to a compact record. The second plays each cluster's
+//! records, in the order of their time, to every analysis.
 
+mod blind;
 mod bodies;
+mod conflicts;
+mod diagnosis;
 mod error;
 mod event;
-mod export;
-mod frames;
-mod input;
 mod leases;
+mod lists;
+mod logged;
+mod objects;
+mod read;
 mod readers;
 mod remedies;
 mod report;
+mod scope;
+mod seen;
+mod sketch;
+mod skipped;
 mod sort;
-mod suspects;
-mod turns;
+mod tables;
+#[cfg(test)]
+mod tests;
 mod writers;
 
-use std::{io::Read, path::PathBuf};
+use std::path::PathBuf;
 
 use indicatif::ProgressBar;
 
+pub use conflicts::StuckWriter;
 pub use error::Error;
-pub use readers::Reader;
+pub use logged::Logged;
+pub use objects::BusyObject;
+pub use readers::{Reader, Storm};
 pub use remedies::AUDIT_POLICY;
-pub use report::{Finding, Report, Visible};
+pub use report::{Finding, InCluster, Report};
+pub use scope::Scope;
+pub use seen::Visible;
 
 use self::{
-    event::{Event, MAX_USERS, Resource},
-    export::Seen,
-    input::Source,
-    sort::Sorter,
+    diagnosis::Diagnosis,
+    read::{
+        Reading,
+        input::{self, Source},
+    },
+    seen::Seen,
+    sort::{ClusterId, Sorter},
 };
-use crate::{
-    finding::Loops,
-    guard::Guard,
-    policy::{Mode, Policy},
-};
+use crate::{policy::Policy, write::Keys};
 
 /// `-` is standard input.
-pub fn scan(paths: &[PathBuf], policy: Policy, progress: &ProgressBar) -> Result<Report, Error> {
+pub fn scan(
+    paths: &[PathBuf],
+    scope: Scope,
+    policy: &Policy,
+    progress: &ProgressBar,
+) -> Result<Report, Error> {
     let groups = paths.iter().map(|path| input::sources(path)).collect::<Result<Vec<_>, _>>()?;
-    groups
-        .iter()
-        .flatten()
-        .map(Source::size)
-        .sum::<Option<u64>>()
-        .into_iter()
-        .for_each(|size| progress.set_length(size));
-    let mut scan = Scan::new(policy, sort::MEMORY);
+    if let Some(size) = groups.iter().flatten().map(Source::size).sum() {
+        progress.set_length(size);
+    }
+    let (keys, mut all) = (Keys::default(), Seen::default());
+    let reading = Reading::new(keys.clone(), scope, Sorter::new(sort::MEMORY));
     for (path, sources) in paths.iter().zip(groups) {
-        let before = scan.seen.events;
+        let mut seen = Seen::default();
         for source in sources {
-            scan.read(&source.name(), source.open(progress)?)?;
+            seen.add(reading.read(&source.name(), source.open(progress)?)?);
         }
-        if scan.seen.events == before {
-            return Err(Error::NoEvents(input::name(path)));
+        if seen.events == 0 {
+            let Seen { likeness, skipped, .. } = seen;
+            return Err(Error::NoEvents { name: input::name(path), likeness, skipped });
         }
+        all.add(seen);
     }
     progress.set_message("sorting");
-    scan.finish()
+    diagnose(reading.into_sorter(), &all, policy, &keys)
 }
 
-struct Scan {
-    policy: Policy,
-    guard: Guard,
-    sorter: Sorter,
-    seen: Seen,
-}
-
-impl Scan {
-    fn new(policy: Policy, memory: usize) -> Self {
-        // Every write in the log did happen, so the guard may only say what it would have refused.
-        Self {
-            guard: Guard::new(policy.clone(), Mode::Audit),
-            policy,
-            sorter: Sorter::new(memory),
-            seen: Seen::default(),
+fn diagnose(sorter: Sorter, seen: &Seen, policy: &Policy, keys: &Keys) -> Result<Report, Error> {
+    let mut report = Report::new(seen);
+    let mut current: Option<(ClusterId, Diagnosis<'_>)> = None;
+    let finish = |done: Option<(ClusterId, Diagnosis<'_>)>, report: &mut Report| {
+        if let Some((cluster, diagnosis)) = done {
+            diagnosis.finish(seen.clusters.get(&cluster).map(String::as_str), report);
         }
-    }
-
-    fn read(&mut self, name: &str, input: impl Read) -> Result<(), Error> {
-        let mut frames = frames::Frames::new(input);
-        let mut keep = |event: &Event<'_>| self.sorter.push(event);
-        while frames
-            .next(|record| export::read(record, self.guard.keys(), &mut self.seen, &mut keep))?
-        {
+    };
+    sorter.drain(|cluster, event| {
+        if current.as_ref().is_some_and(|(other, _)| *other != cluster) {
+            finish(current.take(), &mut report);
         }
-        self.seen.skipped +=
-            frames.finish().map_err(|cause| Error::Read { name: name.into(), cause })?;
-        Ok(())
-    }
-
-    fn finish(self) -> Result<Report, Error> {
-        let mut report = Report::new(&self.seen);
-        let mut bodies = bodies::Replay::new(&self.guard);
-        let mut turns = turns::Turns::new(&self.policy, self.guard.keys());
-        let mut readers = readers::Readers::default();
-        let mut writers = writers::Writers::new(self.guard.keys());
-        let mut leases = leases::Leases::default();
-        self.sorter.drain(|event| {
-            leases.note(event);
-            if event.resource == Resource::Leases {
-                return Ok(());
-            }
-            report.note(event);
-            readers.note(event);
-            turns.note(event);
-            if event.is_stored_write() {
-                bodies.note(event);
-                writers.note(event);
-            }
-            if readers.len().max(writers.len()) > MAX_USERS {
-                return Err(Error::TooLarge(format!("{MAX_USERS} users")));
-            }
-            Ok(())
-        })?;
-
-        let mut loops = bodies.finish();
-        // Where one of several logs has bodies, the others' suspicion adds nothing.
-        let mut suspected = turns.finish();
-        suspected.retain(|suspect| {
-            !loops
-                .iter()
-                .any(|known| known.shape == suspect.shape && known.users() == suspect.users())
-        });
-        loops.extend(suspected);
-        report.loops = Loops::worst_first(loops).loops;
-        report.readers = readers.finish(&report.loops);
-        (report.writers, report.bursts) = writers.finish(&report.loops);
-        report.leases = leases.finish();
-        Ok(report)
-    }
+        let (_, diagnosis) = current.get_or_insert_with(|| (cluster, Diagnosis::new(policy, keys)));
+        diagnosis.note(event, &mut report)
+    })?;
+    finish(current, &mut report);
+    report.close();
+    Ok(report)
 }
 
-/// Scans bytes that are in memory.
+/// Scans bytes that are in memory, and sorts in `memory` bytes.
 #[cfg(any(test, fuzzing))]
-pub fn scan_bytes(log: &[u8], policy: Policy, memory: usize) -> Result<Report, Error> {
-    let mut scan = Scan::new(policy, memory);
-    scan.read("the log", input::decoded(Box::new(log))?)?;
-    scan.finish()
+pub fn scan_bytes(log: &[u8], policy: &Policy, memory: usize) -> Result<Report, Error> {
+    let keys = Keys::default();
+    let reading = Reading::new(keys.clone(), Scope::default(), Sorter::new(memory));
+    let seen = reading.read("the log", input::decoded(Box::new(log))?)?;
+    diagnose(reading.into_sorter(), &seen, policy, &keys)
 }
-
-#[cfg(test)]
-mod tests;

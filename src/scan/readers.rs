@@ -1,46 +1,48 @@
 //! Lists and watches, which turn a loop into an outage and which admission never sees.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet, BinaryHeap},
     time::Duration,
 };
 
+use foldhash::HashMap;
+use lru::LruCache;
 use serde::Serialize;
 
-use super::event::{Event, Resource, Stage, Verb};
+use super::{
+    event::{Event, Stage, Verb},
+    lists::{self, Lists},
+};
 use crate::{
     finding::Loop,
+    table::table,
     text::rounded,
     time::{MINUTE, SECOND, Time},
+    write::Keys,
 };
 
-/// An informer lists once. Even an operator with several replicas that all restart stays below.
-const STORM_LISTS_PER_MINUTE: usize = 20;
-
-/// A selector shrinks the answer, though the API server still goes through every object.
-const SELECTED_PER_WHOLE: usize = 6;
-
-/// A slower storm: this many whole lists, each within `STORM_INTERVAL` of the last.
-const STORM_RUN: u32 = 30;
-const STORM_INTERVAL: Duration = SECOND.saturating_mul(30);
-
-const RELIST_INTERVAL: Duration = MINUTE.saturating_mul(10);
-const SLOW_LIST: Duration = SECOND.saturating_mul(5);
+/// A list this soon after a write may have been caused by it.
 const FOLLOWS_WITHIN: Duration = SECOND.saturating_mul(2);
+
+/// The lists that must follow a loop's writes. In a fast loop any list does, so a few prove nothing.
 const MIN_FOLLOWING: u64 = 5;
 
 /// The API server ends a watch after an hour at the latest.
 const LONGEST_WATCH: Duration = MINUTE.saturating_mul(60);
 
-/// Per reader, of the writers that it follows and of the namespaces that it watches.
+/// The writers that one reader follows, and the namespaces that it watches. Few have more.
 const MAX_DETAILS: usize = 32;
 
-/// One account's reads of ConfigMaps and Secrets in all namespaces.
+/// Pairs of a pod and a resource that are remembered as having listed. Past it, a list is a first.
+const MAX_PODS: usize = 100_000;
+
+/// One account's reads in all namespaces.
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Reader {
     pub user: String,
-    pub resources: BTreeSet<&'static str>,
+    pub resources: BTreeSet<String>,
     pub lists: Reads,
     pub watches: Reads,
     /// Lists that came within ten minutes of its last one of that resource.
@@ -50,13 +52,28 @@ pub struct Reader {
     pub failed_lists: u64,
     pub lists_per_minute: f64,
     pub list_storm: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub storm: Option<Storm>,
     /// Writes that its watches without a selector were sent, and their size if the log has bodies.
     pub writes_heard: u64,
     pub bytes_heard: u64,
     /// The loops whose every write it hears.
-    pub hears: Vec<String>,
+    pub hears: BTreeSet<String>,
     /// For each loop, how many of its lists came right after a write of one of that loop's writers.
     pub follows: BTreeMap<String, u64>,
+}
+
+/// A reader's lists of those resources that it lists too often.
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Storm {
+    pub resources: BTreeSet<String>,
+    pub lists: u64,
+    pub lists_per_minute: f64,
+    /// The lists that were watches.
+    pub streaming_lists: u64,
+    /// The lists that began while the smallest priority level would have been full.
+    pub crowded_lists: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -67,181 +84,240 @@ pub struct Reads {
 }
 
 impl Reads {
-    fn add(&mut self, event: &Event<'_>) {
-        *if event.query.has_selector {
-            &mut self.with_selector
-        } else {
-            &mut self.without_selector
-        } += 1;
-    }
-
     pub fn total(self) -> u64 {
         self.without_selector + self.with_selector
     }
 }
 
+impl Reader {
+    /// Orders readers from the worst down.
+    pub fn rank(&self) -> impl Ord + use<> {
+        Reverse((self.list_storm, self.relists, self.writes_heard, self.lists.without_selector))
+    }
+}
+
+/// A number of writes and their bytes.
+#[derive(Clone, Copy, Default)]
+struct Volume {
+    writes: u64,
+    bytes: u64,
+}
+
+/// One account's reads of one resource.
 #[derive(Default)]
 struct Tally {
-    reader: Reader,
-    /// The lists of the last minute, each with its weight.
-    minute: VecDeque<(Time, usize)>,
-    first_list: Option<Time>,
-    last_list: BTreeMap<Resource, Time>,
-    run: (u32, Time),
+    lists: Lists,
+    watches: Reads,
     after_writes_of: BTreeMap<String, u64>,
-    /// From the first watch's start to the last one's end, by resource and namespace.
-    watched: BTreeMap<(&'static str, String), (Time, Time)>,
-}
-
-#[derive(Default)]
-pub struct Readers {
-    tallies: Vec<Tally>,
-    places: BTreeMap<String, usize>,
-    /// Until when each reader watches all of a resource.
-    listening: BTreeMap<(Resource, usize), Time>,
-    last_write: (Time, String),
-}
-
-impl Readers {
-    pub fn len(&self) -> usize {
-        self.tallies.len()
-    }
-
-    pub fn note(&mut self, event: &Event<'_>) {
-        let now = event.time();
-        if event.is_stored_write() {
-            self.last_write.0 = now;
-            event.user.clone_into(&mut self.last_write.1);
-            self.listening.retain(|&(resource, place), until| {
-                if resource == event.resource && now <= *until {
-                    self.tallies[place].reader.writes_heard += 1;
-                    self.tallies[place].reader.bytes_heard += event.bytes;
-                }
-                now <= *until
-            });
-        }
-        let hears_all = event.verb == Verb::Watch && !event.query.has_selector && !event.failed();
-        let is_cluster_wide =
-            event.namespace.is_empty() && matches!(event.verb, Verb::List | Verb::Watch);
-        // The API server's own cache watches everything.
-        if !(is_cluster_wide || hears_all) || event.user == "system:apiserver" {
-            return;
-        }
-        let place = *self.places.entry(event.user.into()).or_insert_with(|| {
-            self.tallies.push(Tally {
-                reader: Reader { user: event.user.into(), ..Reader::default() },
-                ..Tally::default()
-            });
-            self.tallies.len() - 1
-        });
-        let tally = &mut self.tallies[place];
-        tally.reader.resources.insert(event.resource.name());
-        if hears_all {
-            let until = now
-                + if event.key.stage == Stage::Complete && event.took_ms > 0 {
-                    event.took()
-                } else {
-                    LONGEST_WATCH
-                };
-            if is_cluster_wide || tally.watched.len() < MAX_DETAILS {
-                let (_, end) = tally
-                    .watched
-                    .entry((event.resource.name(), event.namespace.into()))
-                    .or_insert((now, until));
-                *end = until.max(*end);
-            }
-            if is_cluster_wide {
-                let end = self.listening.entry((event.resource, place)).or_default();
-                *end = until.max(*end);
-            }
-        }
-        if is_cluster_wide && event.verb == Verb::Watch {
-            tally.reader.watches.add(event);
-        } else if is_cluster_wide {
-            tally.reader.slow_lists += u64::from(event.took() >= SLOW_LIST);
-            tally.reader.failed_lists += u64::from(event.failed() || event.code == 0);
-        }
-        if event.is_cluster_wide_list() {
-            let (written, writer) = &self.last_write;
-            tally.note_list(event, (now.since(*written) <= FOLLOWS_WITHIN).then_some(writer));
-        }
-    }
-
-    /// Worst first.
-    pub fn finish(self, loops: &[Loop]) -> Vec<Reader> {
-        let mut readers: Vec<_> =
-            self.tallies.into_iter().map(|tally| tally.finish(loops)).collect();
-        readers.retain(|reader| {
-            reader.lists.total() + reader.watches.total() > 0 || !reader.hears.is_empty()
-        });
-        readers.sort_by_key(|r| {
-            std::cmp::Reverse((r.list_storm, r.relists, r.writes_heard, r.lists.without_selector))
-        });
-        readers
-    }
+    /// From the first watch's start to the last one's end, by namespace.
+    watched: BTreeMap<String, (Time, Time)>,
+    /// While it watches all of the resource: until when, and what had been written as it began.
+    listening: Option<(Time, Volume)>,
+    heard: Volume,
 }
 
 impl Tally {
-    fn note_list(&mut self, event: &Event<'_>, after: Option<&String>) {
-        let (reader, now) = (&mut self.reader, event.time());
-        reader.lists.add(event);
-        self.first_list.get_or_insert(now);
-        let last = self.last_list.insert(event.resource, now);
-        reader.relists += u64::from(last.is_some_and(|last| now.since(last) < RELIST_INTERVAL));
-        if let Some(writer) = after.filter(|w| {
-            self.after_writes_of.len() < MAX_DETAILS || self.after_writes_of.contains_key(*w)
-        }) {
-            *self.after_writes_of.entry(writer.clone()).or_default() += 1;
+    fn stop_listening(&mut self, written: Volume) {
+        if let Some((_, before)) = self.listening.take() {
+            self.heard.writes += written.writes - before.writes;
+            self.heard.bytes += written.bytes - before.bytes;
         }
-        // A list that is denied reads nothing.
-        if reader.list_storm || [401, 403].contains(&event.code) {
-            return;
-        }
-        self.minute.retain(|(time, _)| now.since(*time) < MINUTE);
-        self.minute.push_back((now, if event.query.has_selector { 1 } else { SELECTED_PER_WHOLE }));
-        if !event.query.has_selector {
-            self.run =
-                (if now.since(self.run.1) <= STORM_INTERVAL { self.run.0 + 1 } else { 1 }, now);
-        }
-        let weight: usize = self.minute.iter().map(|(_, weight)| weight).sum();
-        reader.list_storm =
-            weight >= STORM_LISTS_PER_MINUTE * SELECTED_PER_WHOLE || self.run.0 >= STORM_RUN;
     }
+}
 
-    fn finish(self, loops: &[Loop]) -> Reader {
-        let mut reader = self.reader;
-        let span = self
-            .last_list
-            .values()
-            .max()
-            .zip(self.first_list)
-            .map(|(last, first)| last.since(first));
-        reader.lists_per_minute = rounded(
-            reader.lists.total() as f64
-                / span
-                    .unwrap_or_default()
-                    .max(if reader.list_storm { SECOND } else { MINUTE })
-                    .div_duration_f64(MINUTE),
-        );
-        for found in loops {
-            let is_within = |namespace: &str| {
-                found.object_count <= found.sample_objects.len() as u64
-                    && found.sample_objects.iter().all(|sample| sample.namespace == namespace)
-            };
-            let hears = self.watched.iter().any(|((resource, namespace), (start, end))| {
-                found.resource.contains(resource)
-                    && (namespace.is_empty() || is_within(namespace))
-                    && *start <= found.last_seen
-                    && *end >= found.first_seen
-            });
-            reader.hears.extend(hears.then(|| found.name.clone()));
-            let following: u64 =
-                found.users().iter().filter_map(|user| self.after_writes_of.get(*user)).sum();
-            // In a fast loop any list comes right after a write, so a few prove nothing.
-            if following >= MIN_FOLLOWING && reader.relists >= MIN_FOLLOWING {
-                reader.follows.insert(found.name.clone(), following);
+/// The readers of one resource. A write costs the same however many of them listen.
+#[derive(Default)]
+struct Audience {
+    places: HashMap<String, usize>,
+    tallies: Vec<Tally>,
+    written: Volume,
+    /// For each listener, a time up to which it is sure to listen.
+    ends: BinaryHeap<Reverse<(Time, usize)>>,
+}
+
+impl Audience {
+    fn on_write(&mut self, event: &Event<'_>) {
+        while let Some(&Reverse((end, place))) = self.ends.peek()
+            && end < event.time()
+        {
+            self.ends.pop();
+            match self.tallies[place].listening {
+                Some((until, _)) if until > end => self.ends.push(Reverse((until, place))),
+                _ => self.tallies[place].stop_listening(self.written),
             }
         }
-        reader
+        self.written.writes += 1;
+        self.written.bytes += event.bytes;
     }
+
+    /// Takes a watch without a selector.
+    fn on_watch(&mut self, place: usize, event: &Event<'_>) {
+        let has_ended = event.key.stage == Stage::Complete && event.took_ms > 0;
+        let (now, tally) = (event.time(), &mut self.tallies[place]);
+        let until = now + if has_ended { event.took() } else { LONGEST_WATCH };
+        if event.namespace.is_empty() || tally.watched.len() < MAX_DETAILS {
+            let (_, end) = tally.watched.entry(event.namespace.into()).or_insert((now, until));
+            *end = until.max(*end);
+        }
+        if event.namespace.is_empty() {
+            let (end, _) = tally.listening.get_or_insert_with(|| {
+                self.ends.push(Reverse((until, place)));
+                (until, self.written)
+            });
+            *end = until.max(*end);
+        }
+    }
+}
+
+pub struct Readers<'a> {
+    keys: &'a Keys,
+    audiences: HashMap<String, Audience>,
+    tallies: usize,
+    have_listed: LruCache<u64, ()>,
+    /// The time and the writer of the last write that was no routine.
+    last_write: (Time, String),
+}
+
+impl<'a> Readers<'a> {
+    pub fn new(keys: &'a Keys) -> Self {
+        let (audiences, tallies, last_write) = Default::default();
+        Self { keys, audiences, tallies, have_listed: table(MAX_PODS), last_write }
+    }
+
+    /// The pairs of an account and a resource that it has counts for.
+    pub fn len(&self) -> usize {
+        self.tallies
+    }
+
+    pub fn on_stored_write(&mut self, event: &Event<'_>, is_exempt: bool) {
+        if !is_exempt {
+            self.last_write.0 = event.time();
+            event.user.clone_into(&mut self.last_write.1);
+        }
+        self.audiences.get_mut(event.resource).into_iter().for_each(|all| all.on_write(event));
+    }
+
+    /// Takes a list or a watch, and says whether it is one more list of all namespaces.
+    pub fn on_read(&mut self, event: &Event<'_>) -> bool {
+        let hears_all = event.verb == Verb::Watch && !event.query.has_selector && !event.failed();
+        // The API server's own cache watches everything.
+        if !(event.namespace.is_empty() || hears_all) || event.user == "system:apiserver" {
+            return false;
+        }
+        let audience = self.audiences.entry(event.resource.into()).or_default();
+        let place = *audience.places.entry(event.user.into()).or_insert_with(|| {
+            self.tallies += 1;
+            audience.tallies.push(Tally::default());
+            audience.tallies.len() - 1
+        });
+        if hears_all {
+            audience.on_watch(place, event);
+        }
+        let Tally { lists, watches, after_writes_of, .. } = &mut audience.tallies[place];
+        if !event.namespace.is_empty() {
+            return false;
+        }
+        if event.verb == Verb::Watch {
+            watches.with_selector += u64::from(event.query.has_selector);
+            watches.without_selector += u64::from(!event.query.has_selector);
+        }
+        let pod = event.pod.filter(|_| lists::reads_all(event));
+        let pod = pod.map(|pod| self.keys.long((event.user, pod, event.resource)));
+        let is_list = lists.note(event, pod.is_some_and(|pod| self.have_listed.put(pod, ()).is_none()));
+        let (written, writer) = &self.last_write;
+        let has_room = after_writes_of.len() < MAX_DETAILS || after_writes_of.contains_key(writer);
+        if is_list && has_room && event.time().since(*written) <= FOLLOWS_WITHIN {
+            *after_writes_of.entry(writer.clone()).or_default() += 1;
+        }
+        is_list
+    }
+
+    /// By user.
+    pub fn finish(self, loops: &[&Loop]) -> Vec<Reader> {
+        let mut accounts = BTreeMap::<String, Account>::new();
+        for (resource, mut audience) in self.audiences {
+            for (user, place) in audience.places {
+                let tally = &mut audience.tallies[place];
+                tally.stop_listening(audience.written);
+                accounts.entry(user).or_default().add(&resource, tally, loops);
+            }
+        }
+        let readers = accounts.into_iter().map(|(user, account)| account.into_reader(user));
+        readers.filter(|r| r.lists.total() + r.watches.total() > 0 || !r.hears.is_empty()).collect()
+    }
+}
+
+/// One account's tallies, as they are added up.
+#[derive(Default)]
+struct Account {
+    reader: Reader,
+    /// The times of its first list and its last, of any resource and of those in its storm.
+    listing: Option<(Time, Time)>,
+    storming: Option<(Time, Time)>,
+}
+
+impl Account {
+    fn add(&mut self, resource: &str, tally: &Tally, loops: &[&Loop]) {
+        let (reader, counts) = (&mut self.reader, tally.lists.counts());
+        let widen = |span: Option<(Time, Time)>| {
+            let both = span.into_iter().chain(tally.lists.span());
+            both.reduce(|one, other| (one.0.min(other.0), one.1.max(other.1)))
+        };
+        reader.resources.insert(resource.into());
+        reader.lists.without_selector += counts.whole;
+        reader.lists.with_selector += counts.selected;
+        reader.watches.without_selector += tally.watches.without_selector;
+        reader.watches.with_selector += tally.watches.with_selector;
+        reader.relists += counts.again;
+        reader.slow_lists += counts.slow;
+        reader.failed_lists += counts.failed;
+        reader.writes_heard += tally.heard.writes;
+        reader.bytes_heard += tally.heard.bytes;
+        self.listing = widen(self.listing);
+        if tally.lists.is_storm() {
+            let storm = reader.storm.get_or_insert_default();
+            storm.resources.insert(resource.into());
+            storm.lists += counts.whole + counts.selected;
+            storm.streaming_lists += counts.streamed;
+            storm.crowded_lists += counts.crowded;
+            self.storming = widen(self.storming);
+        }
+        let heard = loops.iter().filter(|found| hears(resource, tally, found));
+        reader.hears.extend(heard.map(|found| found.name.clone()));
+        for found in loops.iter().filter(|_| counts.again >= MIN_FOLLOWING) {
+            let users = found.users();
+            let following: u64 = users.iter().filter_map(|user| tally.after_writes_of.get(*user)).sum();
+            if following >= MIN_FOLLOWING {
+                *reader.follows.entry(found.name.clone()).or_default() += following;
+            }
+        }
+    }
+
+    fn into_reader(mut self, user: String) -> Reader {
+        let per_minute = |lists: u64, span: Option<(Time, Time)>, at_least: Duration| {
+            let lasted = span.map_or(at_least, |(first, last)| last.since(first).max(at_least));
+            rounded(lists as f64 / lasted.div_duration_f64(MINUTE))
+        };
+        if let Some(storm) = &mut self.reader.storm {
+            storm.lists_per_minute = per_minute(storm.lists, self.storming, SECOND);
+        }
+        let list_storm = self.reader.storm.is_some();
+        let at_least = if list_storm { SECOND } else { MINUTE };
+        let lists_per_minute = per_minute(self.reader.lists.total(), self.listing, at_least);
+        Reader { user, list_storm, lists_per_minute, ..self.reader }
+    }
+}
+
+/// Whether a watch of `resource` was sent every write of a loop while both were on.
+fn hears(resource: &str, tally: &Tally, found: &Loop) -> bool {
+    let is_within = |namespace: &str| {
+        found.object_count <= found.sample_objects.len() as u64
+            && found.sample_objects.iter().all(|sample| sample.namespace == namespace)
+    };
+    tally.watched.iter().any(|(namespace, (start, end))| {
+        *start <= found.last_seen
+            && *end >= found.first_seen
+            && found.resource.split(',').any(|one| one == resource)
+            && (namespace.is_empty() || is_within(namespace))
+    })
 }

@@ -1,49 +1,99 @@
-//! What to do about a list storm, and how to get a log that shows more.
+//! What to do about a list storm or a stuck writer, and how to get a log that shows more.
 
-use super::readers::Reader;
+use std::collections::BTreeMap;
+
+use super::{conflicts::StuckWriter, lists::SEATS, readers::Storm};
 use crate::{
     finding::Fix,
     text::{quoted, shell},
     write::service_account,
 };
 
+/// A FlowSchema is worth printing if one list in this many would have had to wait under it.
+const CROWDED_ONE_IN: u64 = 4;
+
 /// Everything that `scan` can use, and no Secret's value.
-pub const AUDIT_POLICY: &str = r#"apiVersion: audit.k8s.io/v1
+pub const AUDIT_POLICY: &str = r#"# If the cluster has an audit policy, keep it: the first rule that matches decides, so add these
+# rules after those that log more. Put no omitStages at the top, where it would hold for all rules.
+apiVersion: audit.k8s.io/v1
 kind: Policy
-omitStages: [RequestReceived]
 rules:
-  - level: Metadata  # Never more for Secrets: a body would put their values in the log.
-    resources:
-      - {group: "", resources: [secrets]}
-      - {group: coordination.k8s.io, resources: [leases]}
+  # A list that never finishes is logged only as it arrives, so no stage is left out.
+  - level: Metadata
+    verbs: [list, watch]
+  # Bodies show the fields. Add the kinds that you suspect, and never Secrets: their values would
+  # be in the log.
   - level: RequestResponse
     verbs: [create, update, patch]
     resources: [{group: "", resources: [configmaps]}]
+    omitStages: [RequestReceived]
+  # Every other request stays audited.
   - level: Metadata
-    resources: [{group: "", resources: [configmaps]}]"#;
+    omitStages: [RequestReceived]
+"#;
 
-impl Reader {
-    pub fn remedies(&self) -> Vec<Fix> {
-        let account = service_account(&self.user);
-        let stop = account.map(|(namespace, name)| {
-            let find = format!(
-                "kubectl -n {} get pods --field-selector {}",
-                shell(namespace),
-                shell(&format!("spec.serviceAccountName={name}"))
-            );
-            Fix::new("Stop the operator: find its pods, and scale their owner to zero", find)
+/// The command that finds an account's pods, if it is a service account.
+fn find_pods(user: &str) -> Option<String> {
+    let (namespace, name) = service_account(user)?;
+    let selector = format!("spec.serviceAccountName={name}");
+    Some(format!("kubectl -n {} get pods --field-selector {}", shell(namespace), shell(&selector)))
+}
+
+impl Storm {
+    pub fn remedies(&self, user: &str) -> Vec<Fix> {
+        let stop = find_pods(user).map(|command| {
+            Fix::new("Stop the operator: find its pods, and scale their owner to zero", command)
         });
-        let subject = match account {
+        let for_authors = Fix::new(
+            "For its authors",
+            "Read from an informer's cache rather than from the API server, and give that informer\n\
+             a label or field selector, or have it watch metadata only.",
+        );
+        stop.into_iter().chain([self.flow_control(user), for_authors]).collect()
+    }
+
+    /// Priority and fairness limits how many requests run at once, and not how often they come.
+    fn flow_control(&self, user: &str) -> Fix {
+        if self.crowded_lists * CROWDED_ONE_IN >= self.lists {
+            let title = format!("Or hold its lists to about {SEATS} at a time (Kubernetes 1.29 or later)");
+            return Fix::new(title, self.flow_schema(user));
+        }
+        let why = if self.streaming_lists * 2 > self.lists {
+            "Its lists are watches. A rule for lists does not match them, and one for watches\n\
+             would make its other watches wait too."
+                .into()
+        } else {
+            format!(
+                "That limits how many lists run at once, to {SEATS} or more, and not how often they come.\n\
+                 This log does not show more than that at once."
+            )
+        };
+        Fix::new("No FlowSchema is printed", why)
+    }
+
+    fn flow_schema(&self, user: &str) -> String {
+        let subject = match service_account(user) {
             Some((namespace, name)) => format!(
                 "{{kind: ServiceAccount, serviceAccount: {{namespace: {}, name: {}}}}}",
                 quoted(namespace),
                 quoted(name)
             ),
-            None => format!("{{kind: User, user: {{name: {}}}}}", quoted(&self.user)),
+            None => format!("{{kind: User, user: {{name: {}}}}}", quoted(user)),
         };
-        let name = format!("slow-lists-{:08x}", crate::finding::fnv(&self.user));
-        let flow = format!(
-            "apiVersion: flowcontrol.apiserver.k8s.io/v1
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for resource in &self.resources {
+            let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
+            groups.entry(quoted(group)).or_default().push(quoted(plural));
+        }
+        let rules = groups.iter().map(|(group, plurals)| {
+            let plurals = plurals.join(", ");
+            format!("\n        - {{verbs: [list], apiGroups: [{group}], resources: [{plurals}], clusterScope: true}}")
+        });
+        let (name, rules) = (format!("slow-lists-{:08x}", crate::finding::fnv(user)), rules.collect::<String>());
+        format!(
+            "# This caps the memory that its lists take at once. It does not limit their rate or their
+# size, and the lists that do not fit the queue get a 429.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: PriorityLevelConfiguration
 metadata: {{name: slow-lists}}
 spec:
@@ -62,19 +112,20 @@ spec:
   distinguisherMethod: {{type: ByUser}}
   rules:
     - subjects: [{subject}]
-      resourceRules:
-        - {{verbs: [list], apiGroups: [\"\"], resources: [configmaps, secrets], clusterScope: true}}"
-        );
-        let for_authors = Fix::new(
-            "For its authors",
-            "Read from an informer's cache rather than from the API server, and give that informer\n\
-             a label or field selector, or have it watch metadata only.",
-        );
-        stop.into_iter()
-            .chain([
-                Fix::new("Or hold its lists to a few at a time (Kubernetes 1.29 or later)", flow),
-                for_authors,
-            ])
-            .collect()
+      resourceRules:{rules}"
+        )
+    }
+}
+
+impl StuckWriter {
+    pub fn remedies(&self) -> Vec<Fix> {
+        let find = find_pods(&self.user).map(|command| Fix::new("Find its pods, and read their logs", command));
+        let advice = if self.creates * 2 > self.conflicts {
+            "It creates a name that exists. Its cache may not show the object: check its selectors."
+        } else {
+            "It builds on an old resourceVersion, or applies a field that another manager owns.\n\
+             Read the object again before a retry, or settle who owns the field."
+        };
+        find.into_iter().chain([Fix::new("For its authors", advice)]).collect()
     }
 }

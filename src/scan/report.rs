@@ -1,40 +1,97 @@
 //! What a scan found. This is the JSON of `scan`, so it only ever gains fields.
 
+use std::{cmp::Reverse, ops::Deref};
+
 use serde::Serialize;
 
 use super::{
+    conflicts::StuckWriter,
     event::{Event, Verb},
-    export::Seen,
     leases::Lease,
-    readers::Reader,
+    logged::Logged,
+    objects::BusyObject,
+    readers::{Reader, Storm},
+    seen::{Seen, Visible},
+    skipped::{Skip, Skipped},
     writers::{Burst, Writer},
 };
 use crate::{finding::Loop, time::Time};
 
+/// The columns of the chart, which fit a terminal of 80 with their label and peak.
 const CHART_STEPS: u64 = 48;
 
 /// For ranking: a list of everything costs the API server at least as much as this many writes.
-const WRITES_PER_LIST: f64 = 100.0;
+const WRITES_PER_LIST: u64 = 100;
+
+/// The entries of each list of the busiest. Findings and readers are all listed.
+pub const LISTED: usize = 20;
+
+/// A log is incomplete if one record in this many was skipped. Rotating a file cuts only one.
+const MANY_SKIPPED_ONE_IN: u64 = 20;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Report {
-    pub loops: Vec<Loop>,
-    pub readers: Vec<Reader>,
-    pub writers: Vec<Writer>,
-    pub bursts: Vec<Burst>,
-    pub leases: Vec<Lease>,
+    pub loops: Vec<InCluster<Found>>,
+    pub conflicts: Vec<InCluster<StuckWriter>>,
+    pub readers: Vec<InCluster<Reader>>,
+    pub objects: Vec<InCluster<BusyObject>>,
+    pub writers: Vec<InCluster<Writer>>,
+    pub bursts: Vec<InCluster<Burst>>,
+    pub leases: Vec<InCluster<Lease>>,
     pub visible: Visible,
     pub log: Log,
     pub chart: Chart,
 }
 
-/// What the log has any of. Where it has none, nothing can be said.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
-pub struct Visible {
-    pub lists: bool,
-    pub watches: bool,
-    pub selectors: bool,
-    pub leases: bool,
+/// An entry of a report, with its cluster where the export names one.
+#[derive(Debug, PartialEq, Serialize)]
+pub struct InCluster<T> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<String>,
+    #[serde(flatten)]
+    entry: T,
+}
+
+impl<T> InCluster<T> {
+    pub(super) fn all(cluster: Option<&str>, entries: impl IntoIterator<Item = T>) -> impl Iterator<Item = Self> {
+        entries.into_iter().map(move |entry| Self { cluster: cluster.map(Into::into), entry })
+    }
+}
+
+impl<T> Deref for InCluster<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.entry
+    }
+}
+
+/// A loop, and who found it.
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Found {
+    #[serde(flatten)]
+    found: Loop,
+    /// It is there if an installed guard named the loop in the log. The action is then that guard's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub logged: Option<Logged>,
+}
+
+impl Found {
+    pub(super) fn by_scan(found: Loop) -> Self {
+        Self { found, logged: None }
+    }
+
+    pub(super) fn by_guard(found: Loop, logged: Logged) -> Self {
+        Self { found, logged: Some(logged) }
+    }
+}
+
+impl Deref for Found {
+    type Target = Loop;
+
+    fn deref(&self) -> &Loop {
+        &self.found
+    }
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -42,12 +99,17 @@ pub struct Visible {
 pub struct Log {
     /// Of any resource, with every stage and repeat.
     pub events: u64,
-    /// Lines that were cut, or were no audit event.
+    /// Records that could not be used.
     pub skipped: u64,
-    /// Stored writes of ConfigMaps and Secrets, each once.
+    pub skipped_by_cause: Skipped,
+    /// So many were skipped that finding nothing means little.
+    pub incomplete: bool,
+    /// Stored writes, each once.
     pub writes: u64,
     pub updates_without_body: u64,
     pub failed_writes: u64,
+    /// The clusters that the export names.
+    pub clusters: Vec<String>,
     pub from: Option<Time>,
     pub to: Option<Time>,
 }
@@ -62,8 +124,28 @@ pub struct Chart {
 }
 
 pub enum Finding<'a> {
-    Loop(&'a Loop),
-    ListStorm(&'a Reader),
+    Loop(&'a InCluster<Found>),
+    ListStorm(&'a InCluster<Reader>, &'a Storm),
+    Conflicts(&'a InCluster<StuckWriter>),
+}
+
+impl Finding<'_> {
+    pub fn cluster(&self) -> Option<&str> {
+        match self {
+            Self::Loop(found) => found.cluster.as_deref(),
+            Self::ListStorm(reader, _) => reader.cluster.as_deref(),
+            Self::Conflicts(writer) => writer.cluster.as_deref(),
+        }
+    }
+
+    /// What it costs the API server, in writes.
+    fn load(&self) -> u64 {
+        match self {
+            Self::Loop(found) => found.totals.writes + found.totals.refused,
+            Self::ListStorm(_, storm) => storm.lists * WRITES_PER_LIST,
+            Self::Conflicts(writer) => writer.conflicts,
+        }
+    }
 }
 
 impl Report {
@@ -73,35 +155,65 @@ impl Report {
         let seconds = to.unwrap_or_default().since(from.unwrap_or_default()).as_secs();
         let step_seconds = seconds / CHART_STEPS + 1;
         let steps = vec![0; (seconds / step_seconds + 1) as usize];
+        let mut clusters: Vec<_> = seen.clusters.values().cloned().collect();
+        clusters.sort();
+        let (events, skipped_by_cause) = (seen.events, seen.skipped.clone());
         Self {
             visible: seen.visible,
-            log: Log { events: seen.events, skipped: seen.skipped, from, to, ..Log::default() },
+            log: Log { events, skipped_by_cause, clusters, from, to, ..Log::default() },
             chart: Chart { step_seconds, writes: steps.clone(), lists: steps },
             ..Self::default()
         }
     }
 
-    pub(super) fn note(&mut self, event: &Event<'_>) {
-        let step = (event.time().since(self.log.from.unwrap_or_default()).as_secs()
-            / self.chart.step_seconds) as usize;
-        let is_stored = event.is_stored_write();
+    fn step(&self, event: &Event<'_>) -> usize {
+        let since = event.time().since(self.log.from.unwrap_or_default());
+        (since.as_secs() / self.chart.step_seconds) as usize
+    }
+
+    pub(super) fn count_write(&mut self, event: &Event<'_>) {
+        let (step, is_stored) = (self.step(event), event.is_stored_write());
         self.chart.writes[step] += u64::from(is_stored);
-        self.chart.lists[step] += u64::from(event.is_cluster_wide_list());
         self.log.writes += u64::from(is_stored);
         self.log.updates_without_body +=
             u64::from(is_stored && event.verb == Verb::Update && event.body.is_none());
-        self.log.failed_writes += u64::from(event.request().is_some() && event.failed());
+        self.log.failed_writes += u64::from(event.failed());
+        self.log.skipped_by_cause.add(Skip::Unanswered, u64::from(event.code == 0));
+    }
+
+    pub(super) fn count_list(&mut self, event: &Event<'_>) {
+        let step = self.step(event);
+        self.chart.lists[step] += 1;
+    }
+
+    /// Puts each list in order from the worst down, and keeps the top of those that are no findings.
+    pub(super) fn rank(&mut self) {
+        self.loops.sort_by_cached_key(|found| (Reverse(found.severity()), found.name.clone()));
+        self.conflicts.sort_by_key(|writer| Reverse(writer.conflicts));
+        self.readers.sort_by_key(|reader| reader.rank());
+        self.objects.sort_by_cached_key(|object| object.rank());
+        self.writers.sort_by_key(|writer| Reverse(writer.writes));
+        self.bursts.sort_by_key(|burst| Reverse(burst.writes));
+        self.leases.sort_by_key(|lease| Reverse(lease.failed + lease.slow));
+        self.objects.truncate(LISTED);
+        self.writers.truncate(LISTED);
+        self.bursts.truncate(LISTED);
+        self.leases.truncate(LISTED);
+    }
+
+    /// Sums up what was skipped, once every event has been played.
+    pub(super) fn close(&mut self) {
+        let log = &mut self.log;
+        log.skipped = log.skipped_by_cause.total();
+        log.incomplete = log.skipped * MANY_SKIPPED_ONE_IN >= (log.events + log.skipped).max(1);
     }
 
     /// Worst first.
     pub fn findings(&self) -> Vec<Finding<'_>> {
-        let storms = self.readers.iter().filter(|reader| reader.list_storm).map(Finding::ListStorm);
-        let mut all: Vec<_> = self.loops.iter().map(Finding::Loop).chain(storms).collect();
-        let load = |finding: &Finding<'_>| match finding {
-            Finding::Loop(found) => found.totals.writes as f64,
-            Finding::ListStorm(reader) => reader.lists.total() as f64 * WRITES_PER_LIST,
-        };
-        all.sort_by(|a, b| load(b).total_cmp(&load(a)));
+        let storms = self.readers.iter().filter_map(|reader| Some(Finding::ListStorm(reader, reader.storm.as_ref()?)));
+        let loops = self.loops.iter().map(Finding::Loop);
+        let mut all: Vec<_> = loops.chain(storms).chain(self.conflicts.iter().map(Finding::Conflicts)).collect();
+        all.sort_by_key(|finding| Reverse(finding.load()));
         all
     }
 }

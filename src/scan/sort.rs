@@ -5,51 +5,111 @@ use std::{
     collections::BinaryHeap,
     fs::File,
     io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write},
-    num::NonZeroUsize,
     ops::Range,
 };
 
-use lru::LruCache;
+use foldhash::HashSet;
 
 use super::{
     error::Error,
     event::{Event, Key},
 };
 
+/// The records that are sorted in memory. The rest of 256 MiB is for the analyses.
 pub const MEMORY: usize = 48 << 20;
 
-/// Each is an open file, and some systems allow 256.
+/// Sorted runs on disk. Each is an open file, and some systems allow 256.
 const MAX_RUNS: usize = 200;
 
-/// Repeats of one request have one time, except in exports that stamp each stage apart.
-const RECENT_IDS: NonZeroUsize = NonZeroUsize::new(100_000).unwrap();
+/// The requests among which a repeat is looked for. Repeats of one request have one time, except
+/// in exports that stamp each stage apart.
+const RECENT_IDS: usize = 100_000;
+
+/// The buffer of each run. All of them together are a quarter of [`MEMORY`].
+const BUFFER: usize = 64 << 10;
+
+/// The cluster that an export says an event is from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ClusterId(u64);
+
+impl ClusterId {
+    /// The default stands for no cluster, so no name's hash may give it.
+    pub fn of(hash: u64) -> Self {
+        Self(hash.max(1))
+    }
+}
+
+/// Events in their stored form, each with its place in the order.
+#[derive(Default)]
+pub struct Batch {
+    bytes: Vec<u8>,
+    index: Vec<((ClusterId, Key), Range<u32>)>,
+}
+
+impl Batch {
+    pub fn push(&mut self, event: &Event<'_>) {
+        let start = self.bytes.len() as u32;
+        postcard::to_io(event, &mut self.bytes).expect("an event is plain data");
+        self.index.push(((ClusterId::default(), event.key), start..self.bytes.len() as u32));
+    }
+
+    pub fn len(&self) -> usize {
+        self.index.len()
+    }
+
+    pub fn size(&self) -> usize {
+        self.bytes.len() + size_of_val(&self.index[..])
+    }
+
+    /// Gives a cluster to the events from the `first` on that have none.
+    pub fn place(&mut self, first: usize, cluster: ClusterId) {
+        let clusters = self.index[first..].iter_mut().map(|((cluster, _), _)| cluster);
+        clusters.filter(|own| **own == ClusterId::default()).for_each(|own| *own = cluster);
+    }
+
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.index.clear();
+    }
+
+    fn record(&self, place: &Range<u32>) -> &[u8] {
+        &self.bytes[place.start as usize..place.end as usize]
+    }
+
+    /// Records with one key are ordered by their bytes, so the threads' race decides nothing.
+    fn sorted(&mut self) -> impl Iterator<Item = (ClusterId, &[u8])> {
+        let mut index = std::mem::take(&mut self.index);
+        index.sort_unstable_by(|(one, here), (other, there)| {
+            one.cmp(other).then_with(|| self.record(here).cmp(self.record(there)))
+        });
+        self.index = index;
+        self.index.iter().map(|((cluster, _), place)| (*cluster, self.record(place)))
+    }
+}
 
 pub struct Sorter {
     memory: usize,
-    bytes: Vec<u8>,
-    index: Vec<(Key, Range<u32>)>,
+    held: Batch,
     /// Sorted, and without a name, so they go when this process does.
     runs: Vec<File>,
 }
 
 impl Sorter {
     pub fn new(memory: usize) -> Self {
-        Self { memory, bytes: Vec::new(), index: Vec::new(), runs: Vec::new() }
+        Self { memory, held: Batch::default(), runs: Vec::new() }
     }
 
-    pub fn push(&mut self, event: &Event<'_>) -> Result<(), Error> {
-        let start = self.bytes.len() as u32;
-        postcard::to_io(event, &mut self.bytes).expect("an event is plain data");
-        self.index.push((event.key, start..self.bytes.len() as u32));
-        if self.bytes.len() + size_of_val(&self.index[..]) >= self.memory {
-            self.spill()?;
+    pub fn add(&mut self, batch: &Batch) -> Result<(), Error> {
+        for (order, place) in &batch.index {
+            let Batch { bytes, index } = &mut self.held;
+            let start = bytes.len() as u32;
+            bytes.extend_from_slice(batch.record(place));
+            index.push((*order, start..bytes.len() as u32));
+            if self.held.size() >= self.memory {
+                self.spill()?;
+            }
         }
         Ok(())
-    }
-
-    fn sorted(&mut self) -> impl Iterator<Item = &[u8]> {
-        self.index.sort_unstable_by_key(|(key, _)| *key);
-        self.index.iter().map(|(_, place)| &self.bytes[place.start as usize..place.end as usize])
     }
 
     fn spill(&mut self) -> Result<(), Error> {
@@ -59,64 +119,77 @@ impl Sorter {
                 indicatif::HumanBytes((MAX_RUNS * self.memory) as u64)
             )));
         }
-        let mut run = BufWriter::new(tempfile::tempfile()?);
-        for record in self.sorted() {
+        let mut run = BufWriter::with_capacity(BUFFER, tempfile::tempfile()?);
+        for (cluster, record) in self.held.sorted() {
+            run.write_all(&cluster.0.to_le_bytes())?;
             run.write_all(&(record.len() as u32).to_le_bytes())?;
             run.write_all(record)?;
         }
         run.rewind()?;
         self.runs.push(run.into_inner().map_err(io::Error::from)?);
-        self.bytes.clear();
-        self.index.clear();
+        self.held.clear();
         Ok(())
     }
 
+    /// Shows each request once: cluster after cluster, and within one in the order of time.
     pub fn drain(
         mut self,
-        mut visit: impl FnMut(&Event<'_>) -> Result<(), Error>,
+        mut visit: impl FnMut(ClusterId, &Event<'_>) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let mut recent = LruCache::sparse(RECENT_IDS);
-        let mut visit = |record: &[u8]| {
-            let event: Event<'_> = postcard::from_bytes(record).map_err(io::Error::other)?;
-            if recent.put(event.key.id, ()).is_none() { visit(&event) } else { Ok(()) }
+        let mut recent = RecentIds::default();
+        let mut visit = |(cluster, record): (ClusterId, &[u8])| {
+            // An event starts with its key, which is all that a repeat needs.
+            let key: Key = postcard::from_bytes(record).map_err(io::Error::other)?;
+            if !recent.is_new(key.id ^ cluster.0) {
+                return Ok(());
+            }
+            visit(cluster, &postcard::from_bytes(record).map_err(io::Error::other)?)
         };
         if self.runs.is_empty() {
-            return self.sorted().try_for_each(visit);
+            return self.held.sorted().try_for_each(visit);
         }
         self.spill()?;
-        drop((self.bytes, self.index));
-        let mut runs: Vec<_> = self
-            .runs
-            .into_iter()
-            .map(|file| Run { file: BufReader::new(file), record: Vec::new() })
-            .collect();
+        drop(self.held);
+        let mut runs: Vec<_> =
+            self.runs.into_iter().map(|file| BufReader::with_capacity(BUFFER, file)).collect();
         let mut heads = BinaryHeap::new();
         for (index, run) in runs.iter_mut().enumerate() {
-            heads.extend(run.advance()?.map(|key| Reverse((key, index))));
+            heads.extend(next_head(run, index, Vec::new())?);
         }
-        while let Some(Reverse((_, index))) = heads.pop() {
-            visit(&runs[index].record)?;
-            heads.extend(runs[index].advance()?.map(|key| Reverse((key, index))));
+        while let Some(Reverse((cluster, _, record, index))) = heads.pop() {
+            visit((cluster, &record))?;
+            heads.extend(next_head(&mut runs[index], index, record)?);
         }
         Ok(())
     }
 }
 
-struct Run {
-    file: BufReader<File>,
-    record: Vec<u8>,
+/// The next record of a run, and which run that is.
+type Head = Reverse<(ClusterId, Key, Vec<u8>, usize)>;
+
+fn next_head(run: &mut BufReader<File>, index: usize, mut record: Vec<u8>) -> io::Result<Option<Head>> {
+    if run.fill_buf()?.is_empty() {
+        return Ok(None);
+    }
+    let (mut cluster, mut length) = ([0; 8], [0; 4]);
+    run.read_exact(&mut cluster)?;
+    run.read_exact(&mut length)?;
+    record.resize(u32::from_le_bytes(length) as usize, 0);
+    run.read_exact(&mut record)?;
+    let key = postcard::from_bytes(&record).map_err(io::Error::other)?;
+    Ok(Some(Reverse((ClusterId(u64::from_le_bytes(cluster)), key, record, index))))
 }
 
-impl Run {
-    fn advance(&mut self) -> io::Result<Option<Key>> {
-        if self.file.fill_buf()?.is_empty() {
-            return Ok(None);
+/// At least the last [`RECENT_IDS`] requests' ids, in two generations.
+#[derive(Default)]
+struct RecentIds([HashSet<u64>; 2]);
+
+impl RecentIds {
+    fn is_new(&mut self, id: u64) -> bool {
+        if self.0[0].len() == RECENT_IDS {
+            self.0.swap(0, 1);
+            self.0[0].clear();
         }
-        let mut length = [0; 4];
-        self.file.read_exact(&mut length)?;
-        self.record.resize(u32::from_le_bytes(length) as usize, 0);
-        self.file.read_exact(&mut self.record)?;
-        // An event starts with its key.
-        postcard::from_bytes(&self.record).map(Some).map_err(io::Error::other)
+        self.0[0].insert(id) && !self.0[1].contains(&id)
     }
 }

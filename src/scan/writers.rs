@@ -1,13 +1,15 @@
 //! The busiest writers, and their bursts: many objects, each written a few times, and then quiet.
 
-use std::{collections::BTreeMap, num::NonZeroUsize, time::Duration};
+use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
+use foldhash::HashMap;
 use lru::LruCache;
 use serde::Serialize;
 
 use super::event::Event;
 use crate::{
     finding::Loop,
+    table::table,
     time::{SECOND, Time},
     write::Keys,
 };
@@ -16,14 +18,17 @@ use crate::{
 const SLICE: Duration = SECOND.saturating_mul(10);
 const WRITES_PER_SLICE: u64 = 20;
 
+/// The objects of the smallest burst. Installing one chart writes fewer.
 const MIN_OBJECTS: u64 = 100;
 
 /// A create, and an upgrade's three rewrites.
 const MAX_WRITES_PER_OBJECT: u64 = 4;
 
-const LISTED: usize = 20;
+/// Bursts that are kept until the loops are known, which rule some of them out.
 const MAX_BURSTS: usize = 1000;
-const TOUCHES: NonZeroUsize = NonZeroUsize::new(100_000).unwrap();
+
+/// Pairs of a writer and an object that are remembered. Past it, an object may count twice.
+const TOUCHES: usize = 100_000;
 
 #[derive(Debug, Serialize)]
 pub struct Writer {
@@ -50,7 +55,7 @@ struct Tally {
 
 pub struct Writers<'a> {
     keys: &'a Keys,
-    tallies: BTreeMap<String, Tally>,
+    tallies: HashMap<String, Tally>,
     /// The start of the run in which a writer last touched an object.
     touches: LruCache<u64, Time>,
     bursts: Vec<Burst>,
@@ -60,8 +65,8 @@ impl<'a> Writers<'a> {
     pub fn new(keys: &'a Keys) -> Self {
         Self {
             keys,
-            tallies: BTreeMap::new(),
-            touches: LruCache::sparse(TOUCHES),
+            tallies: HashMap::default(),
+            touches: table(TOUCHES),
             bursts: Vec::new(),
         }
     }
@@ -71,7 +76,11 @@ impl<'a> Writers<'a> {
     }
 
     pub fn note(&mut self, event: &Event<'_>) {
-        let (now, tally) = (event.time(), self.tallies.entry(event.user.into()).or_default());
+        let now = event.time();
+        let tally = match self.tallies.get_mut(event.user) {
+            Some(tally) => tally,
+            None => self.tallies.entry(event.user.into()).or_default(),
+        };
         let (start, count) = tally.slice;
         if now.since(start) >= SLICE {
             tally.slice = (now, 0);
@@ -81,16 +90,18 @@ impl<'a> Writers<'a> {
             }
         }
         let (run, touch) = (&mut tally.run, self.keys.long((event.user, event.object())));
-        run.objects += u64::from(self.touches.put(touch, run.first_seen) != Some(run.first_seen));
+        // A name that the API server generates is not in the log, and is always a new one.
+        let is_new = self.touches.put(touch, run.first_seen) != Some(run.first_seen);
+        run.objects += u64::from(is_new || event.name.is_empty());
         (run.writes, run.last_seen) = (run.writes + 1, now);
         tally.slice.1 += 1;
         tally.writes += 1;
     }
 
-    /// Each the largest first. A loop's own writes are no burst.
-    pub fn finish(mut self, loops: &[Loop]) -> (Vec<Writer>, Vec<Burst>) {
+    /// A loop's own writes are no burst.
+    pub fn finish(mut self, loops: &[&Loop]) -> (Vec<Writer>, Vec<Burst>) {
         let mut writers = Vec::new();
-        for (user, tally) in self.tallies {
+        for (user, tally) in self.tallies.into_iter().collect::<BTreeMap<_, _>>() {
             keep_if_burst(&mut self.bursts, tally.run);
             writers.push(Writer { user, writes: tally.writes });
         }
@@ -104,9 +115,6 @@ impl<'a> Writers<'a> {
                     && found.users().contains(&&*burst.user)
             })
         });
-        writers.sort_by_key(|writer| std::cmp::Reverse(writer.writes));
-        writers.truncate(LISTED);
-        keep_largest(&mut self.bursts, LISTED);
         (writers, self.bursts)
     }
 }
@@ -116,11 +124,7 @@ fn keep_if_burst(bursts: &mut Vec<Burst>, run: Burst) {
         bursts.push(run);
     }
     if bursts.len() == 2 * MAX_BURSTS {
-        keep_largest(bursts, MAX_BURSTS);
+        bursts.sort_by_key(|burst| Reverse(burst.writes));
+        bursts.truncate(MAX_BURSTS);
     }
-}
-
-fn keep_largest(bursts: &mut Vec<Burst>, count: usize) {
-    bursts.sort_by_key(|burst| std::cmp::Reverse(burst.writes));
-    bursts.truncate(count);
 }

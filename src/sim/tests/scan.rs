@@ -10,7 +10,7 @@ fn scanned(seeds: u64, traffic: impl Fn(&mut Sim), check: impl Fn(&Report)) {
         check(
             &crate::scan::scan_bytes(
                 sim.audit_log.as_ref().unwrap().as_bytes(),
-                Policy::default(),
+                &Policy::default(),
                 1 << 20,
             )
             .unwrap(),
@@ -24,7 +24,8 @@ fn shapes(objects: usize, minutes: u32, writers: &[Controller], expected: &[Shap
         sim.run(MINUTE * minutes);
     };
     scanned(3, traffic, |report| {
-        assert_eq!(report.loops.iter().map(|found| found.shape).collect::<Vec<_>>(), expected)
+        assert_eq!(report.loops.iter().map(|found| found.shape).collect::<Vec<_>>(), expected);
+        assert!(report.conflicts.is_empty(), "{:?}", report.conflicts);
     });
 }
 
@@ -41,7 +42,12 @@ fn loops_are_suspected() {
     );
     let [sync, injector] = sync_and_injector();
     shapes(1, 2, &[sync.clone(), injector.clone()], &[Shape::Fight]);
-    shapes(1, 120, &[sync.every(600_000), injector], &[Shape::Fight]);
+    shapes(1, 120, &[sync.clone().every(600_000), injector.clone()], &[Shape::Fight]);
+    shapes(1, 1, &[sync.clone().every(900), injector.clone().every(150)], &[Shape::Fight]);
+    shapes(1, 2, &[sync.clone(), injector.clone().after(1000)], &[Shape::Fight]);
+    shapes(1, 120, &[sync.every(600_000), injector.after(2000)], &[Shape::Fight]);
+    let restamper = Controller::new("restamper", Edit::renew("data.stamp")).per_second(100);
+    shapes(50, 2, &[restamper.every(1000)], &[Shape::Churn]);
     shapes(
         300,
         20,
@@ -78,6 +84,8 @@ fn legitimate_writers_are_not_accused() {
         (1, 120, vec![beat("members", 60_000)]),
         (1, 30, ["a", "b", "c", "d"].map(|name| beat(name, 2000)).into()),
         (1, 60, vec![beat("a", 2000), beat("b", 2000)]),
+        (1, 10, vec![beat("a", 1000), beat("b", 1000)]),
+        (1, 60, vec![beat("a", 10_000), beat("b", 10_000)]),
         (1, 10, vec![beat("a", 1000).pod("one"), beat("a", 1000).pod("two")]),
         (200, 60, handshake(180_000, 2000).into()),
         (1, 10, handshake(2000, 300).into()),

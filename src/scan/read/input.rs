@@ -10,7 +10,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 use indicatif::ProgressBar;
 
-use super::error::Error;
+use crate::scan::error::Error;
 
 pub struct Source(PathBuf);
 
@@ -37,6 +37,7 @@ pub fn sources(path: &Path) -> Result<Vec<Source>, Error> {
             all.extend(sources(&path)?);
         }
     }
+    all.sort_by(|one, other| one.0.cmp(&other.0));
     Ok(all)
 }
 
@@ -50,9 +51,9 @@ impl Source {
         fs::metadata(&self.0).ok().filter(fs::Metadata::is_file).map(|file| file.len())
     }
 
-    pub fn open(&self, progress: &ProgressBar) -> Result<Box<dyn Read>, Error> {
+    pub fn open(&self, progress: &ProgressBar) -> Result<Box<dyn Read + Send>, Error> {
         let open = || {
-            let raw: Box<dyn Read> = if is_stdin(&self.0) {
+            let raw: Box<dyn Read + Send> = if is_stdin(&self.0) {
                 Box::new(io::stdin())
             } else {
                 Box::new(File::open(&self.0)?)
@@ -64,11 +65,11 @@ impl Source {
 }
 
 /// Takes off gzip, twice where a download has added its own, and then UTF-16.
-pub fn decoded<'a>(mut input: Box<dyn Read + 'a>) -> io::Result<Box<dyn Read + 'a>> {
+pub fn decoded<'a>(mut input: Box<dyn Read + Send + 'a>) -> io::Result<Box<dyn Read + Send + 'a>> {
     for _ in 0..3 {
         let mut start = Vec::new();
         if let Err(error) = input.by_ref().take(2).read_to_end(&mut start)
-            && !super::frames::is_damage(&error)
+            && !super::stream::is_damage(&error)
         {
             return Err(error);
         }

@@ -1,0 +1,64 @@
+//! `loopguard scan`.
+
+mod findings;
+mod overview;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::output::{Output, print};
+use crate::{
+    scan::{AUDIT_POLICY, Scope, scan},
+    server::read_policy,
+    write::ResourcePattern,
+};
+
+/// The exit status for findings. It is not 1, which is for a log that could not be read.
+const FOUND: u8 = 3;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Audit logs or their exports, plain or gzipped, or directories of them; - is standard input
+    #[arg(required_unless_present = "print_audit_policy", value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Only this resource, such as secrets or deployments.apps. It may be given more than once
+    #[arg(long, env = "LOOPGUARD_RESOURCE", value_name = "RESOURCE", value_delimiter = ',')]
+    resource: Vec<ResourcePattern>,
+    /// Only this namespace, and the lists and watches of all namespaces
+    #[arg(short, long, env = "LOOPGUARD_NAMESPACE")]
+    namespace: Option<String>,
+    /// The policy to try on this traffic
+    #[arg(long, env = "LOOPGUARD_POLICY", value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// Exit with 3 if there is a loop, a list storm or a writer that is stuck on conflicts
+    #[arg(long, env = "LOOPGUARD_FAIL_ON_FINDINGS")]
+    fail_on_findings: bool,
+    /// Print an audit policy that logs all that a scan can use, and scan nothing
+    #[arg(long, env = "LOOPGUARD_PRINT_AUDIT_POLICY", conflicts_with = "files")]
+    print_audit_policy: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Args {
+    pub fn run(&self) -> anyhow::Result<ExitCode> {
+        if self.print_audit_policy {
+            print(AUDIT_POLICY)?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        let policy = self.policy.as_deref().map(read_policy).transpose()?.unwrap_or_default();
+        let scope = Scope { resources: self.resource.clone(), namespace: self.namespace.clone() };
+        let style = ProgressStyle::with_template("{wide_bar} {bytes} at {bytes_per_sec} {msg}")?;
+        let progress = ProgressBar::no_length().with_style(style);
+        let report = scan(&self.files, scope.clone(), &policy, &progress);
+        progress.finish_and_clear();
+        let report = report?;
+        self.output.show(&report, |page| {
+            findings::show(page, &report, &scope);
+            overview::show(page, &report, &scope);
+        })?;
+        let fails = self.fail_on_findings && !report.findings().is_empty();
+        Ok(if fails { FOUND.into() } else { ExitCode::SUCCESS })
+    }
+}

@@ -1,0 +1,217 @@
+//! The rest of a scan's report: the log's traffic, whatever was found in it.
+
+use std::time::Duration;
+
+use crate::{
+    cli::output::{Page, bytes},
+    scan::{BusyObject, InCluster, Reader, Report, Scope, Visible},
+    text::{counted, listed, rate, span},
+    time::MINUTE,
+};
+
+/// The rows of each table. The JSON has more.
+const ROWS: usize = 10;
+
+/// The names in one cell, so that a row stays on one line.
+const NAMES: usize = 3;
+
+pub fn show(page: &mut Page, report: &Report, scope: &Scope) {
+    chart(page, report);
+    objects(page, report);
+    readers(page, report);
+    writers(page, report);
+    limits(page, report);
+    if scope.is_narrowed() {
+        page.line("  All but its count of events is narrowed by --resource and --namespace.");
+    }
+}
+
+/// An entry's name, with the last part of its cluster's if the log has several.
+fn placed<T>(entry: &InCluster<T>, name: &str, report: &Report) -> String {
+    let short = |cluster: &str| cluster.rsplit('/').next().unwrap_or_default().to_owned();
+    let all = &report.log.clusters;
+    match entry.cluster.as_deref().filter(|_| all.len() > 1) {
+        None => name.into(),
+        Some(cluster) if all.iter().filter(|other| short(other) == short(cluster)).count() > 1 => {
+            format!("{name} in {cluster}")
+        }
+        Some(cluster) => format!("{name} in {}", short(cluster)),
+    }
+}
+
+fn few(names: impl ExactSizeIterator<Item = String>, separator: &str) -> String {
+    let more = (names.len() > NAMES).then(|| format!("{} more", names.len() - NAMES));
+    names.take(NAMES).chain(more).collect::<Vec<_>>().join(separator)
+}
+
+fn chart(page: &mut Page, report: &Report) {
+    let (Some(from), Some(to), chart) = (report.log.from, report.log.to, &report.chart) else {
+        return;
+    };
+    page.heading(&format!("From {from} to {to}"));
+    let row = |label: &str, counts: &[u64]| {
+        let peak = counts.iter().copied().max().unwrap_or(0);
+        let bars = counts.iter().map(|count| {
+            ['.', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█']
+                [(count * 8).div_ceil(peak.max(1)) as usize]
+        });
+        [
+            label.into(),
+            bars.collect(),
+            format!("peak {}/s", rate(peak as f64 / chart.step_seconds as f64)),
+        ]
+    };
+    let lists = report.visible.lists.then(|| row("Lists", &chart.lists));
+    page.table(2, [""; 3], std::iter::once(row("Writes", &chart.writes)).chain(lists));
+}
+
+fn objects(page: &mut Page, report: &Report) {
+    if report.objects.is_empty() {
+        return;
+    }
+    page.heading("Busiest objects");
+    let row = |busy: &InCluster<BusyObject>| {
+        let minutes = busy.last_seen.since(busy.first_seen).max(MINUTE).div_duration_f64(MINUTE);
+        let writers = busy.writers.iter().map(|writer| {
+            format!("{} ({})", writer.user, writer.writes + writer.failed_writes)
+        });
+        let exempt = if busy.exempt { " (exempt)" } else { "" };
+        [
+            placed(busy, &format!("{}{exempt}", busy.object), report),
+            busy.writes.to_string(),
+            rate(busy.writes as f64 / minutes),
+            busy.failed_writes.to_string(),
+            few(writers, ", "),
+        ]
+    };
+    let heading = ["OBJECT", "WRITES", "A MINUTE", "FAILED", "WRITERS"];
+    page.table(2, heading, report.objects.iter().take(ROWS).map(row));
+}
+
+fn readers(page: &mut Page, report: &Report) {
+    let Visible { lists, watches, selectors, .. } = report.visible;
+    page.heading("Readers of all namespaces");
+    if report.readers.is_empty() {
+        let word = |visible| if visible { "none" } else { "not visible" };
+        return page.line(&format!("  Lists: {}. Watches: {}.", word(lists), word(watches)));
+    }
+    let row = |reader: &InCluster<Reader>| {
+        let [lists, watches] =
+            [(reader.lists, lists), (reader.watches, watches)].map(|(reads, visible)| match reads
+                .without_selector
+            {
+                _ if !visible && reads.total() == 0 => "not visible".into(),
+                whole if whole > 0 && selectors => {
+                    format!("{} ({whole} with no selector)", reads.total())
+                }
+                _ => reads.total().to_string(),
+            });
+        let size = if reader.bytes_heard > 0 {
+            format!(" ({})", bytes(reader.bytes_heard))
+        } else {
+            String::new()
+        };
+        let [again, slow, failed] =
+            [reader.relists, reader.slow_lists, reader.failed_lists].map(|count| count.to_string());
+        [
+            placed(reader, &reader.user, report),
+            few(reader.resources.iter().cloned(), ","),
+            lists,
+            again,
+            slow,
+            failed,
+            watches,
+            format!("{}{size}", reader.writes_heard),
+        ]
+    };
+    page.table(
+        2,
+        ["READER", "OF", "LISTS", "AGAIN", "SLOW", "FAILED", "WATCHES", "WRITES HEARD"],
+        report.readers.iter().take(ROWS).map(row),
+    );
+}
+
+fn writers(page: &mut Page, report: &Report) {
+    if !report.writers.is_empty() {
+        page.heading("Busiest writers");
+        page.table(
+            2,
+            ["WRITER", "WRITES"],
+            report
+                .writers
+                .iter()
+                .take(ROWS)
+                .map(|writer| [placed(writer, &writer.user, report), writer.writes.to_string()]),
+        );
+    }
+    if !report.bursts.is_empty() {
+        page.heading("Bursts, which are not loops");
+        let rows = report.bursts.iter().take(ROWS).map(|burst| {
+            let lasted = span(burst.last_seen.since(burst.first_seen));
+            [
+                placed(burst, &burst.user, report),
+                burst.first_seen.to_string(),
+                lasted,
+                burst.objects.to_string(),
+                burst.writes.to_string(),
+            ]
+        });
+        page.table(2, ["WRITER", "FROM", "FOR", "OBJECTS", "WRITES"], rows);
+    }
+    if !report.leases.is_empty() {
+        page.heading("Leader-election renewals that failed or were slow");
+        let rows = report.leases.iter().take(ROWS).map(|lease| {
+            let (codes, slowest) = (
+                listed(lease.codes.iter().map(u16::to_string)),
+                span(Duration::from_millis(lease.slowest_ms)),
+            );
+            [
+                placed(lease, &format!("{}/{}", lease.namespace, lease.name), report),
+                lease.user.clone(),
+                lease.failed.to_string(),
+                codes,
+                lease.slow.to_string(),
+                slowest,
+            ]
+        });
+        page.table(2, ["LEASE", "HOLDER", "FAILED", "CODES", "SLOW", "SLOWEST"], rows);
+    }
+}
+
+fn limits(page: &mut Page, report: &Report) {
+    let (log, visible) = (&report.log, report.visible);
+    page.heading("This log");
+    page.line(&format!(
+        "  {}, with {} and {} that failed.",
+        counted(log.events, "event"),
+        counted(log.writes, "stored write"),
+        log.failed_writes,
+    ));
+    if log.skipped > 0 {
+        page.line(&format!("  Skipped {}.", log.skipped_by_cause));
+    }
+    if log.clusters.len() > 1 {
+        page.line(&format!("  It has {} clusters, and each was judged alone.", log.clusters.len()));
+    }
+    let kinds = [
+        (visible.lists, "lists"),
+        (visible.watches, "watches"),
+        (visible.selectors, "selectors"),
+        (visible.leases, "lease renewals"),
+    ];
+    let missing: Vec<_> =
+        kinds.iter().filter(|(is_there, _)| !is_there).map(|(_, kind)| kind).collect();
+    if !missing.is_empty() {
+        page.line(&format!("  It has no {}, so those are not visible.", listed(&missing)));
+    }
+    if log.updates_without_body > 0 {
+        let updates = counted(log.updates_without_body, "update");
+        page.line(&format!(
+            "  It has no body for {updates}, so it cannot show their fields, or \
+             tell an undo from other work."
+        ));
+    }
+    if log.updates_without_body > 0 || !missing.is_empty() {
+        page.line("  For an audit policy that shows more: loopguard scan --print-audit-policy");
+    }
+}

@@ -1,0 +1,183 @@
+//! The patterns that a spell may show, and the figures that decide them.
+
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use super::spell::{Counts, Ending, Load, Order, Share, Summary};
+use crate::{
+    finding::Shape,
+    policy::Thresholds,
+    time::{MINUTE, SECOND, TEN_MINUTES},
+};
+
+/// A writer is a regular with one in this many of a spell's updates. The others are passers-by.
+const REGULAR_ONE_IN: u32 = 10;
+
+/// Enough turns that two timers would have drifted out of step, and for a rate to mean something.
+pub const MANY_TURNS: u32 = 20;
+
+/// Strict turns allow a writer to go twice once in this many writes: a retry, or a missed round.
+const DOUBLES_ONE_IN: u32 = 20;
+
+/// Turns that controllers may take to set an object up or to take it down: each adds and removes
+/// a finalizer, an owner and a few annotations.
+const LIFE_CYCLE_TURNS: u32 = 12;
+const SETTING_UP: Duration = MINUTE.saturating_mul(5);
+
+/// Updates of one object in ten seconds that need not last a minute to be a loop.
+const VIOLENT: u32 = 100;
+
+/// Locks and heartbeats are renewed at least this often.
+const SLOWEST_HEARTBEAT: Duration = SECOND.saturating_mul(12);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Pattern {
+    Turns,
+    /// Too many writes on one object, by whomever.
+    Flood,
+    /// One writer, faster than any lock is renewed.
+    Quick,
+    /// One writer, slower than any heartbeat.
+    Rewrites,
+    Unchanged,
+}
+
+impl Pattern {
+    pub fn shape(self) -> Shape {
+        match self {
+            Self::Turns => Shape::Fight,
+            Self::Flood | Self::Quick | Self::Rewrites => Shape::Churn,
+            Self::Unchanged => Shape::NoOp,
+        }
+    }
+}
+
+/// The pattern that one spell shows.
+pub struct Match {
+    pub pattern: Pattern,
+    /// It is a loop without any other spell.
+    pub is_evident: bool,
+    /// The part of the spell that shows it.
+    pub load: Load,
+    pub returns: u32,
+    pub regulars: SmallVec<[Share; 2]>,
+}
+
+/// Whether `part` is at least four fifths of `whole`.
+fn is_most(part: u32, whole: u32) -> bool {
+    u64::from(part) * 5 >= u64::from(whole) * 4
+}
+
+/// A spell's writers: its accounts, or where there is only one, that account's pods.
+struct Cast {
+    regulars: SmallVec<[Share; 2]>,
+    order: Order,
+    total: Counts,
+}
+
+impl Cast {
+    fn of(spell: &Summary) -> Self {
+        let (mut accounts, mut total) = (SmallVec::<[Share; 2]>::new(), Counts::default());
+        for share in &spell.shares {
+            total += share.counts;
+            match accounts.iter_mut().find(|account| account.user == share.user) {
+                Some(account) => {
+                    account.counts += share.counts;
+                    account.pod.clone_from(&share.pod);
+                }
+                None => accounts.push(share.clone()),
+            }
+        }
+        let is_regular = |share: &Share| {
+            share.counts.writes + share.counts.no_ops >= spell.all.updates.div_ceil(REGULAR_ONE_IN)
+        };
+        accounts.retain(|account| is_regular(account));
+        let pods: SmallVec<_> = spell.shares.iter().filter(|pod| is_regular(pod)).cloned().collect();
+        match accounts.len() {
+            1 if pods.len() > 1 => Self { regulars: pods, order: spell.by_pod, total },
+            _ => Self { regulars: accounts, order: spell.by_account, total },
+        }
+    }
+
+    fn any(&self, holds: impl Fn(Counts) -> bool) -> bool {
+        self.regulars.iter().any(|share| holds(share.counts))
+    }
+
+    /// In a handshake, or under a lock, a writer goes twice in a row.
+    fn takes_turns(&self) -> bool {
+        is_most(self.order.returns + self.regulars.len() as u32, self.total.writes)
+    }
+
+    fn is_two_accounts(&self) -> bool {
+        matches!(&self.regulars[..], [one, other] if one.user != other.user)
+    }
+
+    /// One writer strikes right after the other, who had long been quiet.
+    fn has_an_answerer(&self) -> bool {
+        self.any(|counts| is_most(counts.answers + 1, counts.writes))
+    }
+
+    /// The writers never fall out of step, and one follows the other promptly. Two timers drift
+    /// past each other: one then goes twice, and each is on the other's heels in its turn.
+    fn is_in_lockstep(&self) -> bool {
+        let have_crossed = self.regulars.iter().all(|share| share.counts.on_heels > 1);
+        let allowed = if have_crossed { 0 } else { self.total.writes / DOUBLES_ONE_IN };
+        self.order.returns >= MANY_TURNS
+            && self.order.doubles <= allowed
+            && self.any(|counts| is_most(counts.prompt + 1, counts.writes))
+    }
+}
+
+/// `None` for a spell that shows no pattern, or whose bodies show what it is.
+pub fn classify(spell: &Summary, thresholds: &Thresholds) -> Option<Match> {
+    let cast = Cast::of(spell);
+    if !cast.any(|counts| counts.without_body > (counts.writes + counts.no_ops) / 2) {
+        return None;
+    }
+    let (pattern, is_evident) = turns(spell, &cast, thresholds)
+        .or_else(|| flood(spell))
+        .or_else(|| unchanged(spell, &cast, thresholds))
+        .or_else(|| rewrites(spell, &cast, thresholds))?;
+    let load = spell.quick.filter(|_| pattern == Pattern::Quick).unwrap_or(spell.all);
+    Some(Match { pattern, is_evident, load, returns: cast.order.returns, regulars: cast.regulars })
+}
+
+fn turns(spell: &Summary, cast: &Cast, thresholds: &Thresholds) -> Option<(Pattern, bool)> {
+    let is_new = spell.created.is_some_and(|time| spell.all.last.since(time) < SETTING_UP);
+    let is_life_cycle = is_new || spell.ending == Ending::Deletion;
+    let needed = if is_life_cycle { LIFE_CYCLE_TURNS } else { thresholds.spread_undos };
+    let is_fast = f64::from(spell.changes.peak) >= 10.0 * thresholds.churn_writes_per_second;
+    let returns = cast.order.returns;
+    // Timers that fire together also write on each other's heels, but they conflict.
+    let is_answered = returns >= thresholds.report_undos
+        && spell.conflicts < returns.div_ceil(4)
+        && (cast.has_an_answerer() || cast.is_in_lockstep());
+    (returns >= needed && cast.takes_turns() && (is_fast || cast.is_two_accounts()))
+        .then_some((Pattern::Turns, is_fast || is_answered))
+}
+
+fn flood(spell: &Summary) -> Option<(Pattern, bool)> {
+    (spell.changes.was_sustained || spell.changes.peak >= VIOLENT).then_some((Pattern::Flood, true))
+}
+
+fn unchanged(spell: &Summary, cast: &Cast, thresholds: &Thresholds) -> Option<(Pattern, bool)> {
+    let is_evident = spell.no_ops.was_sustained || spell.no_ops.peak >= VIOLENT;
+    let is_habit = cast.total.no_ops >= thresholds.churn_rewrites.max(cast.total.writes);
+    (is_evident || is_habit).then_some((Pattern::Unchanged, is_evident))
+}
+
+fn rewrites(spell: &Summary, cast: &Cast, thresholds: &Thresholds) -> Option<(Pattern, bool)> {
+    let writes = cast.total.writes;
+    let interval = spell.all.lasted() / writes.saturating_sub(1).max(1);
+    // A status reports on the world, and controllers look at that every so often.
+    let is_slow = !spell.is_status
+        && writes >= thresholds.churn_rewrites
+        && interval > SLOWEST_HEARTBEAT
+        && interval <= TEN_MINUTES / thresholds.churn_rewrites;
+    match cast.regulars.len() {
+        1 if spell.quick.is_some() => Some((Pattern::Quick, false)),
+        1 if is_slow => Some((Pattern::Rewrites, false)),
+        _ => None,
+    }
+}

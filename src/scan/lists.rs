@@ -1,0 +1,156 @@
+//! One account's lists of one resource in all namespaces, and whether they are a storm.
+
+use std::{
+    cmp::Reverse,
+    collections::{BinaryHeap, VecDeque},
+    time::Duration,
+};
+
+use super::event::{Event, Stage, Start, Verb};
+use crate::time::{MINUTE, SECOND, TEN_MINUTES, TEN_SECONDS, Time};
+
+/// An informer lists once. Even an operator with several replicas that all restart stays below.
+const STORM_LISTS_PER_MINUTE: usize = 20;
+
+/// A selector shrinks the answer, though the API server still goes through every object.
+const SELECTED_PER_WHOLE: usize = 6;
+
+/// A slower storm: this many whole lists, each within `STORM_INTERVAL` of the last.
+const STORM_RUN: u32 = 30;
+const STORM_INTERVAL: Duration = SECOND.saturating_mul(30);
+
+/// A list this soon after the last is no informer's, whose watch lasts five to ten minutes.
+const RELIST_INTERVAL: Duration = TEN_MINUTES;
+
+/// Kubernetes' own objective for a list of one namespace.
+const SLOW_LIST: Duration = SECOND.saturating_mul(5);
+
+/// A server that cannot stream may say so inside a response with status 200, which ends at once.
+const REJECTED_WITHIN: Duration = SECOND;
+
+/// The time in which a client follows a rejected streaming list with a plain one.
+const FALLBACK_WITHIN: Duration = TEN_SECONDS;
+
+/// The requests that the smallest priority level serves at once, with the API server's defaults.
+pub const SEATS: usize = 3;
+
+/// The lists that are remembered as running, or as waiting for their fallback.
+const MAX_OPEN: usize = 1000;
+
+/// Whether a request reads a whole collection: the first page of a list, or a watch that starts
+/// with every object.
+pub fn reads_all(event: &Event<'_>) -> bool {
+    (event.verb == Verb::List && !event.query.is_partial) || event.query.start != Start::Changes
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counts {
+    pub whole: u64,
+    pub selected: u64,
+    pub again: u64,
+    pub slow: u64,
+    pub failed: u64,
+    /// Those that were watches.
+    pub streamed: u64,
+    /// Plain lists that began while [`SEATS`] others were running.
+    pub crowded: u64,
+}
+
+#[derive(Default)]
+pub struct Lists {
+    counts: Counts,
+    is_storm: bool,
+    span: Option<(Time, Time)>,
+    /// The lists of the last minute, each with its weight.
+    minute: VecDeque<(Time, usize)>,
+    /// The whole lists in a row, and the time of the last.
+    run: (u32, Time),
+    /// When each plain list that is running ends.
+    running: BinaryHeap<Reverse<Time>>,
+    /// The streaming lists that were rejected lately, and whether each counted as failed.
+    rejected: VecDeque<(Time, bool)>,
+}
+
+impl Lists {
+    pub fn counts(&self) -> Counts {
+        self.counts
+    }
+
+    pub fn is_storm(&self) -> bool {
+        self.is_storm
+    }
+
+    /// The times of the first list and the last.
+    pub fn span(&self) -> Option<(Time, Time)> {
+        self.span
+    }
+
+    /// Takes a list's page or a watch, and says whether it is one more list. A pod's first list is
+    /// its informer's start, and a DaemonSet's pods start together, so that one adds to no storm.
+    pub fn note(&mut self, event: &Event<'_>, is_pods_first: bool) -> bool {
+        let is_plain = event.verb == Verb::List;
+        let has_failed = event.failed() || event.code == 0;
+        if is_plain {
+            self.counts.slow += u64::from(event.took() >= SLOW_LIST);
+            self.counts.failed += u64::from(has_failed);
+        }
+        if !reads_all(event) {
+            return false;
+        }
+        let now = event.time();
+        if is_plain {
+            self.note_running(event);
+            if self.take_rejected(now) {
+                return false;
+            }
+        } else {
+            self.counts.streamed += 1;
+            self.counts.failed += u64::from(has_failed);
+            let has_ended = event.key.stage == Stage::Complete && event.took() < REJECTED_WITHIN;
+            let is_rejected = event.query.start == Start::StreamingList && (event.failed() || has_ended);
+            self.rejected.extend(is_rejected.then_some((now, has_failed)));
+            self.rejected.drain(..self.rejected.len().saturating_sub(MAX_OPEN));
+        }
+        *if event.query.has_selector { &mut self.counts.selected } else { &mut self.counts.whole } += 1;
+        let is_again = self.span.is_some_and(|(_, last)| now.since(last) < RELIST_INTERVAL);
+        self.counts.again += u64::from(is_again && !is_pods_first);
+        self.span.get_or_insert((now, now)).1 = now;
+        // A list that is denied, or of a resource that does not exist, reads nothing.
+        if !self.is_storm && !is_pods_first && ![401, 403, 404].contains(&event.code) {
+            self.weigh(now, event.query.has_selector);
+        }
+        true
+    }
+
+    /// Whether a plain list at `now` stands in for a streaming one, which then counts as plain.
+    fn take_rejected(&mut self, now: Time) -> bool {
+        let stale = self.rejected.partition_point(|(time, _)| now.since(*time) > FALLBACK_WITHIN);
+        self.rejected.drain(..stale);
+        let Some((_, had_failed)) = self.rejected.pop_front() else { return false };
+        self.counts.streamed -= 1;
+        self.counts.failed -= u64::from(had_failed);
+        true
+    }
+
+    fn note_running(&mut self, event: &Event<'_>) {
+        while self.running.peek().is_some_and(|Reverse(end)| *end <= event.time()) {
+            self.running.pop();
+        }
+        self.counts.crowded += u64::from(self.running.len() >= SEATS);
+        if self.running.len() < MAX_OPEN {
+            self.running.push(Reverse(event.time() + event.took()));
+        }
+    }
+
+    fn weigh(&mut self, now: Time, has_selector: bool) {
+        self.minute.retain(|(time, _)| now.since(*time) < MINUTE);
+        self.minute.push_back((now, if has_selector { 1 } else { SELECTED_PER_WHOLE }));
+        if !has_selector {
+            let goes_on = now.since(self.run.1) <= STORM_INTERVAL;
+            self.run = (if goes_on { self.run.0 + 1 } else { 1 }, now);
+        }
+        let weight: usize = self.minute.iter().map(|(_, weight)| weight).sum();
+        self.is_storm =
+            weight >= STORM_LISTS_PER_MINUTE * SELECTED_PER_WHOLE || self.run.0 >= STORM_RUN;
+    }
+}

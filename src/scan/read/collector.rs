@@ -1,0 +1,171 @@
+//! One thread's share of the first pass: it keeps the events that matter, and counts the rest.
+
+use std::collections::BTreeMap;
+
+use parking_lot::Mutex;
+
+use super::{
+    decode::{Decoded, Sink, decode, stable_hash},
+    json::Raw,
+    record::{Form, Record},
+    target::Target,
+};
+use crate::{
+    scan::{
+        error::Error,
+        event::{self, Event, Stage, Verb},
+        leases,
+        scope::Scope,
+        seen::Seen,
+        skipped::Skip,
+        sort::{Batch, ClusterId, Sorter},
+    },
+    write::{Content, Keys, Object, Snapshot},
+};
+
+/// The longest name that is kept. It is above any that an API server accepts.
+const MAX_NAME: usize = 1024;
+
+/// The longest message of a guard that is kept. It has room for eight writers' longest names.
+const MAX_MESSAGE: usize = 8 << 10;
+
+/// The size at which a batch goes to the sorter, so that its lock is seldom taken.
+const BATCH: usize = 64 << 10;
+
+/// The records of one array that wait for their wrapper to end, since it may yet name their cluster.
+const LONG_ARRAY: usize = 4 << 20;
+
+/// Clusters in one scan. Each costs a diagnosis of its own.
+const MAX_CLUSTERS: usize = 1000;
+
+/// A place among a collector's events.
+#[derive(Clone, Copy)]
+pub struct Mark {
+    batches: u64,
+    events: usize,
+    bytes: usize,
+}
+
+pub struct Collector<'c> {
+    keys: &'c Keys,
+    scope: &'c Scope,
+    sorter: &'c Mutex<Sorter>,
+    batch: Batch,
+    batches: u64,
+    seen: Seen,
+    clusters: BTreeMap<ClusterId, String>,
+    failure: Option<Error>,
+}
+
+impl<'c> Collector<'c> {
+    pub fn new(keys: &'c Keys, scope: &'c Scope, sorter: &'c Mutex<Sorter>) -> Self {
+        let (batch, batches, seen, clusters, failure) = Default::default();
+        Self { keys, scope, sorter, batch, batches, seen, clusters, failure }
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    pub fn skip(&mut self, cause: Skip, count: u64) {
+        self.seen.skipped.add(cause, count);
+    }
+
+    /// Takes an object with an event's keys. Without a `record`, it was too long to hold.
+    pub fn collect(&mut self, form: Form, record: Option<&Record<'_>>) {
+        match record.map_or(Err(Skip::TooLarge), |record| decode(form, record, self)) {
+            Ok(()) => self.seen.events += 1,
+            Err(cause) => self.skip(cause, 1),
+        }
+    }
+
+    #[inline]
+    pub fn mark(&self) -> Mark {
+        Mark { batches: self.batches, events: self.batch.len(), bytes: self.batch.size() }
+    }
+
+    /// Puts the events since `mark` that have no cluster yet in this one: all of them, or none.
+    pub fn place(&mut self, mark: Mark, cluster: String) {
+        if mark.batches != self.batches || mark.events == self.batch.len() {
+            return;
+        }
+        let id = ClusterId::of(stable_hash(&cluster));
+        self.batch.place(mark.events, id);
+        if cluster.len() <= MAX_NAME && self.clusters.len() < MAX_CLUSTERS {
+            self.clusters.insert(id, cluster);
+        } else if !self.clusters.contains_key(&id) {
+            let limit = format!("{MAX_CLUSTERS} clusters, with names of {MAX_NAME} bytes");
+            self.failure = Some(Error::TooLarge(limit));
+        }
+    }
+
+    /// Called between two values that are inside no other.
+    pub fn on_boundary(&mut self) {
+        if self.batch.size() >= BATCH {
+            self.flush();
+        }
+    }
+
+    /// Called after each item of the array that began at `start`.
+    pub fn on_item(&mut self, start: Mark) {
+        let before = if start.batches == self.batches { start.bytes } else { 0 };
+        if self.batch.size() - before >= LONG_ARRAY {
+            self.flush();
+        }
+    }
+
+    fn flush(&mut self) {
+        if self.failure.is_none() {
+            self.failure = self.sorter.lock().add(&self.batch).err();
+        }
+        self.batch.clear();
+        self.batches += 1;
+    }
+
+    pub fn finish(mut self) -> Result<Seen, Error> {
+        self.flush();
+        self.failure.map_or(Ok(Seen { clusters: self.clusters, ..self.seen }), Err)
+    }
+}
+
+impl Sink for Collector<'_> {
+    fn wants(&mut self, verb: Verb, resource: &str, target: &Target<'_>) -> bool {
+        let visible = &mut self.seen.visible;
+        visible.lists |= verb == Verb::List;
+        visible.watches |= verb == Verb::Watch;
+        visible.leases |= resource == event::LEASES;
+        let is_useful = verb != Verb::Get || event::is_lock(resource, &target.name);
+        is_useful && self.scope.covers(verb, resource, &target.namespace)
+    }
+
+    fn take(&mut self, Decoded { event, has_uri, bodies }: Decoded<'_>) -> Result<(), Skip> {
+        let names = [event.resource, event.namespace, event.name, event.user].into_iter();
+        if names.chain(event.pod).chain(event.manager).any(|name| name.len() > MAX_NAME) {
+            return Err(Skip::Malformed);
+        }
+        self.seen.visible.selectors |= has_uri;
+        if event.verb == Verb::Get && !leases::is_trouble(&event) {
+            return Ok(());
+        }
+        let has_object =
+            event.is_stored_write() && matches!(event.verb, Verb::Create | Verb::Update);
+        let mut bodies = bodies.into_iter().filter(|body| has_object && !body.is_absent());
+        let snapshot = bodies.find_map(|body| snapshot(body, &event, self.keys));
+        let note = event.note.filter(|note| note.message.len() + note.verdict.len() <= MAX_MESSAGE);
+        let mut event = Event { note, ..event };
+        if let Some((body, bytes)) = &snapshot {
+            (event.key.stage, event.body, event.bytes) = (Stage::CompleteWithBody, Some(body), *bytes);
+        }
+        self.seen.note_time(event.key.micros);
+        self.batch.push(&event);
+        Ok(())
+    }
+}
+
+/// The snapshot of a logged body and the object's size, if the body is the object.
+fn snapshot(body: Raw<'_>, event: &Event<'_>, keys: &Keys) -> Option<(Vec<u8>, u64)> {
+    let json = (Content::of(event.resource) != Content::Json).then(|| body.unquoted())?;
+    let object: Object<'_> = serde_json::from_slice(&json).ok()?;
+    let is_object = !object.name().is_empty();
+    is_object.then(|| (Snapshot::take(&object, event.resource, keys), object.size()))
+}

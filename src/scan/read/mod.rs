@@ -1,0 +1,144 @@
+//! The first pass: from files in any form to events in the sorter, on every core.
+
+mod collector;
+mod convert;
+mod decode;
+mod form;
+pub mod input;
+mod json;
+mod record;
+mod stream;
+mod target;
+mod walk;
+
+use std::{
+    io::{self, Cursor, Read},
+    num::NonZeroUsize,
+    thread,
+};
+
+use parking_lot::Mutex;
+
+use self::{
+    collector::Collector,
+    form::Syntax,
+    stream::{CHUNK, Input, Stream},
+    walk::Until,
+};
+use super::{error::Error, scope::Scope, seen::Seen, skipped::Skip, sort::Sorter};
+use crate::write::Keys;
+
+/// Threads that read one file. More would only wait for the one that takes it from the disk.
+const MAX_THREADS: usize = 4;
+
+/// The start of a file by which its form is told. It has room for a few other logs' lines.
+const SAMPLE: u64 = 64 << 10;
+
+pub struct Reading {
+    keys: Keys,
+    scope: Scope,
+    sorter: Mutex<Sorter>,
+    threads: usize,
+}
+
+impl Reading {
+    pub fn new(keys: Keys, scope: Scope, sorter: Sorter) -> Self {
+        let threads = thread::available_parallelism().map_or(1, NonZeroUsize::get).min(MAX_THREADS);
+        Self { keys, scope, sorter: sorter.into(), threads }
+    }
+
+    pub fn into_sorter(self) -> Sorter {
+        self.sorter.into_inner()
+    }
+
+    /// Reads one file, whose bytes are UTF-8.
+    pub fn read(&self, name: &str, mut text: Box<dyn Read + Send + '_>) -> Result<Seen, Error> {
+        let mut start = Vec::new();
+        let sampled = text.by_ref().take(SAMPLE).read_to_end(&mut start);
+        let rest = if sampled.is_ok() { text } else { Box::new(io::empty()) };
+        let text = Cursor::new(&start).chain(rest);
+        let mut collector = self.collector();
+        let (others, result) = match Syntax::of(&start) {
+            Syntax::Json => {
+                let threads = if start.len() < SAMPLE as usize { 1 } else { self.threads };
+                self.json(Input::new(Box::new(text)), threads, &mut collector)
+            }
+            Syntax::Csv { delimiter } => (Vec::new(), convert::csv(text, delimiter, &mut collector)),
+            Syntax::Yaml => (Vec::new(), convert::yaml(text, &mut collector)),
+        };
+        let mut seen = collector.finish()?;
+        for other in others {
+            seen.add(other.finish()?);
+        }
+        match sampled.and(result) {
+            Err(cause) if !stream::is_damage(&cause) => return Err(Error::Read { name: name.into(), cause }),
+            Err(_) if seen.skipped.count(Skip::Cut) == 0 => seen.skipped.add(Skip::Cut, 1),
+            _ => {}
+        }
+        seen.likeness = (seen.events == 0).then(|| form::likeness(&start)).flatten();
+        Ok(seen)
+    }
+
+    fn collector(&self) -> Collector<'_> {
+        Collector::new(&self.keys, &self.scope, &self.sorter)
+    }
+
+    /// Reads on this thread into `own`, and gives the collectors of the other threads.
+    fn json(
+        &self,
+        input: Input<'_>,
+        threads: usize,
+        own: &mut Collector<'_>,
+    ) -> (Vec<Collector<'_>>, io::Result<()>) {
+        let shared = Mutex::new(Unread { input, start: Vec::new() });
+        let mut others: Vec<_> = (1..threads).map(|_| self.collector()).collect();
+        thread::scope(|scope| {
+            for collector in &mut others {
+                scope.spawn(|| read_chunks(&shared, collector));
+            }
+            read_chunks(&shared, own);
+        });
+        (others, shared.into_inner().input.finish())
+    }
+}
+
+/// The part of a file that no thread has taken.
+struct Unread<'r> {
+    /// Already read from `input`. It starts outside any value.
+    start: Vec<u8>,
+    input: Input<'r>,
+}
+
+/// Takes chunks that end between two values, and reads each while other threads take theirs. A
+/// value that is longer than a chunk, such as a whole export, is read with the file locked.
+fn read_chunks(shared: &Mutex<Unread<'_>>, collector: &mut Collector<'_>) {
+    let mut chunk = Vec::new();
+    while !collector.has_failed() {
+        let mut unread = shared.lock();
+        let Unread { start, input } = &mut *unread;
+        chunk.clear();
+        chunk.append(start);
+        input.append(&mut chunk, CHUNK);
+        let end = if input.has_ended() { Some(chunk.len()) } else { last_parting(&chunk) };
+        match end {
+            Some(0) => return,
+            Some(end) => {
+                start.extend(chunk.drain(end..));
+                drop(unread);
+                let mut stream = Stream::new(chunk, None);
+                walk::read(&mut stream, collector, Until::End);
+                chunk = stream.into_rest();
+            }
+            None => {
+                let mut stream = Stream::new(std::mem::take(&mut chunk), Some(input));
+                walk::read(&mut stream, collector, Until::Parting);
+                *start = stream.into_rest();
+            }
+        }
+    }
+}
+
+fn last_parting(chunk: &[u8]) -> Option<usize> {
+    let mut ends = memchr::memrchr_iter(b'}', chunk).map(|at| at + 1);
+    ends.find(|end| walk::parts_values(&chunk[*end..]))
+}

@@ -1,0 +1,79 @@
+//! Which requests are stored writes, and of which object.
+
+use super::*;
+
+fn failures_and_dry_runs_are_not_stored_and_the_impersonated_user_is_the_writer() {
+    let changed = |change: &dyn Fn(&mut Value)| {
+        let mut events = fight();
+        events.iter_mut().for_each(change);
+        plain(&events)
+    };
+    assert_eq!(changed(&|event| event["responseStatus"]["code"] = 409.into()).log.writes, 0);
+    assert_eq!(changed(&|event| event["requestURI"] = "/api/v1?dryRun=All".into()).log.writes, 0);
+    assert_eq!(
+        changed(&|event| event["objectRef"]["apiGroup"] = "example.com".into()).loops[0].resource,
+        "secrets.example.com"
+    );
+    let report = changed(&|event| {
+        event["impersonatedUser"] =
+            std::mem::replace(&mut event["user"], json!({"username": "proxy"}))
+    });
+    assert_eq!(report.loops[0].users(), [A, B]);
+
+    let mut entries: Vec<_> = fight().iter().map(gke).collect();
+    entries[0]["labels"] = json!({"command.gke.io/dryRun": "All"});
+    entries[1]["protoPayload"]["status"]["code"] = 10.into();
+    let report = plain(&entries);
+    assert_eq!(
+        (report.log.writes, report.log.failed_writes, report.visible.selectors),
+        (98, 1, false)
+    );
+}
+
+#[test]
+fn a_fight_is_named_on_any_kind_but_not_in_kubernetes_routine() {
+    let hooks = "mutatingwebhookconfigurations.admissionregistration.k8s.io";
+    for (written, namespace, named) in [
+        (hooks, "", Some(hooks)),
+        ("deployments.apps", "shop", Some("deployments.apps")),
+        ("ingresses.networking.k8s.io/status", "shop", Some("ingresses.networking.k8s.io")),
+        ("deployments.apps/status", "shop", None),
+        ("pods/status", "shop", None),
+        ("nodes/status", "", None),
+        ("leases.coordination.k8s.io", "shop", None),
+        ("events", "shop", None),
+    ] {
+        let report = plain(&fight_over([written, namespace, "web"]));
+        assert_eq!(report.loops.first().map(|found| &*found.resource), named, "{written}");
+        assert_eq!((report.objects[0].writes, report.objects[0].exempt), (100, named.is_none()));
+    }
+}
+
+#[test]
+fn actions_and_questions_are_no_writes() {
+    for resource in [
+        "serviceaccounts/token",
+        "pods/exec",
+        "pods/eviction",
+        "bindings",
+        "tokenreviews.authentication.k8s.io",
+        "subjectaccessreviews.authorization.k8s.io",
+    ] {
+        let log = plain(&fight_over([resource, "shop", "web"])).log;
+        assert_eq!((log.events, log.writes, log.skipped), (100, 0, 0), "{resource}");
+    }
+}
+
+#[test]
+fn a_scale_belongs_to_its_object_and_a_status_has_its_own_history() {
+    let rounds = |first: &str, second: &str| -> Vec<_> {
+        let write = |time, user, door| event(time, "update", user, [&format!("apps.example.com{door}"), "shop", "web"]);
+        (0..12).flat_map(|n| [write(n * 15_000, A, first), write(n * 15_000 + 300, B, second)]).collect()
+    };
+    assert_eq!(shapes(&rounds("", "/status")), []);
+    let mut events = rounds("/scale", "");
+    events.extend((0..90).map(|n| event(n * 2000, "patch", "reporter", ["apps.example.com/status", "shop", "web"])));
+    let report = plain(&events);
+    assert_eq!((report.loops.len(), report.loops[0].users()), (1, vec![A, B]));
+    assert_eq!((report.objects.len(), report.objects[0].writers.len()), (1, 3));
+}
