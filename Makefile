@@ -36,7 +36,7 @@ packaging: ## Run the image and the installed crate against a real fight. Needs 
 	@$(TOOL) $(CONTROL_PLANE) >/dev/null
 	cargo test --locked --test cluster packaging:: -- --ignored --nocapture --test-threads 1
 
-bench: ## Measure speed and memory. Needs Linux, jq and 7 GB of disk
+bench: ## Measure speed and memory. Needs Linux, jq, pip and 7 GB of disk
 	@$(TOOL) $(CONTROL_PLANE) opa >/dev/null
 	cargo bench --locked --bench serve --bench scan
 

@@ -107,7 +107,10 @@ fn annotation(input: &[u8]) {
 fn audit_log(input: &[u8]) {
     if let Ok(report) = crate::scan::scan_bytes(input, &POLICY, 1 << 20) {
         assert!(report.log.writes <= report.log.events);
-        serde_json::to_string(&report).expect("a report is plain data");
+        let json = serde_json::to_value(&report).expect("a report is plain data");
+        // The smaller memory spills to disk, and each scan has random keys of its own.
+        let again = crate::scan::scan_bytes(input, &POLICY, 4 << 10).map(|report| json!(report));
+        assert!(again.ok().is_none_or(|again| again == json), "one log gives one report");
     }
 }
 

@@ -97,8 +97,10 @@ impl Replay {
             }
             (Verb::Create, _) => {
                 // A name can be created again only if the sweep since its last write took it.
-                let sweep = before.and_then(|state| Some((state, self.sweeps.peek(&collection())?)));
-                if let Some((state, sweep)) = sweep.filter(|(state, sweep)| sweep.time >= state.written)
+                let sweep =
+                    before.and_then(|state| Some((state, self.sweeps.peek(&collection())?)));
+                if let Some((state, sweep)) =
+                    sweep.filter(|(state, sweep)| sweep.time >= state.written)
                     && !event.name.is_empty()
                 {
                     let writer = Writer::new(User { name: &sweep.user, ..User::default() });
@@ -108,7 +110,8 @@ impl Replay {
             }
             (_, Some(state)) if new.is_some() => {
                 let old = Snapshot::read(&state.snapshot);
-                let [was, is] = [&old, &new].map(|object| object.as_ref()?.version()?.parse::<u64>().ok());
+                let [was, is] =
+                    [&old, &new].map(|object| object.as_ref()?.version()?.parse::<u64>().ok());
                 // A patch that was retried inside the API server can be stored after a later one.
                 if is.is_some() && is < was {
                     return;
@@ -117,7 +120,10 @@ impl Replay {
             }
             _ => {}
         }
-        self.remember(key, State { written: self.now, snapshot: event.body.unwrap_or_default().into() });
+        self.remember(
+            key,
+            State { written: self.now, snapshot: event.body.unwrap_or_default().into() },
+        );
     }
 
     /// Ticks once a second, or less often where that would cost more than the writes in between: a
@@ -126,7 +132,8 @@ impl Replay {
         self.now = now;
         self.writes_owed = self.writes_owed.saturating_sub(1);
         if now.since(self.ticked) >= if self.writes_owed == 0 { SECOND } else { LONGEST_TICK } {
-            let ended = self.guard.tick(now).into_iter().filter(|change| change.kind == Kind::Ended);
+            let ended =
+                self.guard.tick(now).into_iter().filter(|change| change.kind == Kind::Ended);
             ended.for_each(|change| self.collect(change.found));
             (self.ticked, self.writes_owed) = (now, self.guard.open_loops());
         }

@@ -138,7 +138,8 @@ impl<'a> Conflicts<'a> {
             writer.object_count >= self.thresholds.spread_objects.into()
                 && writer.conflicts as f64 / seconds >= self.thresholds.no_op_writes_per_second
         };
-        let mut stuck: Vec<_> = self.writers.into_values().filter(|w| w.is_evident || is_wide(w)).collect();
+        let mut stuck: Vec<_> =
+            self.writers.into_values().filter(|w| w.is_evident || is_wide(w)).collect();
         stuck.sort_by(|one, other| (&one.user, &one.resource).cmp(&(&other.user, &other.resource)));
         stuck
     }
@@ -147,8 +148,16 @@ impl<'a> Conflicts<'a> {
 impl Run {
     fn new(event: &Event<'_>) -> Self {
         let (user, object, first) = (event.user.into(), event.sample(), event.time());
-        let mut run =
-            Self { user, object, conflicts: 0, creates: 0, between: 0, since: 0, first, last: first };
+        let mut run = Self {
+            user,
+            object,
+            conflicts: 0,
+            creates: 0,
+            between: 0,
+            since: 0,
+            first,
+            last: first,
+        };
         run.on_conflict(event);
         run
     }

@@ -61,7 +61,9 @@ impl<'a> Diagnosis<'a> {
                 report.count_write(event);
                 self.on_write(event, request);
             }
-            None if event.verb != Verb::Get && self.readers.on_read(event) => report.count_list(event),
+            None if event.verb != Verb::Get && self.readers.on_read(event) => {
+                report.count_list(event)
+            }
             _ => {}
         }
         if self.writers.len() > MAX_WRITERS {
@@ -76,7 +78,8 @@ impl<'a> Diagnosis<'a> {
     fn on_write(&mut self, event: &Event<'_>, request: Request<'_>) {
         // A collection has no name, and nor has an object whose name the API server generates.
         let is_named = !event.name.is_empty() && event.code != 0;
-        let standing = if is_named { self.objects.note(event, request) } else { Standing::default() };
+        let standing =
+            if is_named { self.objects.note(event, request) } else { Standing::default() };
         if is_named && !standing.is_exempt && !event.is_of_a_lock() {
             self.turns.note(event, standing.created);
             self.conflicts.note(event);
@@ -120,11 +123,15 @@ impl<'a> Diagnosis<'a> {
 
 /// Whether `known` is what `other` is a second sight of. Without bodies, a shape is only a guess.
 fn explains(known: &Loop, other: &Loop) -> bool {
-    let shares_a_resource =
-        || known.resource.split(',').any(|ours| other.resource.split(',').any(|theirs| ours == theirs));
+    let shares_a_resource = || {
+        known.resource.split(',').any(|ours| other.resource.split(',').any(|theirs| ours == theirs))
+    };
     let shares_an_object = || {
         let unknown_uid = |sample: &Sample| Sample { uid: String::new(), ..sample.clone() };
-        known.sample_objects.iter().any(|sample| other.sample_objects.contains(&unknown_uid(sample)))
+        known
+            .sample_objects
+            .iter()
+            .any(|sample| other.sample_objects.contains(&unknown_uid(sample)))
     };
     let is_alike = known.shape == other.shape || other.suspected && shares_an_object();
     is_alike && shares_a_resource() && known.users() == other.users()
@@ -135,7 +142,8 @@ fn add_logged(all: &mut Vec<Found>, mut named: Loop, logged: Logged) {
     let is_same = |own: &Found| {
         own.logged.is_none()
             && (own.name == named.name
-                || explains(&named, own) && (own.suspected || own.fields.iter().any(|f| named.fields.contains(f))))
+                || explains(&named, own)
+                    && (own.suspected || own.fields.iter().any(|f| named.fields.contains(f))))
     };
     if let Some(at) = all.iter().position(is_same) {
         if !all[at].suspected && named.action != Action::Refusing {

@@ -14,14 +14,18 @@ pub enum Error {
     NoEvents { name: String, likeness: Option<&'static str>, skipped: Skipped },
     #[error("cannot sort the log in the temporary directory (set TMPDIR to another): {0}")]
     Spill(#[from] std::io::Error),
-    #[error("the log is past the limit of {0}: scan a shorter span of time, or narrow it with --resource or -n")]
+    #[error(
+        "the log is past the limit of {0}: scan a shorter span of time, or narrow it with --resource or -n"
+    )]
     TooLarge(String),
 }
 
 /// What a file holds in place of events. Events that could not be read say more than its looks.
 fn instead(likeness: Option<&str>, skipped: &Skipped) -> String {
-    let unreadable = [Skip::Malformed, Skip::NoTime, Skip::TooLarge].map(|cause| skipped.count(cause));
-    let looks = likeness.filter(|_| unreadable == [0; 3]).map(|like| format!(". It looks like {like}"));
+    let unreadable =
+        [Skip::Malformed, Skip::NoTime, Skip::TooLarge].map(|cause| skipped.count(cause));
+    let looks =
+        likeness.filter(|_| unreadable == [0; 3]).map(|like| format!(". It looks like {like}"));
     let has = (skipped.total() > 0).then(|| format!(". It has {skipped}"));
     has.into_iter().chain(looks).collect()
 }

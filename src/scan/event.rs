@@ -101,7 +101,6 @@ pub struct Note<'a> {
     pub message: &'a str,
 }
 
-
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Event<'a> {
     pub key: Key,

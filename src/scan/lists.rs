@@ -107,11 +107,16 @@ impl Lists {
             self.counts.streamed += 1;
             self.counts.failed += u64::from(has_failed);
             let has_ended = event.key.stage == Stage::Complete && event.took() < REJECTED_WITHIN;
-            let is_rejected = event.query.start == Start::StreamingList && (event.failed() || has_ended);
+            let is_rejected =
+                event.query.start == Start::StreamingList && (event.failed() || has_ended);
             self.rejected.extend(is_rejected.then_some((now, has_failed)));
             self.rejected.drain(..self.rejected.len().saturating_sub(MAX_OPEN));
         }
-        *if event.query.has_selector { &mut self.counts.selected } else { &mut self.counts.whole } += 1;
+        *if event.query.has_selector {
+            &mut self.counts.selected
+        } else {
+            &mut self.counts.whole
+        } += 1;
         let is_again = self.span.is_some_and(|(_, last)| now.since(last) < RELIST_INTERVAL);
         self.counts.again += u64::from(is_again && !is_pods_first);
         self.span.get_or_insert((now, now)).1 = now;

@@ -50,11 +50,13 @@ impl<'a> Message<'a> {
         let gist = gist.rsplit_once(", ")?.0;
         let (head, writers) = gist.rsplit_once(" between ").or_else(|| gist.rsplit_once(" by "))?;
         let head = head.rsplit_once(" in ")?.0;
-        let (lead, field) = head.split_once(" over ").map_or((head, None), |(lead, field)| (lead, Some(field)));
+        let (lead, field) =
+            head.split_once(" over ").map_or((head, None), |(lead, field)| (lead, Some(field)));
         let word = lead.rsplit(' ').next()?;
         let command = advice.split_once("loopguard explain ")?.1;
         let writers = writers.split(", ").flat_map(|some| some.split(" and "));
-        let keeper = advice.split_once("The keeper is ").and_then(|(_, rest)| rest.split_once(". "));
+        let keeper =
+            advice.split_once("The keeper is ").and_then(|(_, rest)| rest.split_once(". "));
         Some(Self {
             name: command.split(|c: char| !c.is_ascii_alphanumeric() && c != '-').next()?,
             shape: Shape::ALL.into_iter().find(|shape| shape.to_string() == word)?,
@@ -67,7 +69,8 @@ impl<'a> Message<'a> {
 
 /// From `USER`, `USER (pod NAME)` or `USER (value A)`.
 fn party(text: &str) -> Party {
-    let (user, detail) = text.strip_suffix(')').and_then(|text| text.rsplit_once(" (")).unwrap_or((text, ""));
+    let (user, detail) =
+        text.strip_suffix(')').and_then(|text| text.rsplit_once(" (")).unwrap_or((text, ""));
     let detail = |prefix| detail.strip_prefix(prefix).map(String::from);
     Party { user: user.into(), pod: detail("pod "), value: detail("value ") }
 }
@@ -88,11 +91,15 @@ impl<'a> LoggedLoops<'a> {
         make_room(&mut self.loops, MAX_LOOPS, |(found, _)| {
             (found.totals.writes + found.totals.refused, found.last_seen)
         });
-        let (found, logged) = self.loops.entry(message.name.into()).or_insert_with(|| {
-            (sketch::blank(message.shape, event.time()), Logged::default())
-        });
+        let (found, logged) = self
+            .loops
+            .entry(message.name.into())
+            .or_insert_with(|| (sketch::blank(message.shape, event.time()), Logged::default()));
         let is_new = self.counted.put(self.keys.long((message.name, event.object())), ()).is_none();
-        sketch::absorb(found, Loop { object_count: is_new.into(), ..finding(event, note, &message) });
+        sketch::absorb(
+            found,
+            Loop { object_count: is_new.into(), ..finding(event, note, &message) },
+        );
         if let Some(field) = message.field {
             crate::finding::keep_smallest(&mut found.fields, field.into(), MAX_FIELDS);
         }
@@ -158,14 +165,19 @@ fn each_of_the_guards_messages_reads_back() {
         let message = Message::parse(text)?;
         let writers: Vec<_> = message.writers.iter().map(Party::to_string).collect();
         let keeper = message.keeper.map(|keeper| keeper.to_string());
-        Some(format!("{} {} {:?} {writers:?} {keeper:?}", message.name, message.shape, message.field))
+        Some(format!(
+            "{} {} {:?} {writers:?} {keeper:?}",
+            message.name, message.shape, message.field
+        ))
     };
     for (text, expected) in [
         (
             "loopguard refused this write to stop a fight over data.ca.crt in secret shop/tls \
              between a, b and c@example.com, 2400 writes/min. The keeper is c@example.com. Make \
              the writers agree. For details run `loopguard explain fight-ca-1f`; to lift it",
-            Some(r#"fight-ca-1f fight Some("data.ca.crt") ["a", "b", "c@example.com"] Some("c@example.com")"#),
+            Some(
+                r#"fight-ca-1f fight Some("data.ca.crt") ["a", "b", "c@example.com"] Some("c@example.com")"#,
+            ),
         ),
         (
             "enforce would refuse this write: self-fight over data.k in configmap in/by between \

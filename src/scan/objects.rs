@@ -117,7 +117,14 @@ impl<'a> Objects<'a> {
         make_room(&mut self.entries, MAX_OBJECTS, |entry| (entry.requests.total(), entry.last));
         let entry = self.entries.entry(self.keys.long(event.object())).or_insert_with(|| {
             let (requests, created, shares) = Default::default();
-            Box::new(Entry { object: event.sample(), first: now, last: now, requests, created, shares })
+            Box::new(Entry {
+                object: event.sample(),
+                first: now,
+                last: now,
+                requests,
+                created,
+                shares,
+            })
         });
         entry.requests.add(event);
         entry.last = now;

@@ -223,7 +223,8 @@ impl<'a> Readers<'a> {
         }
         let pod = event.pod.filter(|_| lists::reads_all(event));
         let pod = pod.map(|pod| self.keys.long((event.user, pod, event.resource)));
-        let is_list = lists.note(event, pod.is_some_and(|pod| self.have_listed.put(pod, ()).is_none()));
+        let is_list =
+            lists.note(event, pod.is_some_and(|pod| self.have_listed.put(pod, ()).is_none()));
         let (written, writer) = &self.last_write;
         let has_room = after_writes_of.len() < MAX_DETAILS || after_writes_of.contains_key(writer);
         if is_list && has_room && event.time().since(*written) <= FOLLOWS_WITHIN {
@@ -286,7 +287,8 @@ impl Account {
         reader.hears.extend(heard.map(|found| found.name.clone()));
         for found in loops.iter().filter(|_| counts.again >= MIN_FOLLOWING) {
             let users = found.users();
-            let following: u64 = users.iter().filter_map(|user| tally.after_writes_of.get(*user)).sum();
+            let following: u64 =
+                users.iter().filter_map(|user| tally.after_writes_of.get(*user)).sum();
             if following >= MIN_FOLLOWING {
                 *reader.follows.entry(found.name.clone()).or_default() += following;
             }

@@ -55,7 +55,8 @@ impl Storm {
     /// Priority and fairness limits how many requests run at once, and not how often they come.
     fn flow_control(&self, user: &str) -> Fix {
         if self.crowded_lists * CROWDED_ONE_IN >= self.lists {
-            let title = format!("Or hold its lists to about {SEATS} at a time (Kubernetes 1.29 or later)");
+            let title =
+                format!("Or hold its lists to about {SEATS} at a time (Kubernetes 1.29 or later)");
             return Fix::new(title, self.flow_schema(user));
         }
         let why = if self.streaming_lists * 2 > self.lists {
@@ -89,7 +90,8 @@ impl Storm {
             let plurals = plurals.join(", ");
             format!("\n        - {{verbs: [list], apiGroups: [{group}], resources: [{plurals}], clusterScope: true}}")
         });
-        let (name, rules) = (format!("slow-lists-{:08x}", crate::finding::fnv(user)), rules.collect::<String>());
+        let (name, rules) =
+            (format!("slow-lists-{:08x}", crate::finding::fnv(user)), rules.collect::<String>());
         format!(
             "# This caps the memory that its lists take at once. It does not limit their rate or their
 # size, and the lists that do not fit the queue get a 429.
@@ -119,7 +121,8 @@ spec:
 
 impl StuckWriter {
     pub fn remedies(&self) -> Vec<Fix> {
-        let find = find_pods(&self.user).map(|command| Fix::new("Find its pods, and read their logs", command));
+        let find = find_pods(&self.user)
+            .map(|command| Fix::new("Find its pods, and read their logs", command));
         let advice = if self.creates * 2 > self.conflicts {
             "It creates a name that exists. Its cache may not show the object: check its selectors."
         } else {

@@ -53,7 +53,10 @@ pub struct InCluster<T> {
 }
 
 impl<T> InCluster<T> {
-    pub(super) fn all(cluster: Option<&str>, entries: impl IntoIterator<Item = T>) -> impl Iterator<Item = Self> {
+    pub(super) fn all(
+        cluster: Option<&str>,
+        entries: impl IntoIterator<Item = T>,
+    ) -> impl Iterator<Item = Self> {
         entries.into_iter().map(move |entry| Self { cluster: cluster.map(Into::into), entry })
     }
 }
@@ -210,9 +213,13 @@ impl Report {
 
     /// Worst first.
     pub fn findings(&self) -> Vec<Finding<'_>> {
-        let storms = self.readers.iter().filter_map(|reader| Some(Finding::ListStorm(reader, reader.storm.as_ref()?)));
+        let storms = self
+            .readers
+            .iter()
+            .filter_map(|reader| Some(Finding::ListStorm(reader, reader.storm.as_ref()?)));
         let loops = self.loops.iter().map(Finding::Loop);
-        let mut all: Vec<_> = loops.chain(storms).chain(self.conflicts.iter().map(Finding::Conflicts)).collect();
+        let mut all: Vec<_> =
+            loops.chain(storms).chain(self.conflicts.iter().map(Finding::Conflicts)).collect();
         all.sort_by_key(|finding| Reverse(finding.load()));
         all
     }

@@ -167,7 +167,11 @@ impl Sorter {
 /// The next record of a run, and which run that is.
 type Head = Reverse<(ClusterId, Key, Vec<u8>, usize)>;
 
-fn next_head(run: &mut BufReader<File>, index: usize, mut record: Vec<u8>) -> io::Result<Option<Head>> {
+fn next_head(
+    run: &mut BufReader<File>,
+    index: usize,
+    mut record: Vec<u8>,
+) -> io::Result<Option<Head>> {
     if run.fill_buf()?.is_empty() {
         return Ok(None);
     }

@@ -63,12 +63,7 @@ pub struct Writers<'a> {
 
 impl<'a> Writers<'a> {
     pub fn new(keys: &'a Keys) -> Self {
-        Self {
-            keys,
-            tallies: HashMap::default(),
-            touches: table(TOUCHES),
-            bursts: Vec::new(),
-        }
+        Self { keys, tallies: HashMap::default(), touches: table(TOUCHES), bursts: Vec::new() }
     }
 
     pub fn len(&self) -> usize {

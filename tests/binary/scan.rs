@@ -20,9 +20,11 @@ fn a_file_a_directory_and_standard_input_give_one_report() {
             "certs:cert-operator",
             "suspected fight",
             "blue:ca-publisher",
+            "Busiest objects",
             "lease renewals, so those are not visible",
         ],
     );
+    assert!(!report.contains("kind: Policy"), "{report}");
     assert_eq!(scan("-"), report);
 
     for node in ["one", "two"] {
@@ -57,4 +59,46 @@ fn a_file_with_no_event_is_an_error_and_a_log_without_lists_says_so() {
         &report,
         &["No loop.", "Lists: not visible. Watches: not visible.", r"\u001b[2Jeve"],
     );
+}
+
+#[test]
+fn a_form_that_is_not_read_is_named_by_its_looks() {
+    let scratch = Scratch::default();
+    let timeless =
+        r#"{"verb":"create","user":{},"objectRef":{"resource":"secrets"},"time":"1/2/25"}"#;
+    for (content, expected) in [
+        (&b"PK\x03\x04\x14\0"[..], "It looks like a zip archive"),
+        (b"\x28\xb5\x2f\xfd\0", "It looks like zstd"),
+        (b"<!DOCTYPE html>", "It looks like HTML"),
+        (b"[]\n", "It looks like an empty export"),
+        (b"2017-03-21T03:57:09Z AUDIT: id=\"c939\" method=\"GET\"", "the legacy audit format"),
+        (br#"{"items": [{"involvedObject": {}}]}"#, "It looks like Kubernetes Events"),
+        (b"verb,objectRef.resource\nupdate,secrets\n", "flattened into columns"),
+        (timeless.as_bytes(), "It has 1 event without a readable time"),
+    ] {
+        let file = scratch.write("export", content);
+        assert_has(&complaint(&["scan", file.to_str().unwrap()], 1), &[expected]);
+    }
+}
+
+#[test]
+fn a_report_on_little_of_a_log_does_not_say_that_there_is_no_loop() {
+    let event =
+        r#"{"verb":"create","user":{},"objectRef":{"resource":"secrets"},"time":1740823200}"#;
+    let scratch = Scratch::default();
+    let file = scratch.write("audit.log", format!("{event}\n{}\n", &event[..30]).repeat(9));
+    let report = stdout(Command::new(BINARY).arg("scan").arg(file));
+    assert!(
+        report.starts_with("Incomplete: read 9 events, and skipped 9 records cut short."),
+        "{report}"
+    );
+    assert!(!report.contains("No loop"), "{report}");
+
+    let sample = format!("{ROOT}/examples/audit.log.gz");
+    let narrowed =
+        |flags: &[&str]| stdout(Command::new(BINARY).args(["scan", &sample]).args(flags));
+    assert!(narrowed(&["--resource=deploy"]).starts_with("Nothing in this log matches"));
+    assert_has(&narrowed(&["--resource=deploy", "--resource=ConfigMap"]), &["suspected fight"]);
+    assert!(!narrowed(&["-n", "blue"]).contains("green/"));
+    assert_has(&complaint(&["scan", &sample, "--resource=apps/v1"], 2), &["is not a resource"]);
 }

@@ -10,9 +10,11 @@ use testbed::{
 use crate::{BINARY, render::documents, stage::*};
 
 const LISTS: &str = r#"apiserver_request_total{verb="LIST",scope="cluster",resource="secrets"}"#;
+const STREAMING_LISTS: &str =
+    r#"apiserver_watch_list_duration_seconds_count{scope="cluster",resource="secrets"}"#;
 
 /// For each alert, a series, and its values minute by minute when all is well and when it is not.
-const CASES: [(&str, &str, &str, &str); 11] = [
+const CASES: [(&str, &str, &str, &str); 12] = [
     ("LoopguardFight", r#"loopguard_active_loops{shape="fight"}"#, "0x297 1 1 1", "1x300"),
     ("LoopguardDown", "loopguard_build_info", "1x300", "1x100"),
     ("LoopguardNoReviews", "loopguard_reviews_total", "0+1x300", "7x300"),
@@ -39,6 +41,7 @@ const CASES: [(&str, &str, &str, &str); 11] = [
     ("LoopguardTableFull", "loopguard_early_evictions_total", "9x300", "0+9x300"),
     ("LoopguardPaused", "loopguard_paused", "0x200 1x100", "1x300"),
     ("LoopguardListStorm", LISTS, "0+6x300", "0+120x300"),
+    ("LoopguardListStorm", STREAMING_LISTS, "0+6x300", "0+120x300"),
 ];
 
 fn rules() -> Value {
@@ -52,10 +55,9 @@ fn each<'a>(list: &'a Value, key: &'a str) -> impl Iterator<Item = &'a Value> {
 #[test]
 fn each_alert_fires_when_it_should_and_has_a_runbook_section() {
     let (rules, scratch) = (rules(), Scratch::default());
-    assert_eq!(
-        each(&rules["groups"][0]["rules"], "alert").collect::<Vec<_>>(),
-        CASES.map(|case| case.0)
-    );
+    let mut tested = CASES.map(|case| case.0).to_vec();
+    tested.dedup();
+    assert_eq!(each(&rules["groups"][0]["rules"], "alert").collect::<Vec<_>>(), tested);
     let runbook = read_to_string(format!("{ROOT}/docs/runbook.md")).unwrap();
     let tests = CASES.iter().flat_map(|(alert, series, well, unwell)| {
         assert_has(&runbook, &[&format!("\n## {alert}\n")]);

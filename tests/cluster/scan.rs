@@ -1,5 +1,8 @@
 //! `scan` on logs that the real API server recorded.
 
+mod lists;
+mod loops;
+
 use std::{path::Path, process::Command};
 
 use futures::{StreamExt, TryStreamExt};
@@ -28,6 +31,10 @@ fn at_level(level: &str) -> String {
     json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [rule]}).to_string()
 }
 
+fn advised_policy() -> String {
+    stdout(Command::new(BINARY).args(["scan", "--print-audit-policy"]))
+}
+
 /// The report as JSON and as text.
 fn scan(log: &Path) -> (Value, String) {
     let [json, text] = ["-ojson", "-otext"]
@@ -43,13 +50,11 @@ fn snippet(text: &str, title: &str) -> String {
 
 #[tokio::test]
 async fn the_controller_managers_are_named_with_and_without_bodies() {
-    let advised = snippet(
-        &scan(Path::new(&format!("{ROOT}/examples/audit.log.gz"))).1,
-        "audit policy is yours",
-    );
-    for (policy, has_bodies) in
-        [(at_level("Metadata"), false), (at_level("RequestResponse"), true), (advised, true)]
-    {
+    for (policy, has_bodies) in [
+        (at_level("Metadata"), false),
+        (at_level("RequestResponse"), true),
+        (advised_policy(), true),
+    ] {
         let cluster = recording(&policy).await;
         let rivals = cluster.rivals().await;
         let start = cluster.revision().await;
@@ -151,23 +156,6 @@ async fn a_lister_a_watcher_a_burst_and_a_lost_lease_each_name_their_culprit() {
             .code(),
         Some(3)
     );
-
-    cluster.apply(&snippet(&text, "hold its lists"));
-    let level = cluster
-        .admin()
-        .get("/apis/flowcontrol.apiserver.k8s.io/v1/prioritylevelconfigurations/slow-lists")
-        .await
-        .unwrap();
-    until("the pasted FlowSchema to take the lists", async || {
-        let response = lister
-            .client
-            .send(axum::http::Request::get("/api/v1/secrets").body(Vec::new().into()).unwrap())
-            .await
-            .unwrap();
-        response.headers()["x-kubernetes-pf-prioritylevel-uid"]
-            == level["metadata"]["uid"].as_str().unwrap()
-    })
-    .await;
 }
 
 /// Rewrites the sample that the README scans.

@@ -67,7 +67,7 @@ spec:
           annotations:
             summary: loopguard has been paused for four hours.
         - alert: LoopguardListStorm
-          expr: sum by (resource) (rate(apiserver_request_total{verb="LIST",scope="cluster",resource=~"configmaps|secrets"}[5m])) > 0.5
+          expr: sum by (resource) (rate(apiserver_request_total{verb="LIST",scope="cluster",resource=~"configmaps|secrets"}[5m]) or rate(apiserver_watch_list_duration_seconds_count{scope="cluster",resource=~"configmaps|secrets"}[5m])) > 0.5
           for: 10m
           labels: {severity: warning}
           annotations:

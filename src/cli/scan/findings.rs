@@ -16,7 +16,11 @@ const EXPLAINED: usize = 3;
 pub fn show(page: &mut Page, report: &Report, scope: &Scope) {
     let (findings, log) = (report.findings(), &report.log);
     if log.incomplete {
-        let facts = format!(" read {}, and skipped {}.", counted(log.events, "event"), log.skipped_by_cause);
+        let facts = format!(
+            " read {}, and skipped {}.",
+            counted(log.events, "event"),
+            log.skipped_by_cause
+        );
         page.styled(WARN, "Incomplete:", &facts);
         page.line(if findings.is_empty() {
             "What was read has no finding, but the rest may."
@@ -103,7 +107,8 @@ fn explain(page: &mut Page, finding: &Finding<'_>, report: &Report) {
             audience(page, found, finding.cluster(), report);
             // The installed guard knows its keeper and the values' turns, so its advice is better.
             let ask = format!("loopguard explain {}", found.name);
-            let ask = found.logged.as_ref().map(|_| vec![Fix::new("Ask the guard what to do", ask)]);
+            let ask =
+                found.logged.as_ref().map(|_| vec![Fix::new("Ask the guard what to do", ask)]);
             return show_fixes(page, ask.unwrap_or_else(|| found.fixes()));
         }
         Finding::ListStorm(reader, storm) => storm.remedies(&reader.user),

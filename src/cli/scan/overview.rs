@@ -72,9 +72,10 @@ fn objects(page: &mut Page, report: &Report) {
     page.heading("Busiest objects");
     let row = |busy: &InCluster<BusyObject>| {
         let minutes = busy.last_seen.since(busy.first_seen).max(MINUTE).div_duration_f64(MINUTE);
-        let writers = busy.writers.iter().map(|writer| {
-            format!("{} ({})", writer.user, writer.writes + writer.failed_writes)
-        });
+        let writers = busy
+            .writers
+            .iter()
+            .map(|writer| format!("{} ({})", writer.user, writer.writes + writer.failed_writes));
         let exempt = if busy.exempt { " (exempt)" } else { "" };
         [
             placed(busy, &format!("{}{exempt}", busy.object), report),

@@ -93,7 +93,8 @@ impl Cast {
             share.counts.writes + share.counts.no_ops >= spell.all.updates.div_ceil(REGULAR_ONE_IN)
         };
         accounts.retain(|account| is_regular(account));
-        let pods: SmallVec<_> = spell.shares.iter().filter(|pod| is_regular(pod)).cloned().collect();
+        let pods: SmallVec<_> =
+            spell.shares.iter().filter(|pod| is_regular(pod)).cloned().collect();
         match accounts.len() {
             1 if pods.len() > 1 => Self { regulars: pods, order: spell.by_pod, total },
             _ => Self { regulars: accounts, order: spell.by_account, total },

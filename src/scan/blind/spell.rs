@@ -173,8 +173,20 @@ impl Spell {
         let (object, all) = (event.sample(), Load::starting(event.time()));
         let is_status = event.part == Part::Status;
         Self {
-            object, is_status, created, all, quick, shares, latest, by_account, by_pod, conflicts,
-            changes, no_ops, quickness, pending,
+            object,
+            is_status,
+            created,
+            all,
+            quick,
+            shares,
+            latest,
+            by_account,
+            by_pod,
+            conflicts,
+            changes,
+            no_ops,
+            quickness,
+            pending,
         }
     }
 
@@ -205,12 +217,34 @@ impl Spell {
             self.count_write(last, thresholds);
         }
         let Self {
-            object, is_status, created, all, quick, shares, latest, by_account, by_pod, conflicts,
-            changes, no_ops, ..
+            object,
+            is_status,
+            created,
+            all,
+            quick,
+            shares,
+            latest,
+            by_account,
+            by_pod,
+            conflicts,
+            changes,
+            no_ops,
+            ..
         } = self;
         Summary {
-            object, is_status, created, ending, all, quick, shares, latest, by_account, by_pod,
-            conflicts, changes, no_ops,
+            object,
+            is_status,
+            created,
+            ending,
+            all,
+            quick,
+            shares,
+            latest,
+            by_account,
+            by_pod,
+            conflicts,
+            changes,
+            no_ops,
         }
     }
 
@@ -241,7 +275,8 @@ impl Spell {
             self.by_pod.add(write.share == last.share, own.counts.writes > 0);
             if write.share != last.share {
                 let lag = write.time.since(last.time);
-                let is_on_heels = before.is_some_and(|b| lag * HEELS_RATIO <= last.time.since(b.time));
+                let is_on_heels =
+                    before.is_some_and(|b| lag * HEELS_RATIO <= last.time.since(b.time));
                 let counts = self.counts(write);
                 counts.prompt += u32::from(lag <= ANSWER);
                 counts.on_heels += u32::from(is_on_heels);

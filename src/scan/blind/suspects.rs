@@ -61,9 +61,10 @@ impl Group {
         self.busy += load.lasted();
         let from = self.stretches.partition_point(|(_, last)| *last < load.first);
         let to = self.stretches.partition_point(|(first, _)| *first <= load.last);
-        let joined = self.stretches.drain(from..to).fold((load.first, load.last), |all, one| {
-            (all.0.min(one.0), all.1.max(one.1))
-        });
+        let joined = self
+            .stretches
+            .drain(from..to)
+            .fold((load.first, load.last), |all, one| (all.0.min(one.0), all.1.max(one.1)));
         self.stretches.insert(from, joined);
         if self.stretches.len() > MAX_STRETCHES {
             self.stretches[0].1 = self.stretches.remove(1).1;
@@ -83,7 +84,9 @@ impl Group {
                 Pattern::Flood | Pattern::Rewrites => is_wide && is_fast,
                 Pattern::Quick => per_second >= QUICK_FACTOR * thresholds.churn_writes_per_second,
                 // A tenth of leeway, as on one object.
-                Pattern::Unchanged => on >= MINUTE && per_second >= 0.9 * thresholds.no_op_writes_per_second,
+                Pattern::Unchanged => {
+                    on >= MINUTE && per_second >= 0.9 * thresholds.no_op_writes_per_second
+                }
             }
     }
 }
@@ -117,18 +120,25 @@ impl<'a> Suspects<'a> {
         make_room(&mut self.groups, MAX_GROUPS, |group| {
             (group.is_evident, group.updates, group.found.last_seen)
         });
-        let blank = || Group { found: sketch::blank(shown.pattern.shape(), spell.all.first), ..Group::default() };
+        let blank = || Group {
+            found: sketch::blank(shown.pattern.shape(), spell.all.first),
+            ..Group::default()
+        };
         let group = self.groups.entry(likeness).or_insert_with(blank);
         group.is_evident |= shown.is_evident;
         group.returns += u64::from(shown.returns);
         group.add_load(shown.load);
-        sketch::absorb(&mut group.found, Loop { object_count: is_new.into(), ..finding(spell, &shown) });
+        sketch::absorb(
+            &mut group.found,
+            Loop { object_count: is_new.into(), ..finding(spell, &shown) },
+        );
     }
 
     /// Groups of one shape and one set of accounts are one finding, since they have one name.
     pub fn finish(self, end: Time) -> Vec<Loop> {
         let groups = self.groups.into_iter();
-        let loops: BTreeMap<_, _> = groups.filter(|(like, group)| group.is_loop(like.pattern, self.thresholds)).collect();
+        let loops: BTreeMap<_, _> =
+            groups.filter(|(like, group)| group.is_loop(like.pattern, self.thresholds)).collect();
         let mut named = BTreeMap::<String, Loop>::new();
         for Group { found, .. } in loops.into_values() {
             let blank = sketch::blank(found.shape, found.first_seen);
@@ -147,12 +157,17 @@ fn finding(spell: &Summary, shown: &Match) -> Loop {
     let Load { first: first_seen, last: last_seen, updates } = spell.all;
     let sides = shown.regulars.iter().map(|share| {
         let writes = u64::from(share.counts.writes + share.counts.no_ops);
-        let (user, pods) = (share.user.to_string(), share.pod.iter().map(ToString::to_string).collect());
+        let (user, pods) =
+            (share.user.to_string(), share.pod.iter().map(ToString::to_string).collect());
         Side { user, pods, attempts: writes, writes, first_seen, last_seen, ..Side::default() }
     });
     let turns = spell.latest.iter().rev().flatten().map(|update| {
         let share = &spell.shares[usize::from(update.share)];
-        let writer = Party { user: share.user.to_string(), pod: share.pod.as_deref().map(Into::into), value: None };
+        let writer = Party {
+            user: share.user.to_string(),
+            pod: share.pod.as_deref().map(Into::into),
+            value: None,
+        };
         sketch::turn(update.time, writer, &spell.object, Outcome::Allowed)
     });
     let mut found = Loop {

@@ -154,7 +154,8 @@ impl Sink for Collector<'_> {
         let note = event.note.filter(|note| note.message.len() + note.verdict.len() <= MAX_MESSAGE);
         let mut event = Event { note, ..event };
         if let Some((body, bytes)) = &snapshot {
-            (event.key.stage, event.body, event.bytes) = (Stage::CompleteWithBody, Some(body), *bytes);
+            (event.key.stage, event.body, event.bytes) =
+                (Stage::CompleteWithBody, Some(&body[..]), *bytes);
         }
         self.seen.note_time(event.key.micros);
         self.batch.push(&event);

@@ -26,7 +26,10 @@ pub fn csv(input: impl Read, delimiter: u8, collector: &mut Collector<'_>) -> io
             return Err(io::Error::other("a row has no end: is a quote missing?"));
         }
         reader.get_mut().set_limit(MAX_EVENT as u64);
-        let cells: Vec<_> = row.iter().map(|cell| String::from_utf8_lossy(cell.trim_ascii()).into_owned()).collect();
+        let cells: Vec<_> = row
+            .iter()
+            .map(|cell| String::from_utf8_lossy(cell.trim_ascii()).into_owned())
+            .collect();
         // A title may stand above the header, and a file that was pasted together repeats it.
         if cells.iter().all(String::is_empty) || cells == header {
             continue;
@@ -34,7 +37,8 @@ pub fn csv(input: impl Read, delimiter: u8, collector: &mut Collector<'_>) -> io
         has_data |= row.as_slice().contains(&b'{');
         if !has_data {
             let is_header = cells.iter().filter(|cell| !cell.is_empty()).count() >= header.len();
-            if is_header && !cells.iter().any(|cell| cell.starts_with(|c: char| c.is_ascii_digit())) {
+            if is_header && !cells.iter().any(|cell| cell.starts_with(|c: char| c.is_ascii_digit()))
+            {
                 header = cells;
             } else {
                 collector.skip(Skip::Foreign, 1);

@@ -88,7 +88,8 @@ fn api_server(record: &Record<'_>, sink: &mut impl Sink) -> Result<(), Skip> {
         _ => Stage::Complete,
     };
     let user = get(Member::ImpersonatedUser).unquoted();
-    let (user, authenticated) = (parts(&user, ["username", "extra"])?, get(Member::User).unquoted());
+    let (user, authenticated) =
+        (parts(&user, ["username", "extra"])?, get(Member::User).unquoted());
     let [user, extra] =
         if user[0].is_absent() { parts(&authenticated, ["username", "extra"])? } else { user };
     let pod = pick(extra.0, ["authentication.kubernetes.io/pod-name"]);
@@ -132,13 +133,22 @@ fn cloud_logging(record: &Record<'_>, sink: &mut impl Sink) -> Result<(), Skip> 
         .map(|member| record.get(member).unquoted());
     let [service, method, path, user, status, request, response] = parts(
         &payload,
-        ["serviceName", "methodName", "resourceName", "authenticationInfo", "status", "request", "response"],
+        [
+            "serviceName",
+            "methodName",
+            "resourceName",
+            "authenticationInfo",
+            "status",
+            "request",
+            "response",
+        ],
     )?;
     if text(service)? != "k8s.io" {
         return Err(Skip::Foreign);
     }
     let (method, path) = (text(method)?, text(path)?);
-    let (verb_name, target) = (method.rsplit('.').next().unwrap_or_default(), Target::of_path(&path));
+    let (verb_name, target) =
+        (method.rsplit('.').next().unwrap_or_default(), Target::of_path(&path));
     let resource = target.resource();
     let Some((verb, part)) = classify(verb_name, &resource, &target, sink) else { return Ok(()) };
 

@@ -7,7 +7,9 @@ use memchr::memmem;
 pub enum Syntax {
     /// JSON values, with any text between them.
     Json,
-    Csv { delimiter: u8 },
+    Csv {
+        delimiter: u8,
+    },
     Yaml,
 }
 
@@ -25,9 +27,7 @@ impl Syntax {
             return Self::Yaml;
         }
         // CSV doubles the quotes of the JSON in a cell, which may be indented.
-        let is_doubled = |at: usize| {
-            matches!(start[at + 1..].trim_ascii_start(), [b'"', b'"', key, ..] if *key != b':')
-        };
+        let is_doubled = |at: usize| matches!(start[at + 1..].trim_ascii_start(), [b'"', b'"', key, ..] if *key != b':');
         let mut objects = memchr::memchr_iter(b'{', &start[..before.len() + object.len().min(1)]);
         let Some(first) = objects.find(|at| is_doubled(*at)) else { return Self::Json };
         let count = |delimiter: &u8| memchr::memchr_iter(*delimiter, &start[..first]).count();
@@ -49,13 +49,22 @@ pub fn likeness(start: &[u8]) -> Option<&'static str> {
     ];
     const BY_CONTENT: [(&[&str], &str); 6] = [
         (&[" AUDIT: id="], "the legacy audit format: set --audit-log-format=json"),
-        (&["involvedObject", "\"regarding\"", "LAST SEEN"], "Kubernetes Events, which are no audit log"),
+        (
+            &["involvedObject", "\"regarding\"", "LAST SEEN"],
+            "Kubernetes Events, which are no audit log",
+        ),
         (
             &["objectRef.resource", "user.username", "protoPayload.methodName"],
             "events flattened into columns: export each event whole",
         ),
-        (&["\"eventSource\""], "CloudTrail, which has no Kubernetes requests: export the cluster's audit log from CloudWatch"),
-        (&["protoPayload"], "another Google service's log: filter by protoPayload.serviceName=\"k8s.io\""),
+        (
+            &["\"eventSource\""],
+            "CloudTrail, which has no Kubernetes requests: export the cluster's audit log from CloudWatch",
+        ),
+        (
+            &["protoPayload"],
+            "another Google service's log: filter by protoPayload.serviceName=\"k8s.io\"",
+        ),
         (&[".go:"], "a component's own log, which is not its audit log"),
     ];
     let text = start.trim_ascii();
@@ -68,7 +77,9 @@ pub fn likeness(start: &[u8]) -> Option<&'static str> {
         [b'{' | b'[', ..] => Some("JSON of another kind"),
         [b'-', b'-', b'-', ..] => Some("YAML of another kind"),
         _ if text.contains(&0) => Some("binary data"),
-        _ => first_line.contains(&b',').then_some("a table with no column that holds the whole event"),
+        _ => first_line
+            .contains(&b',')
+            .then_some("a table with no column that holds the whole event"),
     };
     by_first_bytes.map(|known| known.1).or_else(|| by_content().map(|known| known.1)).or(by_syntax)
 }

@@ -138,7 +138,9 @@ impl<'a> Raw<'a> {
     pub fn unquoted(self) -> Cow<'a, [u8]> {
         match self.0 {
             _ if self.is_absent() => Cow::Borrowed(b""),
-            [b'"', ..] => self.text().map_or(self.0.into(), |text| Cow::Owned(text.as_bytes().into())),
+            [b'"', ..] => {
+                self.text().map_or(self.0.into(), |text| Cow::Owned(text.as_bytes().into()))
+            }
             json => json.into(),
         }
     }

@@ -63,7 +63,9 @@ impl Reading {
                 let threads = if start.len() < SAMPLE as usize { 1 } else { self.threads };
                 self.json(Input::new(Box::new(text)), threads, &mut collector)
             }
-            Syntax::Csv { delimiter } => (Vec::new(), convert::csv(text, delimiter, &mut collector)),
+            Syntax::Csv { delimiter } => {
+                (Vec::new(), convert::csv(text, delimiter, &mut collector))
+            }
             Syntax::Yaml => (Vec::new(), convert::yaml(text, &mut collector)),
         };
         let mut seen = collector.finish()?;
@@ -71,7 +73,9 @@ impl Reading {
             seen.add(other.finish()?);
         }
         match sampled.and(result) {
-            Err(cause) if !stream::is_damage(&cause) => return Err(Error::Read { name: name.into(), cause }),
+            Err(cause) if !stream::is_damage(&cause) => {
+                return Err(Error::Read { name: name.into(), cause });
+            }
             Err(_) if seen.skipped.count(Skip::Cut) == 0 => seen.skipped.add(Skip::Cut, 1),
             _ => {}
         }

@@ -63,7 +63,7 @@ impl<'a> Target<'a> {
     pub fn of_path(path: &'a str) -> Self {
         let steps: Vec<_> = path.splitn(8, '/').collect();
         let (group, namespace, rest) = match &steps[..] {
-            [group, _, rest @ ["namespaces", _, "status" | "finalize"]] => (*group, "", rest),
+            [group, _, "namespaces", _, "status" | "finalize"] => (*group, "", &steps[2..]),
             [group, _, "namespaces", namespace, rest @ ..] if !rest.is_empty() => {
                 (*group, *namespace, rest)
             }
@@ -96,8 +96,8 @@ impl<'a> Target<'a> {
 
     /// The part of a stored object that it is. `None` for a token, an exec, a review and the like.
     pub fn part(&self) -> Option<Part> {
-        let is_stored = !["", "bindings"].contains(&&*self.plural)
-            && !UNSTORED_GROUPS.contains(&self.group());
+        let is_stored =
+            !["", "bindings"].contains(&&*self.plural) && !UNSTORED_GROUPS.contains(&self.group());
         Part::of(&self.subresource).filter(|_| is_stored)
     }
 }
@@ -138,12 +138,24 @@ fn a_path_names_its_resource_namespace_name_and_part() {
         ("/api/v1/namespaces/a", ("namespaces", "", "a", Some(Part::Object))),
         ("/api/v1/namespaces/a/status", ("namespaces", "", "a", Some(Part::Status))),
         ("/api/v1/namespaces/a/pods/b/exec", ("pods", "a", "b", None)),
-        ("/apis/apps/v1/namespaces/a/deployments/b/scale", ("deployments.apps", "a", "b", Some(Part::Scale))),
-        ("/apis/core.example.com/v1/things/b", ("things.core.example.com", "", "b", Some(Part::Object))),
-        ("/apis/authentication.k8s.io/v1/tokenreviews", ("tokenreviews.authentication.k8s.io", "", "", None)),
+        (
+            "/apis/apps/v1/namespaces/a/deployments/b/scale",
+            ("deployments.apps", "a", "b", Some(Part::Scale)),
+        ),
+        (
+            "/apis/core.example.com/v1/things/b",
+            ("things.core.example.com", "", "b", Some(Part::Object)),
+        ),
+        (
+            "/apis/authentication.k8s.io/v1/tokenreviews",
+            ("tokenreviews.authentication.k8s.io", "", "", None),
+        ),
         ("/healthz", ("", "", "", None)),
     ] {
         let target = Target::of_uri(uri);
-        assert_eq!((&*target.resource(), &*target.namespace, &*target.name, target.part()), expected);
+        assert_eq!(
+            (&*target.resource(), &*target.namespace, &*target.name, target.part()),
+            expected
+        );
     }
 }

@@ -105,7 +105,10 @@ impl Walk<'_, '_, '_, '_> {
             };
             if starts_value {
                 line = self.outermost(depth, line, &mut all);
-                if until == Until::Parting && line == Line::Value && parts_values(self.stream.ahead(3)) {
+                if until == Until::Parting
+                    && line == Line::Value
+                    && parts_values(self.stream.ahead(3))
+                {
                     break;
                 }
                 continue;
@@ -256,7 +259,8 @@ impl Walk<'_, '_, '_, '_> {
             return Err(Damage::Cut);
         }
         let key = self.stream.value(layout)?;
-        let member = self.stream.get(&(key.start + 1..key.end - 1)).and_then(|key| Member::named(key.0));
+        let member =
+            self.stream.get(&(key.start + 1..key.end - 1)).and_then(|key| Member::named(key.0));
         self.stream.skip_space();
         if !self.stream.take(b':') || self.stream.skip_space() && layout == Layout::OneLine {
             return Err(Damage::Cut);

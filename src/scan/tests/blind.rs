@@ -10,7 +10,14 @@ fn rounds(count: u64, round: u64, mut lag: impl FnMut(u64) -> u64) -> Vec<Value>
 
 /// One account rewrites each of `objects` every `period` ms, for `seconds`.
 fn rewrites(objects: u64, period: u64, seconds: u64) -> Vec<Value> {
-    let write = |n: u64| event(n * period / objects, "update", A, ["configmaps", "shop", &format!("copy-{}", n % objects)]);
+    let write = |n: u64| {
+        event(
+            n * period / objects,
+            "update",
+            A,
+            ["configmaps", "shop", &format!("copy-{}", n % objects)],
+        )
+    };
     (0..seconds * 1000 / period * objects).map(write).collect()
 }
 
@@ -27,7 +34,10 @@ fn strict_turns_are_a_fight_however_late_the_answer() {
     ] {
         let report = plain(&rounds(count, round, |_| rng.u64(lags.clone())));
         let [found] = &report.loops[..] else { panic!("{round} {lags:?}: {:?}", report.loops) };
-        assert_eq!((found.shape, found.users(), found.totals.writes), (Shape::Fight, vec![A, B], count * 2));
+        assert_eq!(
+            (found.shape, found.users(), found.totals.writes),
+            (Shape::Fight, vec![A, B], count * 2)
+        );
     }
 }
 
@@ -35,13 +45,19 @@ fn strict_turns_are_a_fight_however_late_the_answer() {
 fn a_fight_goes_on_through_new_pods_and_a_missed_round() {
     let mut events = rounds(40, 2000, |_| 1000);
     events.remove(31);
-    let events = events.into_iter().enumerate().map(|(n, event)| by_pod(&format!("pod-{}", n / 6), event));
+    let events =
+        events.into_iter().enumerate().map(|(n, event)| by_pod(&format!("pod-{}", n / 6), event));
     assert_eq!(shapes(&Vec::from_iter(events)), [Shape::Fight]);
 }
 
 #[test]
 fn timers_that_drift_or_keep_their_distance_are_no_fight() {
-    for (count, round, start, drift) in [(900, 2000, 700, 3), (200, 2000, 700, 20), (200, 60_000, 20_000, 0), (200, 10_000, 5000, 0)] {
+    for (count, round, start, drift) in [
+        (900, 2000, 700, 3),
+        (200, 2000, 700, 20),
+        (200, 60_000, 20_000, 0),
+        (200, 10_000, 5000, 0),
+    ] {
         assert_eq!(shapes(&rounds(count, round, |n| start + n * drift)), [], "{round} {drift}");
     }
 }
@@ -52,7 +68,12 @@ fn controllers_that_take_turns_to_set_objects_up_are_no_fight() {
         let name = format!("claim-{n}");
         let step = |step: u64| {
             let verb = if step == 0 { first } else { "update" };
-            event(n * 10 + step * 900, verb, [A, B][step as usize % 2], ["persistentvolumeclaims", "shop", &name])
+            event(
+                n * 10 + step * 900,
+                verb,
+                [A, B][step as usize % 2],
+                ["persistentvolumeclaims", "shop", &name],
+            )
         };
         Vec::from_iter((0..9).map(step))
     };
@@ -69,10 +90,15 @@ fn one_writer_that_is_quicker_than_any_lock_on_many_objects_is_churn() {
     }
     let pod = |(n, event)| by_pod(&format!("job-{}", n % 30), event);
     let each_its_own = rewrites(30, 1000, 120).into_iter().enumerate().map(pod).collect();
-    for calm in [rewrites(50, 2000, 300), rewrites(3, 1000, 300), rewrites(500, 1000, 3), each_its_own] {
+    for calm in
+        [rewrites(50, 2000, 300), rewrites(3, 1000, 300), rewrites(500, 1000, 3), each_its_own]
+    {
         let report = plain(&calm);
         assert_eq!(report.loops, []);
-        assert_eq!((&*report.objects[0].writers[0].user, &*report.objects[0].object.name), (A, "copy-0"));
+        assert_eq!(
+            (&*report.objects[0].writers[0].user, &*report.objects[0].object.name),
+            (A, "copy-0")
+        );
     }
 }
 
@@ -84,6 +110,7 @@ fn a_short_violent_loop_is_named_even_inside_a_long_calm() {
     assert_eq!(shapes(&rewrites(1, 200, 10)), []);
 }
 
+#[test]
 fn what_is_written_at_metadata_level_shows_recreation_and_unchanged_updates() {
     let object = ["configmaps", "shop", "prices"];
     let rounds: Vec<_> = (0..20)
@@ -122,7 +149,10 @@ fn a_writer_that_keeps_failing_with_409_is_named() {
     assert_eq!(conflicts("create", 30, 2000, 1000, SECRET), Some((A.into(), 30)));
     assert_eq!(conflicts("create", 30, 60_000, 1000, SECRET), None);
     assert_eq!(conflicts("update", 600, 1000, 3, SECRET), None);
-    assert_eq!(conflicts("update", 300, 100, 1000, ["leases.coordination.k8s.io", "ops", "a"]), None);
+    assert_eq!(
+        conflicts("update", 300, 100, 1000, ["leases.coordination.k8s.io", "ops", "a"]),
+        None
+    );
 
     let everywhere = rewrites(100, 10_000, 80).into_iter().map(|event| with_code(409, event));
     assert_eq!(plain(&Vec::from_iter(everywhere)).conflicts[0].object_count, 100);

@@ -3,6 +3,7 @@
 use super::*;
 use crate::finding::Action;
 
+#[test]
 fn bodies_go_to_the_guard_and_its_policy_and_no_value_comes_out() {
     let log = lines(&with_bodies(fight()), Value::to_string);
     let report = scanned(&log);
@@ -54,15 +55,21 @@ fn a_loop_that_a_guard_holds_is_named_once_from_its_notes() {
     };
     let in_status = |n| {
         let mut event = refused(n);
-        event["responseStatus"]["message"] = format!("admission webhook denied the request: {REFUSAL}").into();
+        event["responseStatus"]["message"] =
+            format!("admission webhook denied the request: {REFUSAL}").into();
         event
     };
     let notes: [&dyn Fn(u64) -> Value; 2] = [&annotated, &in_status];
-    for (before, note) in [vec![], fight()].into_iter().flat_map(|before| notes.map(|note| (before.clone(), note))) {
+    for (before, note) in
+        [vec![], fight()].into_iter().flat_map(|before| notes.map(|note| (before.clone(), note)))
+    {
         let writes = before.len() as u64;
         let report = plain(&Vec::from_iter(before.into_iter().chain((0..30).map(note))));
         let [found] = &report.loops[..] else { panic!("{:?}", report.loops) };
-        assert_eq!((&*found.name, found.action, found.suspected), ("fight-ca-0a1b2c", Action::Refusing, false));
+        assert_eq!(
+            (&*found.name, found.action, found.suspected),
+            ("fight-ca-0a1b2c", Action::Refusing, false)
+        );
         assert_eq!((found.users(), &found.fields[..]), (vec![A, B], &["data.ca".to_owned()][..]));
         assert_eq!((found.totals.refused, found.totals.writes), (30, writes));
         assert_eq!(json!(found)["logged"], json!({"keeper": {"user": A}}));

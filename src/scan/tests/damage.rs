@@ -2,6 +2,7 @@
 
 use super::*;
 
+#[test]
 fn a_line_cut_anywhere_costs_only_itself() {
     let (events, text) = (fight(), fight()[0].to_string());
     let wrapped = json!({"a": {"b": [1, {"c": "d"}]}, "message": text}).to_string();
@@ -36,9 +37,13 @@ fn damage_inside_one_long_export_spares_its_other_items() {
     let mut items: Vec<_> = fight().iter().map(message).collect();
     items[3]["message"] = "I0301 a line of another log".into();
     items[4]["message"] = fight()[4].to_string()[..200].into();
-    for export in [json!({"events": items}).to_string(), format!("{:#}", json!({"events": items}))] {
+    for export in [json!({"events": items}).to_string(), format!("{:#}", json!({"events": items}))]
+    {
         let log = scanned(&export).log;
-        assert_eq!((log.writes, json!(log.skipped_by_cause)), (98, json!({"cut": 1, "foreign": 1})));
+        assert_eq!(
+            (log.writes, json!(log.skipped_by_cause)),
+            (98, json!({"cut": 1, "foreign": 1}))
+        );
         let half = scanned(&export[..export.len() / 2]).log;
         assert!((45..50).contains(&half.writes) && half.skipped == 3, "{half:?}");
     }
@@ -50,7 +55,8 @@ fn skipped_events_are_counted_by_cause() {
     events[0]["objectRef"]["apiGroup"] = Value::Null;
     events[1]["objectRef"]["name"] = 7.into();
     events[2]["responseStatus"]["code"] = "many".into();
-    (events[3]["requestReceivedTimestamp"], events[3]["stageTimestamp"]) = ("1/2/25".into(), Value::Null);
+    (events[3]["requestReceivedTimestamp"], events[3]["stageTimestamp"]) =
+        ("1/2/25".into(), Value::Null);
     (events[4]["stage"], events[4]["responseStatus"]) = ("RequestReceived".into(), Value::Null);
     let log = plain(&events).log;
     assert_eq!((log.writes, log.skipped, log.incomplete), (96, 4, false));
@@ -61,6 +67,7 @@ fn skipped_events_are_counted_by_cause() {
     assert_eq!((log.writes, json!(log.skipped_by_cause)), (95, causes));
 }
 
+#[test]
 fn a_request_counts_once_in_any_order_and_when_the_sort_spills() {
     let events = with_bodies(fight());
     let mut repeated = [&events[..], &fight(), &fight()].concat();
@@ -87,12 +94,20 @@ fn one_log_gives_one_report_whatever_its_order_and_the_keys() {
     for n in 0..3000u64 {
         let (user, name) = (format!("user-{}", n % 7), format!("object-{}", n % 31));
         events.push(event(n / 200 * 500, "update", &user, ["configmaps", "shop", &name]));
-        events.push(event(n / 200 * 500, "list", &user, [["pods", "nodes"][n as usize % 2], "", ""]));
+        events.push(event(
+            n / 200 * 500,
+            "list",
+            &user,
+            [["pods", "nodes"][n as usize % 2], "", ""],
+        ));
     }
     let expected = json!(plain(&events));
     for seed in 0..4 {
         fastrand::Rng::with_seed(seed).shuffle(&mut events);
         let log = lines(&events, Value::to_string);
-        assert_eq!(json!(scan_bytes(log.as_bytes(), &Policy::default(), 1 << (14 + seed * 4)).unwrap()), expected);
+        assert_eq!(
+            json!(scan_bytes(log.as_bytes(), &Policy::default(), 1 << (14 + seed * 4)).unwrap()),
+            expected
+        );
     }
 }

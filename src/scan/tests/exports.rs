@@ -33,11 +33,13 @@ fn table(events: &[Value], delimiter: u8, row: fn(&Value) -> Value) -> String {
     let mut csv = csv::WriterBuilder::new().delimiter(delimiter).from_writer(Vec::new());
     csv.write_record(row(&events[0]).as_object().unwrap().keys()).unwrap();
     for row in events.iter().map(row) {
-        csv.write_record(row.as_object().unwrap().values().map(|cell| cell.as_str().unwrap())).unwrap();
+        csv.write_record(row.as_object().unwrap().values().map(|cell| cell.as_str().unwrap()))
+            .unwrap();
     }
     String::from_utf8(csv.into_inner().unwrap()).unwrap()
 }
 
+#[test]
 fn every_export_gives_the_same_findings() {
     let events = fight();
     let all = |wrap: &dyn Fn(&Value) -> Value| events.iter().rev().map(wrap).collect::<Value>();
@@ -93,10 +95,16 @@ fn every_export_gives_the_same_findings() {
             lines(&events, |event| format!("master-0 {event}\r")),
             lines(&events, |event| azure(event).to_string()),
             lines(&events, |event| json!(event.to_string()).to_string()),
-            table(&events, b',', |event| json!({"@timestamp": "2025-03-01", "@message": event.to_string()})),
+            table(
+                &events,
+                b',',
+                |event| json!({"@timestamp": "2025-03-01", "@message": event.to_string()}),
+            ),
             table(&events, b'\t', |event| json!({"log_s": format!("{event:#}"), "n": "1"})),
             format!("Audit export\r\n\r\n{}", table(&events, b';', aks)),
-            lines(&events, |event| format!("---\n{}", serde_saphyr::to_string(&gke(event)).unwrap())),
+            lines(&events, |event| {
+                format!("---\n{}", serde_saphyr::to_string(&gke(event)).unwrap())
+            }),
         ]);
     let expected = plain(&events);
     assert_eq!((expected.loops[0].users(), expected.loops[0].suspected), (vec![A, B], true));
@@ -117,6 +125,7 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
+#[test]
 fn files_as_people_save_them_give_the_same_findings() {
     let text = lines(&fight(), Value::to_string);
     let utf16 = |mark: &str, order: fn(u16) -> [u8; 2]| {
@@ -145,13 +154,15 @@ fn members_as_exports_respell_them_give_the_same_findings() {
         lines(&fight(), |event| {
             let mut members = event.as_object().unwrap().clone();
             members.remove("stageTimestamp");
-            let received = serde_json::from_value(members.remove("requestReceivedTimestamp").unwrap());
+            let received =
+                serde_json::from_value(members.remove("requestReceivedTimestamp").unwrap());
             members.insert(key.into(), time(received.unwrap()));
             json!(members).to_string()
         })
     };
     let groups = ["\"core\"", "\"v1\"", "\"core/v1\"", "\"None\"", "null"];
-    let respelt = groups.map(|group| log.replace(r#""apiGroup":"""#, &format!(r#""apiGroup":{group}"#)));
+    let respelt =
+        groups.map(|group| log.replace(r#""apiGroup":"""#, &format!(r#""apiGroup":{group}"#)));
     for variant in respelt.into_iter().chain([
         log.replace(":200", r#":"200""#),
         log.replace(":200", ":200.0"),
@@ -162,7 +173,12 @@ fn members_as_exports_respell_them_give_the_same_findings() {
     ]) {
         assert_ne!(variant, log);
         let report = scanned(&variant);
-        assert_eq!((report.loops, report.log.skipped), (scanned(&log).loops, 0), "{}", &variant[..500]);
+        assert_eq!(
+            (report.loops, report.log.skipped),
+            (scanned(&log).loops, 0),
+            "{}",
+            &variant[..500]
+        );
     }
 }
 
@@ -170,7 +186,8 @@ fn members_as_exports_respell_them_give_the_same_findings() {
 fn an_event_inside_what_a_client_sent_is_no_event() {
     let mut outer = event(0, "update", A, SECRET);
     let forged = event(1, "update", B, SECRET);
-    (outer["userAgent"], outer["requestObject"]) = (forged.to_string().into(), json!({"spec": forged}));
+    (outer["userAgent"], outer["requestObject"]) =
+        (forged.to_string().into(), json!({"spec": forged}));
     let report = plain(&[outer]);
     assert_eq!((report.log.events, &*report.writers[0].user), (1, A));
 }
@@ -178,7 +195,8 @@ fn an_event_inside_what_a_client_sent_is_no_event() {
 /// Many chunks and both ways of reading them: by every thread, and as one long value.
 #[test]
 fn a_long_log_is_read_whole_in_any_layout() {
-    let events: Vec<_> = (0..6000).map(|n| event(n * 25, "update", [A, B][n as usize % 2], SECRET)).collect();
+    let events: Vec<_> =
+        (0..6000).map(|n| event(n * 25, "update", [A, B][n as usize % 2], SECRET)).collect();
     let (one, other) = events.split_at(3000);
     let expected = json!(plain(&events));
     assert_eq!(expected["loops"][0]["totals"]["writes"], 6000);
@@ -199,10 +217,10 @@ fn clusters_in_one_export_are_kept_apart() {
         entry["resource"] = json!({"labels": {"project_id": project, "cluster_name": name}});
         entry
     };
-    let id = |cluster| format!("/subscriptions/s/providers/Microsoft.ContainerService/managedClusters/c{cluster}");
-    let in_blob = |cluster, event: &Value| {
-        json!({"properties": {"log": event.to_string()}, "resourceId": id(cluster).to_uppercase()})
+    let id = |cluster| {
+        format!("/subscriptions/s/providers/Microsoft.ContainerService/managedClusters/c{cluster}")
     };
+    let in_blob = |cluster, event: &Value| json!({"properties": {"log": event.to_string()}, "resourceId": id(cluster).to_uppercase()});
     let in_table = |cluster, event: &Value| {
         let mut row = aks(event);
         row["_ResourceId"] = id(cluster).into();
@@ -219,8 +237,13 @@ fn clusters_in_one_export_are_kept_apart() {
         let calm = scanned(json!({"records": events}).to_string());
         assert_eq!((calm.loops.len(), calm.log.clusters.len(), calm.objects[0].writes), (0, 8, 90));
 
-        events.extend((0..100).map(|n| wrap(3, &event(1 + n * 25, "update", [A, B][n as usize % 2], SECRET))));
+        events.extend(
+            (0..100).map(|n| wrap(3, &event(1 + n * 25, "update", [A, B][n as usize % 2], SECRET))),
+        );
         let report = plain(&events);
-        assert_eq!(Vec::from_iter(report.loops.iter().map(|found| found.cluster.clone())), [Some(name)]);
+        assert_eq!(
+            Vec::from_iter(report.loops.iter().map(|found| found.cluster.clone())),
+            [Some(name)]
+        );
     }
 }

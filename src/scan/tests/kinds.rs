@@ -2,6 +2,7 @@
 
 use super::*;
 
+#[test]
 fn failures_and_dry_runs_are_not_stored_and_the_impersonated_user_is_the_writer() {
     let changed = |change: &dyn Fn(&mut Value)| {
         let mut events = fight();
@@ -67,12 +68,20 @@ fn actions_and_questions_are_no_writes() {
 #[test]
 fn a_scale_belongs_to_its_object_and_a_status_has_its_own_history() {
     let rounds = |first: &str, second: &str| -> Vec<_> {
-        let write = |time, user, door| event(time, "update", user, [&format!("apps.example.com{door}"), "shop", "web"]);
-        (0..12).flat_map(|n| [write(n * 15_000, A, first), write(n * 15_000 + 300, B, second)]).collect()
+        let write = |time, user, door| {
+            event(time, "update", user, [&format!("apps.example.com{door}"), "shop", "web"])
+        };
+        (0..12)
+            .flat_map(|n| [write(n * 15_000, A, first), write(n * 15_000 + 300, B, second)])
+            .collect()
     };
     assert_eq!(shapes(&rounds("", "/status")), []);
     let mut events = rounds("/scale", "");
-    events.extend((0..90).map(|n| event(n * 2000, "patch", "reporter", ["apps.example.com/status", "shop", "web"])));
+    events.extend(
+        (0..90).map(|n| {
+            event(n * 2000, "patch", "reporter", ["apps.example.com/status", "shop", "web"])
+        }),
+    );
     let report = plain(&events);
     assert_eq!((report.loops.len(), report.loops[0].users()), (1, vec![A, B]));
     assert_eq!((report.objects.len(), report.objects[0].writers.len()), (1, 3));

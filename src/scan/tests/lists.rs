@@ -2,6 +2,7 @@
 
 use super::*;
 
+#[test]
 fn lists_that_follow_a_loops_writes_are_a_storm_that_ranks_first() {
     let mut events = fight();
     events.push(event(0, "watch", "hearer", ["secrets", "", ""]));
@@ -31,7 +32,10 @@ fn lists_that_follow_a_loops_writes_are_a_storm_that_ranks_first() {
         (30, 29, 1, 1)
     );
     assert_eq!(
-        (reader("hearer").unwrap().hears.first().unwrap(), reader("selector").unwrap().lists.with_selector),
+        (
+            reader("hearer").unwrap().hears.first().unwrap(),
+            reader("selector").unwrap().lists.with_selector
+        ),
         (name, 30)
     );
     assert!(reader("pager").is_none());
@@ -61,7 +65,11 @@ fn a_watch_that_sends_every_object_is_a_list() {
         ("watch=true&resourceVersion=7", None),
         ("watch=true&sendInitialEvents=false", None),
     ] {
-        assert_eq!(storm(|time| vec![read(time, "watch", "deployments.apps", query)]), expected, "{query}");
+        assert_eq!(
+            storm(|time| vec![read(time, "watch", "deployments.apps", query)]),
+            expected,
+            "{query}"
+        );
     }
 }
 
@@ -69,12 +77,14 @@ fn a_watch_that_sends_every_object_is_a_list() {
 fn a_rejected_streaming_list_and_its_fallback_are_one() {
     for code in [422, 200] {
         let round = |time| {
-            let rejected = with_code(code, read(time, "watch", "secrets", "sendInitialEvents=true"));
+            let rejected =
+                with_code(code, read(time, "watch", "secrets", "sendInitialEvents=true"));
             vec![rejected, read(time + 10, "list", "secrets", "limit=500")]
         };
         assert_eq!(storm(round), Some([30, 0, 0]));
     }
-    let shed = |time| vec![with_code(429, read(time, "watch", "secrets", "sendInitialEvents=true"))];
+    let shed =
+        |time| vec![with_code(429, read(time, "watch", "secrets", "sendInitialEvents=true"))];
     assert_eq!(storm(shed), Some([30, 30, 30]));
 }
 
@@ -90,7 +100,10 @@ fn a_list_that_never_finished_counts() {
 
 #[test]
 fn informers_that_start_are_no_storm() {
-    assert_eq!(storm(|time| vec![read(time, "list", &format!("kind{time}.example.com"), "")]), None);
+    assert_eq!(
+        storm(|time| vec![read(time, "list", &format!("kind{time}.example.com"), "")]),
+        None
+    );
     let list = |time| read(time, "list", "pods", "");
     assert_eq!(storm(|time| vec![by_pod(&format!("agent-{time}"), list(time))]), None);
     assert_eq!(storm(|time| vec![by_pod("agent", list(time))]), Some([30, 0, 0]));
@@ -103,6 +116,11 @@ fn a_watch_hears_the_writes_of_its_resource_while_it_lasts() {
         watch["stageTimestamp"] = json!(at(to));
         watch
     };
-    let watches = [watch(10, 260, "secrets"), watch(240, 510, "secrets"), watch(2010, 9000, "secrets"), watch(0, 9000, "pods")];
+    let watches = [
+        watch(10, 260, "secrets"),
+        watch(240, 510, "secrets"),
+        watch(2010, 9000, "secrets"),
+        watch(0, 9000, "pods"),
+    ];
     assert_eq!(plain(&[fight(), watches.into()].concat()).readers[0].writes_heard, 20 + 19);
 }

@@ -103,4 +103,3 @@ fn gke(event: &Value) -> Value {
         "timestamp": event["requestReceivedTimestamp"],
     })
 }
-

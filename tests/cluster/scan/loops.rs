@@ -1,0 +1,193 @@
+//! Loops of every sort in one log without bodies, beside Kubernetes' own work.
+
+use std::time::Duration;
+
+use axum::http::{Method, Request};
+use testbed::{Account, Process, Serve, Wakes, tool};
+use tokio::time::{interval, sleep, timeout};
+
+use super::*;
+
+const HOOKS: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
+const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/web/deployments";
+const SECRETS: &str = "/api/v1/namespaces/ops/secrets";
+
+/// Whether the API server took the write.
+async fn send(account: &Account, method: Method, path: &str, body: Value) -> bool {
+    let form = if method == Method::PATCH { "merge-patch+json" } else { "json" };
+    let request = Request::builder().method(method).uri(path);
+    let request = request.header("content-type", format!("application/{form}"));
+    account.client.request_text(request.body(body.to_string().into_bytes()).unwrap()).await.is_ok()
+}
+
+async fn label(account: &Account, path: &str, value: &str) {
+    assert!(
+        send(account, Method::PATCH, path, json!({"metadata": {"labels": {"k": value}}})).await
+    );
+}
+
+/// Looks at an object every `millis`, and puts its own label back, `writes` times.
+async fn poll(account: &Account, path: &str, millis: u64, writes: u32) {
+    let (own, mut timer) =
+        (account.username.replace(':', "."), interval(Duration::from_millis(millis)));
+    for _ in 0..writes {
+        timer.tick().await;
+        while account.get(path).await.unwrap()["metadata"]["labels"]["k"] == own {
+            timer.tick().await;
+        }
+        label(account, path, &own).await;
+    }
+}
+
+/// Does `work` every `millis`, `count` times.
+async fn repeat(count: u32, millis: u64, work: impl AsyncFn(u32)) {
+    let mut timer = interval(Duration::from_millis(millis));
+    for round in 0..count {
+        timer.tick().await;
+        work(round).await;
+    }
+}
+
+/// Rolls out and scales a Deployment under the real controllers.
+async fn deploy(cluster: &Cluster, deployer: &Account) {
+    let manager = cluster.account("kube-system", "controllers").await;
+    let mut command = Command::new(tool("kube-controller-manager"));
+    command.args([
+        "--controllers=deployment,replicaset",
+        "--leader-elect=false",
+        "--secure-port=0",
+    ]);
+    command.arg("--kubeconfig").arg(&manager.kubeconfig);
+    let _process = Process::spawn(&mut command, &cluster.scratch().join("controllers.log"));
+    let template = |version: u32| {
+        let containers = json!([{"name": "web", "image": format!("web:{}", version % 3)}]);
+        json!({"metadata": {"labels": {"app": "web"}}, "spec": {"containers": containers}})
+    };
+    let spec = json!({
+        "selector": {"matchLabels": {"app": "web"}},
+        "strategy": {"type": "Recreate"},
+        "template": template(0),
+    });
+    assert!(
+        send(
+            deployer,
+            Method::POST,
+            DEPLOYMENTS,
+            json!({"metadata": {"name": "web"}, "spec": spec})
+        )
+        .await
+    );
+    repeat(16, 3000, async |round| {
+        let (door, spec) = match round % 2 {
+            0 => ("/scale", json!({"replicas": 2 + round % 4})),
+            _ => ("", json!({"template": template(round)})),
+        };
+        let path = format!("{DEPLOYMENTS}/web{door}");
+        assert!(send(deployer, Method::PATCH, &path, json!({"spec": spec})).await);
+    })
+    .await;
+    assert!(deployer.items("/apis/apps/v1/namespaces/web/replicasets").await.len() >= 3);
+}
+
+#[tokio::test]
+async fn each_quick_loop_is_named_without_bodies_and_a_rollout_is_not() {
+    let policy = "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: Metadata}]}";
+    let stage = Stage::on(recording(policy).await, "held", &Serve::new(BINARY, "enforce")).await;
+    let cluster = &stage.cluster;
+    cluster.namespace("web").await;
+    let names =
+        ["slow", "quick", "sync", "late", "copier", "spinner", "stale", "one", "two", "deployer"];
+    let accounts = futures::future::join_all(names.map(|name| cluster.account("ops", name))).await;
+    let [slow, quick, sync, late, copier, spinner, stale, one, two, deployer] = &accounts[..]
+    else {
+        unreachable!()
+    };
+    let copies = (0..50).map(|n| format!("copy-{n}"));
+    for name in copies.chain(["polled", "answered", "spun", "stale"].map(String::from)) {
+        assert!(
+            send(cluster.admin(), Method::POST, SECRETS, json!({"metadata": {"name": name}})).await
+        );
+    }
+    assert!(
+        send(cluster.admin(), Method::POST, HOOKS, json!({"metadata": {"name": "injected"}})).await
+    );
+    let secret = |name: &str| format!("{SECRETS}/{name}");
+    let (polled, answered, hook) =
+        (secret("polled"), secret("answered"), format!("{HOOKS}/injected"));
+
+    let sides = [("a", &stage.a), ("b", &stage.b)].map(|(value, account)| {
+        stage.control(account, Wakes::After(50), Edit::set("data.k", value))
+    });
+    let all = async {
+        tokio::join!(
+            poll(quick, &polled, 150, 66),
+            async {
+                sleep(Duration::from_millis(500)).await;
+                poll(slow, &polled, 900, 65).await;
+            },
+            repeat(25, 2000, async |_| {
+                label(sync, &answered, "git").await;
+                sleep(Duration::from_secs(1)).await;
+                label(late, &answered, "mine").await;
+            }),
+            repeat(50 * 35, 20, async |n| label(
+                copier,
+                &secret(&format!("copy-{}", n % 50)),
+                &n.to_string()
+            )
+            .await),
+            repeat(300, 30, async |n| label(spinner, &secret("spun"), &n.to_string()).await),
+            repeat(60, 500, async |_| {
+                let old = json!({"metadata": {"name": "stale", "resourceVersion": "1"}});
+                assert!(!send(stale, Method::PUT, &secret("stale"), old).await);
+            }),
+            repeat(100, 200, async |n| label([one, two][n as usize % 2], &hook, &n.to_string())
+                .await),
+            deploy(cluster, deployer),
+        )
+    };
+    timeout(Duration::from_secs(180), all).await.unwrap();
+    until("refusals", async || sides.iter().any(|side| side.counts().refused > 0)).await;
+    let held = stage.only_loop("refusing").await;
+
+    let (report, text) = scan(&cluster.audit_log());
+    let loops = report["loops"].as_array().unwrap();
+    let summary = |found: &Value| {
+        format!("{} {} {}", users(found).join("+"), found["shape"], found["objectCount"])
+    };
+    let mut found: Vec<_> = loops.iter().map(summary).collect();
+    found.sort();
+    let expected = [
+        r#"held:a+held:b "fight" 1"#,
+        r#"ops:copier "churn" 50"#,
+        r#"ops:late+ops:sync "fight" 1"#,
+        r#"ops:one+ops:two "fight" 1"#,
+        r#"ops:quick+ops:slow "fight" 1"#,
+        r#"ops:spinner "churn" 1"#,
+    ];
+    assert_eq!(found, expected, "{text}");
+    let by = |user| loops.iter().find(|found| users(found).contains(&user)).unwrap();
+    assert_eq!(by("ops:slow")["totals"]["writes"], 131);
+    let logged = by("held:a");
+    assert_eq!(
+        [
+            &logged["name"],
+            &logged["fields"],
+            &logged["action"],
+            &logged["logged"]["keeper"]["user"]
+        ],
+        [&held["name"], &held["fields"], &held["action"], &held["keeper"]["user"]]
+    );
+    let [stuck] = &report["conflicts"].as_array().unwrap()[..] else { panic!("{text}") };
+    assert_eq!((&stuck["user"], &stuck["conflicts"]), (&json!(stale.username), &json!(60)));
+    assert_has(&text, &["Busiest objects", "secret ops/spun"]);
+
+    let log = cluster.audit_log();
+    for (flags, count) in
+        [(["--resource", "ValidatingWebhookConfiguration"], 1), (["-n", "ops"], 4)]
+    {
+        let json = stdout(Command::new(BINARY).args(["scan", "-ojson"]).args(flags).arg(&log));
+        let report: Value = serde_json::from_str(&json).unwrap();
+        assert_eq!(report["loops"].as_array().unwrap().len(), count, "{flags:?}");
+    }
+}
