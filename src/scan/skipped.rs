@@ -13,7 +13,7 @@ pub enum Skip {
     Cut,
     /// A line or an item that holds no audit event.
     Foreign,
-    /// An event with a member of the wrong type, or a name that no API server accepts.
+    /// An event without a user, with a member of the wrong type, or with a name that no API server accepts.
     Malformed,
     NoTime,
     TooLarge,
@@ -51,7 +51,7 @@ impl fmt::Display for Skipped {
             let (noun, fault) = match cause {
                 Skip::Cut => ("record", "cut short"),
                 Skip::Foreign => ("record", "with no audit event"),
-                Skip::Malformed => ("event", "with a member of the wrong form"),
+                Skip::Malformed => ("event", "with a missing or misshapen member"),
                 Skip::NoTime => ("event", "without a readable time"),
                 Skip::TooLarge => ("event", "too large to read"),
                 Skip::Unanswered => ("write", "with no logged answer"),

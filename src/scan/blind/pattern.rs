@@ -9,6 +9,7 @@ use crate::{
     finding::Shape,
     policy::Thresholds,
     time::{MINUTE, SECOND, TEN_MINUTES},
+    write::Part,
 };
 
 /// A writer is a regular with one in this many of a spell's updates. The others are passers-by.
@@ -171,8 +172,8 @@ fn unchanged(spell: &Summary, cast: &Cast, thresholds: &Thresholds) -> Option<(P
 fn rewrites(spell: &Summary, cast: &Cast, thresholds: &Thresholds) -> Option<(Pattern, bool)> {
     let writes = cast.total.writes;
     let interval = spell.all.lasted() / writes.saturating_sub(1).max(1);
-    // A status reports on the world, and controllers look at that every so often.
-    let is_slow = !spell.is_status
+    // A status and a scale follow the world, and controllers look at that every so often.
+    let is_slow = spell.part == Part::Object
         && writes >= thresholds.churn_rewrites
         && interval > SLOWEST_HEARTBEAT
         && interval <= TEN_MINUTES / thresholds.churn_rewrites;

@@ -124,7 +124,7 @@ pub struct Update {
 
 pub struct Spell {
     object: Sample,
-    is_status: bool,
+    part: Part,
     created: Option<Time>,
     all: Load,
     /// The part in which the object was written quickly.
@@ -152,7 +152,8 @@ pub enum Ending {
 /// All that is known of a spell that is over.
 pub struct Summary {
     pub object: Sample,
-    pub is_status: bool,
+    /// The door through which its first update came.
+    pub part: Part,
     pub created: Option<Time>,
     pub ending: Ending,
     pub all: Load,
@@ -171,10 +172,10 @@ impl Spell {
         let (quick, shares, latest, by_account, by_pod, conflicts) = Default::default();
         let (changes, no_ops, quickness, pending) = Default::default();
         let (object, all) = (event.sample(), Load::starting(event.time()));
-        let is_status = event.part == Part::Status;
+        let part = event.part;
         Self {
             object,
-            is_status,
+            part,
             created,
             all,
             quick,
@@ -218,7 +219,7 @@ impl Spell {
         }
         let Self {
             object,
-            is_status,
+            part,
             created,
             all,
             quick,
@@ -233,7 +234,7 @@ impl Spell {
         } = self;
         Summary {
             object,
-            is_status,
+            part,
             created,
             ending,
             all,

@@ -11,6 +11,9 @@ use super::{
 };
 use crate::scan::skipped::Skip;
 
+/// The longest title of a column that is copied into each row. No key that we read is longer.
+const MAX_TITLE: usize = 32;
+
 fn search(value: &Value, collector: &mut Collector<'_>) {
     walk::read(&mut Stream::new(value.to_string().into_bytes(), None), collector, Until::End);
 }
@@ -45,7 +48,8 @@ pub fn csv(input: impl Read, delimiter: u8, collector: &mut Collector<'_>) -> io
             }
             continue;
         }
-        let key = |at: usize| header.get(at).cloned().unwrap_or_else(|| at.to_string());
+        let title = |at: usize| header.get(at).filter(|title| title.len() <= MAX_TITLE);
+        let key = |at: usize| title(at).cloned().unwrap_or_else(|| at.to_string());
         let members = cells.into_iter().enumerate().map(|(at, cell)| (key(at), cell.into()));
         search(&members.collect::<Map<_, _>>().into(), collector);
     }

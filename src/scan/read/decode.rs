@@ -87,6 +87,10 @@ fn api_server(record: &Record<'_>, sink: &mut impl Sink) -> Result<(), Skip> {
         "ResponseStarted" => Stage::Started,
         _ => Stage::Complete,
     };
+    // Every event has this member, so a shipper has moved it, and all writers would look like one.
+    if get(Member::User).0.is_empty() {
+        return Err(Skip::Malformed);
+    }
     let user = get(Member::ImpersonatedUser).unquoted();
     let (user, authenticated) =
         (parts(&user, ["username", "extra"])?, get(Member::User).unquoted());

@@ -6,7 +6,7 @@
 
 use super::{
     collector::Collector,
-    json::Layout,
+    json::{Layout, Raw},
     record::{Member, Places},
     stream::{Damage, Stream},
 };
@@ -174,7 +174,7 @@ impl Walk<'_, '_, '_, '_> {
                 let quoted = self.stream.get(&span).filter(|raw| {
                     self.quotings < MAX_QUOTINGS && memchr::memchr(b'{', raw.0).is_some()
                 });
-                if let Some(text) = quoted.and_then(|raw| raw.text()) {
+                if let Some(text) = quoted.and_then(Raw::text) {
                     let stream = &mut Stream::new(text.into_owned().into_bytes(), None);
                     let (collector, quotings) = (&mut *self.collector, self.quotings + 1);
                     let mut inner = Walk { stream, collector, quotings, open_lines: 0 };
@@ -191,11 +191,17 @@ impl Walk<'_, '_, '_, '_> {
         self.stream.advance();
         self.stream.skip_space();
         while !self.stream.take(b']') {
-            let is_line = self.stream.is_at_line_start() && self.stream.peek() == Some(b'{');
+            let first = self.stream.peek();
+            let is_line = self.stream.is_at_line_start() && first == Some(b'{');
+            // A list may have an item on each line, but such an item is whole within its own.
+            if is_line && self.open_lines > 0 {
+                return Err(Damage::Cut);
+            }
             self.open_lines += u64::from(is_line);
             let mut item = Content::default();
             let result = self.value(depth, Layout::OneLine, true, &mut item);
-            content.add_item(&item, result.is_ok() && !is_row);
+            let is_record = !is_row && matches!(first, Some(b'{' | b'[' | b'"'));
+            content.add_item(&item, result.is_ok() && is_record);
             result?;
             self.open_lines -= u64::from(is_line);
             self.collector.on_item(start);

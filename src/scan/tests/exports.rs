@@ -226,7 +226,8 @@ fn clusters_in_one_export_are_kept_apart() {
         row["_ResourceId"] = id(cluster).into();
         row
     };
-    let wrappers: [(&dyn Fn(u64, &Value) -> Value, String); 3] = [
+    type Wrap<'a> = &'a dyn Fn(u64, &Value) -> Value;
+    let wrappers: [(Wrap<'_>, String); 3] = [
         (&on_gke, "p1/c1".into()),
         (&in_blob, id(3).to_lowercase()),
         (&in_table, id(3).to_lowercase()),

@@ -10,8 +10,8 @@ use super::*;
 
 const LIST: &str = "/api/v1/configmaps";
 const WATCH: &str = "/api/v1/configmaps?watch=true";
-const STREAMING_LIST: &str = "/api/v1/configmaps?watch=true&sendInitialEvents=true\
-    &resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true";
+const STREAM: &str = "?watch=true&sendInitialEvents=true&resourceVersionMatch=NotOlderThan\
+    &allowWatchBookmarks=true&timeoutSeconds=1";
 
 /// What became of some requests.
 #[derive(Debug)]
@@ -22,13 +22,13 @@ struct Round {
     per_second: f64,
 }
 
-/// Sends 48 requests, `at_once` at a time. A watch is dropped as soon as it has begun.
+/// Sends 48 requests, `at_once` at a time. A watch with no timeout is dropped as soon as it has begun.
 async fn send(account: &Account, path: &str, at_once: usize, level: &Value) -> Round {
     let started = Instant::now();
     let one = async |_| {
         let request = Request::get(path).body(Vec::new().into()).unwrap();
         let (head, body) = account.client.send(request).await.unwrap().into_parts();
-        if path == LIST {
+        if path != WATCH {
             body.collect_bytes().await.unwrap();
         }
         (*level == head.headers["x-kubernetes-pf-prioritylevel-uid"].to_str().unwrap(), head.status)
@@ -56,10 +56,15 @@ fn waited(cluster: &Cluster) -> u64 {
 
 #[tokio::test]
 async fn a_flow_schema_is_printed_only_for_the_lister_that_it_holds_back() {
-    let cluster = recording(&advised_policy()).await;
-    let accounts =
-        ["serial", "parallel", "watcher", "streamer"].map(|name| cluster.account("ops", name));
-    let [serial, parallel, watcher, streamer] = &futures::future::join_all(accounts).await[..]
+    // The pinned etcd is too old for a streaming list from the cache, so only Secrets can have one.
+    let flags = vec!["--watch-cache-sizes=secrets#0".into()];
+    let options = Options { audit_policy: Some(advised_policy()), flags, ..Options::default() };
+    let cluster = Cluster::start_with(options).await;
+    let (rejected, streamed) = (format!("{LIST}{STREAM}"), format!("/api/v1/secrets{STREAM}"));
+    let accounts = ["serial", "parallel", "watcher", "streamer", "fallback"]
+        .map(|name| cluster.account("ops", name));
+    let [serial, parallel, watcher, streamer, fallback] =
+        &futures::future::join_all(accounts).await[..]
     else {
         unreachable!()
     };
@@ -71,11 +76,14 @@ async fn a_flow_schema_is_printed_only_for_the_lister_that_it_holds_back() {
     let before =
         [send(serial, LIST, 1, &Value::Null).await, send(parallel, LIST, 24, &Value::Null).await];
     send(watcher, WATCH, 24, &Value::Null).await;
-    // This API server rejects a streaming list, so its client falls back.
+    send(streamer, &streamed, 24, &Value::Null).await;
     for _ in 0..25 {
-        assert!(streamer.get(STREAMING_LIST).await.is_ok_and(|first| first["type"] == "ERROR"));
-        streamer.items(LIST).await;
+        assert!(fallback.get(&rejected).await.is_ok_and(|first| first["type"] == "ERROR"));
+        fallback.items(LIST).await;
     }
+    // This is the series by which the alert and the dashboard count streaming lists.
+    let series = r#"apiserver_watch_list_duration_seconds_count{group="",resource="secrets",scope="cluster",version="v1"} 48"#;
+    assert_has(&cluster.kubectl(&["get", "--raw", "/metrics"]), &[series]);
     let log = std::fs::read_to_string(cluster.audit_log()).unwrap();
     let events = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
     let events: Vec<_> = events.collect();
@@ -85,7 +93,9 @@ async fn a_flow_schema_is_printed_only_for_the_lister_that_it_holds_back() {
     };
     let by = |account: &Account| only(&|event| event["user"]["username"] == account.username);
 
-    for (account, lists, streaming) in [(serial, 48, 0), (watcher, 48, 48), (streamer, 25, 0)] {
+    for (account, lists, streaming) in
+        [(serial, 48, 0), (watcher, 48, 48), (streamer, 48, 48), (fallback, 25, 0)]
+    {
         let (report, text) = by(account);
         let storm = &report["readers"][0]["storm"];
         assert_eq!([&storm["lists"], &storm["streamingLists"]], [lists, streaming], "{text}");

@@ -91,7 +91,7 @@ async fn deploy(cluster: &Cluster, deployer: &Account) {
 
 #[tokio::test]
 async fn each_quick_loop_is_named_without_bodies_and_a_rollout_is_not() {
-    let policy = "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: Metadata}]}";
+    let policy = "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: Metadata}]";
     let stage = Stage::on(recording(policy).await, "held", &Serve::new(BINARY, "enforce")).await;
     let cluster = &stage.cluster;
     cluster.namespace("web").await;

@@ -1,0 +1,111 @@
+//! A log from the real API server.
+
+use std::{
+    fs::File,
+    io::{BufWriter, Write},
+    path::Path,
+    process::Command,
+    time::Duration,
+};
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::{apps::v1::Deployment, coordination::v1::Lease};
+use kube::api::{Patch, PatchParams};
+use serde_json::{Value, json};
+use testbed::{Account, Cluster, Edit, Options, Process, tool};
+
+/// How long the traffic runs. Recording 290 MB outright would take most of an hour.
+const RECORDING: Duration = Duration::from_secs(40);
+
+/// Every request at `level`, while two controller-managers fight and ordinary work goes on.
+pub async fn record(level: &str) -> String {
+    let policy = format!("apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{{level: {level}}}]");
+    let cluster =
+        Cluster::start_with(Options { audit_policy: Some(policy), ..Options::default() }).await;
+    let manager = cluster.account("kube-system", "controllers").await;
+    let mut command = Command::new(tool("kube-controller-manager"));
+    command.args(["--controllers=deployment,replicaset", "--secure-port=0", "--kubeconfig"]);
+    let _manager = Process::spawn(
+        command.arg(&manager.kubeconfig),
+        &cluster.scratch().join("controllers.log"),
+    );
+    let _rivals = cluster.rivals().await;
+    let mut teams = Vec::new();
+    for team in (0..8).map(|n| format!("team-{n}")) {
+        teams.push((cluster.account(&team, "operator").await, team));
+    }
+    let work =
+        futures::future::join_all(teams.iter().map(|(account, team)| operate(account, team)));
+    tokio::time::timeout(RECORDING, work).await.expect_err("the work has no end");
+    std::fs::read_to_string(cluster.audit_log()).unwrap()
+}
+
+/// An operator: it renews a Lease, reads, keeps ConfigMaps, and now and then rolls out.
+async fn operate(account: &Account, team: &str) {
+    let params = PatchParams::apply("operator");
+    for round in 0u32.. {
+        let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "spec": {"leaseTransitions": round}});
+        account.api::<Lease>(team).patch("operator", &params, &Patch::Apply(lease)).await.unwrap();
+        let name = format!("settings-{round}");
+        account.create(team, &name, &Edit::set("data.settings", &"x".repeat(500))).await;
+        account.edit(team, &name, &Edit::renew("data.token")).await.unwrap();
+        account.get(&format!("/api/v1/namespaces/{team}")).await.unwrap();
+        account.items(&format!("/api/v1/namespaces/{team}/services")).await;
+        if round % 20 == 0 {
+            let labels = json!({"app": "web"});
+            let pod = json!({"containers": [{"name": "web", "image": format!("web:{round}")}]});
+            let template = json!({"metadata": {"labels": labels}, "spec": pod});
+            let spec =
+                json!({"replicas": 3, "selector": {"matchLabels": labels}, "template": template});
+            let web = json!({"apiVersion": "apps/v1", "kind": "Deployment", "spec": spec});
+            account
+                .api::<Deployment>(team)
+                .patch("web", &params, &Patch::Apply(web))
+                .await
+                .unwrap();
+        }
+        tokio::time::sleep(Duration::from_millis(250)).await;
+    }
+}
+
+/// Writes `log` over and over up to `bytes`. Each copy follows the last, with ids and
+/// resourceVersions of its own, so that `scan` can drop none as a repeat.
+pub fn extend(log: &str, bytes: usize, path: &Path) {
+    let times = |line: &str| {
+        let event: Value = serde_json::from_str(line).ok()?;
+        let time = |key: &str| event[key].as_str()?.parse::<Timestamp>().ok();
+        Some([time("requestReceivedTimestamp")?, time("stageTimestamp")?])
+    };
+    let events: Vec<_> = log.lines().filter_map(|line| Some((line, times(line)?))).collect();
+    let length =
+        events[events.len() - 1].1[1].duration_since(events[0].1[0]) + SignedDuration::from_secs(1);
+    let (mut file, mut written) = (BufWriter::new(File::create(path).unwrap()), 0);
+    for (copy, (line, times)) in
+        (0..).flat_map(|copy| events.iter().map(move |event| (copy, event)))
+    {
+        let mut line = line.replacen(r#""auditID":""#, &format!(r#""auditID":"{copy}-"#), 1);
+        for time in times {
+            line = line.replace(&format!("{time:.6}"), &format!("{:.6}", *time + length * copy));
+        }
+        let line = raise_versions(&line, copy.unsigned_abs().into());
+        writeln!(file, "{line}").unwrap();
+        written += line.len() + 1;
+        if written >= bytes {
+            break;
+        }
+    }
+    file.flush().unwrap();
+}
+
+/// Adds a million, which no recording reaches, to each resourceVersion for each copy.
+fn raise_versions(line: &str, copy: u64) -> String {
+    const KEY: &str = r#""resourceVersion":""#;
+    let pieces = line.split(KEY).map(|piece| {
+        let version =
+            piece.split_once('"').and_then(|(text, rest)| Some((text.parse::<u64>().ok()?, rest)));
+        version.map_or(piece.into(), |(version, rest)| {
+            format!("{}\"{rest}", version + copy * 1_000_000)
+        })
+    });
+    pieces.collect::<Vec<String>>().join(KEY)
+}
