@@ -11,7 +11,9 @@ fn a_line_cut_anywhere_costs_only_itself() {
         for end in 1..line.len() {
             let log = scanned(format!("{prefix}{}\n{rest}", &line[..end])).log;
             let cut = log.skipped_by_cause.count(Skip::Cut);
-            assert_eq!((log.writes, log.skipped, cut), (3, 1, 1), "{}", &line[..end]);
+            // A wrapper that lacks only its last brace still has its event whole.
+            let writes = 3 + u64::from(*line == wrapped && end == line.len() - 1);
+            assert_eq!((log.writes, log.skipped, cut), (writes, 1, 1), "{}", &line[..end]);
         }
     }
     let foreign = scanned(format!(
