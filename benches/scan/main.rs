@@ -1,6 +1,7 @@
 //! `scan` beside DuckDB and `jq`, and on the logs that are worst for it. Linux only. `make bench`.
 //!
-//! `cargo bench --bench scan -- PART...` runs only some of `queries`, `loops`, `damage` and `memory`.
+//! `cargo bench --bench scan -- PART...` runs only some of `queries`, `loops`, `damage` and
+//! `memory`.
 
 mod made;
 mod recorded;

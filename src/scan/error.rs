@@ -15,7 +15,8 @@ pub enum Error {
     #[error("cannot sort the log in the temporary directory (set TMPDIR to another): {0}")]
     Spill(#[from] std::io::Error),
     #[error(
-        "the log is past the limit of {0}: scan a shorter span of time, or narrow it with --resource or -n"
+        "the log is past the limit of {0}: scan a shorter span of time, or \
+         narrow it with --resource or -n"
     )]
     TooLarge(String),
 }

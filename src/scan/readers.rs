@@ -25,7 +25,8 @@ use crate::{
 /// A list this soon after a write may have been caused by it.
 const FOLLOWS_WITHIN: Duration = SECOND.saturating_mul(2);
 
-/// The lists that must follow a loop's writes. In a fast loop any list does, so a few prove nothing.
+/// The lists that must follow a loop's writes. In a fast loop any list does, so a few prove
+/// nothing.
 const MIN_FOLLOWING: u64 = 5;
 
 /// The API server ends a watch after an hour at the latest.

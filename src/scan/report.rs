@@ -74,7 +74,8 @@ impl<T> Deref for InCluster<T> {
 pub struct Found {
     #[serde(flatten)]
     found: Loop,
-    /// It is there if an installed guard named the loop in the log. The action is then that guard's.
+    /// It is there if an installed guard named the loop in the log. The action is then that
+    /// guard's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub logged: Option<Logged>,
 }
@@ -189,7 +190,8 @@ impl Report {
         self.chart.lists[step] += 1;
     }
 
-    /// Puts each list in order from the worst down, and keeps the top of those that are no findings.
+    /// Puts each list in order from the worst down, and keeps the top of those that are no
+    /// findings.
     pub(super) fn rank(&mut self) {
         self.loops.sort_by_cached_key(|found| (Reverse(found.severity()), found.name.clone()));
         self.conflicts.sort_by_key(|writer| Reverse(writer.conflicts));

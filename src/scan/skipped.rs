@@ -13,7 +13,8 @@ pub enum Skip {
     Cut,
     /// A line or an item that holds no audit event.
     Foreign,
-    /// An event without a user, with a member of the wrong type, or with a name that no API server accepts.
+    /// An event without a user, with a member of the wrong type, or with a name that no API server
+    /// accepts.
     Malformed,
     NoTime,
     TooLarge,

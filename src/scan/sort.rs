@@ -79,7 +79,8 @@ impl Batch {
     /// Records with one key are ordered by their bytes, so the threads' race decides nothing.
     fn sorted(&mut self) -> impl Iterator<Item = (ClusterId, &[u8])> {
         let mut index = std::mem::take(&mut self.index);
-        index.sort_unstable_by(|(one, here), (other, there)| {
+        // A log is mostly in order already, which this sort makes use of.
+        index.sort_by(|(one, here), (other, there)| {
             one.cmp(other).then_with(|| self.record(here).cmp(self.record(there)))
         });
         self.index = index;

@@ -122,26 +122,6 @@ pub struct Update {
     pub share: u8,
 }
 
-pub struct Spell {
-    object: Sample,
-    part: Part,
-    created: Option<Time>,
-    all: Load,
-    /// The part in which the object was written quickly.
-    quick: Option<Load>,
-    shares: SmallVec<[Share; 2]>,
-    /// The last few writes, newest first.
-    latest: [Option<Update>; 3],
-    by_account: Order,
-    by_pod: Order,
-    conflicts: u32,
-    changes: Pace,
-    no_ops: Pace,
-    quickness: Window,
-    /// The last update and the version that it built on. The next shows whether it changed anything.
-    pending: Option<(Update, Option<u64>)>,
-}
-
 /// Why a spell is over.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
@@ -149,7 +129,7 @@ pub enum Ending {
     Deletion,
 }
 
-/// All that is known of a spell that is over.
+/// All that is known of a spell.
 pub struct Summary {
     pub object: Sample,
     /// The door through which its first update came.
@@ -157,8 +137,10 @@ pub struct Summary {
     pub created: Option<Time>,
     pub ending: Ending,
     pub all: Load,
+    /// The stretch in which the object was written quickly.
     pub quick: Option<Load>,
     pub shares: SmallVec<[Share; 2]>,
+    /// The last few writes, newest first.
     pub latest: [Option<Update>; 3],
     pub by_account: Order,
     pub by_pod: Order,
@@ -167,46 +149,49 @@ pub struct Summary {
     pub no_ops: Pace,
 }
 
+pub struct Spell {
+    so_far: Summary,
+    quickness: Window,
+    /// The last update and the version that it built on. The next shows if it changed anything.
+    pending: Option<(Update, Option<u64>)>,
+}
+
 impl Spell {
     pub fn new(event: &Event<'_>, created: Option<Time>) -> Self {
-        let (quick, shares, latest, by_account, by_pod, conflicts) = Default::default();
-        let (changes, no_ops, quickness, pending) = Default::default();
-        let (object, all) = (event.sample(), Load::starting(event.time()));
-        let part = event.part;
-        Self {
-            object,
-            part,
+        let so_far = Summary {
+            object: event.sample(),
+            part: event.part,
             created,
-            all,
-            quick,
-            shares,
-            latest,
-            by_account,
-            by_pod,
-            conflicts,
-            changes,
-            no_ops,
-            quickness,
-            pending,
-        }
+            ending: Ending::Rest,
+            all: Load::starting(event.time()),
+            quick: None,
+            shares: SmallVec::new(),
+            latest: [None; 3],
+            by_account: Order::default(),
+            by_pod: Order::default(),
+            conflicts: 0,
+            changes: Pace::default(),
+            no_ops: Pace::default(),
+        };
+        Self { so_far, quickness: Window::default(), pending: None }
     }
 
     pub fn last(&self) -> Time {
-        self.all.last
+        self.so_far.all.last
     }
 
     pub fn on_conflict(&mut self) {
-        self.conflicts += 1;
+        self.so_far.conflicts += 1;
     }
 
     pub fn on_update(&mut self, event: &Event<'_>, names: &mut Names, thresholds: &Thresholds) {
         let update = Update { time: event.time(), share: self.share_of(event, names) };
-        self.all.add(update.time);
+        self.so_far.all.add(update.time);
         self.counts(update).without_body += u32::from(event.body.is_none());
         match self.pending.replace((update, event.version)) {
             Some((before, version)) if version.is_some() && version == event.version => {
                 self.counts(before).no_ops += 1;
-                self.no_ops.add(thresholds.no_op_writes_per_second, before.time);
+                self.so_far.no_ops.add(thresholds.no_op_writes_per_second, before.time);
             }
             Some((before, _)) => self.count_write(before, thresholds),
             None => {}
@@ -217,63 +202,37 @@ impl Spell {
         if let Some((last, _)) = self.pending.take() {
             self.count_write(last, thresholds);
         }
-        let Self {
-            object,
-            part,
-            created,
-            all,
-            quick,
-            shares,
-            latest,
-            by_account,
-            by_pod,
-            conflicts,
-            changes,
-            no_ops,
-            ..
-        } = self;
-        Summary {
-            object,
-            part,
-            created,
-            ending,
-            all,
-            quick,
-            shares,
-            latest,
-            by_account,
-            by_pod,
-            conflicts,
-            changes,
-            no_ops,
-        }
+        Summary { ending, ..self.so_far }
     }
 
     fn counts(&mut self, update: Update) -> &mut Counts {
-        &mut self.shares[usize::from(update.share)].counts
+        &mut self.so_far.shares[usize::from(update.share)].counts
     }
 
     /// Once the places are taken, a new pod joins its account, and a new account the last place.
     fn share_of(&mut self, event: &Event<'_>, names: &mut Names) -> u8 {
         let is_account = |share: &Share| *share.user == *event.user;
-        let known = self.shares.iter().position(|s| is_account(s) && s.pod.as_deref() == event.pod);
+        let known =
+            self.so_far.shares.iter().position(|s| is_account(s) && s.pod.as_deref() == event.pod);
         let place = known.unwrap_or_else(|| {
-            if self.shares.len() == MAX_SIDES {
-                return self.shares.iter().rposition(is_account).unwrap_or(MAX_SIDES - 1);
+            if self.so_far.shares.len() == MAX_SIDES {
+                return self.so_far.shares.iter().rposition(is_account).unwrap_or(MAX_SIDES - 1);
             }
             let (user, pod) = (names.get(event.user), event.pod.map(|pod| names.get(pod)));
-            self.shares.push(Share { user, pod, counts: Counts::default() });
-            self.shares.len() - 1
+            self.so_far.shares.push(Share { user, pod, counts: Counts::default() });
+            self.so_far.shares.len() - 1
         });
         place as u8
     }
 
     fn count_write(&mut self, write: Update, thresholds: &Thresholds) {
-        if let [Some(last), before, _] = self.latest {
-            let [own, other] = [write, last].map(|update| &self.shares[usize::from(update.share)]);
-            let has_written = self.shares.iter().any(|s| s.counts.writes > 0 && s.user == own.user);
-            self.by_account.add(own.user == other.user, has_written);
-            self.by_pod.add(write.share == last.share, own.counts.writes > 0);
+        if let [Some(last), before, _] = self.so_far.latest {
+            let [own, other] =
+                [write, last].map(|update| &self.so_far.shares[usize::from(update.share)]);
+            let has_written =
+                self.so_far.shares.iter().any(|s| s.counts.writes > 0 && s.user == own.user);
+            self.so_far.by_account.add(own.user == other.user, has_written);
+            self.so_far.by_pod.add(write.share == last.share, own.counts.writes > 0);
             if write.share != last.share {
                 let lag = write.time.since(last.time);
                 let is_on_heels =
@@ -285,11 +244,11 @@ impl Spell {
             }
         }
         self.counts(write).writes += 1;
-        self.latest = [Some(write), self.latest[0], self.latest[1]];
-        self.changes.add(thresholds.churn_writes_per_second, write.time);
+        self.so_far.latest = [Some(write), self.so_far.latest[0], self.so_far.latest[1]];
+        self.so_far.changes.add(thresholds.churn_writes_per_second, write.time);
         self.quickness.add(QUICK_PERIOD, write.time.stamp());
         if self.quickness.count(QUICK_PERIOD, write.time.stamp()) >= QUICK_UPDATES {
-            self.quick.get_or_insert(Load::starting(write.time)).add(write.time);
+            self.so_far.quick.get_or_insert(Load::starting(write.time)).add(write.time);
         }
     }
 }

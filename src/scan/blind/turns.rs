@@ -61,6 +61,10 @@ impl<'a> Turns<'a> {
         if let Some(spell) = self.spells.get_mut(&key).filter(is_open) {
             return spell.on_update(event, &mut self.names, self.thresholds);
         }
+        // An update with a body is the guard's to judge. It matters here only among others without.
+        if event.body.is_some() {
+            return;
+        }
         let mut spell = Spell::new(event, created);
         spell.on_update(event, &mut self.names, self.thresholds);
         // What makes way is the object's last spell, or in a full table the stalest one.

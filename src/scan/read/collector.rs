@@ -20,7 +20,7 @@ use crate::{
         skipped::Skip,
         sort::{Batch, ClusterId, Sorter},
     },
-    write::{Content, Keys, Object, Snapshot},
+    write::{Content, Keys, Object, Part, Snapshot},
 };
 
 /// The longest name that is kept. It is above any that an API server accepts.
@@ -32,7 +32,8 @@ const MAX_MESSAGE: usize = 8 << 10;
 /// The size at which a batch goes to the sorter, so that its lock is seldom taken.
 const BATCH: usize = 64 << 10;
 
-/// The records of one array that wait for their wrapper to end, since it may yet name their cluster.
+/// The records of one array that wait for their wrapper to end, since it may yet name their
+/// cluster.
 const LONG_ARRAY: usize = 4 << 20;
 
 /// Clusters in one scan. Each costs a diagnosis of its own.
@@ -163,9 +164,11 @@ impl Sink for Collector<'_> {
     }
 }
 
-/// The snapshot of a logged body and the object's size, if the body is the object.
+/// The snapshot of a logged body and the object's size, if the body is the object. That of a write
+/// to `/scale` is not.
 fn snapshot(body: Raw<'_>, event: &Event<'_>, keys: &Keys) -> Option<(Vec<u8>, u64)> {
-    let json = (Content::of(event.resource) != Content::Json).then(|| body.unquoted())?;
+    let is_readable = event.part != Part::Scale && Content::of(event.resource) != Content::Json;
+    let json = is_readable.then(|| body.unquoted())?;
     let object: Object<'_> = serde_json::from_slice(&json).ok()?;
     let is_object = !object.name().is_empty();
     is_object.then(|| (Snapshot::take(&object, event.resource, keys), object.size()))

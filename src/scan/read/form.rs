@@ -59,7 +59,8 @@ pub fn likeness(start: &[u8]) -> Option<&'static str> {
         ),
         (
             &["\"eventSource\""],
-            "CloudTrail, which has no Kubernetes requests: export the cluster's audit log from CloudWatch",
+            "CloudTrail, which has no Kubernetes requests: \
+             export the cluster's audit log from CloudWatch",
         ),
         (
             &["protoPayload"],

@@ -86,3 +86,12 @@ fn a_scale_belongs_to_its_object_and_a_status_has_its_own_history() {
     assert_eq!((report.loops.len(), report.loops[0].users()), (1, vec![A, B]));
     assert_eq!((report.objects.len(), report.objects[0].writers.len()), (1, 3));
 }
+
+#[test]
+fn a_fight_is_suspected_where_only_one_side_has_bodies() {
+    let mut events = with_bodies(fight());
+    events.iter_mut().skip(1).step_by(2).for_each(|event| event["responseObject"] = Value::Null);
+    let report = plain(&events);
+    let [found] = &report.loops[..] else { panic!("{:?}", report.loops) };
+    assert_eq!((found.shape, found.suspected, found.users()), (Shape::Fight, true, vec![A, B]));
+}

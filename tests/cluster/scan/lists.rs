@@ -22,7 +22,8 @@ struct Round {
     per_second: f64,
 }
 
-/// Sends 48 requests, `at_once` at a time. A watch with no timeout is dropped as soon as it has begun.
+/// Sends 48 requests, `at_once` at a time. A watch with no timeout is dropped as soon as it has
+/// begun.
 async fn send(account: &Account, path: &str, at_once: usize, level: &Value) -> Round {
     let started = Instant::now();
     let one = async |_| {
