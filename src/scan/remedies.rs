@@ -60,13 +60,13 @@ impl Storm {
             return Fix::new(title, self.flow_schema(user));
         }
         let why = if self.streaming_lists * 2 > self.lists {
-            "Its lists are watches. A rule for lists does not match them, and one for watches\n\
-             would make its other watches wait too."
+            "Its lists are watches, which a rule for lists does not match. The log does not show\n\
+             how long each takes to send every object, and so whether several do that at once."
                 .into()
         } else {
             format!(
-                "That limits how many lists run at once, to {SEATS} or more, and not how often they come.\n\
-                 This log does not show more than that at once."
+                "One would let about {SEATS} lists run at once, however often they come, and this\n\
+                 log seldom or never shows more than that."
             )
         };
         Fix::new("No FlowSchema is printed", why)

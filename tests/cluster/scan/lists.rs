@@ -117,8 +117,10 @@ async fn a_flow_schema_is_printed_only_for_the_lister_that_it_holds_back() {
         .await;
     let one_at_a_time = send(parallel, LIST, 1, &level).await;
     assert!(one_at_a_time.shed == 0 && waited(&cluster) < 5, "{one_at_a_time:?}");
-    let watches = send(parallel, WATCH, 24, &level).await;
-    assert_eq!((watches.matched, watches.shed), (0, 0));
+    for watch in [WATCH, &rejected] {
+        let watches = send(parallel, watch, 24, &level).await;
+        assert_eq!((watches.matched, watches.shed), (0, 0));
+    }
     let many = send(parallel, LIST, 24, &level).await;
     assert!(many.shed > 0 && waited(&cluster) >= 10, "{many:?}");
     let rates = [&before[0], &one_at_a_time, &before[1], &many].map(|round| round.per_second);
