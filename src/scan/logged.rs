@@ -185,7 +185,8 @@ fn each_of_the_guards_messages_reads_back() {
             Some(r#"self-fight-k-2 self-fight Some("data.k") ["a (value A)", "a (value B)"] None"#),
         ),
         (
-            "no-op in secret a/b by x (pod x-0), 180 writes/min; run: loopguard explain no-op-x-3",
+            "no-op in secret a/b by x (pod x-0), 180 writes/min at first; \
+             run: loopguard explain no-op-x-3",
             Some(r#"no-op-x-3 no-op None ["x (pod x-0)"] None"#),
         ),
         ("see loopguard explain for more", None),

@@ -27,10 +27,6 @@ const MAX_COUNTED: usize = 200_000;
 /// Separate stretches of time in one group. Past it, the first two become one.
 const MAX_STRETCHES: usize = 64;
 
-/// Quick rewrites are a loop at this many times the rate of churn, so on a dozen objects. A few
-/// heartbeats of one a second stay below.
-const QUICK_FACTOR: f64 = 3.0;
-
 /// What the spells of a group have in common.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Likeness {
@@ -82,7 +78,7 @@ impl Group {
             || match pattern {
                 Pattern::Turns => is_wide || is_fast && self.returns >= MANY_TURNS.into(),
                 Pattern::Flood | Pattern::Rewrites => is_wide && is_fast,
-                Pattern::Quick => per_second >= QUICK_FACTOR * thresholds.churn_writes_per_second,
+                Pattern::Quick => per_second >= thresholds.few_objects_churn_writes_per_second,
                 // A tenth of leeway, as on one object.
                 Pattern::Unchanged => {
                     on >= MINUTE && per_second >= 0.9 * thresholds.no_op_writes_per_second
