@@ -15,7 +15,10 @@ use tokio_rustls::{TlsConnector, client::TlsStream};
 use crate::subject::Subject;
 
 /// Stands for the digits that differ from one review to the next.
-const MARK: &str = "############";
+pub const MARK: &str = "############";
+
+/// The object whose uid ends in such digits.
+pub const MARKED_OBJECT: u64 = 0xfff_ffff_ffff;
 
 pub enum Until {
     Count(u64),
@@ -76,10 +79,12 @@ pub async fn drive(
 
 /// Copies of `review`, each about another object and with other values.
 pub fn distinct(review: &Review) -> impl Fn(u64, &mut Vec<u8>) + use<> {
-    let template = Review { object: 0xfff_ffff_ffff, ..review.clone() }
-        .json()
-        .to_string()
-        .replace("0fffffffffff", MARK);
+    copies(&Review { object: MARKED_OBJECT, ..review.clone() }.json())
+}
+
+/// The same for any review of the [`MARKED_OBJECT`].
+pub fn copies(review: &serde_json::Value) -> impl Fn(u64, &mut Vec<u8>) + use<> {
+    let template = review.to_string().replace(&format!("{MARKED_OBJECT:012x}"), MARK);
     let places: Vec<_> = template.match_indices(MARK).map(|(at, _)| at).collect();
     move |n, body| {
         if body.is_empty() {

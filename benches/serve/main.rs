@@ -1,6 +1,7 @@
 //! What `serve` costs, beside a floor and OPA. Linux only. `make bench`, or name the parts to run.
 
 mod floor;
+mod kinds;
 mod load;
 mod memory;
 mod speed;

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use testbed::{Authority, Cluster, Edit, Moment, Review, Webhook};
 
 use crate::{
-    load::{Until, distinct, drive, largest, of_lines, of_size, repeated},
+    kinds,
+    load::{Until, copies, distinct, drive, largest, of_lines, of_size, repeated},
     subject::{ALL, Subject},
 };
 
@@ -22,12 +23,14 @@ pub async fn per_review() {
     );
     // Each connection plays both sides of a fight on an object of its own.
     let turns = (0..CONNECTIONS * 2).map(|n| Review::turn(n % CONNECTIONS, n / CONNECTIONS));
-    let loads: [(&str, Make); 5] = [
+    let loads: [(&str, Make); 7] = [
         ("1 KiB", Box::new(distinct(&of_size(1024)))),
         ("64 KiB", Box::new(distinct(&of_size(65_536)))),
         ("1 MB", Box::new(distinct(&of_size(1_000_000)))),
         ("64 KiB of YAML", Box::new(distinct(&of_lines(65_536)))),
         ("A fight", Box::new(repeated(turns))),
+        ("A 10 KiB Deployment", Box::new(copies(&kinds::deployment()))),
+        ("A 500 KiB CRD", Box::new(copies(&kinds::definition()))),
     ];
     for (load, make) in loads {
         let mut runs = ALL.map(|_| Vec::new());
@@ -69,6 +72,19 @@ pub async fn scaling() {
             run.cpu_micros,
             run.cpu_micros / f64::from(keys)
         );
+    }
+
+    println!("\n| Other loops that are open | CPU for each review of a fight |\n|---|---|");
+    for loops in [0, 500] {
+        let subject = Subject::loopguard().await;
+        drive(&subject, 1, Until::Count(loops * 10 + 1), |n, body| {
+            let turn = Review::turn(1 + n / 10, n % 10);
+            *body = Review { account: format!("{}{}", turn.account, n / 10), ..turn }.body();
+        })
+        .await;
+        let turns = (0..2).map(|version| Review::turn(0, version));
+        let run = drive(&subject, 1, Until::Seconds(3), repeated(turns)).await;
+        println!("| {loops} | {:.0} µs |", run.cpu_micros);
     }
 
     println!("\n| 1 KiB reviews, one at a time | p50 | p99 |\n|---|---|---|");

@@ -211,6 +211,23 @@ spec:
                 - user
                 - why
                 type: object
+              kinds:
+                description: The kinds of those resources that are not built in.
+                items:
+                  description: What a manifest calls a resource.
+                  properties:
+                    apiVersion:
+                      type: string
+                    kind:
+                      type: string
+                    resource:
+                      type: string
+                  required:
+                  - apiVersion
+                  - kind
+                  - resource
+                  type: object
+                type: array
               lastSeen:
                 format: date-time
                 type: string
@@ -326,6 +343,23 @@ spec:
                           - user
                           - why
                           type: object
+                        kinds:
+                          description: The kinds of those resources that are not built in.
+                          items:
+                            description: What a manifest calls a resource.
+                            properties:
+                              apiVersion:
+                                type: string
+                              kind:
+                                type: string
+                              resource:
+                                type: string
+                            required:
+                            - apiVersion
+                            - kind
+                            - resource
+                            type: object
+                          type: array
                         lastSeen:
                           format: date-time
                           type: string
@@ -365,7 +399,9 @@ spec:
                           nullable: true
                           type: string
                         resource:
-                          description: configmaps, secrets, or both with a comma between.
+                          description: >-
+                            As kubectl writes it, such as secrets or deployments.apps. Several have commas
+                            between.
                           type: string
                         sampleObjects:
                           description: Those with the smallest uids, so that replicas' samples overlap.
@@ -588,6 +624,7 @@ spec:
                       - fields
                       - firstSeen
                       - handshake
+                      - kinds
                       - lastSeen
                       - name
                       - objectCount
@@ -614,7 +651,9 @@ spec:
                   type: object
                 type: array
               resource:
-                description: configmaps, secrets, or both with a comma between.
+                description: >-
+                  As kubectl writes it, such as secrets or deployments.apps. Several have commas
+                  between.
                 type: string
               sampleObjects:
                 description: Those with the smallest uids, so that replicas' samples overlap.
@@ -840,6 +879,7 @@ spec:
             - fields
             - firstSeen
             - handshake
+            - kinds
             - lastSeen
             - name
             - objectCount

@@ -3,16 +3,19 @@
 //! They are picked as writes arrive, so that listing them takes no pass over the table of objects,
 //! and only they need their names kept.
 
-use std::{cmp::Reverse, collections::HashMap};
+use std::{cmp::Reverse, collections::HashMap, time::Duration};
 
 use super::{loops::Sample, objects::Objects};
 use crate::{
-    time::Time,
+    time::{SECOND, Time},
     write::{AccountId, ObjectId, Write},
 };
 
 /// More objects than are ever listed, so that the list stays right as ranks change.
 const KEPT: usize = 256;
+
+/// How often they are ranked, unless newcomers have taken all the room.
+const INTERVAL: Duration = SECOND.saturating_mul(5);
 
 /// Updates in the last minute, and in the last ten.
 type Rank = [u32; 2];
@@ -29,10 +32,11 @@ pub struct Busiest {
     names: HashMap<ObjectId, Sample>,
     /// The rank that a newcomer must beat.
     floor: Rank,
+    ranked: Time,
 }
 
 impl Busiest {
-    /// Until the next tick, there is room for as many newcomers as are kept.
+    /// Until the next ranking, there is room for as many newcomers as are kept.
     pub fn on_update(&mut self, write: &Write<'_>, rank: Rank) {
         if rank > self.floor && self.names.len() < 2 * KEPT {
             self.names.entry(write.object_id).or_insert_with(|| write.object.into());
@@ -45,6 +49,10 @@ impl Busiest {
             self.floor = Rank::default();
             return;
         }
+        if self.names.len() < 2 * KEPT && now.since(self.ranked) < INTERVAL {
+            return;
+        }
+        self.ranked = now;
         let rank = |id| objects.get(id)?.usage(now).map(|(_, counts)| counts).max();
         let mut ranked: Vec<_> = self.names.keys().map(|&id| (rank(id), id)).collect();
         ranked.sort_unstable_by_key(|(rank, _)| Reverse(*rank));

@@ -116,8 +116,13 @@ impl Detector {
         seen.subject = fight.or_else(|| self.joined(shape, write, links));
         seen.brings_news = history.brings_news(write, &seen.readings);
         let link = links.iter().find(|link| Some(link.loop_id()) == fight);
+        // A turn on the same field that went to another replica counts too.
+        let missed = seen.in_loops().take(1).any(|(reading, _)| {
+            let track = history.track(write.changes[reading.change].field);
+            reading.sequence == Sequence::AfterGap || track.is_some_and(Track::has_gaps)
+        });
         seen.has_fought = link.is_some_and(|link| {
-            link.turns(settings.thresholds.gap, write.time) >= UNDOS_OF_A_FIGHT
+            link.turns(settings.thresholds.gap, write.time) + u32::from(missed) >= UNDOS_OF_A_FIGHT
         });
         seen
     }

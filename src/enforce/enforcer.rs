@@ -147,6 +147,11 @@ impl Enforcer {
         if !seen.undoes() {
             self.watch_the_keeper(review, detector);
         }
+        // Another try of the keeper's is no turn, but it shows that the first was not stored.
+        let kept = seen.subject.filter(|_| decision.ruling == Ruling::Allow(Why::Keeper));
+        if let Some(restraint) = kept.and_then(|id| self.loops.get_mut(&id)) {
+            restraint.holds.on_keepers_undo(write);
+        }
         for noted in notes {
             match noted {
                 Noted::Turn(taken) => self.on_turn(review, decision, taken, detector),
@@ -174,9 +179,8 @@ impl Enforcer {
         *thresholds = settings.thresholds;
         let is_subject = seen.subject == Some(id);
         let undo = decision.undo.as_ref().filter(|_| is_subject);
-        match undo {
-            Some(undo) => holds.on_undo(undo, seen.has_fought, decision.ruling, decision.outcome),
-            None => holds.on_keepers_undo(write),
+        if let Some(undo) = undo {
+            holds.on_undo(undo, seen.has_fought, decision.ruling, decision.outcome);
         }
         if found.shape().has_sides() || undo.is_some() {
             holds.on_load(write, load, undo, found, thresholds);

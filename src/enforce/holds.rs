@@ -143,7 +143,7 @@ impl Holds {
         self.objects.retain(|_, hold| !hold.has_lapsed(thresholds, now));
         if let Some(wide) = &mut self.wide {
             let (keeper_acted, patience) = (found.keeper_acted(), found.patience());
-            let return_time = found.round().unwrap_or(thresholds.gap).min(thresholds.gap);
+            let return_time = found.round().unwrap_or(thresholds.gap).min(thresholds.gap) * 2;
             wide.tick(Timing { keeper_acted, patience, return_time }, now);
         }
         self.settle(now);

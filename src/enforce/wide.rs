@@ -77,8 +77,8 @@ pub struct Timing {
     pub keeper_acted: Time,
     /// The silence after which the loop would be over.
     pub patience: Duration,
-    /// How long the refused side may take to come back to an object: a whole round, since a hold
-    /// moves the keeper's backlog into its queue.
+    /// How long the refused side may take to come back to an object: two rounds, since a hold
+    /// moves the keeper's backlog into its queue, and adds its own retries.
     pub return_time: Duration,
 }
 
@@ -175,7 +175,7 @@ impl Wide {
             |time: Option<Time>, span| time.is_some_and(|time| now.since(time) >= span);
         let failing = self.doubts.failed.filter(|(_, count)| *count >= FAILED_ANSWERS);
         let has_lost_its_keeper = has_passed(self.unanswered, patience)
-            || has_passed(failing.map(|(first, _)| first), patience)
+            || has_passed(failing.map(|(first, _)| first), PATIENCE[0])
             // A proof cannot come before the refused side does.
             || has_passed(self.doubts.unproved, patience + timing.return_time);
         if self.is_holding() && has_lost_its_keeper {

@@ -24,6 +24,10 @@ use crate::{
     time::{SECOND, Time},
 };
 
+/// The binary's allocator, with which the simulator runs faster too.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const START: Time = Time::from_millis(1_740_823_200_000);
 
 /// From admission to etcd. Another write can win the version meanwhile.

@@ -158,7 +158,7 @@ impl Track {
         }
     }
 
-    fn has_gaps(&self) -> bool {
+    pub fn has_gaps(&self) -> bool {
         self.doubt > 0
     }
 

@@ -26,7 +26,7 @@ async fn a_panic_allows_the_write_and_is_counted() {
 async fn a_large_review_that_cannot_have_a_turn_is_shed_and_a_small_one_goes_by() {
     let routes = TowerToHyperService::new(routes(&Shared::for_test(), admission::answer, 0));
     for (padding, status) in [(body::LARGE, 503), (0, 200)] {
-        let pod = json!({"resource": {"resource": "pods"}, "operation": "CREATE", "uid": "u"});
+        let pod = json!({"resource": {"resource": "pods"}, "operation": "CONNECT", "uid": "u"});
         let review = format!("{}{}", json!({"request": pod}), " ".repeat(padding));
         let response = routes.call(Request::post("/validate").body(Body::from(review)).unwrap());
         assert_eq!(response.await.unwrap().status(), status);
