@@ -38,6 +38,10 @@ pub enum Verb {
 }
 
 impl Verb {
+    pub fn is_write(self) -> bool {
+        !matches!(self, Self::Get | Self::List | Self::Watch)
+    }
+
     pub fn parse(name: &str) -> Option<Self> {
         Some(match name {
             "create" => Self::Create,
@@ -68,7 +72,9 @@ pub enum Stage {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Key {
     /// When the request was received. A write that answers another is always received later.
+    #[serde(with = "postcard::fixint::le")]
     pub micros: u64,
+    #[serde(with = "postcard::fixint::le")]
     pub id: u64,
     pub stage: Stage,
 }
@@ -116,6 +122,7 @@ pub struct Event<'a> {
     pub query: Query,
     /// Zero if the log has no answer.
     pub code: u16,
+    /// Zero where nothing goes by it: for a write of anything but a lock.
     pub took_ms: u64,
     /// The version that an update built on.
     pub version: Option<u64>,
@@ -127,6 +134,31 @@ pub struct Event<'a> {
 }
 
 impl<'a> Event<'a> {
+    /// A write as it arrives. If its answer is in the log too, that takes its place.
+    pub fn arrival(micros: u64, id: u64, verb: Verb, query: Query) -> Self {
+        let key = Key { micros, id, stage: Stage::Received };
+        let (resource, namespace, name, user, pod, manager) = Default::default();
+        let (code, took_ms, version, note, body, bytes) = Default::default();
+        Self {
+            key,
+            verb,
+            part: Part::Object,
+            resource,
+            namespace,
+            name,
+            user,
+            pod,
+            manager,
+            query,
+            code,
+            took_ms,
+            version,
+            note,
+            body,
+            bytes,
+        }
+    }
+
     pub fn time(&self) -> Time {
         Time::from_millis(self.key.micros / 1000)
     }
@@ -158,7 +190,7 @@ impl<'a> Event<'a> {
     }
 
     pub fn is_write(&self) -> bool {
-        !matches!(self.verb, Verb::Get | Verb::List | Verb::Watch)
+        self.verb.is_write()
     }
 
     pub fn is_stored_write(&self) -> bool {

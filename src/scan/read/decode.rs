@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     scan::{
-        event::{Event, Key, Note, Query, Stage, Verb},
+        event::{Event, Key, Note, Query, Stage, Verb, is_lock},
         skipped::Skip,
     },
     write::Part,
@@ -70,7 +70,16 @@ fn classify(
 
 fn api_server(record: &Record<'_>, sink: &mut impl Sink) -> Result<(), Skip> {
     let get = |member| record.get(member);
+    let stage = match get(Member::Stage).0 {
+        br#""RequestReceived""# => Stage::Received,
+        br#""ResponseStarted""# => Stage::Started,
+        _ => Stage::Complete,
+    };
     let (verb_name, reference) = (text(get(Member::Verb))?, get(Member::ObjectRef).unquoted());
+    // A get matters only for how it ended.
+    if stage == Stage::Received && verb_name == "get" {
+        return Ok(());
+    }
     let path = if reference.is_empty() { text(get(Member::RequestUri))? } else { "".into() };
     let target = match &*reference {
         [] => Target::of_uri(&path),
@@ -79,14 +88,17 @@ fn api_server(record: &Record<'_>, sink: &mut impl Sink) -> Result<(), Skip> {
     let resource = target.resource();
     let Some((verb, part)) = classify(&verb_name, &resource, &target, sink) else { return Ok(()) };
 
-    let ended = micros(get(Member::Ended));
-    let received = micros(get(Member::Received)).or(ended);
-    let micros = received.or_else(|| micros(get(Member::Timestamp))).ok_or(Skip::NoTime)?;
-    let stage = match &*text(get(Member::Stage))? {
-        "RequestReceived" => Stage::Received,
-        "ResponseStarted" => Stage::Started,
-        _ => Stage::Complete,
-    };
+    let times = [Member::Received, Member::Ended, Member::Timestamp];
+    let start = times.into_iter().find_map(|time| micros(get(time))).ok_or(Skip::NoTime)?;
+    let uri = text(get(Member::RequestUri))?;
+    let (query, manager) = target::query(&uri, verb);
+    let audit_id = Some(get(Member::AuditId)).filter(|id| !id.is_absent());
+    if let Some(id) = audit_id.filter(|_| stage == Stage::Received && verb.is_write()) {
+        let event = Event::arrival(start, stable_hash(id.0), verb, query);
+        return sink.take(Decoded { event, has_uri: !uri.is_empty(), bodies: Default::default() });
+    }
+    let is_timed = !verb.is_write() || is_lock(&resource, &target.name);
+    let (ended, micros) = (is_timed.then(|| micros(get(Member::Ended))).flatten(), start);
     // Every event has this member, so a shipper has moved it, and all writers would look like one.
     if get(Member::User).0.is_empty() {
         return Err(Skip::Malformed);
@@ -100,13 +112,11 @@ fn api_server(record: &Record<'_>, sink: &mut impl Sink) -> Result<(), Skip> {
     let (user, pod) = (text(user)?, pod.and_then(|[pods]| pods.first()?.text()));
     let status = get(Member::ResponseStatus).unquoted();
     let [code, complaint] = parts(&status, ["code", "message"])?;
-    let uri = text(get(Member::RequestUri))?;
-    let (query, manager) = target::query(&uri, verb);
-    let id = match get(Member::AuditId) {
-        id if id.is_absent() => {
+    let id = match audit_id {
+        Some(id) => stable_hash(id.0),
+        None => {
             stable_hash((micros, &verb_name, &user, &pod, &target.namespace, &target.name, &uri))
         }
-        id => stable_hash(id.0),
     };
     let annotations = get(Member::Annotations).unquoted();
     let remark = Remark::find(&annotations, complaint);

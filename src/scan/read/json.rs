@@ -22,7 +22,7 @@ pub enum Layout {
 }
 
 /// The offset after the value that starts at `start`.
-#[inline]
+#[inline(always)]
 pub fn value_end(bytes: &[u8], start: usize, layout: Layout) -> Result<usize, Unfinished> {
     match bytes.get(start) {
         None => Err(Unfinished::Short),
@@ -39,7 +39,7 @@ pub fn value_end(bytes: &[u8], start: usize, layout: Layout) -> Result<usize, Un
     }
 }
 
-#[inline]
+#[inline(always)]
 fn string_end(bytes: &[u8], mut at: usize) -> Result<usize, Unfinished> {
     loop {
         at = next_special(bytes, at);
@@ -56,7 +56,7 @@ fn string_end(bytes: &[u8], mut at: usize) -> Result<usize, Unfinished> {
 /// The offset of the next quote, backslash or control character, or one past the end.
 ///
 /// Strings in a log are short, so eight bytes at a time beats the set-up of a vector search.
-#[inline]
+#[inline(always)]
 fn next_special(bytes: &[u8], mut at: usize) -> usize {
     const EACH: u64 = u64::MAX / 255;
     while let Some(word) = bytes.get(at..).and_then(<[u8]>::first_chunk) {
@@ -76,6 +76,7 @@ fn next_special(bytes: &[u8], mut at: usize) -> usize {
     at
 }
 
+#[inline(never)]
 fn nested_end(bytes: &[u8], mut at: usize, layout: Layout) -> Result<usize, Unfinished> {
     let mut depth = 1usize;
     while depth > 0 {
@@ -119,7 +120,7 @@ impl<'a> Raw<'a> {
         match self.0 {
             b"" | b"null" => Some(Cow::Borrowed("")),
             [b'"', inner @ .., b'"'] => match str::from_utf8(inner) {
-                Ok(text) if memchr::memchr(b'\\', inner).is_none() => Some(text.into()),
+                Ok(text) if next_special(self.0, 1) > inner.len() => Some(text.into()),
                 Ok(_) => serde_json::from_slice(self.0).ok().map(Cow::Owned),
                 Err(_) => {
                     serde_json::from_str(&String::from_utf8_lossy(self.0)).ok().map(Cow::Owned)
@@ -184,9 +185,13 @@ pub fn pick<'a, const N: usize>(object: &'a [u8], names: [&str; N]) -> Option<[R
     Some(found)
 }
 
-#[inline]
+#[inline(always)]
 pub fn is_named(key: &[u8], name: &str) -> bool {
-    key.len() == name.len() && (key == name.as_bytes() || key.eq_ignore_ascii_case(name.as_bytes()))
+    // Setting this bit folds a letter's case, and rules out most keys at their first byte.
+    let initial = |bytes: &[u8]| bytes.first().map(|byte| byte | 0x20);
+    key.len() == name.len()
+        && initial(key) == initial(name.as_bytes())
+        && (key == name.as_bytes() || key.eq_ignore_ascii_case(name.as_bytes()))
 }
 
 #[cfg(test)]

@@ -78,18 +78,18 @@ impl Member {
     }
 }
 
-/// Where the members of one object are in its stream.
+/// Where the members of one object are in its stream. An empty span is of one that it lacks.
 #[derive(Default)]
-pub struct Places([Option<Span>; MEMBERS]);
+pub struct Places([Span; MEMBERS]);
 
 impl Places {
     #[inline]
     pub fn set(&mut self, member: Member, span: Span) {
-        self.0[member as usize] = Some(span);
+        self.0[member as usize] = span;
     }
 
     fn has(&self, member: Member) -> bool {
-        self.0[member as usize].is_some()
+        !self.0[member as usize].is_empty()
     }
 
     /// A shipper's labels may repeat an event's verb or stage, but not all of this.
@@ -107,15 +107,9 @@ impl Places {
         self.has(Member::Cluster) || self.has(Member::AzureResource)
     }
 
-    /// `None` if the object is so long that a member is forgotten.
-    pub fn record<'a>(&self, stream: &'a Stream<'_, '_>) -> Option<Record<'a>> {
-        let mut members = [Raw::default(); MEMBERS];
-        for (member, span) in members.iter_mut().zip(&self.0) {
-            if let Some(span) = span {
-                *member = stream.get(span)?;
-            }
-        }
-        Some(Record(members))
+    /// The members of the object that began at `start`. `None` if it is too long to be held.
+    pub fn record<'a>(&'a self, start: usize, stream: &'a Stream<'_, '_>) -> Option<Record<'a>> {
+        Some(Record { places: self, start, object: stream.get(&(start..stream.offset()))?.0 })
     }
 }
 
@@ -128,16 +122,26 @@ pub enum Form {
 }
 
 /// The members of one object. Nothing in them is looked into until it is known to matter.
-pub struct Record<'a>([Raw<'a>; MEMBERS]);
+pub struct Record<'a> {
+    places: &'a Places,
+    start: usize,
+    object: &'a [u8],
+}
 
 impl<'a> Record<'a> {
     #[inline]
     pub fn get(&self, member: Member) -> Raw<'a> {
-        self.0[member as usize]
+        match &self.places.0[member as usize] {
+            span if span.is_empty() => Raw::default(),
+            span => Raw(&self.object[span.start - self.start..span.end - self.start]),
+        }
     }
 
     /// The cluster that it names, with as much as sets it apart from its namesakes.
     pub fn cluster(&self) -> Option<String> {
+        if !self.places.may_name_a_cluster() {
+            return None;
+        }
         let text = |member| self.get(member).text().filter(|text| !text.is_empty());
         // Azure writes one id in capitals in some exports and not in others.
         let azure = text(Member::AzureResource).map(|id| id.to_lowercase());

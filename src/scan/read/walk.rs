@@ -222,6 +222,7 @@ impl Walk<'_, '_, '_, '_> {
 
     fn object(&mut self, depth: u8, content: &mut Content) -> Result<(), Damage> {
         let (start, mut places) = (self.collector.mark(), Places::default());
+        let offset = self.stream.offset();
         self.stream.advance();
         let mut is_indented = self.stream.skip_space();
         while !self.stream.take(b'}') {
@@ -245,7 +246,7 @@ impl Walk<'_, '_, '_, '_> {
 
         let form = places.form().filter(|_| content.events == 0);
         if form.is_some() || places.may_name_a_cluster() {
-            let record = places.record(self.stream);
+            let record = places.record(offset, self.stream);
             if let Some(form) = form {
                 (content.events, content.cut) = (1, 0);
                 self.collector.collect(form, record.as_ref());
