@@ -15,7 +15,7 @@ use crate::{
     policy::{Mode, Policy},
     table::table,
     time::{SECOND, Time},
-    write::{Keys, Operation, Outline, Request, Snapshot, User, Write, Writer},
+    write::{Keys, Operation, Outline, Part, Request, Snapshot, User, Write, Writer},
 };
 
 /// The bytes of objects' last known states. A forgotten one costs one write of evidence.
@@ -84,7 +84,8 @@ impl Replay {
             let old = Snapshot::read(&state.snapshot).unwrap_or_else(|| Snapshot::unknown(&id));
             self.guard.observe(Write::of_snapshots(request, [Some(&old), None], keys, self.now));
         };
-        let new = event.body.and_then(Snapshot::read);
+        let body = stored(event, before);
+        let new = body.as_deref().and_then(Snapshot::read);
         let written = |old: Option<&Snapshot<'_>>| {
             let write = Write::of_snapshots(request, [old, new.as_ref()], keys, self.now);
             self.guard.observe(Write { bytes: event.bytes, ..write });
@@ -120,10 +121,7 @@ impl Replay {
             }
             _ => {}
         }
-        self.remember(
-            key,
-            State { written: self.now, snapshot: event.body.unwrap_or_default().into() },
-        );
+        self.remember(key, State { written: self.now, snapshot: body.unwrap_or_default() });
     }
 
     /// Ticks once a second, or less often where that would cost more than the writes in between: a
@@ -175,6 +173,15 @@ impl Replay {
         loops.sort_by(|one, other| one.name.cmp(&other.name));
         loops
     }
+}
+
+/// The snapshot of the object as a write left it. A Scale tells that only with the state `before`.
+fn stored(event: &Event<'_>, before: Option<&State>) -> Option<Box<[u8]>> {
+    let body = event.body?;
+    if event.part != Part::Scale {
+        return Some(body.into());
+    }
+    Some(Snapshot::read(&before?.snapshot)?.scaled(&Snapshot::read(body)?).into())
 }
 
 impl State {

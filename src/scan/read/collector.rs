@@ -20,7 +20,7 @@ use crate::{
         skipped::Skip,
         sort::{Batch, ClusterId, Sorter},
     },
-    write::{Content, Keys, Object, Part, Snapshot},
+    write::{Keys, Object, Snapshot},
 };
 
 /// The longest name that is kept. It is above any that an API server accepts.
@@ -164,12 +164,10 @@ impl Sink for Collector<'_> {
     }
 }
 
-/// The snapshot of a logged body and the object's size, if the body is the object. That of a write
-/// to `/scale` is not.
+/// The snapshot of a logged body and the object's size, if the body is an object or its Scale.
 fn snapshot(body: Raw<'_>, event: &Event<'_>, keys: &Keys) -> Option<(Vec<u8>, u64)> {
-    let is_readable = event.part != Part::Scale && Content::of(event.resource) != Content::Json;
-    let json = is_readable.then(|| body.unquoted())?;
-    let object: Object<'_> = serde_json::from_slice(&json).ok()?;
+    let json = body.unquoted();
+    let object = Object::parse(&json, event.resource, event.part)?;
     let is_object = !object.name().is_empty();
     is_object.then(|| (Snapshot::take(&object, event.resource, keys), object.size()))
 }

@@ -95,3 +95,25 @@ fn a_fight_is_suspected_where_only_one_side_has_bodies() {
     let [found] = &report.loops[..] else { panic!("{:?}", report.loops) };
     assert_eq!((found.shape, found.suspected, found.users()), (Shape::Fight, true, vec![A, B]));
 }
+
+#[test]
+fn bodies_name_the_field_of_a_fight_through_scale_and_no_value() {
+    let write = |step: u64| {
+        let metadata =
+            json!({"name": "web", "uid": "u", "resourceVersion": (step + 1).to_string()});
+        let containers = json!([{"name": "web", "env": [{"name": "KEY", "value": "planted"}]}]);
+        let whole = json!({"replicas": 2, "template": {"spec": {"containers": containers}}});
+        let (user, door, kind, spec) = match step % 2 {
+            0 => (A, "deployments.apps", "Deployment", whole),
+            _ => (B, "deployments.apps/scale", "Scale", json!({"replicas": 5})),
+        };
+        let mut event = event(step * 7500, "update", user, [door, "shop", "web"]);
+        event["responseObject"] = json!({"kind": kind, "metadata": metadata, "spec": spec});
+        event
+    };
+    let report = plain(&Vec::from_iter((0..40).map(write)));
+    let [found] = &report.loops[..] else { panic!("{:?}", report.loops) };
+    assert_eq!((found.shape, found.suspected, found.users()), (Shape::Fight, false, vec![A, B]));
+    assert_eq!(found.fields, ["spec.replicas"]);
+    assert!(!json!(report).to_string().contains("planted"));
+}
