@@ -14,7 +14,7 @@ use crate::{
     guard::Guard,
     policy::{Mode, Policy},
     table::table,
-    time::{SECOND, Time},
+    time::{MINUTE, SECOND, Time},
     write::{Keys, Operation, Outline, Part, Request, Snapshot, User, Write, Writer},
 };
 
@@ -30,8 +30,8 @@ const MAX_LOOPS: usize = 2000;
 /// Collections whose last deletion is remembered. It matters until their objects come back.
 const MAX_SWEEPS: usize = 10_000;
 
-/// The most log time between two ticks. It is short beside the time in which a loop ends.
-const LONGEST_TICK: Duration = SECOND.saturating_mul(30);
+/// The most log time between two ticks. A late tick only closes a loop later: none is lost.
+const LONGEST_TICK: Duration = MINUTE.saturating_mul(5);
 
 /// An object as its last write left it. An event has no old object, so this stands in.
 struct State {
