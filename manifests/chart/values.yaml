@@ -78,7 +78,10 @@ extraArgs: []
 extraEnv: []
 
 webhook:
-  # With [configmaps], no Secret is ever sent to loopguard.
+  # What is sent to loopguard. Without secrets, no Secret ever is. Write any other resource as its
+  # plural and its group, such as deployments.apps; its /status and /scale come with it. Other kinds
+  # are never annotated, and are refused only once a keeper is named.
+  # Wildcards, Leases, Events and WriteLoops are refused. Webhook configurations can never be sent.
   resources: [configmaps, secrets]
   # The longest that each hook can delay a write.
   timeoutSeconds: 1

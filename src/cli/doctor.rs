@@ -1,8 +1,11 @@
 //! `loopguard doctor`. A guard that fails open looks healthy when it is unreachable, so this
 //! trusts nothing but an answer that came back through the API server.
 
-use std::process::ExitCode;
+mod canary;
 
+use std::{collections::BTreeSet, process::ExitCode};
+
+use futures::future::join_all;
 use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, RuleWithOperations, ValidatingWebhookConfiguration,
     WebhookClientConfig,
@@ -10,15 +13,12 @@ use k8s_openapi::api::admissionregistration::v1::{
 use kube::{Api, ResourceExt, api::ListParams};
 use serde::Serialize;
 
+use self::canary::{Echo, Served};
 use super::{
     output::{BAD, GOOD, Output, WARN},
     remote::{Cluster, Remote, failed, unreadable},
 };
-use crate::{
-    admission::Hook,
-    clock::Clock,
-    cluster::canary::{self, Echo},
-};
+use crate::{admission::Hook, clock::Clock, text::listed, write::Content};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -107,21 +107,15 @@ impl Args {
             check_registration(&mut report, webhook);
         }
 
-        let rules = || registered.iter().flat_map(|webhook| &webhook.rules);
-        let only_secrets = rules().next().is_some()
-            && rules().all(|rule| rule.resources == Some(vec!["secrets".into()]));
-        match canary::send(
-            &cluster.0,
-            if only_secrets { "secrets" } else { "configmaps" },
-            &self.namespace,
-        )
-        .await
-        {
+        let sent = sent(&registered);
+        check_resources(&mut report, cluster, &sent).await;
+        match try_a_write(cluster, &sent, &self.namespace).await {
             Ok(echoes) => check_answers(&mut report, &registered, &echoes),
             Err(error) => report.fail(
                 "dry run",
                 error,
-                "use --namespace to name a guarded namespace in which you may create ConfigMaps",
+                "use --namespace to name a guarded namespace that has one of the guarded \
+                 resources, and in which you may list and create it",
             ),
         }
 
@@ -171,6 +165,65 @@ async fn registered(cluster: &Cluster) -> anyhow::Result<Vec<Registered>> {
     Ok(ours)
 }
 
+/// The resources that the validating hook's rules name, as kubectl writes them.
+fn sent(registered: &[Registered]) -> Vec<String> {
+    let validating = registered.iter().filter(|webhook| webhook.hook == Hook::Validate);
+    let mut sent = BTreeSet::new();
+    for rule in validating.flat_map(|webhook| &webhook.rules) {
+        for group in rule.api_groups.iter().flatten() {
+            let plurals = rule.resources.iter().flatten().filter(|name| !name.contains('/'));
+            let names = plurals.map(|plural| format!("{plural}.{group}"));
+            sent.extend(names.map(|name| name.trim_end_matches('.').to_owned()));
+        }
+    }
+    sent.into_iter().filter(|name| !name.contains('*')).collect()
+}
+
+/// Whether objects of this resource go to the mutating hook too.
+fn is_annotated(resource: &str) -> bool {
+    Content::of(resource) != Content::Json
+}
+
+/// The answers to the first dry-run write that the API server accepts. Where some resources go to
+/// both hooks, only those are tried.
+async fn try_a_write(
+    cluster: &Cluster,
+    sent: &[String],
+    namespace: &str,
+) -> std::result::Result<Vec<Echo>, String> {
+    let both_hooks = sent.iter().any(|resource| is_annotated(resource));
+    let candidates = sent.iter().filter(|resource| is_annotated(resource) == both_hooks);
+    let mut causes = Vec::new();
+    for resource in candidates {
+        match canary::send(&cluster.0, resource, namespace).await {
+            Ok(echoes) => return Ok(echoes),
+            Err(cause) => causes.push(cause),
+        }
+    }
+    causes.dedup();
+    match sent {
+        [] => canary::send(&cluster.0, canary::USUAL, namespace).await,
+        _ => Err(causes.join("; ")),
+    }
+}
+
+/// The API server takes a rule for any name, so a misspelt one silently matches nothing.
+async fn check_resources(report: &mut Report, cluster: &Cluster, sent: &[String]) {
+    let found = join_all(sent.iter().map(|resource| Served::find(&cluster.0, resource))).await;
+    let unknown = sent.iter().zip(found).filter(|(_, found)| matches!(found, Ok(None)));
+    let unknown = listed(unknown.map(|(resource, _)| resource));
+    if !unknown.is_empty() {
+        report.add(
+            Result::Warning,
+            "resources",
+            format!("the cluster has no {unknown}"),
+            "spell each as `kubectl api-resources -o name` does, or install its definition",
+        );
+    } else if !sent.is_empty() {
+        report.ok("resources", listed(sent));
+    }
+}
+
 fn check_registration(report: &mut Report, webhook: &Registered) {
     let name = format!("{} caBundle", webhook.hook.name());
     let bundle = webhook.client.ca_bundle.as_ref().map_or(&[][..], |bundle| &bundle.0);
@@ -204,7 +257,9 @@ fn check_registration(report: &mut Report, webhook: &Registered) {
 
 fn check_answers(report: &mut Report, registered: &[Registered], echoes: &[Echo]) {
     let mode = echoes.first().map(|echo| echo.get("mode"));
-    for hook in Hook::ALL {
+    let sent = sent(registered);
+    let annotates = sent.is_empty() || sent.iter().any(|resource| is_annotated(resource));
+    for hook in Hook::ALL.into_iter().filter(|&hook| hook == Hook::Validate || annotates) {
         let name = format!("{} hook", hook.name());
         let echo = echoes.iter().find(|echo| echo.is_from(hook));
         match (echo, registered.iter().any(|webhook| webhook.hook == hook), hook, mode) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use testbed::{Authority, Cluster, Options, ROOT, Scratch, stdout, tool};
 
 use crate::{
@@ -15,17 +15,26 @@ use crate::{
 const EXTRAS: &str = "--set=networkPolicy.enabled=true,monitoring.serviceMonitor.enabled=true,\
     monitoring.prometheusRule.enabled=true,monitoring.dashboard.enabled=true";
 
+/// What `manifests/components/usual-kinds` sends.
+const USUAL_KINDS: &str = "--set=webhook.resources={configmaps,secrets,serviceaccounts,services,\
+    daemonsets.apps,deployments.apps,statefulsets.apps,ingresses.networking.k8s.io,\
+    clusterroles.rbac.authorization.k8s.io,apiservices.apiregistration.k8s.io,\
+    customresourcedefinitions.apiextensions.k8s.io}";
+
 fn helm(cluster: &Cluster, args: &[&str]) -> String {
     stdout(cluster.command(tool("helm")).current_dir(ROOT).arg("--namespace=loopguard").args(args))
 }
 
-fn with_components(scratch: &Scratch) -> Vec<Value> {
+fn overlay(base: &str, components: &[&str]) -> Vec<Value> {
+    let scratch = Scratch::default();
     std::os::unix::fs::symlink(ROOT, scratch.join("repository")).unwrap();
-    let components = "[../repository/manifests/components/monitoring, \
-                      ../repository/manifests/components/network-policy]";
+    let components: Vec<_> = components
+        .iter()
+        .map(|name| format!("../repository/manifests/components/{name}"))
+        .collect();
     scratch.write(
         "overlay/kustomization.yaml",
-        format!("resources: [../repository]\ncomponents: {components}"),
+        format!("resources: [../repository/{base}]\ncomponents: {components:?}"),
     );
     kustomize(scratch.join("overlay").to_str().unwrap())
 }
@@ -42,8 +51,7 @@ fn comparable(documents: Vec<Value>) -> BTreeMap<String, Value> {
             ];
             map.values_mut().for_each(strip);
             map.retain(|key, value| {
-                !helms.contains(&key.as_str())
-                    && (key != "annotations" || *value != serde_json::json!({}))
+                !helms.contains(&key.as_str()) && (key != "annotations" || *value != json!({}))
             });
         }
     }
@@ -61,7 +69,8 @@ fn the_chart_and_the_kustomizations_install_the_same() {
         (kustomize("."), "--set=mode=audit"),
         (kustomize("manifests/annotate"), "--set=mode=annotate"),
         (kustomize("manifests/enforce"), "--set=mode=enforce"),
-        (with_components(&Scratch::default()), EXTRAS),
+        (overlay(".", &["monitoring", "network-policy"]), EXTRAS),
+        (overlay("manifests/enforce", &["usual-kinds"]), &format!("{USUAL_KINDS},mode=enforce")),
     ] {
         let (kustomized, charted) =
             (comparable(kustomized), comparable(documents(&stdout(&mut helm_template(&[values])))));
@@ -87,11 +96,65 @@ fn wrong_values_are_named() {
     }
 }
 
+#[test]
+fn a_resource_that_cannot_be_guarded_is_refused_with_the_reason() {
+    for (resource, reason) in [
+        ("*", "wildcard"),
+        ("*.apps", "wildcard"),
+        ("deployments.*", "wildcard"),
+        ("leases.coordination.k8s.io", "leader"),
+        ("leases.v1.coordination.k8s.io", "leader"),
+        ("leases", "leader"),
+        ("events", "its own Events"),
+        ("events.events.k8s.io", "its own Events"),
+        ("writeloops.loopguard.dev", "loopguard pause"),
+        ("mutatingwebhookconfigurations.admissionregistration.k8s.io", "never sends"),
+        ("validatingwebhookconfigurations", "never sends"),
+        ("subjectaccessreviews.authorization.k8s.io", "never stored"),
+        ("deployments.apps/scale", "come with their resource"),
+        ("deployments", "needs its group"),
+        ("Deployment.apps", "in lower case"),
+    ] {
+        let values = format!("--set=webhook.resources={{secrets,{resource}}}");
+        let output = helm_template(&[&values]).output().unwrap();
+        assert!(!output.status.success(), "{resource}");
+        assert_has(&String::from_utf8_lossy(&output.stderr), &[resource, reason]);
+    }
+}
+
+#[test]
+fn only_configmaps_and_secrets_go_to_the_mutating_hook() {
+    // Each hook's rules, as their groups and resources.
+    let sent = |resources: &str| -> Value {
+        let values = format!("--set=mode=enforce,webhook.resources={{{resources}}}");
+        let rendered = documents(&stdout(&mut helm_template(&[&values])));
+        let hooks = rendered.iter().filter_map(|document| document.get("webhooks"));
+        let hooks = hooks.map(|hooks| {
+            let rules = hooks[0]["rules"].as_array().unwrap().iter();
+            let rules = rules.map(|rule| json!([rule["apiGroups"][0], rule["resources"]]));
+            (hooks[0]["name"].as_str().unwrap().split('.').next().unwrap(), Value::from_iter(rules))
+        });
+        hooks.collect()
+    };
+    // These are all that chart 0.1.0 took, so a release may have any of them stored.
+    for stored in [&["configmaps", "secrets"][..], &["secrets", "configmaps"], &["configmaps"]] {
+        let rules = json!([["", stored]]);
+        assert_eq!(sent(&stored.join(",")), json!({"validate": rules, "mutate": rules}));
+    }
+    let secrets = json!(["", ["secrets"]]);
+    let deployments = json!(["apps", ["deployments", "deployments/status", "deployments/scale"]]);
+    assert_eq!(
+        sent("deployments.apps,secrets"),
+        json!({"validate": [secrets, deployments], "mutate": [secrets]})
+    );
+    assert_eq!(sent("deployments.v1.apps,deployments.apps"), json!({"validate": [deployments]}));
+}
+
 #[tokio::test]
 async fn every_rendering_is_valid_and_the_release_installs_upgrades_and_uninstalls() {
     let cluster = Cluster::start().await;
     define_other_kinds(&cluster);
-    let components = with_components(cluster.scratch());
+    let components = overlay(".", &["monitoring", "network-policy", "usual-kinds"]);
     apply(&cluster, std::slice::from_ref(find(&components, "Namespace", "loopguard")), &[]);
     apply(&cluster, &components, &["--dry-run=server"]);
     let ca = format!(

@@ -135,7 +135,8 @@ async fn no_lock_reaches_the_guard_and_every_other_object_does() {
     let hook = &find(&installed, "ValidatingWebhookConfiguration", "loopguard")["webhooks"][0];
     let condition = hook["matchConditions"][0]["expression"].as_str().map(Into::into);
     // This webhook fails closed, so an error in the condition fails the write.
-    cluster.register(&Webhook { condition, ..guard.webhook().only_in("default") }).await;
+    let webhook = Webhook { condition, ..guard.webhook().only_in("default") };
+    cluster.register(&webhook).await;
     let reviews = async |kind: &GroupVersionKind, object: &Value| {
         let before = guard.metric("loopguard_reviews_total", &[]).await;
         live_and_die(&cluster, kind, object.clone()).await;
@@ -193,4 +194,22 @@ async fn no_lock_reaches_the_guard_and_every_other_object_does() {
     {
         assert_eq!(reviews(&custom, &with_data(data.clone())).await, 3.0, "{data}");
     }
+
+    // A Scale has no labels, annotations or data. The subresources come with the chart's rules.
+    let rules = Some(charted_rules("replicationcontrollers"));
+    cluster.register(&Webhook { rules, mutate: None, ..webhook }).await;
+    let pod = json!({
+        "metadata": {"labels": {"app": "web"}},
+        "spec": {"containers": [{"name": "web", "image": "none"}]},
+    });
+    let scalable = json!({
+        "apiVersion": "v1",
+        "kind": "ReplicationController",
+        "metadata": {"name": "web"},
+        "spec": {"template": pod},
+    });
+    cluster.apply(&scalable.to_string());
+    let before = guard.metric("loopguard_reviews_total", &[]).await;
+    cluster.kubectl(&["scale", "replicationcontroller/web", "--replicas=0"]);
+    assert_eq!(guard.metric("loopguard_reviews_total", &[]).await - before, 1.0);
 }

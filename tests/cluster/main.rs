@@ -3,8 +3,10 @@
 mod annotation;
 mod chart;
 mod commands;
+mod doctor;
 mod fight;
 mod install;
+mod kinds;
 mod kubelet;
 mod locks;
 mod monitoring;

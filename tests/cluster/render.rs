@@ -31,6 +31,13 @@ pub fn helm_template(args: &[&str]) -> Command {
     command
 }
 
+/// The validating hook's rules, for a `webhook.resources` with commas between its items.
+pub fn charted_rules(resources: &str) -> Value {
+    let values = format!("--set=webhook.resources={{{resources}}}");
+    let rendered = documents(&stdout(&mut helm_template(&[&values])));
+    find(&rendered, "ValidatingWebhookConfiguration", "loopguard")["webhooks"][0]["rules"].clone()
+}
+
 pub fn find<'a>(documents: &'a [Value], kind: &str, name: &str) -> &'a Value {
     let found = documents
         .iter()

@@ -20,9 +20,10 @@
   {{- fail (printf "webhook.matchConditions needs Kubernetes 1.28, and this is %s" .Capabilities.KubeVersion.Version) }}
 {{- end }}
 
-{{- $hooks := list (dict "kind" "Validating" "name" "validate" "operations" (list "CREATE" "UPDATE" "DELETE")) }}
-{{- if ne .Values.mode "audit" }}
-  {{- $hooks = append $hooks (dict "kind" "Mutating" "name" "mutate" "operations" (list "CREATE" "UPDATE")) }}
+{{- $sent := include "loopguard.resources" . | fromJson }}
+{{- $hooks := list (dict "kind" "Validating" "name" "validate" "operations" (list "CREATE" "UPDATE" "DELETE") "others" $sent.others) }}
+{{- if and (ne .Values.mode "audit") $sent.annotated }}
+  {{- $hooks = append $hooks (dict "kind" "Mutating" "name" "mutate" "operations" (list "CREATE" "UPDATE") "others" list) }}
 {{- end }}
 
 {{- range $hooks }}
@@ -53,11 +54,21 @@ webhooks:
       caBundle: {{ include "loopguard.caBundle" $ }}
       {{- end }}
     rules:
+      {{- $operations := toJson .operations }}
+      {{- with $sent.annotated }}
       - apiGroups: [""]
         apiVersions: [v1]
-        resources: {{ toJson $webhook.resources }}
-        operations: {{ toJson .operations }}
+        resources: {{ toJson . }}
+        operations: {{ $operations }}
         scope: Namespaced
+      {{- end }}
+      {{- range .others }}
+      - apiGroups: [{{ quote .group }}]
+        apiVersions: ["*"]
+        resources: [{{ quote .plural }}, {{ .plural }}/status, {{ .plural }}/scale]
+        operations: {{ $operations }}
+        scope: "*"
+      {{- end }}
     namespaceSelector:
       {{- toYaml $namespaces | nindent 6 }}
     {{- with $webhook.objectSelector }}

@@ -1,8 +1,6 @@
 //! Two real controllers that fight.
 
-use std::process::Command;
-
-use crate::{Account, Authority, Cluster, Process, tool};
+use crate::{Account, Authority, Cluster, Process};
 
 /// The ConfigMap that a [`Rival`] keeps in every namespace. The key is `ca.crt`.
 pub const ROOT_CA: &str = "kube-root-ca.crt";
@@ -27,22 +25,12 @@ impl Cluster {
     /// Starts one controller-manager as `account`.
     pub fn rival(&self, account: Account) -> Rival {
         let root_ca = Authority::new(&account.username).pem();
-        let name = format!("rival-{:x}", fastrand::u64(..));
-        let mut command = Command::new(tool("kube-controller-manager"));
-        command
-            .args([
-                "--controllers=root-ca-certificate-publisher-controller",
-                "--leader-elect=false",
-                "--secure-port=0",
-            ])
-            .arg("--kubeconfig")
-            .arg(&account.kubeconfig)
-            .arg("--root-ca-file")
-            .arg(self.scratch().write(&format!("{name}.crt"), &root_ca));
-        Rival {
-            process: Process::spawn(&mut command, &self.scratch().join(&format!("{name}.log"))),
-            account,
-            root_ca,
-        }
+        let file = self.scratch().write(&format!("rival-{:x}.crt", fastrand::u64(..)), &root_ca);
+        let process = self.controller_manager(
+            &account,
+            &["root-ca-certificate-publisher-controller"],
+            &[&format!("--root-ca-file={}", file.display())],
+        );
+        Rival { process, account, root_ca }
     }
 }

@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 use crate::cluster::put;
 use crate::{Cluster, parse, until};
 
-/// Where the API server sends its reviews of ConfigMaps and Secrets. The server's certificate must
-/// come from [`Cluster::authority`].
+/// Where the API server sends its reviews. The server's certificate must come from
+/// [`Cluster::authority`].
 #[derive(Clone)]
 pub struct Webhook {
     /// Registering a name again replaces its configurations.
@@ -22,6 +22,8 @@ pub struct Webhook {
     pub validate: Option<String>,
     /// Only this namespace's objects.
     pub namespace: Option<String>,
+    /// The rules of both hooks, in place of one for ConfigMaps and Secrets.
+    pub rules: Option<Value>,
     /// A CEL expression that picks the requests.
     pub condition: Option<String>,
     /// Unlike an install, a test fails closed by default, so that a broken hook cannot pass.
@@ -36,6 +38,7 @@ impl Webhook {
             mutate: Some(format!("{base}/mutate")),
             validate: Some(format!("{base}/validate")),
             namespace: None,
+            rules: None,
             condition: None,
             fail_open: false,
         }
@@ -100,6 +103,9 @@ impl Cluster {
         let on_failure = if webhook.fail_open { "Ignore" } else { "Fail" };
         let name = format!("{hook}.loopguard.dev");
         let mut real = entry(name, url, &["configmaps", "secrets"], on_failure);
+        if let Some(rules) = &webhook.rules {
+            real["rules"] = rules.clone();
+        }
         if let Some(namespace) = &webhook.namespace {
             real["namespaceSelector"] =
                 json!({"matchLabels": {"kubernetes.io/metadata.name": namespace}});
