@@ -227,6 +227,7 @@ spec:
                   - kind
                   - resource
                   type: object
+                nullable: true
                 type: array
               lastSeen:
                 format: date-time
@@ -359,6 +360,7 @@ spec:
                             - kind
                             - resource
                             type: object
+                          nullable: true
                           type: array
                         lastSeen:
                           format: date-time
@@ -530,7 +532,7 @@ spec:
                             description: One write of a loop.
                             properties:
                               object:
-                                description: NAMESPACE/NAME.
+                                description: NAMESPACE/NAME, or the name of a cluster-scoped object.
                                 type: string
                               outcome:
                                 description: What became of a write.
@@ -624,7 +626,6 @@ spec:
                       - fields
                       - firstSeen
                       - handshake
-                      - kinds
                       - lastSeen
                       - name
                       - objectCount
@@ -782,7 +783,7 @@ spec:
                   description: One write of a loop.
                   properties:
                     object:
-                      description: NAMESPACE/NAME.
+                      description: NAMESPACE/NAME, or the name of a cluster-scoped object.
                       type: string
                     outcome:
                       description: What became of a write.
@@ -879,7 +880,6 @@ spec:
             - fields
             - firstSeen
             - handshake
-            - kinds
             - lastSeen
             - name
             - objectCount

@@ -10,6 +10,7 @@ mod scan;
 mod status;
 mod steer;
 mod top;
+mod webhooks;
 
 use std::{io::Write, process::ExitCode};
 

@@ -6,14 +6,12 @@ use serde::Serialize;
 use super::{
     output::{Output, WARN},
     remote::{Cluster, unreadable},
+    webhooks::{registered, sent, try_a_write},
 };
 use crate::{
     admission::Hook,
     clock::Clock,
-    cluster::{
-        Columns, WriteLoop,
-        canary::{self, Echo},
-    },
+    cluster::{Columns, WriteLoop, canary::Echo},
     finding::{Loop, Loops},
     text::span,
 };
@@ -96,7 +94,9 @@ pub async fn run(cluster: &Cluster, output: Output) -> anyhow::Result<()> {
 
 /// The validating hook's answer to a dry-run write. The list is only as good as what fills it.
 async fn ask_the_guard(cluster: &Cluster) -> Result<Option<Echo>, String> {
-    let echoes = canary::send(&cluster.0, "configmaps", cluster.0.default_namespace()).await?;
+    // Whoever may not read the webhooks' rules asks with a ConfigMap.
+    let sent = sent(&registered(cluster).await.unwrap_or_default());
+    let echoes = try_a_write(cluster, &sent, cluster.0.default_namespace()).await?;
     Ok(echoes.into_iter().find(|echo| echo.is_from(Hook::Validate)))
 }
 

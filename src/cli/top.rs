@@ -37,7 +37,7 @@ impl Args {
                     minute,
                     ten,
                     o.resource.clone(),
-                    format!("{}/{}", o.namespace, o.name),
+                    format!("{}/{}", o.namespace, o.name).trim_start_matches('/').into(),
                     o.user.clone(),
                 ]
             });

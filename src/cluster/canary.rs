@@ -2,11 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use axum::http::{Request, header};
-use kube::Client;
-use serde_json::json;
+use axum::http::{HeaderMap, Request, StatusCode, header};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ApiResource, DynamicObject, ListParams},
+    discovery::{self, Scope},
+};
+use serde_json::{Value, json};
 
-use crate::admission::{CANARY_LABEL, CANARY_PREFIX, Hook};
+use super::client::explain;
+use crate::{
+    admission::{CANARY_LABEL, CANARY_PREFIX, Hook},
+    text::quoted,
+};
+
+/// The resource to ask with when the webhooks' rules name none, or cannot be read.
+pub const USUAL: &str = "configmaps";
 
 /// What one hook said: `hook`, `mode`, `paused`, `version`, `replica` and `reporting`.
 pub struct Echo(BTreeMap<String, String>);
@@ -21,30 +32,81 @@ impl Echo {
     }
 }
 
-/// Creates a `resource` in `namespace` as a dry run.
-pub async fn send(client: &Client, resource: &str, namespace: &str) -> Result<Vec<Echo>, String> {
-    let object = json!({"metadata": {
-        "generateName": "loopguard-canary-",
-        "labels": {CANARY_LABEL: "true"},
-    }});
-    let request = Request::post(format!("/api/v1/namespaces/{namespace}/{resource}?dryRun=All"))
-        .header(header::CONTENT_TYPE, "application/json")
-        .body(object.to_string().into_bytes().into())
-        .map_err(|_| format!("{} is not a namespace's name", crate::text::quoted(namespace)))?;
-    let (parts, body) =
-        client.send(request).await.map_err(|error| super::client::explain(&error))?.into_parts();
-    if !parts.status.is_success() {
-        let body = body.collect_bytes().await.unwrap_or_default();
-        let status = serde_json::from_slice::<kube::core::Status>(&body);
-        return Err(status.map_or_else(|_| parts.status.to_string(), |status| status.message));
+/// A resource as the cluster serves it.
+pub struct Served {
+    resource: ApiResource,
+    scope: Scope,
+}
+
+impl Served {
+    /// `resource` is as kubectl writes it. `None` if the cluster has no such resource.
+    pub async fn find(client: &Client, resource: &str) -> Result<Option<Self>, String> {
+        let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
+        let all = match discovery::group(client, group).await {
+            Ok(group) => group.resources_by_stability(),
+            Err(kube::Error::Discovery(_)) => return Ok(None),
+            Err(error) => return Err(explain(&error)),
+        };
+        let found = all.into_iter().find(|(resource, _)| resource.plural == plural);
+        Ok(found.map(|(resource, can)| Self { resource, scope: can.scope }))
     }
-    let warnings =
-        parts.headers.get_all(header::WARNING).iter().filter_map(|value| value.to_str().ok());
+
+    fn api(&self, client: &Client, namespace: &str) -> Api<DynamicObject> {
+        match self.scope {
+            Scope::Cluster => Api::all_with(client.clone(), &self.resource),
+            Scope::Namespaced => Api::namespaced_with(client.clone(), namespace, &self.resource),
+        }
+    }
+}
+
+/// Creates an empty `resource` as a dry run, in `namespace` if it is namespaced. Most kinds are
+/// invalid when empty, and never reach a validating hook. For those it tries a copy of an existing
+/// object, which the hooks see before the API server finds that its name is taken.
+pub async fn send(client: &Client, resource: &str, namespace: &str) -> Result<Vec<Echo>, String> {
+    let served = Served::find(client, resource).await?;
+    let served = served.ok_or_else(|| format!("the cluster has no {resource}"))?;
+    let api = served.api(client, namespace);
+    let create = async |mut object: Value| {
+        object["apiVersion"] = served.resource.api_version.as_str().into();
+        object["kind"] = served.resource.kind.as_str().into();
+        object["metadata"]["labels"][CANARY_LABEL] = "true".into();
+        let request = Request::post(format!("{}?dryRun=All", api.resource_url()))
+            .header(header::CONTENT_TYPE, "application/json")
+            .body(object.to_string().into_bytes().into())
+            .map_err(|_| format!("{} is not a namespace's name", quoted(namespace)))?;
+        client.send(request).await.map_err(|error| explain(&error))
+    };
+
+    let mut response = create(json!({"metadata": {"generateName": "loopguard-canary-"}})).await?;
+    if response.status() == StatusCode::UNPROCESSABLE_ENTITY {
+        let existing = api.list(&ListParams::default().limit(1)).await;
+        let existing = existing.map_err(|error| explain(&error))?.items.pop();
+        let existing = existing.ok_or_else(|| format!("found no {resource} to copy"))?;
+        let metadata = json!({
+            "name": existing.name_any(),
+            "labels": existing.labels(),
+            "annotations": existing.annotations(),
+        });
+        let mut copy = existing.data;
+        copy["metadata"] = metadata;
+        response = create(copy).await?;
+    }
+    let (parts, body) = response.into_parts();
+    if parts.status.is_success() || parts.status == StatusCode::CONFLICT {
+        return Ok(echoes(&parts.headers));
+    }
+    let body = body.collect_bytes().await.unwrap_or_default();
+    let status = serde_json::from_slice::<kube::core::Status>(&body);
+    Err(status.map_or_else(|_| parts.status.to_string(), |status| status.message))
+}
+
+fn echoes(headers: &HeaderMap) -> Vec<Echo> {
+    let warnings = headers.get_all(header::WARNING).iter().filter_map(|value| value.to_str().ok());
     let echoes =
         warnings.filter_map(|warning| warning.split_once(CANARY_PREFIX)).map(|(_, words)| {
             let pairs =
                 words.trim_end_matches('"').split(' ').filter_map(|word| word.split_once('='));
             Echo(pairs.map(|(key, value)| (key.into(), value.into())).collect())
         });
-    Ok(echoes.collect())
+    echoes.collect()
 }

@@ -83,14 +83,14 @@ impl Findings<'_> {
         let [first_seen, last_seen] = evidence.seen();
         let (reason, limit) = self.grounds(id, found);
         let kinds = evidence.kinds().iter().cloned();
+        let kinds =
+            kinds.map(|[resource, api_version, kind]| KindName { resource, api_version, kind });
         let keeper = found.keeper().filter(|_| !found.is_suspected());
         Loop {
             name: found.name().unwrap_or_default().into(),
             shape: found.shape(),
             resource: evidence.resources().join(","),
-            kinds: kinds
-                .map(|[resource, api_version, kind]| KindName { resource, api_version, kind })
-                .collect(),
+            kinds: (kinds.len() > 0).then(|| kinds.collect()),
             fields: found.paths().into(),
             rates: Rates {
                 writes_per_minute,

@@ -123,11 +123,10 @@ impl Loop {
             return;
         }
         part.resource.split(',').for_each(|resource| add_resource(&mut self.resource, resource));
-        for kind in &part.kinds {
-            if self.kinds.len() < MAX_SAMPLES
-                && self.kinds.iter().all(|k| k.resource != kind.resource)
-            {
-                self.kinds.push(kind.clone());
+        for kind in part.kinds.iter().flatten() {
+            let known = self.kinds.get_or_insert_default();
+            if known.len() < MAX_SAMPLES && known.iter().all(|k| k.resource != kind.resource) {
+                known.push(kind.clone());
             }
         }
         for field in &part.fields {

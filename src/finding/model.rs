@@ -54,8 +54,8 @@ pub struct Loop {
     /// As kubectl writes it, such as secrets or deployments.apps. Several have commas between.
     pub resource: String,
     /// The kinds of those resources that are not built in.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub kinds: Vec<KindName>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kinds: Option<Vec<KindName>>,
     pub fields: Vec<String>,
     /// What most of its writes do: "reordered" for the same content in another order, or
     /// "new-names" for creates. A later release may add others.
@@ -133,7 +133,7 @@ impl Loop {
             Some(kind) => {
                 Some(KindName { resource, api_version: kind.api_version(), kind: kind.kind.into() })
             }
-            None => self.kinds.iter().find(|kind| kind.resource == resource).cloned(),
+            None => self.kinds.iter().flatten().find(|kind| kind.resource == resource).cloned(),
         }
     }
 
@@ -336,7 +336,7 @@ pub struct KindName {
 pub struct Turn {
     pub time: Time,
     pub writer: Party,
-    /// NAMESPACE/NAME.
+    /// NAMESPACE/NAME, or the name of a cluster-scoped object.
     pub object: String,
     /// A letter for a side's usual value, or "new", "absent" or "unknown".
     pub value: String,

@@ -1,0 +1,96 @@
+//! Our webhooks as the cluster has them registered, and a dry-run write that should reach them.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration, RuleWithOperations, ValidatingWebhookConfiguration,
+    WebhookClientConfig,
+};
+use kube::{Api, ResourceExt, api::ListParams};
+
+use super::remote::{Cluster, failed};
+use crate::{
+    admission::Hook,
+    cluster::canary::{self, Echo},
+    write::Content,
+};
+
+/// One of our webhooks, as it is registered.
+pub struct Registered {
+    pub hook: Hook,
+    pub client: WebhookClientConfig,
+    pub rules: Vec<RuleWithOperations>,
+    pub fails_open: bool,
+}
+
+pub async fn registered(cluster: &Cluster) -> anyhow::Result<Vec<Registered>> {
+    let mut ours = Vec::new();
+    // The two kinds have the same fields and no trait in common.
+    macro_rules! collect {
+        ($kind:ty, $hook:expr) => {
+            let list = Api::<$kind>::all(cluster.0.clone()).list(&ListParams::default()).await;
+            for configuration in list.map_err(|error| failed(&error))? {
+                let is_named = configuration.name_any() == "loopguard";
+                let webhooks = configuration.webhooks.into_iter().flatten();
+                ours.extend(
+                    webhooks
+                        .filter(|w| {
+                            w.name.contains("loopguard")
+                                || (is_named && w.object_selector == Some(Default::default()))
+                        })
+                        .map(|webhook| Registered {
+                            hook: $hook,
+                            client: webhook.client_config,
+                            rules: webhook.rules.unwrap_or_default(),
+                            fails_open: webhook.failure_policy.as_deref() == Some("Ignore"),
+                        }),
+                );
+            }
+        };
+    }
+    collect!(ValidatingWebhookConfiguration, Hook::Validate);
+    collect!(MutatingWebhookConfiguration, Hook::Mutate);
+    Ok(ours)
+}
+
+/// The resources that the validating hook's rules name, as kubectl writes them.
+pub fn sent(registered: &[Registered]) -> Vec<String> {
+    let validating = registered.iter().filter(|webhook| webhook.hook == Hook::Validate);
+    let mut sent = BTreeSet::new();
+    for rule in validating.flat_map(|webhook| &webhook.rules) {
+        for group in rule.api_groups.iter().flatten() {
+            let plurals = rule.resources.iter().flatten().filter(|name| !name.contains('/'));
+            let names = plurals.map(|plural| format!("{plural}.{group}"));
+            sent.extend(names.map(|name| name.trim_end_matches('.').to_owned()));
+        }
+    }
+    sent.into_iter().filter(|name| !name.contains('*')).collect()
+}
+
+/// Whether objects of this resource go to the mutating hook too.
+pub fn is_annotated(resource: &str) -> bool {
+    Content::of(resource) != Content::Json
+}
+
+/// The answers to the first dry-run write that the API server accepts. Where some resources go to
+/// both hooks, only those are tried.
+pub async fn try_a_write(
+    cluster: &Cluster,
+    sent: &[String],
+    namespace: &str,
+) -> Result<Vec<Echo>, String> {
+    let both_hooks = sent.iter().any(|resource| is_annotated(resource));
+    let candidates = sent.iter().filter(|resource| is_annotated(resource) == both_hooks);
+    let mut causes = Vec::new();
+    for resource in candidates {
+        match canary::send(&cluster.0, resource, namespace).await {
+            Ok(echoes) => return Ok(echoes),
+            Err(cause) => causes.push(cause),
+        }
+    }
+    causes.dedup();
+    match sent {
+        [] => canary::send(&cluster.0, canary::USUAL, namespace).await,
+        _ => Err(causes.join("; ")),
+    }
+}
