@@ -30,6 +30,7 @@ deny: ## Check the dependencies' licences and sources
 
 soak: ## Run the tests that take many minutes
 	@$(TOOL) $(CONTROL_PLANE) >/dev/null
+	SIM_SEEDS=1 cargo test --locked --lib sim::
 	cargo test --locked --test cluster soak:: -- --ignored --nocapture --test-threads 1
 
 packaging: ## Run the image and the installed crate against a real fight. Needs buildah, and root

@@ -31,13 +31,16 @@ use crate::{
 
 const SEEDS: u64 = 12;
 
-/// Plays `scenario` in enforce mode, once for each seed. `SIM_SEEDS=10` plays ten times as many.
+/// The share of each test's seeds that is played, unless `SIM_SEEDS` gives another.
+const SHARE: f64 = 0.33;
+
+/// Plays `scenario` in enforce mode, once for each seed.
 fn play(seeds: u64, replicas: usize, scenario: impl Fn(&mut Sim)) {
     play_in(Mode::Enforce, seeds, replicas, scenario);
 }
 
 fn play_in(mode: Mode, seeds: u64, replicas: usize, scenario: impl Fn(&mut Sim)) {
-    let factor = std::env::var("SIM_SEEDS").map_or(1.0, |factor| factor.parse().expect("a number"));
+    let factor = std::env::var("SIM_SEEDS").map_or(SHARE, |factor| factor.parse().expect("a number"));
     for seed in 0..(seeds as f64 * factor).ceil() as u64 {
         let mut sim = Sim::new(seed, replicas, mode, "");
         if catch_unwind(AssertUnwindSafe(|| scenario(&mut sim))).is_err() {
