@@ -4,7 +4,6 @@ use std::{
     fs::File,
     io::{BufWriter, Write},
     path::Path,
-    process::Command,
     time::Duration,
 };
 
@@ -12,7 +11,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::{apps::v1::Deployment, coordination::v1::Lease};
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
-use testbed::{Account, Cluster, Edit, Options, Process, tool};
+use testbed::{Account, Cluster, Edit, Options};
 
 /// How long the traffic runs. Recording 290 MB outright would take most of an hour.
 const RECORDING: Duration = Duration::from_secs(40);
@@ -23,12 +22,7 @@ pub async fn record(level: &str) -> String {
     let cluster =
         Cluster::start_with(Options { audit_policy: Some(policy), ..Options::default() }).await;
     let manager = cluster.account("kube-system", "controllers").await;
-    let mut command = Command::new(tool("kube-controller-manager"));
-    command.args(["--controllers=deployment,replicaset", "--secure-port=0", "--kubeconfig"]);
-    let _manager = Process::spawn(
-        command.arg(&manager.kubeconfig),
-        &cluster.scratch().join("controllers.log"),
-    );
+    let _manager = cluster.controller_manager(&manager, &["deployment", "replicaset"], &[]);
     let _rivals = cluster.rivals().await;
     let mut teams = Vec::new();
     for team in (0..8).map(|n| format!("team-{n}")) {
@@ -44,7 +38,12 @@ pub async fn record(level: &str) -> String {
 async fn operate(account: &Account, team: &str) {
     let params = PatchParams::apply("operator");
     for round in 0u32.. {
-        let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "spec": {"leaseTransitions": round}});
+        let lease = json!({
+            "apiVersion": "coordination.k8s.io/v1",
+            "kind": "Lease",
+            "metadata": {"name": "operator"},
+            "spec": {"leaseTransitions": round},
+        });
         account.api::<Lease>(team).patch("operator", &params, &Patch::Apply(lease)).await.unwrap();
         let name = format!("settings-{round}");
         account.create(team, &name, &Edit::set("data.settings", &"x".repeat(500))).await;
@@ -57,7 +56,12 @@ async fn operate(account: &Account, team: &str) {
             let template = json!({"metadata": {"labels": labels}, "spec": pod});
             let spec =
                 json!({"replicas": 3, "selector": {"matchLabels": labels}, "template": template});
-            let web = json!({"apiVersion": "apps/v1", "kind": "Deployment", "spec": spec});
+            let web = json!({
+                "apiVersion": "apps/v1",
+                "kind": "Deployment",
+                "metadata": {"name": "web"},
+                "spec": spec,
+            });
             account
                 .api::<Deployment>(team)
                 .patch("web", &params, &Patch::Apply(web))

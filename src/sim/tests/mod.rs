@@ -40,7 +40,8 @@ fn play(seeds: u64, replicas: usize, scenario: impl Fn(&mut Sim)) {
 }
 
 fn play_in(mode: Mode, seeds: u64, replicas: usize, scenario: impl Fn(&mut Sim)) {
-    let factor = std::env::var("SIM_SEEDS").map_or(SHARE, |factor| factor.parse().expect("a number"));
+    let factor =
+        std::env::var("SIM_SEEDS").map_or(SHARE, |factor| factor.parse().expect("a number"));
     for seed in 0..(seeds as f64 * factor).ceil() as u64 {
         let mut sim = Sim::new(seed, replicas, mode, "");
         if catch_unwind(AssertUnwindSafe(|| scenario(&mut sim))).is_err() {
