@@ -14,6 +14,7 @@ use super::client::explain;
 use crate::{
     admission::{CANARY_LABEL, CANARY_PREFIX, Hook},
     text::quoted,
+    write::split,
 };
 
 /// The resource to ask with when the webhooks' rules name none, or cannot be read.
@@ -41,7 +42,7 @@ pub struct Served {
 impl Served {
     /// `resource` is as kubectl writes it. `None` if the cluster has no such resource.
     pub async fn find(client: &Client, resource: &str) -> Result<Option<Self>, String> {
-        let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
+        let (plural, group) = split(resource);
         let all = match discovery::group(client, group).await {
             Ok(group) => group.resources_by_stability(),
             Err(kube::Error::Discovery(_)) => return Ok(None),

@@ -6,7 +6,7 @@ use super::{conflicts::StuckWriter, lists::SEATS, readers::Storm};
 use crate::{
     finding::Fix,
     text::{quoted, shell},
-    write::service_account,
+    write::{service_account, split},
 };
 
 /// A FlowSchema is worth printing if one list in this many would have had to wait under it.
@@ -83,7 +83,7 @@ impl Storm {
         };
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for resource in &self.resources {
-            let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
+            let (plural, group) = split(resource);
             groups.entry(quoted(group)).or_default().push(quoted(plural));
         }
         let rules = groups.iter().map(|(group, plurals)| {

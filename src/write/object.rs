@@ -97,7 +97,7 @@ impl<'a> Object<'a> {
         self.metadata.name.as_deref().unwrap_or_default()
     }
 
-    fn entries(&self, section: Section) -> &[(Text<'a>, Text<'a>)] {
+    fn map(&self, section: Section) -> Option<&Entries<'a>> {
         let entries = match section {
             Section::Data => &self.data,
             Section::BinaryData => &self.binary_data,
@@ -105,7 +105,11 @@ impl<'a> Object<'a> {
             Section::Annotations => &self.metadata.annotations,
             Section::Finalizers | Section::OwnerReferences | Section::Root => &None,
         };
-        entries.as_deref().unwrap_or_default()
+        entries.as_ref()
+    }
+
+    fn entries(&self, section: Section) -> &[(Text<'a>, Text<'a>)] {
+        self.map(section).map_or(&[], |entries| entries)
     }
 
     /// The fields of one section in order, each with its value. A list's value is its JSON.
@@ -153,9 +157,7 @@ impl<'a> Object<'a> {
     }
 
     fn text(&self, section: Section, key: &str) -> Option<&str> {
-        let entries = self.entries(section);
-        let at = entries.binary_search_by(|(other, _)| (**other).cmp(key)).ok()?;
-        Some(&entries[at].1)
+        Some(self.map(section)?.get(key)?)
     }
 
     pub fn has_annotations(&self) -> bool {
