@@ -5,6 +5,7 @@
 
 pub mod cause;
 mod chain;
+mod choice;
 mod detail;
 mod effects;
 mod fixes;
@@ -31,6 +32,7 @@ mod webhook;
 mod workloads;
 
 pub use chain::Chain;
+pub use choice::Choice;
 pub use detail::Detail;
 pub use effects::fold_effects;
 pub use fixes::{Fix, GitOps};

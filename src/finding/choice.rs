@@ -1,0 +1,83 @@
+//! The choice that a person has in a fight: which side's value to keep.
+//!
+//! loopguard cannot know which value is right. It offers every side, with the evidence about each.
+
+use super::{
+    model::Loop,
+    side::{Party, Side, Wrote},
+};
+
+/// One side of a fight, as a candidate for keeping.
+pub struct Choice<'a> {
+    pub party: Party,
+    pub side: &'a Side,
+    /// The share of the time, from 0 to 1, for which its value is in place if nothing is rejected.
+    pub share: Option<f64>,
+}
+
+impl Loop {
+    /// One choice for each side, in the order of their names.
+    pub fn choices(&self) -> Vec<Choice<'_>> {
+        let grouping = self.grouping();
+        let round: Option<u64> = self.sides.iter().map(|side| self.lifetime_ms(side)).sum();
+        let choices = self.sides.iter().map(|side| {
+            let times = self.lifetime_ms(side).zip(round);
+            Choice {
+                party: side.party(grouping),
+                side,
+                share: times.map(|(lifetime, round)| lifetime as f64 / round as f64),
+            }
+        });
+        choices.collect()
+    }
+
+    /// How long the value of `side` stays until the quickest of the others tries to undo it.
+    fn lifetime_ms(&self, side: &Side) -> Option<u64> {
+        let others = self.sides.iter().filter(|other| !std::ptr::eq(*other, side));
+        let quickest = others.filter_map(|other| other.reaction_ms).min()?;
+        Some(quickest.max(1))
+    }
+}
+
+impl Choice<'_> {
+    /// What keeping this side leaves in place, as full sentences.
+    pub fn evidence(&self) -> String {
+        let mut text = String::from(match self.side.wrote {
+            Wrote::Absent => "It leaves the field empty or missing",
+            Wrote::Same => "It writes the same non-empty value each time",
+            Wrote::New => "It writes a new non-empty value each time",
+        });
+        if let Some(share) = self.share {
+            text += &format!(", which is in place {} of the time", percent(share));
+        }
+        text.push('.');
+        if self.side.owns == Some(true) {
+            text += " It created or owns the object.";
+        }
+        text
+    }
+}
+
+fn percent(share: f64) -> String {
+    match (share * 100.0).round() {
+        ..1.0 => "under 1%".into(),
+        100.0.. => "over 99%".into(),
+        percent => format!("{percent}%"),
+    }
+}
+
+#[test]
+fn each_side_is_offered_with_its_evidence() {
+    let mut found = super::tests::fight(&["x:injector", "x:owner"]);
+    found.sides[0].reaction_ms = Some(50);
+    found.sides[1].reaction_ms = Some(1200);
+    found.sides[1].wrote = Wrote::Absent;
+    found.sides[1].owns = Some(true);
+    let evidence: Vec<_> = found.choices().iter().map(Choice::evidence).collect();
+    let expected = [
+        "It writes the same non-empty value each time, which is in place 96% of the time.",
+        "It leaves the field empty or missing, which is in place 4% of the time. \
+         It created or owns the object.",
+    ];
+    assert_eq!(evidence, expected);
+}
