@@ -22,7 +22,8 @@ use crate::{
     server::read_policy,
     text::{counted, listed, span},
     time::SECOND,
-    watch::{Options, Wanted, Watch},
+    watch::{Options, Watch},
+    write::ResourcePattern,
 };
 
 /// The findings that the live view has room for.
@@ -33,7 +34,7 @@ pub struct Args {
     /// What to watch, such as secrets or deployments.apps [default: ConfigMaps, Secrets, workloads,
     /// and the 20 busiest others]
     #[arg(value_name = "RESOURCE", value_delimiter = ',')]
-    resources: Vec<Wanted>,
+    resources: Vec<ResourcePattern>,
     /// Only this namespace [default: all, or the context's if you may watch no more]
     #[arg(short, long, value_parser = namespace)]
     namespace: Option<String>,
@@ -95,13 +96,7 @@ impl Args {
             report.site = cluster.site(report.loops.iter().map(|found| &***found)).await;
             anyhow::Ok(report)
         })?;
-        let status = scan::show(
-            &report,
-            &Default::default(),
-            self.output,
-            self.details,
-            self.fail_on_findings,
-        )?;
+        let status = scan::show(&report, self.output, self.details, self.fail_on_findings)?;
         // A test that has seen nothing must not pass.
         let mut resources = report.watch.iter().flat_map(|live| &live.resources);
         ensure!(resources.any(|one| one.watched.is_some()), "nothing could be watched");

@@ -134,6 +134,9 @@ impl Deref for Found {
 pub struct Log {
     /// Of any resource, with every stage and repeat.
     pub events: u64,
+    /// What `--resource` and `--namespace` have narrowed all else in the report to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scope: Option<String>,
     /// Records that could not be used.
     pub skipped: u64,
     pub skipped_by_cause: Skipped,
@@ -276,6 +279,7 @@ impl Report {
             self.log.unseen.extend(self.lack(scope, thresholds));
         }
         let log = &mut self.log;
+        log.scope = scope.describe();
         if log.updates_after_a_gap >= thresholds.report_undos.into() {
             log.unseen.push(format!(
                 "{} built on writes that it lacks: add the logs of the other API servers, or of \

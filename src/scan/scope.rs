@@ -1,7 +1,7 @@
 //! The part of a log that a scan is about.
 
 use super::event::Verb;
-use crate::write::ResourcePattern;
+use crate::{text::listed, write::ResourcePattern};
 
 /// By default, all of it.
 #[derive(Clone, Debug, Default)]
@@ -13,6 +13,17 @@ pub struct Scope {
 impl Scope {
     pub fn is_narrowed(&self) -> bool {
         !self.resources.is_empty() || self.namespace.is_some()
+    }
+
+    /// Such as "secrets in the namespace shop". `None` for all of the log.
+    pub fn describe(&self) -> Option<String> {
+        let resources = listed(self.resources.iter().map(ResourcePattern::as_str));
+        match &self.namespace {
+            None if resources.is_empty() => None,
+            None => Some(resources),
+            Some(name) if resources.is_empty() => Some(format!("the namespace {name}")),
+            Some(name) => Some(format!("{resources} in the namespace {name}")),
+        }
     }
 
     /// A list or a watch of all namespaces reads the chosen one too.

@@ -33,8 +33,6 @@ use serde::de::IgnoredAny;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-pub use resources::Wanted;
-
 use self::{
     api::{Api, Fault, Form, within},
     collections::{Choice, Collections},
@@ -51,7 +49,7 @@ use crate::{
     policy::Policy,
     scan::{Live, Report, SLICES},
     time::{SECOND, Time},
-    write::WORKLOADS,
+    write::{ResourcePattern, WORKLOADS},
 };
 
 /// The wait for the cluster's first answer, and for a server that refuses everything to relent.
@@ -75,7 +73,7 @@ const USUAL: [&str; 6] = [
 
 pub struct Options {
     /// With none, it is ConfigMaps, Secrets, workloads and whatever else is busy.
-    pub wanted: Vec<Wanted>,
+    pub wanted: Vec<ResourcePattern>,
     pub namespace: Option<String>,
     pub reads_secrets: bool,
     /// How long the watch is to last.

@@ -1,6 +1,6 @@
 //! Which resources a cluster serves, and where.
 
-use std::{str::FromStr, sync::Arc};
+use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResource, APIResourceList};
@@ -69,21 +69,6 @@ async fn served(api: &Api, api_version: &str) -> Result<Vec<(Resource, Vec<Strin
     Ok(watchable.map(entry).collect())
 }
 
-/// A resource as someone has typed it.
-#[derive(Clone, Debug)]
-pub struct Wanted {
-    text: String,
-    pattern: ResourcePattern,
-}
-
-impl FromStr for Wanted {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        Ok(Self { pattern: text.parse()?, text: text.trim().to_lowercase() })
-    }
-}
-
 /// What a cluster has of the resources that someone has typed.
 #[derive(Default)]
 pub struct Lookup {
@@ -96,38 +81,43 @@ pub struct Lookup {
 
 impl Lookup {
     /// Only asks the cluster about what is not among the `known` resources.
-    pub async fn of(api: &Api, wanted: &[Wanted], known: &[Resource]) -> Self {
+    pub async fn of(api: &Api, wanted: &[ResourcePattern], known: &[Resource]) -> Self {
         let mut all: Vec<_> = known.iter().map(|resource| (resource.clone(), Vec::new())).collect();
-        let is_known = |one: &&Wanted| {
-            !one.text.contains(['*', '?']) && known.iter().any(|it| one.pattern.matches(&it.name))
+        let is_known = |one: &&ResourcePattern| {
+            !one.as_str().contains(['*', '?']) && known.iter().any(|it| one.matches(&it.name))
         };
         let unknown: Vec<_> = wanted.iter().filter(|one| !is_known(one)).collect();
         let mut lookup = Self::default();
         if !unknown.is_empty() {
             all.extend(lookup.ask(api, &unknown).await);
         }
-        for Wanted { text, pattern } in wanted {
+        for pattern in wanted {
+            let text = pattern.as_str().to_owned();
             let is_meant = |(resource, short_names): &&(Resource, Vec<String>)| {
-                pattern.matches(&resource.name) || short_names.contains(text)
+                pattern.matches(&resource.name) || short_names.contains(&text)
             };
             let before = lookup.found.len();
             lookup.found.extend(all.iter().filter(is_meant).map(|(resource, _)| resource.clone()));
             if lookup.found.len() == before {
-                lookup.absent.push(text.clone());
+                lookup.absent.push(text);
             }
         }
         lookup
     }
 
     /// The resources of each group that may have one of `wanted`.
-    async fn ask(&mut self, api: &Api, wanted: &[&Wanted]) -> Vec<(Resource, Vec<String>)> {
+    async fn ask(
+        &mut self,
+        api: &Api,
+        wanted: &[&ResourcePattern],
+    ) -> Vec<(Resource, Vec<String>)> {
         let groups = api.json::<APIGroupList>("/apis", Form::Whole).await;
         let groups = groups.map_err(|fault| self.fault = Some(fault)).unwrap_or_default().groups;
         // A group lists its preferred version first.
         let versions = groups.into_iter().flat_map(|group| group.versions).map(|v| v.group_version);
-        let versions = std::iter::once("v1".to_owned()).chain(versions).filter(|api_version| {
-            wanted.iter().any(|one| one.pattern.may_be_in(group_of(api_version)))
-        });
+        let versions = std::iter::once("v1".to_owned())
+            .chain(versions)
+            .filter(|api_version| wanted.iter().any(|one| one.may_be_in(group_of(api_version))));
         let lists = stream::iter(versions).map(async |version| served(api, &version).await);
         let lists: Vec<_> = lists.buffered(AT_ONCE).collect().await;
         let lists = lists.into_iter().map(|list| list.map_err(|fault| self.fault = Some(fault)));

@@ -8,6 +8,8 @@ use super::kinds::{Kind, split};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ResourcePattern {
+    /// What was typed, in lower case.
+    text: String,
     /// The plurals that the name may stand for.
     plurals: Vec<WildMatch>,
     /// Without one, any group will do.
@@ -15,6 +17,10 @@ pub struct ResourcePattern {
 }
 
 impl ResourcePattern {
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
     /// `resource` is as kubectl writes it.
     pub fn matches(&self, resource: &str) -> bool {
         let (plural, group) = split(resource);
@@ -46,13 +52,15 @@ impl FromStr for ResourcePattern {
             built_in.filter(|(_, own)| group.as_ref().is_none_or(|g| g.matches(own)))
         {
             return Ok(Self {
+                text: lower.clone(),
                 plurals: vec![WildMatch::new(plural)],
                 group: group.or(Some(WildMatch::new(own))),
             });
         }
         let ies = name.strip_suffix('y').map(|stem| format!("{stem}ies"));
         let plurals = ["", "s", "es"].map(|end| format!("{name}{end}")).into_iter().chain(ies);
-        Ok(Self { plurals: plurals.map(|plural| WildMatch::new(&plural)).collect(), group })
+        let plurals = plurals.map(|plural| WildMatch::new(&plural)).collect();
+        Ok(Self { text: lower, plurals, group })
     }
 }
 

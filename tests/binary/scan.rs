@@ -118,10 +118,15 @@ fn a_report_on_little_of_a_log_does_not_say_that_there_is_no_loop() {
 
     let sample = format!("{ROOT}/examples/audit.log.gz");
     let narrowed = |flags: &[&str]| {
-        stdout(Command::new(BINARY).args(["scan", "--details", &sample]).args(flags))
+        let mut scan = Command::new(BINARY);
+        // This variable is for `doctor`.
+        scan.env("LOOPGUARD_NAMESPACE", "elsewhere");
+        stdout(scan.args(["scan", "--details", &sample]).args(flags))
     };
     assert!(narrowed(&["--resource=deploy"]).starts_with("Nothing in this log matches"));
-    assert_has(&narrowed(&["--resource=deploy", "--resource=ConfigMap"]), &["suspected fight"]);
+    let two_kinds = narrowed(&["--resource=deploy", "--resource=ConfigMap"]);
+    assert_has(&two_kinds, &["suspected fight", "checked only deploy and configmap."]);
+    assert_has(&narrowed(&["-nblue", "-ojson"]), &["the namespace blue"]);
     assert!(!narrowed(&["-n", "blue"]).contains("green/"));
     assert_has(&complaint(&["scan", &sample, "--resource=apps/v1"], 2), &["is not a resource"]);
 }

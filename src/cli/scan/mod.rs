@@ -40,7 +40,7 @@ pub struct Args {
     #[arg(long, env = "LOOPGUARD_RESOURCE", value_name = "RESOURCE", value_delimiter = ',')]
     resource: Vec<ResourcePattern>,
     /// Only this namespace, and the lists and watches of all namespaces
-    #[arg(short, long, env = "LOOPGUARD_NAMESPACE")]
+    #[arg(short, long)]
     namespace: Option<String>,
     /// The policy to try on this traffic
     #[arg(long, env = "LOOPGUARD_POLICY", value_name = "FILE")]
@@ -68,16 +68,15 @@ impl Args {
         let scope = Scope { resources: self.resource.clone(), namespace: self.namespace.clone() };
         let style = ProgressStyle::with_template("{wide_bar} {bytes} at {bytes_per_sec} {msg}")?;
         let progress = ProgressBar::no_length().with_style(style);
-        let report = scan(&self.files, scope.clone(), &policy, &progress);
+        let report = scan(&self.files, scope, &policy, &progress);
         progress.finish_and_clear();
-        show(&report?, &scope, self.output, self.details, self.fail_on_findings)
+        show(&report?, self.output, self.details, self.fail_on_findings)
     }
 }
 
 /// Prints the report of a scan or a watch, and gives the exit status.
 pub fn show(
     report: &Report,
-    scope: &Scope,
     output: Output<Formats>,
     details: Details,
     fail_on_findings: bool,
@@ -92,7 +91,7 @@ pub fn show(
             overview::traffic(page, report);
             match &report.watch {
                 Some(live) => live::show(page, report, live),
-                None => overview::of_log(page, report, scope),
+                None => overview::of_log(page, report),
             }
         }
         verdict::close(page, report, details);

@@ -7,7 +7,7 @@ use crate::{
         output::{Page, bytes},
         page::Chart,
     },
-    scan::{BusyObject, InCluster, Reader, Report, Scope, Visible},
+    scan::{BusyObject, InCluster, Reader, Report, Visible},
     text::{account, counted, listed, rate, span},
     time::{MINUTE, SECOND, Time},
 };
@@ -27,13 +27,10 @@ pub fn traffic(page: &mut Page, report: &Report) {
     objects(page, report);
 }
 
-pub fn of_log(page: &mut Page, report: &Report, scope: &Scope) {
+pub fn of_log(page: &mut Page, report: &Report) {
     readers(page, report);
     writers(page, report);
     limits(page, report);
-    if scope.is_narrowed() {
-        page.line("  All but its count of events is narrowed by --resource and --namespace.");
-    }
 }
 
 /// An entry's name, with the last part of its cluster's if the log has several.

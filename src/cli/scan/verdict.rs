@@ -95,9 +95,13 @@ fn verdict(report: &Report) -> (Style, String) {
 
 fn read(Report { log, .. }: &Report) -> String {
     let events = counted(log.events, "event");
-    match log.skipped {
+    let read = match log.skipped {
         0 => format!("read {events} over {}", span(log.span())),
         _ => format!("read {events}, and skipped {}", log.skipped_by_cause),
+    };
+    match &log.scope {
+        Some(scope) => format!("{read}, and checked only {scope}"),
+        None => read,
     }
 }
 

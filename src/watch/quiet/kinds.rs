@@ -13,8 +13,9 @@ use crate::{
     watch::{
         api::{Api, Fault, Form},
         collections::Coverages,
-        resources::{Lookup, Resource, Wanted},
+        resources::{Lookup, Resource},
     },
+    write::ResourcePattern,
 };
 
 /// The objects in a page, and the pages that are read of one kind. The first write to any other
@@ -23,7 +24,7 @@ const PAGE: u32 = 25;
 const MAX_PAGES: usize = 40;
 
 pub struct Kinds {
-    wanted: Vec<Wanted>,
+    wanted: Vec<ResourcePattern>,
     namespace: Option<String>,
     /// The API server has not said that the namespace exists.
     is_doubtful: bool,
@@ -34,7 +35,7 @@ pub struct Kinds {
 
 impl Kinds {
     /// With none `wanted`, it is every kind that the namespace or the cluster can hold.
-    pub fn new(wanted: Vec<Wanted>, namespace: Option<String>, is_doubtful: bool) -> Self {
+    pub fn new(wanted: Vec<ResourcePattern>, namespace: Option<String>, is_doubtful: bool) -> Self {
         Self { wanted, namespace, is_doubtful, known: BTreeMap::new(), complaint: None }
     }
 
