@@ -39,13 +39,12 @@ sha256() {
 }
 
 package_chart() {
-  local chart=$work/source/manifests/chart
+  local chart=$work/source/manifests/chart suffix=${digest:+@$digest}
   sed "/^image:/,/^[a-z]/ {
     /# No image is published/d
     s|^  repository: .*|  repository: \"$repository\"|
-    s|^  tag: .*|  tag: \"$tag\"|
-    s|^  digest: .*|  digest: \"$digest\"|
   }" "$root/manifests/chart/values.yaml" >"$chart/values.yaml"
+  echo "annotations: {imageSuffix: \"${suffix:-:$tag}\"}" >>"$chart/Chart.yaml"
   "$helm" package "$chart" >/dev/null
 }
 

@@ -27,7 +27,7 @@ pub async fn all() {
     latency(&replicas, "1 KiB, eight at a time", 1024, 8).await;
     latency(&replicas, "1 MB, one at a time", 1_000_000, 1).await;
     let [decider, standby] = &replicas;
-    assert!(!standby.process.log().contains("no decider"), "some reviews were not passed on");
+    assert!(!standby.process.log().contains("no leader"), "some reviews were not passed on");
 
     let large = largest();
     let run = drive(standby, 64, Until::Count(256), |_, body| body.clone_from(&large)).await;

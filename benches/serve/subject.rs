@@ -32,7 +32,7 @@ impl Subject {
             until(sign, async || replica.process.log().contains(sign)).await;
             replica
         };
-        [start("this replica decides").await, start("passing reviews on").await]
+        [start("this replica is the leader").await, start("passing reviews on").await]
     }
 
     pub async fn start(name: &str, authority: &Authority) -> Self {

@@ -15,12 +15,12 @@ webhooks:
     failurePolicy: Ignore
     timeoutSeconds: 1
     sideEffects: NoneOnDryRun
+    # Set no path. The guard fills in a secret one.
     clientConfig:
       service:
         namespace: loopguard
         name: loopguard
         port: 443
-        path: /mutate
     rules:
       - apiGroups: [""]
         apiVersions: [v1]

@@ -23,7 +23,7 @@ spec:
     server: https://kubernetes.default.svc
     namespace: loopguard
   # cert-manager owns caBundle. This keeps it out of the diff, and RespectIgnoreDifferences keeps
-  # it out of the sync.
+  # it out of the sync. The path that the guard fills in is not in Git, so it makes no diff.
   ignoreDifferences:
     - group: admissionregistration.k8s.io
       kind: ValidatingWebhookConfiguration

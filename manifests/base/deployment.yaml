@@ -59,6 +59,8 @@ spec:
           env:
             - name: LOOPGUARD_MODE
               value: audit
+            - name: LOOPGUARD_WEBHOOK_CONFIGURATION
+              value: loopguard
             - name: LOOPGUARD_REPLICA
               valueFrom:
                 fieldRef:
@@ -114,6 +116,7 @@ spec:
           secret:
             secretName: loopguard-tls
         # You create this ConfigMap. No manifest here holds it, so that no apply can reset it.
+        # Without it the guard only audits.
         - name: policy
           configMap:
             name: loopguard-policy

@@ -11,6 +11,7 @@ labels:
 resources:
   - namespace.yaml
   - crd.yaml
+  - admission-policy.yaml
   - rbac.yaml
   - roles.yaml
   - deployment.yaml

@@ -9,7 +9,7 @@ kind: ClusterRole
 metadata:
   name: loopguard
 rules:
-  # No update: a row's spec holds the operators' decisions, which the guard never changes.
+  # No update: a WriteLoop's spec holds the operators' decisions, which the guard never changes.
   - apiGroups: [loopguard.dev]
     resources: [writeloops]
     verbs: [list, watch, create, delete]
@@ -23,6 +23,11 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [list, watch]
+  # To set and read the webhooks' secret paths. admission-policy.yaml limits the patch.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
+    resourceNames: [loopguard]
+    verbs: [get, list, watch, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -43,7 +48,7 @@ metadata:
   name: loopguard
   namespace: loopguard
 rules:
-  # The Lease says which replica decides. RBAC cannot limit a create to one name.
+  # The Lease says which replica is the leader. RBAC cannot limit a create to one name.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]

@@ -10,14 +10,14 @@ policy: {}
 image:
   # No image is published. Build one, push it, and name it here.
   repository: loopguard
-  # Empty means the chart's appVersion.
+  # Empty means the image of this chart's release.
   tag: ""
   # sha256:..., which wins over the tag.
   digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# One replica decides, and the others pass reviews on to it and stand by.
+# One replica is the leader, and the others pass reviews on to it and stand by.
 replicaCount: 2
 
 # No CPU limit: a throttled webhook delays every write.

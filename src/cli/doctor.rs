@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     admission::Hook,
-    clock::Clock,
+    clock,
     cluster::{
         WriteLoop,
         canary::{Echo, Served},
@@ -134,7 +134,7 @@ impl Args {
         let site = cluster.site([]).await;
         for block in &site.blocks {
             let lift = site.lift(block).replace(" \\\n ", "");
-            report.add(Result::Warning, "block", block.describe(Clock::start().now()), &lift);
+            report.add(Result::Warning, "block", block.describe(clock::now()), &lift);
         }
 
         report.healthy = report.checks.iter().all(|check| check.result != Result::Failed);
@@ -177,7 +177,7 @@ async fn check_resources(report: &mut Report, cluster: &Cluster, sent: &[String]
 }
 
 fn check_policy(report: &mut Report, echoes: &[Echo], rows: &[WriteLoop], home: &str) {
-    let now = Clock::start().now();
+    let now = clock::now();
     let editions = Editions::of(echoes);
     let mut troubles = editions.troubles(home);
     if let Some(summary) = editions.summary().filter(|_| troubles.is_empty()) {
@@ -238,9 +238,7 @@ fn check_registration(report: &mut Report, webhook: &Registered) {
     let pems = x509_parser::pem::Pem::iter_from_buffer(bundle).map_while(std::result::Result::ok);
     let expiry = pems.filter_map(|pem| crate::server::expiry(&pem.contents)).max();
     match expiry {
-        Some(expiry) if expiry > Clock::start().now() => {
-            report.ok(&name, format!("valid until {expiry}"))
-        }
+        Some(expiry) if expiry > clock::now() => report.ok(&name, format!("valid until {expiry}")),
         Some(expiry) => report.fail(
             &name,
             format!("expired at {expiry}"),
@@ -251,6 +249,21 @@ fn check_registration(report: &mut Report, webhook: &Registered) {
             "holds no certificate",
             "check that cert-manager and its cainjector run: kubectl -n loopguard get certificates",
         ),
+    }
+    let name = format!("{} path", webhook.hook.name());
+    match webhook.client.service.as_ref().map(|service| service.path.as_deref()) {
+        Some(None) => report.fail(
+            &name,
+            "is not set, so no review is judged",
+            "a running guard sets it; if it does not, its log says why",
+        ),
+        Some(Some(path)) if path == webhook.hook.path() => report.add(
+            Result::Warning,
+            &name,
+            "is no secret, so any pod can have a made-up review judged",
+            "apply this release's manifests, or upgrade the chart",
+        ),
+        _ => {}
     }
     if !webhook.fails_open {
         let name = format!("{} failurePolicy", webhook.hook.name());

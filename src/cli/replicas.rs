@@ -78,7 +78,7 @@ fn stranded(name: &str, echo: &Echo) -> Option<Trouble> {
     }
     let (cause, consequence) = (lack.cause(), lack.consequence());
     let detail = format!("{name} has no decider: {cause}. So {consequence}. {lease}");
-    Some(Trouble { is_fatal: true, ..Trouble::new("decider", detail, lack.fix()) })
+    Some(Trouble::fatal("decider", detail, lack.fix()))
 }
 
 /// The guard's running pods in the namespace `home`.

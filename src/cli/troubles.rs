@@ -7,7 +7,10 @@ use kube::ResourceExt;
 use serde::Serialize;
 
 use crate::{
-    cluster::{Edition, WriteLoop, canary::Echo},
+    cluster::{
+        WriteLoop,
+        canary::{Echo, PolicyLoad, PolicyVersion},
+    },
     finding::{Basis, Keeper},
     text::{counted, listed},
     time::Time,
@@ -18,7 +21,7 @@ pub struct Trouble {
     pub name: &'static str,
     pub detail: String,
     pub fix: String,
-    /// It will stop the next replica from starting.
+    /// It makes `doctor` fail.
     #[serde(skip)]
     pub is_fatal: bool,
 }
@@ -27,21 +30,36 @@ impl Trouble {
     pub fn new(name: &'static str, detail: String, fix: impl Into<String>) -> Self {
         Self { name, detail, fix: fix.into(), is_fatal: false }
     }
+
+    pub fn fatal(name: &'static str, detail: String, fix: impl Into<String>) -> Self {
+        Self { is_fatal: true, ..Self::new(name, detail, fix) }
+    }
 }
 
-/// The policy of each replica that has been heard from.
-pub struct Editions(BTreeMap<String, Edition>);
+/// The mode and the policy of each replica that has replied.
+pub struct Editions<'a>(BTreeMap<&'a str, (&'a str, PolicyVersion)>);
 
-impl Editions {
-    pub fn of(echoes: &[Echo]) -> Self {
-        let told = |echo: &Echo| Some((echo.get("replica").into(), Edition::in_echo(echo)?));
-        Self(echoes.iter().filter_map(told).collect())
+impl<'a> Editions<'a> {
+    pub fn of(echoes: &'a [Echo]) -> Self {
+        let entries = echoes.iter().filter_map(|echo| {
+            Some((echo.get("replica"), (echo.get("mode"), echo.policy_version()?)))
+        });
+        Self(entries.collect())
     }
 
-    /// Such as "3fa2b1c0, on 2 replicas", or `None` if none has said.
+    /// Such as "3fa2b1c0, on 2 replicas", or `None` if none has replied.
     pub fn summary(&self) -> Option<String> {
-        let digest = &self.0.values().next()?.digest;
+        let digest = &self.policies().next()?.1.digest;
         Some(format!("{digest}, on {} heard from", counted(self.0.len() as u64, "replica")))
+    }
+
+    fn policies(&self) -> impl Iterator<Item = (&str, &PolicyVersion)> {
+        self.0.iter().map(|(replica, (_, policy))| (*replica, policy))
+    }
+
+    fn replicas_with(&self, load: PolicyLoad) -> Option<String> {
+        let replicas = self.policies().filter(|(_, policy)| policy.load == load);
+        Some(listed(replicas.map(|(replica, _)| replica))).filter(|names| !names.is_empty())
     }
 
     /// `home` is the guard's namespace.
@@ -51,33 +69,56 @@ impl Editions {
              `loopguard policy check -`"
         );
         let mut troubles = Vec::new();
-        let failed = listed(self.0.iter().filter(|(_, e)| e.reload_failed).map(|(name, _)| name));
-        if !failed.is_empty() {
+        if let Some(replicas) = self.replicas_with(PolicyLoad::Failed) {
             let detail = format!(
-                "the policy's reload failed on {failed}, so the last good one is in force, and a \
+                "the policy's reload failed on {replicas}, so the last good one is in force, and a \
                  new pod would not have it"
             );
-            troubles.push(Trouble { is_fatal: true, ..Trouble::new("policy", detail, &check) });
+            troubles.push(Trouble::fatal("policy", detail, &check));
         }
-        let mut by_digest = BTreeMap::<_, Vec<_>>::new();
-        for (replica, edition) in &self.0 {
-            by_digest.entry(&edition.digest).or_default().push(replica);
+        if let Some(replicas) = self.replicas_with(PolicyLoad::Missing) {
+            let detail = format!(
+                "the policy is missing, empty or cut on {replicas}, so the guard only audits"
+            );
+            let fix = format!(
+                "put a policy in the ConfigMap {home}/loopguard-policy, under the key policy.yaml; \
+                 `rules: []` applies the install's mode everywhere"
+            );
+            troubles.push(Trouble::fatal("policy", detail, fix));
         }
-        if by_digest.len() > 1 {
-            let groups =
-                by_digest.iter().map(|(digest, all)| format!("{digest} on {}", listed(all)));
-            let detail =
-                format!("the replicas' policies differ: {}", groups.collect::<Vec<_>>().join("; "));
+        let digests = self.policies().map(|(replica, policy)| (replica, policy.digest.as_str()));
+        if let Some(groups) = differences(digests) {
             let fix =
                 "a kubelet takes a minute or two to pass an edit on; after that, restart them";
+            let detail = format!("the replicas' policies differ: {groups}");
             troubles.push(Trouble::new("policy", detail, fix));
         }
-        if let Some(count @ 1..) = self.0.values().map(|edition| edition.warnings).max() {
-            let detail = format!("the policy has {}", counted(count.into(), "warning"));
+        if let Some(groups) = differences(self.0.iter().map(|(name, (mode, _))| (*name, *mode))) {
+            let detail = format!(
+                "the replicas' modes differ, so a new leader may act differently: {groups}"
+            );
+            let fix = "finish the rollout, or give every replica the same --mode";
+            troubles.push(Trouble::new("mode", detail, fix));
+        }
+        if let Some(count @ 1..) = self.policies().map(|(_, policy)| policy.warnings).max() {
+            let detail = format!("the policy has {}", counted(count as u64, "warning"));
             troubles.push(Trouble::new("policy", detail, check));
         }
         troubles
     }
+}
+
+/// Takes each replica's value. Gives "audit on a, b; enforce on c", or `None` if all agree.
+fn differences<'a>(values: impl Iterator<Item = (&'a str, &'a str)>) -> Option<String> {
+    let mut by_value = BTreeMap::<_, Vec<_>>::new();
+    for (replica, value) in values.filter(|(_, value)| !value.is_empty()) {
+        by_value.entry(value).or_default().push(replica);
+    }
+    let groups: Vec<_> = by_value
+        .iter()
+        .map(|(value, replicas)| format!("{value} on {}", listed(replicas)))
+        .collect();
+    (groups.len() > 1).then(|| groups.join("; "))
 }
 
 /// A replica that should know the namespaces' labels, and does not.

@@ -1,11 +1,13 @@
-//! Asks the hooks who they are, by way of the API server. Nothing is stored.
+//! Asks the replicas who they are, with a *canary*: a dry-run write that the API server sends to the
+//! hooks. They reply in warnings, with a line of `key=value` pairs for each replica.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
-use axum::http::{HeaderMap, Request, StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use kube::{
     Api, Client, ResourceExt,
-    api::{ApiResource, DynamicObject, ListParams},
+    api::{ApiResource, DynamicObject, ListParams, PostParams},
+    core::Request,
     discovery::{self, Scope},
 };
 use serde_json::{Value, json};
@@ -13,6 +15,7 @@ use serde_json::{Value, json};
 use super::client::explain;
 use crate::{
     admission::{CANARY_LABEL, CANARY_PREFIX, Hook},
+    finding::fnv,
     text::quoted,
     write::split,
 };
@@ -24,12 +27,67 @@ pub const USUAL: &str = "configmaps";
 pub struct Echo(BTreeMap<String, String>);
 
 impl Echo {
+    fn parse(line: &str) -> Self {
+        let pairs = line.split(' ').filter_map(|pair| pair.split_once('='));
+        Self(pairs.map(|(key, value)| (key.into(), value.into())).collect())
+    }
+
     pub fn get(&self, key: &str) -> &str {
         self.0.get(key).map_or("", String::as_str)
     }
 
     pub fn is_from(&self, hook: Hook) -> bool {
         self.get("hook") == hook.name()
+    }
+
+    pub fn policy_version(&self) -> Option<PolicyVersion> {
+        Some(PolicyVersion {
+            digest: self.get("policy").into(),
+            warnings: self.get("warnings").parse().ok()?,
+            load: match self.get("reload") {
+                "failed" => PolicyLoad::Failed,
+                "missing" => PolicyLoad::Missing,
+                _ => PolicyLoad::Loaded,
+            },
+        })
+    }
+}
+
+/// The policy that a replica goes by.
+#[derive(Clone, Default)]
+pub struct PolicyVersion {
+    /// A short hash of the file.
+    pub digest: String,
+    pub warnings: usize,
+    pub load: PolicyLoad,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum PolicyLoad {
+    #[default]
+    Loaded,
+    /// The file has changed since, and could not be loaded.
+    Failed,
+    /// The file was missing, empty or cut when the replica started, so it only audits.
+    Missing,
+}
+
+impl PolicyVersion {
+    pub fn of(file: &[u8], warnings: usize) -> Self {
+        let digest = format!("{:08x}", fnv(&String::from_utf8_lossy(file)));
+        Self { digest, warnings, load: PolicyLoad::Loaded }
+    }
+}
+
+/// As a canary reply has it.
+impl fmt::Display for PolicyVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let reload = match self.load {
+            PolicyLoad::Loaded => "ok",
+            PolicyLoad::Failed => "failed",
+            PolicyLoad::Missing => "missing",
+        };
+        write!(f, "policy={} warnings={} reload={reload}", self.digest, self.warnings)
     }
 }
 
@@ -71,11 +129,11 @@ pub async fn send(client: &Client, resource: &str, namespace: &str) -> Result<Ve
         object["apiVersion"] = served.resource.api_version.as_str().into();
         object["kind"] = served.resource.kind.as_str().into();
         object["metadata"]["labels"][CANARY_LABEL] = "true".into();
-        let request = Request::post(format!("{}?dryRun=All", api.resource_url()))
-            .header(header::CONTENT_TYPE, "application/json")
-            .body(object.to_string().into_bytes().into())
+        let dry_run = PostParams { dry_run: true, ..PostParams::default() };
+        let request = Request::new(api.resource_url())
+            .create(&dry_run, object.to_string().into_bytes())
             .map_err(|_| format!("{} is not a namespace's name", quoted(namespace)))?;
-        client.send(request).await.map_err(|error| explain(&error))
+        client.send(request.map(Into::into)).await.map_err(|error| explain(&error))
     };
 
     let mut response = create(json!({"metadata": {"generateName": "loopguard-canary-"}})).await?;
@@ -103,11 +161,6 @@ pub async fn send(client: &Client, resource: &str, namespace: &str) -> Result<Ve
 
 fn echoes(headers: &HeaderMap) -> Vec<Echo> {
     let warnings = headers.get_all(header::WARNING).iter().filter_map(|value| value.to_str().ok());
-    let echoes =
-        warnings.filter_map(|warning| warning.split_once(CANARY_PREFIX)).map(|(_, words)| {
-            let pairs =
-                words.trim_end_matches('"').split(' ').filter_map(|word| word.split_once('='));
-            Echo(pairs.map(|(key, value)| (key.into(), value.into())).collect())
-        });
-    echoes.collect()
+    let lines = warnings.filter_map(|warning| warning.split_once(CANARY_PREFIX));
+    lines.map(|(_, line)| Echo::parse(line.trim_end_matches('"'))).collect()
 }

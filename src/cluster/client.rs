@@ -72,7 +72,8 @@ impl Login {
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         // Retries inside a call would get round the limit of one write a second.
         config.default_retry = false;
-        let (exec, user) = (config.auth_info.exec.take(), &config.auth_info);
+        let exec = config.auth_info.exec.take();
+        let user = &config.auth_info;
         let has_own = user.token.is_some() || user.token_file.is_some() || user.password.is_some();
         let renewal = if user.auth_provider.is_some()
             && let Some(layer) = config.auth_layer().context("cannot use the auth-provider")?
@@ -106,15 +107,29 @@ impl Login {
     }
 }
 
-async fn load(path: Option<&Path>, context: Option<&str>) -> anyhow::Result<Config> {
-    let file = path.map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+/// Reads the kubeconfig at `path`, or else those that kubectl would read.
+pub fn read_kubeconfig(path: Option<&Path>) -> anyhow::Result<Kubeconfig> {
+    let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
+    // kubectl skips the files of the list that do not exist.
+    let existing: Vec<_> = std::env::split_paths(&listed).filter(|file| file.exists()).collect();
+    let merged = match path {
+        Some(path) => Kubeconfig::read_from(path),
+        None if existing.is_empty() => Kubeconfig::read(),
+        None => existing.iter().try_fold(Kubeconfig::default(), |merged, file| {
+            merged.merge(Kubeconfig::read_from(file)?)
+        }),
+    };
     // The parser's own text can quote a token from the file.
-    let file = file.map_err(|error| match error {
+    merged.map_err(|error| match error {
         kube::config::KubeconfigError::ReadConfig(cause, path) => {
             anyhow::anyhow!("cannot read the kubeconfig {}: {cause}", path.display())
         }
         _ => anyhow::anyhow!("found no valid kubeconfig: pass --kubeconfig, or set KUBECONFIG"),
-    })?;
+    })
+}
+
+async fn load(path: Option<&Path>, context: Option<&str>) -> anyhow::Result<Config> {
+    let file = read_kubeconfig(path)?;
     let options =
         KubeConfigOptions { context: context.map(Into::into), ..KubeConfigOptions::default() };
     Config::from_custom_kubeconfig(file, &options).await.context("cannot use the kubeconfig")

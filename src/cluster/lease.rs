@@ -1,7 +1,7 @@
-//! The Lease that says which replica decides.
+//! The Lease that says which replica is the leader.
 //!
 //! The crates for this give a Lease up when a renewal fails, or take one from a holder that is
-//! still at work. Either would change the decider just when the API server is overloaded.
+//! still at work. Either would change the leader just when the API server is overloaded.
 
 use std::{
     fmt,
@@ -18,17 +18,19 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
 use super::{client::cause, request::REQUEST_TIMEOUT, watched};
-use crate::clock::Clock;
+use crate::{clock, time::Time};
 
 /// How long a Lease must go unrenewed before it is free. It is timed on the reader's own clock,
 /// whatever times the Lease states, so no clock or writer can lock the replicas out. It can be
-/// short because nobody wants the Lease of a decider that still answers.
+/// short because nobody wants the Lease of a leader that still answers.
 const EXPIRY: Duration = Duration::from_secs(5);
 
 pub const RENEWAL: Duration = Duration::from_secs(2);
 
 /// Whoever keeps rewriting the Lease must not make us spin.
 const AFTER_CONFLICT: Duration = Duration::from_millis(100);
+
+const MANAGER: &str = "loopguard";
 
 const POD_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 
@@ -93,14 +95,14 @@ impl Holder {
 /// Whose the Lease is.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Claim {
-    Ours,
+    Ours { api_server_time: Time },
     Theirs(Holder),
     Vacant,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// Waiting will not help: a right or the namespace is missing.
+    /// Waiting will not help: a permission or the namespace is missing.
     #[error("{0}")]
     Denied(String),
     #[error("{0}")]
@@ -154,7 +156,8 @@ impl Candidate {
 
     async fn try_claim(&self, is_wanted: impl Fn() -> bool) -> kube::Result<Claim> {
         let mut lease = self.api.get_opt(&self.name).await?.unwrap_or_default();
-        let (is_wanted, is_first_look) = (is_wanted(), self.seen.lock().is_none());
+        let is_wanted = is_wanted();
+        let is_first_read = self.seen.lock().is_none();
         let unchanged = self.unchanged_for(lease.resource_version());
         let holder = holder(&lease);
         let is_ours = holder.as_ref() == Some(&self.me);
@@ -163,7 +166,7 @@ impl Candidate {
         {
             // We listen there now, so that holder was this container before its restart.
             let is_gone =
-                is_first_look && other.address().is_some() && other.address() == self.me.address();
+                is_first_read && other.address().is_some() && other.address() == self.me.address();
             let is_free = is_gone || unchanged >= EXPIRY;
             if !(is_wanted && is_free) {
                 return Ok(Claim::Theirs(other));
@@ -173,11 +176,15 @@ impl Candidate {
             return Ok(Claim::Vacant);
         }
 
-        let now = Clock::start().now();
+        let now = clock::now();
         watched::carry_on(&mut lease, now);
         let now = Some(MicroTime(now.timestamp()));
         let old = lease.spec.take().unwrap_or_default();
-        let transitions = old.lease_transitions.map_or(0, |n| n.saturating_add((!is_ours).into()));
+        let transitions = match old.lease_transitions {
+            None => 0,
+            Some(count) if is_ours => count,
+            Some(count) => count.saturating_add(1),
+        };
         lease.metadata.name = Some(self.name.clone());
         lease.spec = Some(LeaseSpec {
             holder_identity: Some(self.me.0.clone()),
@@ -187,8 +194,8 @@ impl Candidate {
             renew_time: now,
             ..LeaseSpec::default()
         });
-        self.store(&lease).await?;
-        Ok(Claim::Ours)
+        let stored = self.store(&lease).await?;
+        Ok(Claim::Ours { api_server_time: time_of_our_write(&stored).unwrap_or_else(clock::now) })
     }
 
     fn unchanged_for(&self, version: Option<String>) -> Duration {
@@ -199,7 +206,7 @@ impl Candidate {
 
     /// Fails with a conflict if someone has written the Lease since it was read.
     async fn store(&self, lease: &Lease) -> kube::Result<Lease> {
-        let post = PostParams { field_manager: Some("loopguard".into()), ..PostParams::default() };
+        let post = PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() };
         match lease.resource_version() {
             Some(_) => self.api.replace(&self.name, &post, lease).await,
             None => self.api.create(&post, lease).await,
@@ -210,6 +217,12 @@ impl Candidate {
 fn holder(lease: &Lease) -> Option<Holder> {
     let identity = lease.spec.as_ref()?.holder_identity.clone();
     identity.filter(|identity| !identity.is_empty()).map(Holder)
+}
+
+/// The API server stamps each write with its own clock, to the second.
+fn time_of_our_write(lease: &Lease) -> Option<Time> {
+    let ours = lease.managed_fields().iter().filter(|it| it.manager.as_deref() == Some(MANAGER));
+    ours.filter_map(|entry| Time::parse(&entry.time.as_ref()?.0.to_string())).max()
 }
 
 /// Tries again after each conflict, for as long as one request may take.

@@ -5,7 +5,6 @@ pub mod client;
 mod columns;
 pub mod decision;
 mod definition;
-mod edition;
 mod events;
 mod history;
 mod labels;
@@ -25,7 +24,6 @@ pub mod watched;
 mod watching;
 
 pub use columns::Columns;
-pub use edition::Edition;
 pub use events::{CONTROLLER, FINDING, REMINDER};
 pub use history::History;
 pub use ledger::MAX_ROWS;

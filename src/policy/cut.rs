@@ -7,7 +7,7 @@ use super::file::decode;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Cut {
-    #[error("the file has become empty: if you mean to have no rules, write `rules: []`")]
+    #[error("the file is empty: if you mean to have no rules, write `rules: []`")]
     Empty,
     #[error("the file ends before the value of its last key, so it may have been cut short")]
     BeforeAValue,
@@ -18,20 +18,30 @@ pub enum Cut {
 impl Cut {
     /// Whether `next` looks cut, given the policy that is in force.
     pub fn check(in_force: &[u8], next: &[u8]) -> Result<(), Self> {
-        let [old, new] = [in_force, next].map(|bytes| decode(bytes).unwrap_or_default());
-        let last = new.trim_end().lines().last().unwrap_or_default().trim();
-        let lost = old.strip_prefix(&new).unwrap_or_default();
+        let old = decode(in_force).unwrap_or_default();
         if is_blank(&old) {
-            Ok(())
-        } else if is_blank(&new) {
-            Err(Self::Empty)
-        } else if last.ends_with(':') && !last.contains('#') {
-            Err(Self::BeforeAValue)
-        } else if !new.ends_with('\n') && !is_blank(lost.lines().next().unwrap_or_default()) {
-            Err(Self::InALine)
-        } else {
-            Ok(())
+            return Ok(());
         }
+        Self::check_alone(next)?;
+        let new = decode(next).unwrap_or_default();
+        let lost = old.strip_prefix(&new).unwrap_or_default();
+        if !new.ends_with('\n') && !is_blank(lost.lines().next().unwrap_or_default()) {
+            return Err(Self::InALine);
+        }
+        Ok(())
+    }
+
+    /// Whether `file` looks cut, with no earlier version to compare it with.
+    pub fn check_alone(file: &[u8]) -> Result<(), Self> {
+        let Ok(text) = decode(file) else { return Ok(()) };
+        if is_blank(&text) {
+            return Err(Self::Empty);
+        }
+        let last = text.trim_end().lines().last().unwrap_or_default();
+        if last.ends_with(':') && !last.contains('#') {
+            return Err(Self::BeforeAValue);
+        }
+        Ok(())
     }
 }
 

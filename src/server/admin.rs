@@ -1,25 +1,32 @@
-//! The admin port: probes, metrics, and the decider's view of loops and writers.
+//! The admin port: probes, metrics, and the leader's view of loops and writers. A standby fetches
+//! those views from the leader.
 
 use std::sync::Arc;
 
 use axum::{
     Extension, Json, Router,
     extract::{Request, State},
-    http::{StatusCode, header},
+    http::{HeaderMap, StatusCode, header},
     middleware::{self, Next},
     response::{IntoResponse, Response},
     routing::get,
 };
 use tokio::task::spawn_blocking;
 
-use super::{metrics, port::Peer, seat::Route, shared::Shared};
+use super::{
+    link::{HELLO, NOT_THE_LEADER, STANDBY, SUMMARY},
+    metrics,
+    port::Peer,
+    shared::Shared,
+    state::Route,
+};
 use crate::{guard::Guard, time::Time};
 
 type App = State<Arc<Shared>>;
 type Render = fn(&Guard, Time) -> Response;
 
 /// The pages that show the guard's tables.
-pub const VIEWS: [(&str, Render); 2] = [
+const VIEWS: [(&str, Render); 2] = [
     ("/loops", |guard, now| Json(guard.loops(now)).into_response()),
     ("/top", |guard, now| Json(guard.top(now)).into_response()),
 ];
@@ -28,15 +35,39 @@ pub fn routes(shared: &Arc<Shared>) -> Router {
     let elsewhere =
         (StatusCode::NOT_FOUND, "this port serves /livez, /readyz, /metrics, /loops and /top\n");
     let views = VIEWS.into_iter().fold(Router::new(), |routes, (path, render)| {
-        routes.route(path, get(move |State(shared): App| of_the_decider(shared, path, render)))
+        routes.route(path, get(move |State(shared): App| view_of_the_leader(shared, path, render)))
     });
     views
         .route_layer(middleware::from_fn(loopback_only))
         .route("/metrics", get(|State(shared): App| view(shared, scrape)))
         .route("/livez", get(|| async { "ok\n" }))
         .route("/readyz", get(ready))
-        .fallback(move || async move { elsewhere })
+        .fallback(elsewhere)
         .with_state(Arc::clone(shared))
+}
+
+/// What the leader serves its standbys, besides the hooks.
+pub fn routes_for_standbys(shared: &Arc<Shared>) -> Router {
+    let mut routes = Router::new().route(HELLO, get(hello));
+    for (path, render) in VIEWS {
+        let page = move |shared: &Shared| match shared.replica.leading() {
+            Some(active) => render(&active.guard, active.clock.now()),
+            None => NOT_THE_LEADER.into_response(),
+        };
+        routes = routes.route(path, get(move |State(shared)| view(shared, page)));
+    }
+    routes.with_state(Arc::clone(shared))
+}
+
+async fn hello(State(shared): App, headers: HeaderMap) -> StatusCode {
+    if shared.replica.leading().is_none() {
+        return NOT_THE_LEADER;
+    }
+    let text = |name| headers.get(name)?.to_str().ok();
+    if let Some(name) = text(STANDBY) {
+        shared.replica.on_hello(name, text(SUMMARY));
+    }
+    StatusCode::OK
 }
 
 async fn ready(State(shared): App) -> (StatusCode, &'static str) {
@@ -53,13 +84,13 @@ fn scrape(shared: &Shared) -> Response {
     ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics::encode(shared)).into_response()
 }
 
-async fn of_the_decider(shared: Arc<Shared>, path: &'static str, render: Render) -> Response {
-    let page = match shared.seat.route() {
-        Route::Judge(term) => {
-            return view(shared, move |shared| render(&term.guard, shared.clock.now())).await;
+async fn view_of_the_leader(shared: Arc<Shared>, path: &'static str, render: Render) -> Response {
+    let page = match shared.replica.route() {
+        Route::Judge(active) => {
+            return view(shared, move |_| render(&active.guard, active.clock.now())).await;
         }
-        Route::PassOn(link) => link.page(path).await.map_err(|_| "the decider did not answer"),
-        Route::Allow(lack) => Err(lack.cause()),
+        Route::PassOn(link) => link.page(path).await.map_err(|_| "the leader did not answer"),
+        Route::Allow(reason) => Err(reason.cause()),
     };
     page.unwrap_or_else(|cause| {
         let text = format!("this replica is a standby, and {cause}: run `loopguard doctor`\n");
@@ -69,7 +100,7 @@ async fn of_the_decider(shared: Arc<Shared>, path: &'static str, render: Render)
 
 /// Walks the guard's tables on another thread, and for one caller at a time, so that reviews and
 /// probes do not wait behind a busy scraper.
-pub async fn view(
+async fn view(
     shared: Arc<Shared>,
     render: impl FnOnce(&Shared) -> Response + Send + 'static,
 ) -> Response {

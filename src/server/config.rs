@@ -21,7 +21,7 @@ pub struct Config {
     /// The policy file, reloaded when it changes
     #[arg(long, env = "LOOPGUARD_POLICY", value_name = "FILE")]
     pub(super) policy: Option<PathBuf>,
-    /// Where to serve /mutate and /validate, over TLS
+    /// Where to serve the webhooks, over TLS
     #[arg(
         long,
         env = "LOOPGUARD_LISTEN",
@@ -30,11 +30,15 @@ pub struct Config {
         value_parser = address,
     )]
     pub(super) listen: SocketAddr,
+    /// Accept reviews only at the paths that the webhook configurations of this name have, and
+    /// give a secret path to a webhook that has none [default: accept /mutate and /validate]
+    #[arg(long, env = "LOOPGUARD_WEBHOOK_CONFIGURATION", value_name = "NAME")]
+    pub(super) webhook_configuration: Option<String>,
     /// Where other replicas reach this one's --listen port [default: --listen, if that is one
     /// address]
     #[arg(long, env = "LOOPGUARD_ADVERTISE", value_name = "HOST:PORT", value_parser = host_and_port)]
     pub(super) advertise: Option<String>,
-    /// The Lease that says which replica decides [default: loopguard, in the pod's namespace or
+    /// The Lease that says which replica is the leader [default: loopguard, in the pod's namespace or
     /// else in loopguard]
     #[arg(long, env = "LOOPGUARD_LEASE", value_name = "NAMESPACE/NAME")]
     pub(super) lease: Option<LeaseName>,

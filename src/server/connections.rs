@@ -3,12 +3,14 @@
 //! A full table never turns a newcomer away, since the newcomer may be the API server or a
 //! probe. It closes the connection that looks least useful instead.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
-
-use crate::time::Time;
 
 /// Time for the TLS handshake and the first request's headers. Go gives up on a handshake after
 /// the same time.
@@ -36,12 +38,12 @@ struct State {
 
 #[derive(Clone, Copy)]
 enum Activity {
-    Opened(Time),
-    LastRequest(Time),
+    Opened(Instant),
+    LastRequest(Instant),
 }
 
 impl Activity {
-    fn time(self) -> Time {
+    fn time(self) -> Instant {
         let (Self::Opened(time) | Self::LastRequest(time)) = self;
         time
     }
@@ -50,7 +52,7 @@ impl Activity {
         matches!(self, Self::Opened(_))
     }
 
-    fn deadline(self) -> Time {
+    fn deadline(self) -> Instant {
         match self {
             Self::Opened(time) => time + FIRST_REQUEST_TIMEOUT,
             Self::LastRequest(time) => time + IDLE_TIMEOUT,
@@ -71,7 +73,7 @@ impl Connections {
         self.count() >= self.capacity
     }
 
-    pub fn open(self: &Arc<Self>, now: Time) -> Slot {
+    pub fn open(self: &Arc<Self>, now: Instant) -> Slot {
         let state = Arc::new(State {
             activity: Mutex::new(Activity::Opened(now)),
             close: CancellationToken::new(),
@@ -88,21 +90,21 @@ impl Connections {
     /// Once half of the connections have never sent a request, only those are candidates. So a
     /// flood of stalled handshakes pushes out its own kind, and a table full of idle
     /// connections does not push out each newcomer in mid-handshake.
-    pub fn evict(&self, now: Time, min_quiet: Duration) -> bool {
+    pub fn evict(&self, now: Instant, min_quiet: Duration) -> bool {
         let mut table = self.table.lock();
         let all = || table.open.iter().map(|(id, state)| (*id, *state.activity.lock()));
         let silent = all().filter(|(_, activity)| activity.is_silent()).count();
         let only_silent = silent * 2 >= table.open.len();
         let victim = all()
             .filter(|(_, activity)| activity.is_silent() || !only_silent)
-            .filter(|(_, activity)| now.since(activity.time()) >= min_quiet)
+            .filter(|(_, activity)| now.duration_since(activity.time()) >= min_quiet)
             .min_by_key(|(id, activity)| (activity.time(), *id));
         let state = victim.and_then(|(id, _)| table.open.remove(&id));
         state.inspect(|state| state.close.cancel()).is_some()
     }
 
     /// Closes the connections whose time is up, and says how many there were.
-    pub fn close_expired(&self, now: Time) -> usize {
+    pub fn close_expired(&self, now: Instant) -> usize {
         let mut table = self.table.lock();
         let expired = table.open.extract_if(|_, state| state.activity.lock().deadline() <= now);
         expired.fold(0, |count, (_, state)| {
@@ -120,7 +122,7 @@ pub struct Slot {
 }
 
 impl Slot {
-    pub fn note_request(&self, now: Time) {
+    pub fn note_request(&self, now: Instant) {
         *self.state.activity.lock() = Activity::LastRequest(now);
     }
 

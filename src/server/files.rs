@@ -1,5 +1,5 @@
-//! The files that `serve` is given: loaded once, where a bad one is fatal, and then kept current,
-//! where a bad one leaves the last good one in force.
+//! The files that `serve` is given. A bad one stops it from starting. Later, a bad one leaves the
+//! last good one in force.
 
 use std::path::{Path, PathBuf};
 
@@ -12,8 +12,8 @@ use super::{
     tls::{self, Clients, KeyPair, Tls},
 };
 use crate::{
-    cluster::Edition,
-    policy::{self, Checked, Cut, Policy},
+    cluster::canary::{PolicyLoad, PolicyVersion},
+    policy::{self, Checked, Cut, Mode, Policy},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -28,12 +28,12 @@ pub enum Error {
     Cut { path: PathBuf, cause: Cut },
 }
 
-/// As logs and metrics name them.
+/// As logs and metrics name the files.
 const POLICY: &str = "policy";
 const CERTIFICATE: &str = "certificate";
 const CLIENT_CA: &str = "client-ca";
 
-/// The warnings of one policy that are logged. `policy check` lists them all.
+/// How many of a policy's warnings are logged. `policy check` lists them all.
 const LOGGED_WARNINGS: usize = 50;
 
 pub struct Files {
@@ -46,29 +46,31 @@ pub struct Files {
 
 impl Files {
     pub fn open(config: &Config) -> Result<Self, Error> {
-        let one = |path: &PathBuf| Watched::open([path]);
-        let two = |(cert, key): (&PathBuf, &PathBuf)| Watched::open([cert, key]);
         let policy = config.policy.as_deref().map(Watched::open_optional).transpose()?;
+        let key_pair = config.tls_cert.as_deref().zip(config.tls_key.as_deref());
         Ok(Self {
             in_force: policy.as_ref().map_or_else(Vec::new, |file| file.first()[0].bytes.clone()),
             policy,
-            key_pair: config.tls_cert.as_ref().zip(config.tls_key.as_ref()).map(two).transpose()?,
-            client_ca: config.client_ca.as_ref().map(one).transpose()?,
+            key_pair: key_pair.map(|(cert, key)| Watched::open([cert, key])).transpose()?,
+            client_ca: config.client_ca.as_deref().map(|ca| Watched::open([ca])).transpose()?,
         })
     }
 
     /// The names of the files that were given.
     pub fn names(&self) -> impl Iterator<Item = &'static str> {
-        let given = [self.policy.is_some(), self.key_pair.is_some(), self.client_ca.is_some()];
-        [POLICY, CERTIFICATE, CLIENT_CA]
-            .into_iter()
-            .zip(given)
-            .filter_map(|(n, is)| is.then_some(n))
+        let names = [
+            self.policy.as_ref().map(|_| POLICY),
+            self.key_pair.as_ref().map(|_| CERTIFICATE),
+            self.client_ca.as_ref().map(|_| CLIENT_CA),
+        ];
+        names.into_iter().flatten()
     }
 
-    pub fn first_policy(&self) -> Result<(Policy, Edition), Error> {
-        let none = Content { path: PathBuf::new(), bytes: Vec::new() };
-        load_policy(self.policy.as_ref().map_or(&none, |file| &file.first()[0]))
+    pub fn first_policy(&self, mode: Mode) -> Result<(Policy, PolicyVersion), Error> {
+        match &self.policy {
+            Some(file) => load_policy(&file.first()[0], mode),
+            None => Ok((Policy::default(), PolicyVersion::of(b"", 0))),
+        }
     }
 
     pub fn first_tls(&self) -> Result<Tls, Error> {
@@ -85,17 +87,17 @@ impl Files {
 
     /// Puts whatever has changed in force. Blocks on the file system.
     pub fn reload(&mut self, shared: &Shared) {
-        let Shared { seat, tls, .. } = shared;
+        let Shared { replica, tls, .. } = shared;
         let reloaded = refresh(POLICY, &mut self.policy, shared, |[file]| {
-            let (policy, edition) = load_policy(file)?;
             Cut::check(&self.in_force, &file.bytes)
                 .map_err(|cause| Error::Cut { path: file.path.clone(), cause })?;
+            let (policy, version) = load_policy(file, replica.mode)?;
             self.in_force.clone_from(&file.bytes);
-            seat.set_policy(policy, edition);
+            replica.set_policy(policy, version);
             Ok(())
         });
         if reloaded == Some(false) {
-            seat.on_failed_reload();
+            replica.on_failed_reload();
         }
         refresh(CERTIFICATE, &mut self.key_pair, shared, |files| {
             Ok(KeyPair::parse(files).map(|pair| tls.set_pair(pair))?)
@@ -116,12 +118,22 @@ fn check(file: &Content) -> Result<Checked, Error> {
 }
 
 /// Reads the policy that is about to be in force, and logs its warnings.
-fn load_policy(file: &Content) -> Result<(Policy, Edition), Error> {
+///
+/// An empty or cut file is a valid policy, but it may have lost the rules that limit `mode`.
+fn load_policy(file: &Content, mode: Mode) -> Result<(Policy, PolicyVersion), Error> {
     let Checked { policy, warnings } = check(file)?;
     for warning in warnings.iter().take(LOGGED_WARNINGS) {
         warn!(warning = warning.to_string(), "the policy may not say what was meant");
     }
-    Ok((policy, Edition::of(&file.bytes, warnings.len())))
+    let version = PolicyVersion::of(&file.bytes, warnings.len());
+    if mode != Mode::Audit
+        && let Err(cause) = Cut::check_alone(&file.bytes)
+    {
+        error!(path = %file.path.display(), %cause, "only auditing until there is a policy");
+        let audit = Checked::file(b"mode: audit").expect("a valid policy").policy;
+        return Ok((audit, PolicyVersion { load: PolicyLoad::Missing, ..version }));
+    }
+    Ok((policy, version))
 }
 
 /// Whether a change could be put in force, or `None` if there was none.

@@ -1,4 +1,4 @@
-//! `/validate` and `/mutate`: the decider judges a review, and a standby passes it on.
+//! The two webhooks: the leader judges a review, and a standby passes it on.
 //!
 //! Whatever goes wrong here ends in an HTTP error or in "allowed". The API server ignores an
 //! HTTP error under `failurePolicy: Ignore`, but it never ignores `allowed: false`.
@@ -10,7 +10,6 @@ use std::{
 };
 
 use axum::{
-    Router,
     body::Bytes,
     extract::Request,
     http::{HeaderValue, StatusCode, Version, header},
@@ -20,13 +19,13 @@ use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
 use tracing::warn;
 
 use super::{
+    active::ActiveGuard,
     body::{self, Buffer},
     counters::{FAULT, NO_DECIDER, PASSED_ON},
     link::{self, Link},
     log::Throttle,
-    seat::Route,
     shared::Shared,
-    term::Term,
+    state::Route,
 };
 use crate::{
     admission::{self, Answer, Hook},
@@ -49,7 +48,7 @@ enum Error {
     Review(#[from] admission::Error),
     #[error("overloaded: too many large reviews are waiting")]
     Busy,
-    #[error("this replica is not the decider")]
+    #[error("this replica is not the leader")]
     Misdirected,
     #[error("internal fault")]
     Fault,
@@ -65,7 +64,7 @@ impl Error {
             Self::Body(TimedOut) => (StatusCode::REQUEST_TIMEOUT, "timeout"),
             // No Retry-After: the API server would wait and try again while the write hangs.
             Self::Body(NoRoom) | Self::Busy => (StatusCode::SERVICE_UNAVAILABLE, "shed"),
-            Self::Misdirected => (link::NOT_THE_DECIDER, NO_DECIDER),
+            Self::Misdirected => (link::NOT_THE_LEADER, NO_DECIDER),
             Self::Fault => (StatusCode::INTERNAL_SERVER_ERROR, FAULT),
         }
     }
@@ -109,10 +108,12 @@ impl Hooks {
         })
     }
 
-    /// What a caller is told at any path but a hook's.
-    pub fn elsewhere() -> Router {
-        let words = "this port serves POST /validate and POST /mutate\n";
-        Router::new().fallback(move || async move { (StatusCode::NOT_FOUND, words) })
+    /// The hook that `caller` reaches at `path`. A standby has proved who it is with TLS.
+    pub fn at(&self, caller: Caller, path: &str) -> Option<Hook> {
+        match caller {
+            Caller::ApiServer => self.shared.paths.hook_at(path),
+            Caller::Standby => Hook::ALL.into_iter().find(|hook| hook.path() == path),
+        }
     }
 
     pub async fn handle(&self, hook: Hook, caller: Caller, request: Request) -> Response {
@@ -133,9 +134,9 @@ impl Hooks {
             }
         };
         let Reply { mut response, outcome } = result.unwrap_or_else(|error| {
-            // A standby says for itself that it has lost its decider.
-            let is_news = !matches!(error, Error::Misdirected);
-            if is_news && self.warnings.allows(self.shared.clock.now()) {
+            // A standby says for itself that it has lost its leader.
+            let is_worth_a_warning = !matches!(error, Error::Misdirected);
+            if is_worth_a_warning && self.warnings.allows() {
                 warn!(hook = hook.name(), error = error.to_string(), "review not judged");
             }
             let (status, outcome) = error.class();
@@ -157,20 +158,20 @@ impl Hooks {
         standby: Option<HeaderValue>,
         review: Buffer,
     ) -> Result<Reply, Error> {
-        let term = match (caller, self.shared.seat.route()) {
-            (Caller::ApiServer, Route::Judge(term)) => term,
+        let active = match (caller, self.shared.replica.route()) {
+            (Caller::ApiServer, Route::Judge(active)) => active,
             (Caller::ApiServer, Route::PassOn(link)) => {
                 return self.pass_on(hook, &link, Bytes::from_owner(review)).await;
             }
             (Caller::ApiServer, Route::Allow(_)) => {
                 return self.allow(hook, Bytes::from_owner(review)).await;
             }
-            (Caller::Standby, Route::Judge(term)) if term.decides => term,
+            (Caller::Standby, Route::Judge(active)) if active.is_leader => active,
             (Caller::Standby, _) => return Err(Error::Misdirected),
         };
         let judge = self.judge;
         self.schedule(review.len(), move |shared| {
-            judged(shared, &term, judge, hook, &review, standby.as_ref())
+            judged(shared, &active, judge, hook, &review, standby.as_ref())
         })
         .await
     }
@@ -182,11 +183,11 @@ impl Hooks {
         }
     }
 
-    /// Lets a write pass for want of a decider.
+    /// Lets a write pass for want of a leader.
     async fn allow(&self, hook: Hook, review: Bytes) -> Result<Reply, Error> {
         self.schedule(review.len(), move |shared| {
-            let introduce = || shared.seat.introduce_standby();
-            let answer = shared.contain(|| admission::pass(hook, &review, &introduce));
+            let canary_reply = || shared.replica.canary_reply_without_leader();
+            let answer = shared.contain(|| admission::pass(hook, &review, &canary_reply));
             Ok(Reply::of(answer.ok_or(Error::Fault)??, NO_DECIDER))
         })
         .await
@@ -215,14 +216,15 @@ impl Hooks {
 
 fn judged(
     shared: &Shared,
-    term: &Term,
+    active: &ActiveGuard,
     judge: Judge,
     hook: Hook,
     review: &[u8],
     standby: Option<&HeaderValue>,
 ) -> Result<Reply, Error> {
-    let introduce = || shared.seat.introduce(term, standby.and_then(|name| name.to_str().ok()));
-    let answer = || judge(hook, &term.guard, review, shared.clock.now(), &introduce);
+    let canary_reply =
+        || shared.replica.canary_reply(active, standby.and_then(|name| name.to_str().ok()));
+    let answer = || judge(hook, &active.guard, review, active.clock.now(), &canary_reply);
     if let Some(answer) = shared.contain(answer) {
         let answer = answer?;
         answer.verdict.into_iter().for_each(|verdict| shared.counters.judged(verdict));

@@ -1,8 +1,8 @@
-//! A standby's connection to the decider.
+//! A standby's connection to the leader.
 //!
-//! A large review may rightly take the decider half a second, so a review has no deadline of its
-//! own. One that waits has the link say hello, and gives up when the decider has gone silent. That
-//! cuts the link, so no other review waits until there is a new one.
+//! A large review may rightly take the leader half a second, so a review has no deadline of its
+//! own. One that waits has the link say hello, and gives up when the leader has gone silent. That
+//! closes the link, so no other review waits until there is a new one.
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -28,20 +28,20 @@ use crate::{admission::Hook, cluster::standing::Lack};
 pub const HELLO: &str = "/hello";
 pub const HELLO_INTERVAL: Duration = Duration::from_secs(1);
 
-/// The standby's name, and in a hello what a canary is to be told of it, unless it is leaving.
+/// The standby's name, and its line for canary replies.
 pub const STANDBY: HeaderName = HeaderName::from_static("loopguard-standby");
-pub const WORDS: HeaderName = HeaderName::from_static("loopguard-words");
+pub const SUMMARY: HeaderName = HeaderName::from_static("loopguard-words");
 
-pub const NOT_THE_DECIDER: StatusCode = StatusCode::MISDIRECTED_REQUEST;
+pub const NOT_THE_LEADER: StatusCode = StatusCode::MISDIRECTED_REQUEST;
 
-/// How long a review waits on a decider that says nothing. The write is to pass within 250 ms.
-const SILENCE: Duration = Duration::from_millis(200);
+/// How long a review waits on a leader that says nothing. The write is to pass within 250 ms.
+const MAX_SILENCE: Duration = Duration::from_millis(200);
 
 /// How often a review that waits has the link say hello.
-const NUDGE: Duration = Duration::from_millis(25);
+const HELLO_WHILE_WAITING: Duration = Duration::from_millis(25);
 
 /// For a handshake or a hello, on which no review waits.
-const PATIENCE: Duration = Duration::from_secs(2);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Far above any answer or page.
 const MAX_ANSWER: usize = 8 << 20;
@@ -54,8 +54,8 @@ pub enum Error {
     Silent,
     #[error("it has another key: {0}")]
     Unproven(io::Error),
-    #[error("it is not deciding")]
-    NotTheDecider,
+    #[error("it is not the leader")]
+    NotTheLeader,
     #[error(transparent)]
     Http(#[from] hyper::Error),
     #[error(transparent)]
@@ -63,7 +63,7 @@ pub enum Error {
 }
 
 impl Error {
-    pub fn lack(&self) -> Lack {
+    pub fn reason(&self) -> Lack {
         match self {
             Self::Unproven(_) => Lack::Unproven,
             _ => Lack::Unreachable,
@@ -74,57 +74,57 @@ impl Error {
 pub struct Link {
     sender: http2::SendRequest<Full<Bytes>>,
     standby: HeaderValue,
-    /// When the decider last answered a hello.
-    heard: Mutex<Instant>,
-    nudge: Notify,
-    cut: CancellationToken,
-    _cut_on_drop: DropGuard,
+    /// When the leader last answered a hello.
+    last_hello: Mutex<Instant>,
+    hello_wanted: Notify,
+    closed: CancellationToken,
+    _close_on_drop: DropGuard,
 }
 
 impl Link {
-    /// Connects to a decider that proves that it holds one of the keys of `proofs`.
+    /// Connects to a leader that proves that it holds one of the keys of `proofs`.
     pub async fn open(address: &str, proofs: &[Proof], standby: &str) -> Result<Arc<Self>, Error> {
-        let cut = CancellationToken::new();
-        let cut_on_drop = cut.clone().drop_guard();
+        let closed = CancellationToken::new();
+        let close_on_drop = closed.clone().drop_guard();
         let handshake = async {
             let stream = TokioIo::new(prove(address, proofs).await?);
-            Ok::<_, Error>(http2::handshake(Until(cut.clone()), stream).await?)
+            Ok::<_, Error>(http2::handshake(Until(closed.clone()), stream).await?)
         };
         let (sender, connection) =
-            timeout(PATIENCE, handshake).await.map_err(|_| Error::Silent)??;
-        let closed = cut.clone().drop_guard();
-        Until(cut.clone()).execute(async move {
-            let _closed = closed;
+            timeout(HANDSHAKE_TIMEOUT, handshake).await.map_err(|_| Error::Silent)??;
+        let close_on_exit = closed.clone().drop_guard();
+        Until(closed.clone()).execute(async move {
+            let _close_on_exit = close_on_exit;
             connection.await
         });
         Ok(Arc::new(Self {
             sender,
             standby: standby.try_into().expect("a replica's name is plain ASCII"),
-            heard: Instant::now().into(),
-            nudge: Notify::new(),
-            cut,
-            _cut_on_drop: cut_on_drop,
+            last_hello: Instant::now().into(),
+            hello_wanted: Notify::new(),
+            closed,
+            _close_on_drop: close_on_drop,
         }))
     }
 
-    pub fn is_cut(&self) -> bool {
-        self.cut.is_cancelled()
+    pub fn is_closed(&self) -> bool {
+        self.closed.is_cancelled()
     }
 
     /// Drops the connection, and with it the reviews that are queued on it.
-    pub fn cut(&self) {
-        self.cut.cancel();
+    pub fn close(&self) {
+        self.closed.cancel();
     }
 
-    /// Asks whether the other end decides, and tells it `words`.
-    pub async fn hello(&self, words: Option<String>) -> Result<(), Error> {
+    /// Asks whether the other end is the leader, and sends it this standby's `summary`.
+    pub async fn hello(&self, summary: Option<String>) -> Result<(), Error> {
         let mut request = self.request(Method::GET, HELLO);
-        if let Some(words) = words {
-            request = request.header(WORDS, words);
+        if let Some(summary) = summary {
+            request = request.header(SUMMARY, summary);
         }
         let hello = self.send(request, Bytes::new());
-        timeout(PATIENCE, hello).await.map_err(|_| Error::Silent)??;
-        *self.heard.lock() = Instant::now();
+        timeout(HANDSHAKE_TIMEOUT, hello).await.map_err(|_| Error::Silent)??;
+        *self.last_hello.lock() = Instant::now();
         Ok(())
     }
 
@@ -132,12 +132,12 @@ impl Link {
     pub async fn hello_is_due(&self) {
         tokio::select! {
             () = sleep(HELLO_INTERVAL) => {}
-            () = self.nudge.notified() => {}
-            () = self.cut.cancelled() => {}
+            () = self.hello_wanted.notified() => {}
+            () = self.closed.cancelled() => {}
         }
     }
 
-    /// The decider's answer to a review, as it came.
+    /// The leader's answer to a review, as it came.
     pub async fn review(&self, hook: Hook, review: Bytes) -> Result<Response, Error> {
         self.while_it_answers(self.send(self.request(Method::POST, hook.path()), review)).await
     }
@@ -152,33 +152,33 @@ impl Link {
     ) -> Result<Response, Error> {
         let asked = Instant::now();
         let silence = async {
-            let left = || SILENCE.saturating_sub(asked.max(*self.heard.lock()).elapsed());
+            let left = || MAX_SILENCE.saturating_sub(asked.max(*self.last_hello.lock()).elapsed());
             while !left().is_zero() {
-                sleep(left().min(NUDGE)).await;
-                self.nudge.notify_one();
+                sleep(left().min(HELLO_WHILE_WAITING)).await;
+                self.hello_wanted.notify_one();
             }
         };
         tokio::select! {
             biased;
-            answer = answer => answer.inspect_err(|_| self.nudge.notify_one()),
+            answer = answer => answer.inspect_err(|_| self.hello_wanted.notify_one()),
             () = silence => {
-                self.cut();
+                self.close();
                 Err(Error::Silent)
             }
         }
     }
 
     fn request(&self, method: Method, path: &str) -> Builder {
-        let request = Request::builder().method(method).uri(format!("https://decider{path}"));
+        let request = Request::builder().method(method).uri(format!("https://leader{path}"));
         request.header(STANDBY, &self.standby)
     }
 
     async fn send(&self, request: Builder, body: Bytes) -> Result<Response, Error> {
-        let request = request.body(Full::new(body)).expect("our paths and words are plain ASCII");
+        let request = request.body(Full::new(body)).expect("our paths and headers are plain ASCII");
         let exchange = async {
             let (mut head, body) = self.sender.clone().send_request(request).await?.into_parts();
-            if head.status == NOT_THE_DECIDER {
-                return Err(Error::NotTheDecider);
+            if head.status == NOT_THE_LEADER {
+                return Err(Error::NotTheLeader);
             }
             let mut response = Response::new(to_bytes(Body::new(body), MAX_ANSWER).await?.into());
             *response.status_mut() = head.status;
@@ -186,12 +186,12 @@ impl Link {
             response.headers_mut().extend(kind.map(|kind| (header::CONTENT_TYPE, kind)));
             Ok(response)
         };
-        let closed = || Error::Unreachable(io::ErrorKind::ConnectionAborted.into());
-        self.cut.run_until_cancelled(exchange).await.ok_or_else(closed)?
+        let aborted = || Error::Unreachable(io::ErrorKind::ConnectionAborted.into());
+        self.closed.run_until_cancelled(exchange).await.ok_or_else(aborted)?
     }
 }
 
-/// Tries each key in turn, since either end may have heard of a renewal first.
+/// Tries each key in turn, since either end may have last_hello of a renewal first.
 async fn prove(
     address: &str,
     proofs: &[Proof],
@@ -209,7 +209,7 @@ async fn prove(
     Err(Error::Unproven(refusal))
 }
 
-/// Runs the tasks of a connection until it is cut. Left alone, they would wait for a frozen peer.
+/// Runs the tasks of a connection until it is closed. Left alone, they would wait for a frozen peer.
 #[derive(Clone)]
 struct Until(CancellationToken);
 

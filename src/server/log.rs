@@ -1,13 +1,16 @@
 //! Logs, which can be lost but can never hold up a review.
 
-use std::{io, sync::mpsc, thread, time::Duration};
+use std::{
+    io,
+    sync::mpsc,
+    thread,
+    time::{Duration, Instant},
+};
 
 use parking_lot::Mutex;
 use tracing::level_filters::LevelFilter;
 use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt};
-
-use crate::time::Time;
 
 /// Room for a burst of loops that start together, at a megabyte or two.
 const QUEUED_LINES: usize = 2048;
@@ -75,14 +78,14 @@ impl Drop for Log {
 
 /// Keeps trouble that a peer can repeat at will from flooding the log.
 #[derive(Default)]
-pub struct Throttle(Mutex<Option<Time>>);
+pub struct Throttle(Mutex<Option<Instant>>);
 
 impl Throttle {
-    pub fn allows(&self, now: Time) -> bool {
+    pub fn allows(&self) -> bool {
         let mut last = self.0.lock();
-        let due = last.is_none_or(|last| now.since(last) >= THROTTLE);
+        let due = last.is_none_or(|last| last.elapsed() >= THROTTLE);
         if due {
-            *last = Some(now);
+            *last = Some(Instant::now());
         }
         due
     }

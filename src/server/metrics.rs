@@ -8,12 +8,11 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::{shared::Shared, term::Term};
+use super::{active::ActiveGuard, shared::Shared};
 use crate::{
     cluster::standing::Lack,
     finding::{Action, Loop, Shape},
     text::printable,
-    time::Time,
 };
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -25,8 +24,8 @@ pub fn encode(shared: &Shared) -> String {
     let mut page = Registry::with_prefix("loopguard");
     shared.counters.register(&mut page);
     register_replica(&mut page, shared);
-    if let Some(term) = shared.seat.term() {
-        register_term(&mut page, &term, shared.clock.now());
+    if let Some(active) = shared.replica.active() {
+        register_guard(&mut page, &active);
     }
     let mut encoded = String::new();
     text::encode(&mut encoded, &page).expect("a String takes any write");
@@ -34,17 +33,18 @@ pub fn encode(shared: &Shared) -> String {
 }
 
 /// What only a replica that judges has.
-fn register_term(page: &mut Registry, term: &Term, now: Time) {
-    let loops = term.guard.loops(now).loops;
-    let active = Family::<[(&str, String); 1], Gauge>::default();
+fn register_guard(page: &mut Registry, active: &ActiveGuard) {
+    let now = active.clock.now();
+    let loops = active.guard.loops(now).loops;
+    let by_shape = Family::<[(&str, String); 1], Gauge>::default();
     for shape in Shape::ALL {
         let count = loops.iter().filter(|found| found.shape == shape && !found.suspected).count();
-        active.get_or_create(&[("shape", shape.to_string())]).set(count as i64);
+        by_shape.get_or_create(&[("shape", shape.to_string())]).set(count as i64);
     }
-    page.register("active_loops", "Loops that are active", active);
+    page.register("active_loops", "Loops that are active", by_shape);
     register_places(page, &loops);
 
-    let stats = term.guard.stats(now);
+    let stats = active.guard.stats(now);
     let [writes, undos]: [Family<[(&str, String); 1], Counter>; 2] = Default::default();
     for writer in &stats.busiest {
         let labels = [("writer", label(&writer.user))];
@@ -54,7 +54,7 @@ fn register_term(page: &mut Registry, term: &Term, now: Time) {
     page.register("writer_writes", "Writes of the 20 busiest service accounts", writes);
     page.register("writer_undos", "Undos of the 20 busiest service accounts", undos);
 
-    let reporter = term.reporter.as_ref();
+    let reporter = active.reporter.as_ref();
     let dropped_reports = stats.unfollowed + reporter.map_or(0, |reporter| reporter.dropped());
     for (name, help, value) in [
         (
@@ -89,9 +89,9 @@ fn register_term(page: &mut Registry, term: &Term, now: Time) {
     let gauges = [
         ("table_objects", "Objects with a history", stats.objects as u64),
         ("table_capacity", "Objects that the table can hold", stats.capacity as u64),
-        ("paused", "1 while an operator has paused the guard", term.guard.is_paused().into()),
+        ("paused", "1 while an operator has paused the guard", active.guard.is_paused().into()),
     ];
-    let labels = term.follows_labels().map(|is_up| {
+    let labels = active.follows_labels().map(|is_up| {
         ("namespace_labels_up", "1 while the labels of namespaces can be read", is_up.into())
     });
     register_gauges(page, gauges.into_iter().chain(reporting).chain(labels));
@@ -110,7 +110,7 @@ fn register_gauges(
 
 fn register_replica(page: &mut Registry, shared: &Shared) {
     let gauges = [
-        ("decider", "1 on the replica that decides", shared.seat.deciding().is_some().into()),
+        ("decider", "1 on the leader", shared.replica.leading().is_some().into()),
         ("open_connections", "Connections on both ports", shared.connections.count() as u64),
         (
             "certificate_expiry_timestamp_seconds",
@@ -119,19 +119,22 @@ fn register_replica(page: &mut Registry, shared: &Shared) {
         ),
     ];
     register_gauges(page, gauges);
-    let (lack, no_decider) = (shared.seat.lack(), Family::<[(&str, &str); 1], Gauge>::default());
+    let lack = shared.replica.no_leader();
+    let no_decider = Family::<[(&str, &str); 1], Gauge>::default();
     for reason in Lack::ALL {
         no_decider.get_or_create(&[("reason", reason.name())]).set((lack == Some(reason)).into());
     }
-    page.register("no_decider", "1 while this replica has no decider, by reason", no_decider);
+    page.register("no_decider", "1 while this replica has no leader, by reason", no_decider);
     let dropped_lines: Counter = Counter::default();
     dropped_lines.inc_by(shared.dropped_lines.dropped_lines() as u64);
     page.register("dropped_log_lines", "Lines lost to a blocked log", dropped_lines);
 
-    let build =
-        [("version", env!("CARGO_PKG_VERSION").to_owned()), ("mode", shared.seat.mode.to_string())];
+    let build = [
+        ("version", env!("CARGO_PKG_VERSION").to_owned()),
+        ("mode", shared.replica.mode.to_string()),
+    ];
     page.register("build", "The release and its --mode", Info::new(build));
-    let digest = [("digest", shared.seat.edition().digest)];
+    let digest = [("digest", shared.replica.policy_version().digest)];
     page.register("policy", "A short hash of the policy in force", Info::new(digest));
 }
 

@@ -1,10 +1,14 @@
-//! TLS, ports, limits, shutdown and metrics, and which replica decides.
+//! `loopguard serve`: TLS, ports, limits, shutdown, metrics and leader election.
+//!
+//! The *leader* is the replica that holds the Lease. It judges every review. The other replicas,
+//! *standbys*, pass their reviews on to it.
 //!
 //! ```text
-//! API server -> hooks -> term (a guard and its reporter)      on the decider
-//!                    `-> link -> the decider's hooks          on a standby
+//! API server -> port -> hooks -> the active guard              on the leader
+//!                            `-> link -> the leader's hooks    on a standby
 //! ```
 
+mod active;
 mod admin;
 mod body;
 mod config;
@@ -16,15 +20,14 @@ mod hooks;
 mod link;
 mod log;
 mod metrics;
+mod paths;
 mod port;
 mod process;
 mod proof;
 mod reload;
 mod run;
-mod seat;
 mod shared;
-mod standbys;
-mod term;
+mod state;
 mod tls;
 
 pub use config::Config;

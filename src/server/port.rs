@@ -1,8 +1,20 @@
 //! Accepts connections on one port and speaks HTTP on them.
 
-use std::{convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    io,
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use axum::{Router, body::Body, extract::Request, http::Method, response::Response};
+use axum::{
+    Router,
+    body::Body,
+    extract::Request,
+    http::{Method, StatusCode},
+    response::Response,
+};
 use futures::future::Either;
 use hyper::{
     body::Incoming,
@@ -30,7 +42,6 @@ use super::{
     log::Throttle,
     shared::Shared,
 };
-use crate::admission::Hook;
 
 /// Room for every connection that the table can hold to arrive at once.
 const BACKLOG: u32 = 1024;
@@ -55,14 +66,14 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(5);
 const SPARED_WHEN_STARVED: Duration = Duration::from_millis(250);
 
 /// What one kind of caller is served.
-struct Site {
+struct Handler {
     /// Reviews go to these directly. A router would take a twentieth of a small one's time.
     hooks: Option<(Arc<Hooks>, Caller)>,
     pages: TowerToHyperService<Router>,
     http: auto::Builder<TokioExecutor>,
 }
 
-impl Site {
+impl Handler {
     fn new(hooks: Option<(Arc<Hooks>, Caller)>, pages: Router, streams: u32) -> Self {
         let mut http = auto::Builder::new(TokioExecutor::new());
         http.http1().max_buf_size(HTTP1_BUFFER);
@@ -74,21 +85,20 @@ impl Site {
         &self,
         request: Request<Incoming>,
     ) -> impl Future<Output = Result<Response, Infallible>> + use<> {
-        let hook = Hook::ALL.into_iter().find(|hook| hook.path() == request.uri().path());
-        match (hook, self.hooks.clone(), request.method()) {
-            (Some(hook), Some((hooks, caller)), &Method::POST) => {
-                Either::Left(
-                    async move { Ok(hooks.handle(hook, caller, request.map(Body::new)).await) },
-                )
-            }
-            _ => Either::Right(self.pages.call(request)),
+        if let Some((hooks, caller)) = self.hooks.clone()
+            && request.method() == Method::POST
+            && let Some(hook) = hooks.at(caller, request.uri().path())
+        {
+            let request = request.map(Body::new);
+            return Either::Left(async move { Ok(hooks.handle(hook, caller, request).await) });
         }
+        Either::Right(self.pages.call(request))
     }
 }
 
 enum Transport {
-    Plain(Site),
-    Tls { api_server: Site, standbys: Box<Site> },
+    Plain(Handler),
+    Tls { api_server: Handler, standbys: Box<Handler> },
 }
 
 /// The address that a request came from, as an extension of the admin port's requests.
@@ -119,15 +129,16 @@ pub struct Port {
 
 impl Port {
     pub fn plain(shared: &Arc<Shared>, routes: Router) -> Arc<Self> {
-        Self::new(shared, Transport::Plain(Site::new(None, routes, HTTP2_STREAMS)))
+        Self::new(shared, Transport::Plain(Handler::new(None, routes, HTTP2_STREAMS)))
     }
 
     /// Only a caller that proves that it holds the serving key is served `standbys`.
     pub fn tls(shared: &Arc<Shared>, hooks: &Arc<Hooks>, standbys: Router) -> Arc<Self> {
-        let site =
-            |caller, pages, streams| Site::new(Some((Arc::clone(hooks), caller)), pages, streams);
-        let api_server = site(Caller::ApiServer, Hooks::elsewhere(), HTTP2_STREAMS);
-        let standbys = site(Caller::Standby, standbys, STANDBY_STREAMS).into();
+        let not_found = (StatusCode::NOT_FOUND, "this port takes only POSTs to a webhook's path\n");
+        let not_found = Router::new().fallback(not_found);
+        let hooks = |caller| Some((Arc::clone(hooks), caller));
+        let api_server = Handler::new(hooks(Caller::ApiServer), not_found, HTTP2_STREAMS);
+        let standbys = Handler::new(hooks(Caller::Standby), standbys, STANDBY_STREAMS).into();
         Self::new(shared, Transport::Tls { api_server, standbys })
     }
 
@@ -148,7 +159,7 @@ impl Port {
             match listener.accept().await {
                 Ok((stream, peer)) => {
                     let evicted = self.shared.connections.is_full() && self.evict(Duration::ZERO);
-                    let slot = self.shared.connections.open(self.shared.clock.now());
+                    let slot = self.shared.connections.open(Instant::now());
                     self.tasks.spawn(Arc::clone(&self).connection(stream, Peer(peer), slot));
                     if evicted {
                         // The evicted connection holds its descriptor until its task has run.
@@ -156,7 +167,7 @@ impl Port {
                     }
                 }
                 Err(error) => {
-                    if self.accept_warnings.allows(self.shared.clock.now()) {
+                    if self.accept_warnings.allows() {
                         warn!(%error, "cannot accept a connection");
                     }
                     if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) {
@@ -176,7 +187,7 @@ impl Port {
     }
 
     fn evict(&self, min_quiet: Duration) -> bool {
-        let evicted = self.shared.connections.evict(self.shared.clock.now(), min_quiet);
+        let evicted = self.shared.connections.evict(Instant::now(), min_quiet);
         self.shared.counters.dropped(Dropped::Evicted, evicted.into());
         evicted
     }
@@ -185,33 +196,30 @@ impl Port {
         // Without this an answer can wait 40 ms for an acknowledgement. It only fails on a
         // socket that is already dead.
         stream.set_nodelay(true).ok();
-        let serve = async {
-            match &self.transport {
-                Transport::Plain(site) => self.speak_http(site, stream, peer, &slot).await,
-                Transport::Tls { api_server, standbys } => {
-                    let handshake = async {
-                        let stream = BufReader::with_capacity(SOCKET_BUFFER, stream);
-                        let start = LazyConfigAcceptor::new(Acceptor::default(), stream).await?;
-                        let (proofs, hello) = (self.shared.tls.proofs(), start.client_hello());
-                        let (site, config) = match proofs.iter().find(|it| it.is_asked(&hello)) {
-                            Some(proof) => (&**standbys, proof.as_decider()),
-                            None => (api_server, self.shared.tls.config()),
-                        };
-                        Ok((site, start.into_stream(config).await?))
-                    };
-                    match self.draining.run_until_cancelled(handshake).await {
-                        Some(Ok((site, stream))) => {
-                            self.speak_http(site, stream, peer, &slot).await
-                        }
-                        Some(Err(error)) => self.handshake_failed(peer, &error),
-                        None => {}
-                    }
-                }
+        tokio::select! {
+            () = self.serve(stream, peer, &slot) => {}
+            () = slot.closed() => {}
+        }
+    }
+
+    async fn serve(&self, stream: TcpStream, peer: Peer, slot: &Slot) {
+        let (api_server, standbys) = match &self.transport {
+            Transport::Plain(handler) => return self.speak_http(handler, stream, peer, slot).await,
+            Transport::Tls { api_server, standbys } => (api_server, &**standbys),
+        };
+        let handshake = async {
+            let stream = BufReader::with_capacity(SOCKET_BUFFER, stream);
+            let start = LazyConfigAcceptor::new(Acceptor::default(), stream).await?;
+            let proofs = self.shared.tls.proofs();
+            match proofs.iter().find(|proof| proof.is_asked(&start.client_hello())) {
+                Some(proof) => Ok((standbys, start.into_stream(proof.as_leader()).await?)),
+                None => Ok((api_server, start.into_stream(self.shared.tls.config()).await?)),
             }
         };
-        tokio::select! {
-            () = serve => {}
-            () = slot.closed() => {}
+        match self.draining.run_until_cancelled(handshake).await {
+            Some(Ok((handler, stream))) => self.speak_http(handler, stream, peer, slot).await,
+            Some(Err(error)) => self.handshake_failed(peer, &error),
+            None => {}
         }
     }
 
@@ -221,24 +229,24 @@ impl Port {
             return;
         }
         self.shared.counters.dropped(Dropped::Handshake, 1);
-        if self.handshake_warnings.allows(self.shared.clock.now()) {
+        if self.handshake_warnings.allows() {
             warn!(%peer, %error, "TLS handshake failed");
         }
     }
 
-    async fn speak_http<S>(&self, site: &Site, stream: S, peer: Peer, slot: &Slot)
+    async fn speak_http<S>(&self, handler: &Handler, stream: S, peer: Peer, slot: &Slot)
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
         let service = service_fn(|mut request: Request<Incoming>| {
-            slot.note_request(self.shared.clock.now());
+            slot.note_request(Instant::now());
             if matches!(self.transport, Transport::Plain(_)) {
                 request.extensions_mut().insert(peer);
             }
-            site.answer(request)
+            handler.answer(request)
         });
         let mut connection =
-            std::pin::pin!(site.http.serve_connection(TokioIo::new(stream), service));
+            std::pin::pin!(handler.http.serve_connection(TokioIo::new(stream), service));
         // An error here is a peer that hung up or does not speak HTTP: there is nobody to tell.
         if self.draining.run_until_cancelled(connection.as_mut()).await.is_none() {
             connection.as_mut().graceful_shutdown();

@@ -2,7 +2,7 @@
 //!
 //! It is TLS 1.3 with a certificate on both sides, where each accepts only its own public key.
 //! Issuers, names and dates count for nothing, so any certificate will do, and one from the same
-//! CA for another key will not. The standby names the key in SNI, which is how the decider tells
+//! CA for another key will not. The standby names the key in SNI, which is how the leader tells
 //! it from the API server, and picks among its keys after a renewal.
 
 use std::sync::Arc;
@@ -32,7 +32,7 @@ use crate::finding::fnv;
 #[derive(Clone)]
 pub struct Proof {
     name: ServerName<'static>,
-    decider: Arc<ServerConfig>,
+    leader: Arc<ServerConfig>,
     standby: Arc<ClientConfig>,
 }
 
@@ -44,11 +44,11 @@ impl Proof {
             Arc::new(SameKey { key, algorithms: provider.signature_verification_algorithms });
         let own = Arc::new(SingleCertAndKey::from(Arc::clone(pair)));
 
-        let mut decider = ServerConfig::builder_with_provider(Arc::clone(&provider))
+        let mut leader = ServerConfig::builder_with_provider(Arc::clone(&provider))
             .with_protocol_versions(&[&TLS13])?
             .with_client_cert_verifier(same_key.clone())
             .with_cert_resolver(own.clone());
-        decider.send_tls13_tickets = 0;
+        leader.send_tls13_tickets = 0;
         let mut standby = ClientConfig::builder_with_provider(provider)
             .with_protocol_versions(&[&TLS13])?
             .dangerous()
@@ -56,7 +56,7 @@ impl Proof {
             .with_client_cert_resolver(own);
         standby.resumption = Resumption::disabled();
         let name = name.try_into().expect("a DNS name");
-        Ok(Self { name, decider: decider.into(), standby: standby.into() })
+        Ok(Self { name, leader: leader.into(), standby: standby.into() })
     }
 
     /// Whether the caller is a standby that asks for this key.
@@ -64,8 +64,8 @@ impl Proof {
         hello.server_name() == Some(&self.name.to_str())
     }
 
-    pub fn as_decider(&self) -> Arc<ServerConfig> {
-        Arc::clone(&self.decider)
+    pub fn as_leader(&self) -> Arc<ServerConfig> {
+        Arc::clone(&self.leader)
     }
 
     /// Succeeds only once the other end has signed this handshake with the key.

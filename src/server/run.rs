@@ -1,12 +1,21 @@
 //! The life of `loopguard serve`: bind, run, drain.
 
-use std::{net::SocketAddr, sync::Arc, thread, time::Duration};
+use std::{
+    net::SocketAddr,
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
 
-use anyhow::Context;
-use tokio::time::{sleep, timeout};
+use anyhow::{Context, bail};
+use tokio::{
+    net::TcpListener,
+    time::{sleep, timeout},
+};
 use tracing::{info, warn};
 
 use super::{
+    active::ActiveGuard,
     admin,
     config::Config,
     counters::{Counters, Dropped},
@@ -14,11 +23,11 @@ use super::{
     files::Files,
     hooks::Hooks,
     log::Log,
+    paths::HookPaths,
     port::{self, Port},
     process::{self, Signals, Stop},
-    seat::Seat,
     shared::Shared,
-    standbys,
+    state::ReplicaState,
 };
 use crate::{
     admission,
@@ -54,46 +63,60 @@ async fn run(config: &Config, log: &Log, threads: usize) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
     let files = Files::open(config)?;
     let client = client::for_server(config.kubeconfig.as_deref()).await?;
-    let lease = config.lease.clone().unwrap_or_else(LeaseName::usual);
-    let seat = Seat::new(config.replica.as_deref(), config.mode, lease, files.first_policy()?);
-    let counters = Counters::new(files.names());
-    let shared = Shared::new(seat, files.first_tls()?, counters, log.dropped_lines());
-    let bind = |address: SocketAddr| {
-        port::bind(address).with_context(|| format!("cannot listen on {address}"))
+    let paths = match (&config.webhook_configuration, &client) {
+        (Some(name), Some(client)) => HookPaths::registered(client, name),
+        (Some(_), None) => bail!("--webhook-configuration needs a service account or --kubeconfig"),
+        (None, _) => HookPaths::fixed(),
     };
-    let (listener, admin_listener) = (bind(config.listen)?, bind(config.admin_listen)?);
+    let host = config.replica.clone().or_else(|| std::env::var("HOSTNAME").ok());
+    let replica = ReplicaState::new(
+        host.as_deref().unwrap_or("loopguard"),
+        config.mode,
+        config.lease.clone().unwrap_or_else(LeaseName::usual),
+        files.first_policy(config.mode)?,
+    );
+    let counters = Counters::new(files.names());
+    let shared = Shared::new(replica, paths, files.first_tls()?, counters, log.dropped_lines());
+    let listener = bind(config.listen)?;
+    let admin_listener = bind(config.admin_listen)?;
     info!(
         listen = %listener.local_addr()?,
         admin_listen = %admin_listener.local_addr()?,
         mode = %config.mode,
-        replica = shared.seat.replica,
+        replica = shared.replica.name,
         reporting = client.is_some(),
         version = env!("CARGO_PKG_VERSION"),
         "listening"
     );
 
     let address = config.advertised(listener.local_addr()?);
-    let election = Election::start(&shared, client, address.as_deref());
+    if client.is_none() {
+        shared.replica.activate(ActiveGuard::standalone);
+    }
+    let election = client.map(|client| Election::start(&shared, client, address.as_deref()));
     let hooks = Hooks::new(&shared, admission::answer, threads);
-    let hooks = Port::tls(&shared, &hooks, standbys::routes(&shared));
+    let hooks = Port::tls(&shared, &hooks, admin::routes_for_standbys(&shared));
     let accepting = tokio::spawn(Arc::clone(&hooks).accept(listener));
     tokio::spawn(Port::plain(&shared, admin::routes(&shared)).accept(admin_listener));
-    keep_house(&shared, files)?;
+    start_chores(&shared, files)?;
 
     let stop = signals.next().await;
     shared.stop();
     info!("shutting down");
+    let delay = sleep(if stop == Stop::Terminate { config.shutdown_delay } else { Duration::ZERO });
     let leave = async {
-        let delay = if stop == Stop::Terminate { config.shutdown_delay } else { Duration::ZERO };
-        let delay = sleep(delay);
-        // With nobody to hand over to, it decides for as long as it serves.
-        if shared.seat.has_standbys() {
+        // With nobody to hand over to, a leader stays the leader for as long as it serves.
+        if let Some(election) = &election
+            && shared.replica.has_standbys()
+        {
             election.resign().await;
         }
         delay.await;
         accepting.abort();
         timeout(DRAIN_TIMEOUT, hooks.drain()).await.ok();
-        election.resign().await;
+        if let Some(election) = &election {
+            election.resign().await;
+        }
     };
     tokio::select! {
         () = leave => {}
@@ -102,18 +125,21 @@ async fn run(config: &Config, log: &Log, threads: usize) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Each chore has its own thread, so that a hung file system cannot keep a hold from ending.
-fn keep_house(shared: &Arc<Shared>, mut files: Files) -> std::io::Result<()> {
+fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    port::bind(address).with_context(|| format!("cannot listen on {address}"))
+}
+
+/// Each chore has its own thread, so that a hung file system cannot keep a loop from ending.
+fn start_chores(shared: &Arc<Shared>, mut files: Files) -> std::io::Result<()> {
     every(shared, "reload", SECOND, move |shared| files.reload(shared))?;
     every(shared, "tick", SECOND / 4, |shared| {
-        if let Some(term) = shared.seat.term() {
-            term.guard.tick(shared.clock.now()).iter().for_each(announce);
+        if let Some(active) = shared.replica.active() {
+            active.guard.tick(active.clock.now()).iter().for_each(announce);
         }
     })?;
     every(shared, "sweep", SECOND, |shared| {
-        shared
-            .counters
-            .dropped(Dropped::Expired, shared.connections.close_expired(shared.clock.now()) as u64);
+        let expired = shared.connections.close_expired(Instant::now());
+        shared.counters.dropped(Dropped::Expired, expired as u64);
         shared.bodies.release_spare();
         // Left alone, the allocator gives freed memory back only when it is next busy.
         mimalloc::collect(true);

@@ -12,16 +12,16 @@ use std::{
 use tracing_appender::non_blocking::ErrorCounter;
 
 use super::{
-    body::Bodies, connections::Connections, counters::Counters, process, seat::Seat, tls::Tls,
+    body::Bodies, connections::Connections, counters::Counters, paths::HookPaths, process,
+    state::ReplicaState, tls::Tls,
 };
-use crate::clock::Clock;
 
-/// How long readiness waits for a decider that has read the WriteLoops.
+/// How long readiness waits for a leader that has read the WriteLoops.
 const START_WAIT: Duration = Duration::from_secs(3);
 
 pub struct Shared {
-    pub seat: Seat,
-    pub clock: Clock,
+    pub replica: ReplicaState,
+    pub paths: Arc<HookPaths>,
     pub tls: Tls,
     pub counters: Counters,
     pub dropped_lines: ErrorCounter,
@@ -34,10 +34,16 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(seat: Seat, tls: Tls, counters: Counters, dropped_lines: ErrorCounter) -> Arc<Self> {
+    pub fn new(
+        replica: ReplicaState,
+        paths: Arc<HookPaths>,
+        tls: Tls,
+        counters: Counters,
+        dropped_lines: ErrorCounter,
+    ) -> Arc<Self> {
         Arc::new(Self {
-            seat,
-            clock: Clock::start(),
+            replica,
+            paths,
             tls,
             counters,
             dropped_lines,
@@ -60,8 +66,9 @@ impl Shared {
 
     /// Once this is over it never comes back, whatever becomes of the Lease.
     pub fn is_starting(&self) -> bool {
-        let is_ready = self.seat.is_settled() || self.started.elapsed() >= START_WAIT;
-        !(self.has_been_ready.fetch_or(is_ready, Relaxed) || is_ready)
+        let is_settled = self.replica.is_settled() || self.started.elapsed() >= START_WAIT;
+        self.has_been_ready.fetch_or(is_settled && self.paths.are_known(), Relaxed);
+        !self.has_been_ready.load(Relaxed)
     }
 
     /// Runs `work`, and turns a panic into `None` and a count.
@@ -73,14 +80,20 @@ impl Shared {
     #[cfg(test)]
     pub fn for_test() -> Arc<Self> {
         use super::{
-            term::Term,
+            active::ActiveGuard,
             tls::{Clients, KeyPair},
         };
-        let (lease, mode) = ("a/b".parse().unwrap(), crate::policy::Mode::Audit);
-        let seat = Seat::new(None, mode, lease, Default::default());
-        seat.begin(Term::alone);
+        let mode = crate::policy::Mode::Audit;
+        let replica = ReplicaState::new("test", mode, "a/b".parse().unwrap(), Default::default());
+        replica.activate(ActiveGuard::standalone);
         let tls = Tls::new(KeyPair::self_signed().unwrap(), Clients::anyone());
         let dropped_lines = tracing_appender::non_blocking(std::io::sink()).0.error_counter();
-        Self::new(seat, tls, Counters::new(std::iter::empty()), dropped_lines)
+        Self::new(
+            replica,
+            HookPaths::fixed(),
+            tls,
+            Counters::new(std::iter::empty()),
+            dropped_lines,
+        )
     }
 }

@@ -59,6 +59,12 @@ pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
 }
 
+pub fn random_number() -> u128 {
+    let mut bytes = [0; 16];
+    provider().secure_random.fill(&mut bytes).expect("the operating system has random numbers");
+    u128::from_be_bytes(bytes)
+}
+
 /// A certificate chain and the key that is known to belong to it.
 #[derive(Clone)]
 pub struct KeyPair {

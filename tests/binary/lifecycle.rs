@@ -4,6 +4,12 @@ use testbed::{Process, Scratch, Signal, assert_has, eventually, free_port, stdou
 
 use super::*;
 
+/// Waits until `count` reloads of the policy have had this result.
+async fn reloads(guard: &Guard, result: &str, count: u32) {
+    let total = async || guard.replica.metric("loopguard_reloads_total", &["policy", result]).await;
+    until(result, async || total().await == f64::from(count)).await;
+}
+
 #[tokio::test]
 async fn with_no_files_it_audits_under_a_certificate_of_its_own_and_dumps_no_core() {
     let (scratch, port) = (Scratch::default(), free_port());
@@ -80,16 +86,10 @@ fn the_built_in_rules_print_as_a_valid_policy_and_completions_know_the_commands(
 async fn a_reload_keeps_history_and_a_bad_policy_keeps_the_last_good_one() {
     let audit = format!("{IMPATIENT}\nmode: audit");
     let guard = Guard::start(&Serve::new(BINARY, "enforce").policy(&audit)).await;
-    let reloads = async |result, count| {
-        until(result, async || {
-            guard.replica.metric("loopguard_reloads_total", &["policy", result]).await == count
-        })
-        .await;
-    };
     assert!(!refuses_a_fight(&guard.hooks, 1).await);
     let keeper = "rules: [{keeper: 'ops:a', thresholds: {firstProbe: 10m}}]";
     guard.replica.swap_policy(&format!("{IMPATIENT}\n{keeper}"));
-    reloads("ok", 1.0).await;
+    reloads(&guard, "ok", 1).await;
     let mut refused = false;
     // Far fewer turns than a new fight would need.
     for version in 40..46 {
@@ -98,7 +98,7 @@ async fn a_reload_keeps_history_and_a_bad_policy_keeps_the_last_good_one() {
     assert!(refused);
 
     guard.replica.swap_policy("mode: adit");
-    reloads("error", 1.0).await;
+    reloads(&guard, "error", 1).await;
     guard.replica.logged("keeping the last good one").await;
     assert!(refuses_a_fight(&guard.hooks, 2).await);
 }
@@ -115,25 +115,39 @@ async fn on_sigterm_it_fails_readiness_keeps_serving_and_exits_zero() {
     assert!(eventually("the exit", async || guard.replica.process.exit_status()).await.success());
 }
 
+/// Plays a fight until `enforce` would reject a write, and checks that none is rejected.
+async fn assert_only_audits(guard: &Guard) {
+    let mut version = 0;
+    until("a write that enforce would reject", async || {
+        version += 1;
+        assert!(is_allowed(&guard.hooks, &Review::turn(1, version)).await);
+        guard.replica.metric("loopguard_verdicts_total", &["would-refuse"]).await > 0.0
+    })
+    .await;
+}
+
 #[tokio::test]
 async fn a_policy_that_is_emptied_or_cut_is_not_put_in_force() {
     let guard = Guard::enforcing().await;
-    let reloads = async |result, count: u32| {
-        let metric =
-            async || guard.replica.metric("loopguard_reloads_total", &["policy", result]).await;
-        until(result, async || metric().await == f64::from(count)).await;
-    };
     guard.replica.swap_policy(&format!("mode: audit\n{IMPATIENT}"));
-    reloads("ok", 1).await;
-    for (count, (cut, cause)) in (1..).zip([("", "become empty"), ("mode:", "cut short")]) {
+    reloads(&guard, "ok", 1).await;
+    for (count, (cut, cause)) in (1..).zip([("", "is empty"), ("mode:", "cut short")]) {
         guard.replica.swap_policy(cut);
-        reloads("error", count).await;
+        reloads(&guard, "error", count).await;
         guard.replica.logged(cause).await;
     }
-    for version in 0..40 {
-        tokio::time::sleep(std::time::Duration::from_millis(10)).await;
-        assert!(is_allowed(&guard.hooks, &Review::turn(1, version)).await);
-    }
-    let is_counted = async || guard.replica.loops().await[0]["totals"]["wouldRefuse"] != 0;
-    until("what enforce would refuse", is_counted).await;
+    assert_only_audits(&guard).await;
+}
+
+#[tokio::test]
+async fn with_an_empty_or_cut_policy_at_start_it_audits_until_a_whole_one_arrives() {
+    let fights = ["", "# nothing\n", "mode: enforce\nrules:"].map(async |policy| {
+        let guard = Guard::start(&Serve::new(BINARY, "enforce").policy(policy)).await;
+        guard.replica.logged("only auditing until there is a policy").await;
+        assert_only_audits(&guard).await;
+        guard.replica.swap_policy(IMPATIENT);
+        reloads(&guard, "ok", 1).await;
+        assert!(refuses_a_fight(&guard.hooks, 2).await);
+    });
+    futures::future::join_all(fights).await;
 }

@@ -93,6 +93,7 @@ fn wrong_values_are_named() {
         ("--set=replicas=3", "replicas"),
         ("--set=tls.existingSecret=mine", "needs tls.caBundle"),
         ("--set=tls.existingSecret=mine,tls.caBundle=nonsense", "neither a PEM certificate"),
+        ("--set=image.tag=0.1.0", "--reset-then-reuse-values"),
         ("--kube-version=1.22.0", "kubeVersion"),
     ] {
         let output = helm_template(&[values]).output().unwrap();

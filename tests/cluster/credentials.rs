@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use testbed::{Cluster, Options, Scratch, stdout};
 
-use crate::stage::*;
+use crate::{BINARY, stage::*};
 
 /// A cluster that trusts `ca.crt`, and logs what the users `first` and `second` ask for. Each has an
 /// X.509 v1 certificate.
@@ -61,6 +61,10 @@ async fn a_v1_certificate_works_and_a_plugin_runs_once_for_each_credential() {
     assert_eq!(status, Some(0), "{text}");
     let (_, text) = watch(&cluster, pair("second.key"), "1s").await;
     assert_has(&text, &["client key is not that of its certificate"]);
+
+    let list = std::env::join_paths([&files.join("none"), cluster.kubeconfig()]).unwrap();
+    let mut skips_a_missing_file = cluster.command(BINARY);
+    stdout(skips_a_missing_file.env("KUBECONFIG", list).args(["watch", "cm", "--for=1s"]));
 
     // The plugin prints the file that has the number of its run.
     let script = "#!/bin/sh\ncd \"$DIR\"; echo >> runs; exec cat \"answer-$(grep -c '' runs)\"";

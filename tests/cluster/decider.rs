@@ -251,7 +251,7 @@ async fn with_no_right_to_the_lease_it_only_audits_and_says_so_everywhere() {
     let (cluster, sides) = (&stage.cluster, sync_and_injector(&stage));
     stage.only_loop("would-refuse").await;
     lacks_a_decider(&stage.guard, "forbidden").await;
-    stage.guard.logged("no right to the Lease; only auditing").await;
+    stage.guard.logged("may not use the Lease; only auditing").await;
     let parts =
         ["no right to the Lease", "only audits", "loopguard/loopguard", "upgrade the chart"];
     assert_has(&failure(cluster, &["doctor"]).await, &parts);
@@ -298,4 +298,11 @@ async fn doctor_status_and_top_speak_of_every_replica_and_for_the_decider() {
     let said = failure(cluster, &["doctor"]).await;
     assert_has(&said, &["FAIL  standby: the pod loopguard-astray is ready"]);
     assert_eq!(said.matches("FAIL").count(), 1, "{said}");
+    assert!(!said.contains("modes differ"), "{said}");
+
+    let account = cluster.plain_account("loopguard", "loopguard").await;
+    let auditing = Serve::new(BINARY, "audit").reporting_as(&account).start(cluster).await;
+    auditing.has_a_decider().await;
+    let said = String::from_utf8(run(cluster, &["doctor", "-ojson"]).await.stdout).unwrap();
+    assert_has(&said, &["modes differ", &format!("audit on {}", host(&auditing)), "; enforce on"]);
 }

@@ -5,7 +5,10 @@ use futures::StreamExt;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::DeleteParams;
 use serde_json::json;
-use testbed::{Cluster, Edit, ROOT, Signal, Wakes, eventually, metric, parse, stdout, tool, until};
+use testbed::{
+    Account, Cluster, Edit, Http, ROOT, Review, Signal, Wakes, eventually, metric, parse, stdout,
+    tool, until,
+};
 
 use crate::{
     ANNOTATION,
@@ -14,27 +17,44 @@ use crate::{
     stage::*,
 };
 
+pub const HOOKS: &str = "validatingwebhookconfiguration,mutatingwebhookconfiguration";
+
 async fn install<'a>(cluster: &'a Cluster, directory: &str) -> (Kubelet<'a>, Pod) {
     define_other_kinds(cluster);
-    cluster.kubectl(&[
-        "apply",
-        "--validate=strict",
-        "--warnings-as-errors",
-        "-k",
-        &format!("{ROOT}/{directory}"),
-    ]);
+    let path = format!("{ROOT}/{directory}");
+    cluster.kubectl(&["apply", "--validate=strict", "--warnings-as-errors", "-k", &path]);
     assert_has(
         &failure(cluster, &["doctor"]).await,
-        &["FAIL  validate caBundle", "cainjector", "FAIL  validate hook"],
+        &["FAIL  validate caBundle", "cainjector", "FAIL  validate path", "FAIL  validate hook"],
     );
+    if directory != "." {
+        create_policy(cluster);
+    }
     let kubelet = Kubelet::new(cluster, kustomize(directory)).await;
     let pod = kubelet.start_pod().await;
     healthy(cluster).await;
     (kubelet, pod)
 }
 
+/// Without a policy, the guard only audits.
+pub fn create_policy(cluster: &Cluster) {
+    let policy = "--from-literal=policy.yaml=rules: []";
+    cluster.kubectl(&["-nloopguard", "create", "configmap", "loopguard-policy", policy]);
+}
+
+/// The paths of the validating and the mutating webhook.
+pub fn hook_paths(cluster: &Cluster) -> Vec<String> {
+    let paths = cluster.kubectl(&["get", HOOKS, "loopguard", "-ojsonpath={..service.path}"]);
+    paths.split(' ').map(String::from).collect()
+}
+
 pub async fn healthy(cluster: &Cluster) {
     until("a healthy install", async || run(cluster, &["doctor"]).await.status.success()).await;
+}
+
+async fn doctor_says(cluster: &Cluster, text: &str) {
+    let said = async || String::from_utf8(run(cluster, &["doctor"]).await.stdout).unwrap();
+    until(text, async || said().await.contains(text)).await;
 }
 
 pub async fn stops_a_fight(cluster: &Cluster) {
@@ -51,24 +71,63 @@ pub async fn stops_a_fight(cluster: &Cluster) {
     .await;
 }
 
-/// The sum of one of the API server's own metrics, over our webhooks.
-async fn api_server_metric(cluster: &Cluster, name: &str) -> u32 {
-    let page = cluster
-        .client()
-        .request_text(Request::get("/metrics").body(Vec::new()).unwrap())
-        .await
-        .unwrap();
-    let ours =
-        page.lines().filter(|line| line.starts_with(name) && line.contains(".loopguard.dev"));
-    ours.map(|line| line.rsplit(' ').next().unwrap().parse::<u32>().unwrap()).sum()
+async fn calls(cluster: &Cluster) -> f64 {
+    cluster.webhook_metric("apiserver_admission_webhook_admission_duration_seconds_count").await
 }
 
-async fn calls(cluster: &Cluster) -> u32 {
-    api_server_metric(cluster, "apiserver_admission_webhook_admission_duration_seconds_count").await
+pub async fn failed_open(cluster: &Cluster) -> f64 {
+    cluster.webhook_metric("apiserver_admission_webhook_fail_open_count").await
 }
 
-async fn failed_open(cluster: &Cluster) -> u32 {
-    api_server_metric(cluster, "apiserver_admission_webhook_fail_open_count").await
+/// Creates, updates and deletes a ConfigMap.
+async fn write_thrice(cluster: &Cluster, namespace: &str, content: &Edit, update: &Edit) {
+    let admin = cluster.admin();
+    admin.create(namespace, "brief", content).await;
+    admin.edit(namespace, "brief", update).await.unwrap();
+    admin.api::<ConfigMap>(namespace).delete("brief", &DeleteParams::default()).await.unwrap();
+}
+
+async fn only_the_secret_paths_are_served(cluster: &Cluster, pod: &Pod) {
+    let hooks = Http::new(&pod.hooks_url, cluster.authority());
+    let status = async |path: &str| hooks.post(path, Review::turn(1, 1).body()).await.unwrap().0;
+    let paths = hook_paths(cluster);
+    for secret in &paths {
+        assert_eq!(status(secret).await, 200);
+        assert!(!pod.process.log().contains(secret));
+    }
+    for guess in ["/", "/validate", "/mutate", "/validate/", &paths[0][..paths[0].len() - 1]] {
+        assert_eq!(status(guess).await, 404, "{guess}");
+    }
+
+    let directory = format!("{ROOT}/manifests/enforce");
+    for flags in [&[][..], &["--server-side", "--force-conflicts"]] {
+        let apply = ["apply", "--dry-run=server", "-oyaml", "-k", &directory];
+        assert_has(&cluster.kubectl(&[&apply, flags].concat()), &[&paths[0], &paths[1]]);
+    }
+
+    let remove = r#"-p=[{"op": "remove", "path": "/webhooks/0/clientConfig/service/path"}]"#;
+    cluster.kubectl(&["patch", "validatingwebhookconfiguration/loopguard", "--type=json", remove]);
+    until("the old path to close", async || status(&paths[0]).await == 404).await;
+    healthy(cluster).await;
+}
+
+fn the_guard_cannot_redirect_its_webhooks(cluster: &Cluster, guard: &Account) {
+    for (field, value) in [
+        ("rules/0/resources", json!(["pods"])),
+        ("namespaceSelector", json!({})),
+        ("matchConditions", json!([])),
+        ("failurePolicy", json!("Fail")),
+        ("clientConfig/service/name", json!("other")),
+        ("clientConfig", json!({"url": "https://127.0.0.1:1"})),
+    ] {
+        let patch =
+            json!([{"op": "replace", "path": format!("/webhooks/0/{field}"), "value": value}]);
+        let mut kubectl = cluster.command(tool("kubectl"));
+        kubectl.env("KUBECONFIG", &guard.kubeconfig);
+        kubectl.args(["patch", HOOKS, "loopguard", "--type=json", &format!("-p={patch}")]);
+        let said = String::from_utf8(kubectl.output().unwrap().stderr).unwrap();
+        assert_eq!(said.matches("ValidatingAdmissionPolicy").count(), 2, "{field}: {said}");
+    }
 }
 
 #[tokio::test]
@@ -87,6 +146,8 @@ async fn enforce_stops_a_fight_fails_open_and_uninstalls_cleanly() {
             matches!(guard.get(path).await, Err(kube::Error::Api(status)) if status.code == 403)
         );
     }
+    the_guard_cannot_redirect_its_webhooks(&cluster, &guard);
+    only_the_secret_paths_are_served(&cluster, &pod).await;
 
     let locks = [
         Edit::renew("annotations.control-plane.alpha.kubernetes.io/leader"),
@@ -98,17 +159,11 @@ async fn enforce_stops_a_fight_fails_open_and_uninstalls_cleanly() {
         pod.process.signal(signal);
         let (called, failed) = (calls(&cluster).await, failed_open(&cluster).await);
         for lock in &locks {
-            admin.create("default", "lock", lock).await;
-            admin.edit("default", "lock", lock).await.unwrap();
-            admin
-                .api::<ConfigMap>("default")
-                .delete("lock", &DeleteParams::default())
-                .await
-                .unwrap();
+            write_thrice(&cluster, "default", lock, lock).await;
         }
         assert_eq!(calls(&cluster).await, called, "a lock's write waits on no hook");
         admin.edit("shop", NAME, &Edit::renew("data.other")).await.unwrap();
-        assert_eq!(failed_open(&cluster).await, failed + 2);
+        assert_eq!(failed_open(&cluster).await, failed + 2.0);
         assert_has(
             &failure(&cluster, &["doctor"]).await,
             &["FAIL  validate hook: did not answer", "FAIL  mutate hook", "fix: check"],
@@ -116,11 +171,7 @@ async fn enforce_stops_a_fight_fails_open_and_uninstalls_cleanly() {
     }
     pod.process.kill();
 
-    cluster.kubectl(&[
-        "delete",
-        "validatingwebhookconfiguration,mutatingwebhookconfiguration",
-        "loopguard",
-    ]);
+    cluster.kubectl(&["delete", HOOKS, "loopguard"]);
     assert_has(&failure(&cluster, &["doctor"]).await, &["is not registered"]);
     cluster.kubectl(&["-nshop", "create", "secret", "generic", "marked"]);
     cluster.kubectl(&[
@@ -192,18 +243,11 @@ async fn audit_gets_every_write_that_it_should_and_no_other() {
     let contents =
         [Edit::nothing(), Edit::set("data.k", "v"), Edit::set("annotations.leader", "only")];
     for (namespace, expected) in
-        [("default", 3), ("kube-system", 0), ("loopguard", 0), ("opted-out", 0)]
+        [("default", 3.0), ("kube-system", 0.0), ("loopguard", 0.0), ("opted-out", 0.0)]
     {
         for content in &contents {
             let before = calls(&cluster).await;
-            cluster.admin().create(namespace, "plain", content).await;
-            cluster.admin().edit(namespace, "plain", &Edit::set("labels.a", "b")).await.unwrap();
-            cluster
-                .admin()
-                .api::<ConfigMap>(namespace)
-                .delete("plain", &DeleteParams::default())
-                .await
-                .unwrap();
+            write_thrice(&cluster, namespace, content, &Edit::set("labels.a", "b")).await;
             assert_eq!(calls(&cluster).await - before, expected, "{namespace}");
         }
     }
@@ -215,9 +259,7 @@ async fn a_rolling_restart_under_load_loses_no_review() {
     let (kubelet, mut pod) = install(&cluster, "manifests/annotate").await;
     // A busy test machine can take longer than the shipped second, which is another kind of loss.
     let patient = r#"[{"op": "replace", "path": "/webhooks/0/timeoutSeconds", "value": 30}]"#;
-    for kind in ["validatingwebhookconfiguration", "mutatingwebhookconfiguration"] {
-        cluster.kubectl(&["patch", kind, "loopguard", "--type=json", "--patch", patient]);
-    }
+    cluster.kubectl(&["patch", HOOKS, "loopguard", "--type=json", "--patch", patient]);
     let mut writers = Vec::new();
     for name in ["one", "two", "three"] {
         cluster.admin().create("default", name, &Edit::nothing()).await;
@@ -242,9 +284,9 @@ async fn a_rolling_restart_under_load_loses_no_review() {
     assert_eq!(failed_open(&cluster).await, failed);
 
     cluster.kubectl(&["delete", "mutatingwebhookconfiguration", "loopguard"]);
-    until("doctor to miss the hook", async || {
-        String::from_utf8_lossy(&run(&cluster, &["doctor"]).await.stdout)
-            .contains("annotate mode needs it")
-    })
-    .await;
+    doctor_says(&cluster, "annotate mode needs it").await;
+
+    cluster.kubectl(&["-nloopguard", "delete", "configmap", "loopguard-policy"]);
+    let _without_a_policy = kubelet.start_pod().await;
+    doctor_says(&cluster, "FAIL  policy: the policy is missing").await;
 }

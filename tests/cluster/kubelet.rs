@@ -27,6 +27,7 @@ pub struct Kubelet<'a> {
 pub struct Pod {
     pub process: Process,
     pub admin: Http,
+    pub hooks_url: String,
     _root: Scratch,
 }
 
@@ -130,7 +131,7 @@ impl<'a> Kubelet<'a> {
                 .await;
         }
         self.endpoint.store(port, Relaxed);
-        Pod { process, admin, _root: root }
+        Pod { process, admin, hooks_url: format!("https://127.0.0.1:{port}"), _root: root }
     }
 
     fn files(&self, volume: &Value) -> Vec<(String, String)> {
@@ -145,7 +146,7 @@ impl<'a> Kubelet<'a> {
         }
         let certificate = &find(&self.documents, "Certificate", "loopguard")["spec"];
         assert_eq!(certificate["secretName"], volume["secret"]["secretName"]);
-        let names: Vec<_> = list(&certificate["dnsNames"]).map(text).collect();
+        let names: Vec<_> = list(&certificate["dnsNames"]).map(text).chain(["127.0.0.1"]).collect();
         let pair = self.pair.get_or_init(|| self.cluster.authority().issue_for(&names));
         vec![("tls.crt".into(), pair.cert.clone()), ("tls.key".into(), pair.key.clone())]
     }

@@ -111,6 +111,9 @@ fn a_release_has_a_plugin_that_runs_true_checksums_and_installs_of_the_given_ima
         let wanted =
             [chart, &install].map(|end| Value::from(format!("example.com:5000/guard{end}")));
         assert_eq!(release.images(), wanted);
+        // `helm upgrade --reuse-values` would carry these over to the next release.
+        let values = stdout(Command::new(tool("helm")).args(["show", "values", &release.chart()]));
+        assert_has(&values, &[r#"tag: """#, r#"digest: """#]);
     }
     for image in ["", "example.com/Team/guard", "guard:a b", "guard@sha256:short"] {
         let output = release.assemble(image).output().unwrap();
@@ -119,8 +122,23 @@ fn a_release_has_a_plugin_that_runs_true_checksums_and_installs_of_the_given_ima
     }
 }
 
+/// `UPDATE_GENERATED=1 cargo test generated` rewrites the files.
 #[test]
-fn the_chart_and_the_kustomization_have_the_crates_version() {
+fn the_generated_versions_of_the_chart_and_the_kustomization_are_the_crates() {
+    for file in ["manifests/chart/Chart.yaml", "manifests/base/kustomization.yaml"] {
+        let path = format!("{ROOT}/{file}");
+        let with_version = |line: &str| match line.split_once(": ") {
+            Some((key, _)) if ["version", "appVersion", "newTag"].contains(&key.trim()) => {
+                format!("{key}: {VERSION}\n")
+            }
+            _ => format!("{line}\n"),
+        };
+        if std::env::var_os("UPDATE_GENERATED").is_some() {
+            let text: String =
+                fs::read_to_string(&path).unwrap().lines().map(with_version).collect();
+            fs::write(&path, text).unwrap();
+        }
+    }
     for rendered in [kustomize("."), documents(&stdout(&mut helm_template(&[])))] {
         let pod = &find(&rendered, "Deployment", "loopguard")["spec"]["template"]["spec"];
         assert_eq!(pod["containers"][0]["image"], format!("loopguard:{VERSION}"));

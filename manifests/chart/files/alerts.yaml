@@ -52,7 +52,7 @@ spec:
           for: 2m
           labels: {severity: warning}
           annotations:
-            summary: A replica has no decider, so it stops no loop. Run loopguard doctor.
+            summary: A replica has no leader, so it stops no loop. Run loopguard doctor.
             description: "The reason is {{ $labels.reason }}."
         - alert: LoopguardReviewsNotJudged
           expr: sum by (outcome) (rate(loopguard_reviews_total{outcome=~"fault|shed|timeout|too-large|invalid|no-decider"}[5m])) > 0
@@ -65,7 +65,7 @@ spec:
           for: 10m
           labels: {severity: warning}
           annotations:
-            summary: The decider cannot read or write WriteLoops, so allow, keep and pause may not reach it.
+            summary: The leader cannot read or write WriteLoops, so allow, keep and pause may not reach it.
         - alert: LoopguardReloadFailed
           expr: sum by (file) (increase(loopguard_reloads_total{result="error"}[1h])) > 0
           labels: {severity: warning}
@@ -76,13 +76,13 @@ spec:
           for: 15m
           labels: {severity: warning}
           annotations:
-            summary: The replicas go by different policies, so verdicts will change when the decider does.
+            summary: The replicas go by different policies, so verdicts will change when the leader does.
         - alert: LoopguardLabelsUnknown
           expr: min(loopguard_namespace_labels_up) == 0
           for: 10m
           labels: {severity: warning}
           annotations:
-            summary: The policy uses namespaceLabels and the decider cannot read namespaces, so it only audits.
+            summary: The policy uses namespaceLabels and the leader cannot read namespaces, so it only audits.
         - alert: LoopguardCertificateExpiring
           expr: min(loopguard_certificate_expiry_timestamp_seconds) - time() < 14 * 86400
           for: 15m

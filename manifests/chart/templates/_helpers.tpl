@@ -24,13 +24,19 @@ metadata:
     {{- include "loopguard.labels" (rest .) | nindent 4 }}
 {{- end }}
 
+{{/* A packaged chart names its image's tag or digest in an annotation, since `helm upgrade
+--reuse-values` would keep one that was among the values. */}}
 {{- define "loopguard.image" -}}
-{{- if .Values.image.digest }}
-  {{- printf "%s@%s" .Values.image.repository .Values.image.digest }}
-{{- else }}
-  {{- $tag := default .Chart.AppVersion .Values.image.tag }}
+{{- $image := .Values.image }}
+{{- if eq (toString $image.tag) "0.1.0" }}
+  {{- fail "this chart cannot run image.tag 0.1.0: remove that value, and upgrade with --values or --reset-then-reuse-values in place of --reuse-values" }}
+{{- else if $image.digest }}
+  {{- printf "%s@%s" $image.repository $image.digest }}
+{{- else if $image.tag }}
   {{- /* A values file gives a tag of digits as a float, which would print as 2.0261e+07. */}}
-  {{- printf "%s:%v" .Values.image.repository (ternary $tag (int64 $tag) (kindIs "string" $tag)) }}
+  {{- printf "%s:%v" $image.repository (ternary $image.tag (int64 $image.tag) (kindIs "string" $image.tag)) }}
+{{- else }}
+  {{- print $image.repository (.Chart.Annotations.imageSuffix | default (print ":" .Chart.AppVersion)) }}
 {{- end }}
 {{- end }}
 

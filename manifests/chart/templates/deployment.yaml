@@ -69,6 +69,8 @@ spec:
           env:
             - name: LOOPGUARD_MODE
               value: {{ .Values.mode }}
+            - name: LOOPGUARD_WEBHOOK_CONFIGURATION
+              value: loopguard
             - name: LOOPGUARD_REPLICA
               valueFrom:
                 fieldRef:

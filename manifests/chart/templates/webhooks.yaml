@@ -49,7 +49,6 @@ webhooks:
         namespace: {{ $.Release.Namespace | quote }}
         name: loopguard
         port: 443
-        path: /{{ .name }}
       {{- if $tls.caBundle }}
       caBundle: {{ include "loopguard.caBundle" $ }}
       {{- end }}

@@ -17,7 +17,7 @@ spec:
         - port: 8443
     - ports:
         - port: 8080
-    # Standbys pass their reviews to the decider.
+    # Standbys pass their reviews to the leader.
     - ports:
         - port: 8443
       from:

@@ -1,9 +1,12 @@
+use std::sync::LazyLock;
+
 use futures::FutureExt;
 
 use super::*;
 
-fn at(seconds: u64) -> Time {
-    Time::from_millis(0) + Duration::from_secs(seconds)
+fn at(seconds: u64) -> Instant {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    *START + Duration::from_secs(seconds)
 }
 
 fn used(connections: &Arc<Connections>, seconds: u64) -> Slot {

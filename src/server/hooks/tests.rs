@@ -34,9 +34,9 @@ async fn a_large_review_that_cannot_have_a_turn_is_shed_and_a_small_one_goes_by(
 }
 
 #[tokio::test]
-async fn with_no_decider_a_write_passes_and_a_standbys_review_is_turned_back() {
+async fn with_no_leader_a_write_passes_and_a_standbys_review_is_turned_back() {
     let shared = Shared::for_test();
-    shared.seat.end();
+    shared.replica.deactivate();
     let hooks = Hooks::new(&shared, |_, _, _, _, _| panic!("nothing is judged"), 1);
     for (caller, status) in [(Caller::ApiServer, 200), (Caller::Standby, 421)] {
         let review = testbed::Review::turn(1, 1).body();

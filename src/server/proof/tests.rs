@@ -15,13 +15,13 @@ fn proof(shown: &rcgen::KeyPair, held: &rcgen::KeyPair) -> Proof {
     Proof::new(&CertifiedKey::new(vec![certificate.der().clone()], key).into(), provider()).unwrap()
 }
 
-/// Whether the standby accepts the decider, and whether the decider accepts the standby.
-async fn meet(standby: &Proof, decider: &Proof) -> (bool, bool) {
+/// Whether the standby accepts the leader, and whether the leader accepts the standby.
+async fn meet(standby: &Proof, leader: &Proof) -> (bool, bool) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let socket = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-    let accept = TlsAcceptor::from(decider.as_decider()).accept(listener.accept().await.unwrap().0);
-    let (standby, decider) = tokio::join!(standby.as_standby(socket), accept);
-    (standby.is_ok(), decider.is_ok())
+    let accept = TlsAcceptor::from(leader.as_leader()).accept(listener.accept().await.unwrap().0);
+    let (standby, leader) = tokio::join!(standby.as_standby(socket), accept);
+    (standby.is_ok(), leader.is_ok())
 }
 
 #[tokio::test]

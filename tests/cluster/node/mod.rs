@@ -12,7 +12,7 @@ use testbed::{Node, ROOT, stdout, tool};
 
 use self::site::{Site, say};
 use crate::{
-    install::stops_a_fight,
+    install::{create_policy, stops_a_fight},
     release::{Release, VERSION, given},
     render::define_other_kinds,
     stage::*,
@@ -44,6 +44,7 @@ async fn every_install_works_on_a_real_node() {
 async fn the_kustomization(site: &Site) {
     let directory = format!("{ROOT}/manifests/enforce");
     site.kubectl(&["apply", "--warnings-as-errors", "-k", &directory]);
+    create_policy(site.cluster());
     site.stand_in_for_cert_manager();
     site.rolled_out().await;
     say("kustomize: two pods are ready at the restricted level, and doctor passes");

@@ -1,10 +1,13 @@
 //! What happens to a running install: new files in its volumes, and pods that come and go.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use testbed::{Authority, Controller, Edit, Http, Wakes, until};
 
 use super::site::{Pod, Site, say, total};
-use crate::{install::healthy, stage::*};
+use crate::{
+    install::{failed_open, healthy},
+    stage::*,
+};
 
 pub async fn top_finds_the_replicas(site: &Site) {
     let (cluster, pods) = (site.cluster(), site.ready_pods(2).await);
@@ -14,7 +17,7 @@ pub async fn top_finds_the_replicas(site: &Site) {
     site.each_gives(&pods, "allowed").await;
     drop(writing);
 
-    until("top to show the decider's count", async || {
+    until("top to show the leader's count", async || {
         let top: Value =
             serde_json::from_str(&loopguard(cluster, &["top", "-o", "json"]).await).unwrap();
         let mut rows = top["writers"].as_array().unwrap().iter();
@@ -25,7 +28,7 @@ pub async fn top_finds_the_replicas(site: &Site) {
     assert_eq!(total(&pods, "loopguard_decider", &[]).await, 1.0);
     assert!(total(&pods, "loopguard_reviews_total", &["passed-on"]).await > 0.0);
     assert_has(&loopguard(cluster, &["doctor"]).await, &[&pods[0].name, &pods[1].name]);
-    say("one pod decides for both, doctor names both, and top shows the decider's count");
+    say("one pod decides for both, doctor names both, and top shows the leader's count");
 }
 
 async fn each_reloads(pods: &[Pod], file: &str) {
@@ -45,8 +48,8 @@ pub async fn a_policy_arrives(site: &Site) {
     assert_eq!(writing.counts().refused, 0);
 
     let policy = "rules: [{match: {name: limited}, writeLimit: {perObject: 0.1}}]";
-    let literal = format!("--from-literal=policy.yaml={policy}");
-    site.kubectl(&["create", "configmap", "loopguard-policy", &literal]);
+    let patch = json!({"data": {"policy.yaml": policy}}).to_string();
+    site.kubectl(&["patch", "configmap", "loopguard-policy", "--patch", &patch]);
     each_reloads(&pods, "policy").await;
     site.each_gives(&pods, "refused").await;
     assert!(writing.counts().refused > 0);
@@ -91,27 +94,25 @@ pub fn stored_without_failure(writers: &[Controller]) -> u32 {
 
 pub async fn pods_go_under_steady_writes(site: &Site) {
     let cluster = site.cluster();
-    let failed_open =
-        async || cluster.webhook_metric("apiserver_admission_webhook_fail_open_count").await;
     let (old, writers) = (site.ready_pods(2).await, steady_writers(site).await);
     site.each_gives(&old, "allowed").await;
 
-    let before = failed_open().await;
+    let before = failed_open(cluster).await;
     site.kubectl(&["rollout", "restart", "deployment/loopguard"]);
     let new = site.rolled_out().await;
     assert!(new.iter().all(|pod| old.iter().all(|gone| gone.name != pod.name)));
-    assert_eq!(failed_open().await, before, "a call failed during the restart");
+    assert_eq!(failed_open(cluster).await, before, "a call failed during the restart");
     let stored = stored_without_failure(&writers);
     say(&format!("a rolling restart: of {stored} writes none failed, and no call failed open"));
 
     site.each_gives(&new, "allowed").await;
-    let before = failed_open().await;
-    let decider = &new[usize::from(new[1].metric("loopguard_decider", &[]).await == 1.0)];
-    site.kubectl(&["delete", "pod", &decider.name, "--force", "--grace-period=0"]);
+    let before = failed_open(cluster).await;
+    let leader = &new[usize::from(new[1].metric("loopguard_decider", &[]).await == 1.0)];
+    site.kubectl(&["delete", "pod", &leader.name, "--force", "--grace-period=0"]);
     site.each_gives(&site.rolled_out().await, "allowed").await;
     let (stored, missed) =
-        (stored_without_failure(&writers) - stored, failed_open().await - before);
+        (stored_without_failure(&writers) - stored, failed_open(cluster).await - before);
     say(&format!(
-        "the decider deleted by force: of {stored} writes none failed; {missed} calls failed open"
+        "the leader deleted by force: of {stored} writes none failed; {missed} calls failed open"
     ));
 }

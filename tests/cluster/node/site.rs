@@ -8,9 +8,10 @@ use testbed::{
     Authority, Cluster, Http, Node, ROOT, eventually, metric, parse, stdout, tool, until,
 };
 
-use crate::{ANNOTATION, install::healthy};
-
-const HOOKS: &str = "validatingwebhookconfiguration,mutatingwebhookconfiguration";
+use crate::{
+    ANNOTATION,
+    install::{HOOKS, healthy},
+};
 
 /// Tells how far a run has come.
 pub fn say(step: &str) {

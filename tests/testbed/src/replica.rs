@@ -23,7 +23,7 @@ impl Serve {
     pub fn new(binary: impl AsRef<Path>, mode: &str) -> Self {
         Self {
             binary: binary.as_ref().to_owned(),
-            policy: String::new(),
+            policy: "rules: []".into(),
             port: None,
             args: vec![format!("--mode={mode}")],
         }

@@ -1,4 +1,6 @@
-//! One spell of judging. Each starts with no history, and takes the rest from the WriteLoops.
+//! The guard that judges this replica's reviews, with its clock and its reporter.
+//!
+//! Each new leader starts one. It has no history of writes, and takes the rest from the WriteLoops.
 
 use std::{panic::AssertUnwindSafe, sync::Arc};
 
@@ -7,36 +9,41 @@ use prometheus_client::metrics::counter::Counter;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use crate::{cluster::Reporter, guard::Guard, time::SECOND};
+use crate::{clock::Clock, cluster::Reporter, guard::Guard, time::SECOND};
 
-pub struct Term {
+pub struct ActiveGuard {
     pub guard: Arc<Guard>,
+    pub clock: Clock,
     pub reporter: Option<Arc<Reporter>>,
     /// False on a replica that may not hold the Lease.
-    pub decides: bool,
-    over: CancellationToken,
+    pub is_leader: bool,
+    stopped: CancellationToken,
 }
 
-impl Term {
-    /// With no cluster, a replica is its own decider.
-    pub fn alone(guard: Arc<Guard>) -> Self {
-        Self { guard, reporter: None, decides: true, over: CancellationToken::new() }
+impl ActiveGuard {
+    /// With no cluster, a replica is its own leader.
+    pub fn standalone(guard: Arc<Guard>) -> Self {
+        let stopped = CancellationToken::new();
+        Self { guard, clock: Clock::start(), reporter: None, is_leader: true, stopped }
     }
 
-    /// Other replicas may be doing the same, each with a share of the writes. So it neither
-    /// refuses nor reports.
-    pub fn auditing(guard: Arc<Guard>) -> Self {
+    /// Other replicas may be doing the same, each with a share of the writes. So this guard neither
+    /// rejects nor reports.
+    pub fn audit_only(guard: Arc<Guard>) -> Self {
         guard.set_only_audits(true);
-        Self { decides: false, ..Self::alone(guard) }
+        Self { is_leader: false, ..Self::standalone(guard) }
     }
 
     /// The holder of the Lease. It only audits until it knows whether someone has paused it.
-    pub fn deciding(guard: Arc<Guard>, reporter: Reporter, faults: Counter) -> Self {
+    pub fn leader(guard: Arc<Guard>, clock: Clock, reporter: Reporter, faults: Counter) -> Self {
         guard.set_only_audits(true);
         let reporter = Arc::new(reporter);
-        let term =
-            Self { reporter: Some(Arc::clone(&reporter)), ..Self::alone(Arc::clone(&guard)) };
-        tokio::spawn(term.over.clone().run_until_cancelled_owned(async move {
+        let active = Self {
+            clock,
+            reporter: Some(Arc::clone(&reporter)),
+            ..Self::standalone(Arc::clone(&guard))
+        };
+        tokio::spawn(active.stopped.clone().run_until_cancelled_owned(async move {
             let enforce = async {
                 reporter.informed().await;
                 guard.set_only_audits(false);
@@ -49,12 +56,12 @@ impl Term {
             };
             tokio::join!(enforce, report);
         }));
-        term
+        active
     }
 
-    /// Stops the reporter, though reviews that have begun may still use the guard.
-    pub fn end(&self) {
-        self.over.cancel();
+    /// Stops the reporter. Reviews that have begun may still use the guard.
+    pub fn stop(&self) {
+        self.stopped.cancel();
     }
 
     /// Whether the namespaces' labels are known, or `None` if the policy has no use for them.
@@ -63,8 +70,8 @@ impl Term {
         self.guard.demand_for_labels().map(|_| follows)
     }
 
-    /// As a canary is told it.
-    pub fn words(&self) -> String {
+    /// This guard's part of a canary reply.
+    pub fn summary(&self) -> String {
         let reporting = match &self.reporter {
             None => "off",
             Some(reporter) if reporter.is_up() => "ok",
