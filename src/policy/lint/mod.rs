@@ -191,7 +191,7 @@ impl Lint<'_> {
         }
         for (label, value) in labels.entries() {
             match Subject::LabelKey.fault(label) {
-                Some(advice) => self.warn(value, &unmatched(key, label, &advice)),
+                Some(advice) => self.warn(value, &unmatched(key, label, advice)),
                 None => self.check_pattern(key, Subject::LabelValue, value),
             }
         }
@@ -206,7 +206,7 @@ impl Lint<'_> {
         if let Some(spelt) = spelt.filter(|spelt| *spelt != text) {
             self.warn(node, &format!("YAML reads `{spelt}` as `{text}`: write \"{spelt}\""));
         } else if let Some(advice) = subject.fault(text) {
-            self.warn(node, &unmatched(key, text, &advice));
+            self.warn(node, &unmatched(key, text, advice));
         }
     }
 }

@@ -73,46 +73,36 @@ fn a_rule_is_shadowed_only_by_one_that_matches_all_its_writes() {
 }
 
 #[test]
-fn a_pattern_that_can_match_nothing_comes_with_its_likely_intent() {
-    for (key, pattern, intent) in [
-        ("keeper", "platform/injector", r#""platform:injector""#),
-        ("keeper", "shop:sync/sync-0", r#"pod alone, "sync-0""#),
-        ("keeper", "a:b, c:d", "one keeper"),
-        ("writer", "system:serviceaccount:shop/sync", r#""shop:sync""#),
-        ("writer", "system:serviceaccounts:shop", r#""shop:*""#),
-        ("writer", "system:serviceaccount:shop:.*", r#""system:serviceaccount:shop:*""#),
-        ("writer", "system:masters", "a group"),
-        ("namespace", "shop,web", r#"["shop", "web"]"#),
-        ("namespace", "shop web", r#"["shop", "web"]"#),
-        ("namespace", "team-{a,b}", r#"["team-a", "team-b"]"#),
-        ("namespace", "^(shop|web)$", r#"["shop", "web"]"#),
-        ("namespace", "!prod", "a rule for `prod` first"),
-        ("namespace", "team.*", r#""team*""#),
-        ("namespace", "team-[0-9]+", "only * and ?"),
-        ("namespace", "Shop", r#""shop""#),
-        ("namespace", "my_shop", "has `_`"),
-        ("namespace", "shop ", "the space"),
-        ("name", "shop/db", r#"namespace: "shop" and name: "db""#),
-        ("name", "secret/db", r#"resource: "secret" and name: "db""#),
-        ("name", "^db-.*$", r#""db-*""#),
-        ("resource", "secrest", "did you mean `secrets`"),
-        ("field", "/data/ca.crt", r#""data.ca.crt""#),
-        ("field", ".data.ca", r#""data.ca""#),
-        ("field", "data[\"ca.crt\"]", r#""data.ca.crt""#),
-        ("field", r"data.ca\.crt", r#""data.ca.crt""#),
-        ("field", "stringData.password", r#""data.password""#),
-        ("field", "data", r#""data.*""#),
-        ("field", "annotations", r#""metadata.annotations.*""#),
-        ("field", "metadata.label.app", r#""metadata.labels.app""#),
-        ("field", "data.a,data.b", r#"["data.a", "data.b"]"#),
-        ("field", "spec.containers[0].image", "by its key"),
-        ("hasFields", "$.spec.replicas", "only keys"),
+fn a_pattern_that_can_match_nothing_comes_with_the_right_form() {
+    let writers =
+        ["system:serviceaccount:shop/sync", "system:serviceaccounts:shop", "system:masters"];
+    for (key, form, patterns) in [
+        ("keeper", "NAMESPACE:ACCOUNT", &["platform/injector", "shop:sync/sync-0"][..]),
+        ("keeper", "one glob", &["a:b, c:d"]),
+        ("writer", "NAMESPACE:ACCOUNT", &writers),
+        ("writer", "one glob", &["system:serviceaccount:shop:.*"]),
+        ("namespace", "one glob", &["shop,web", "team-{a,b}", "^(shop|web)$", "!prod", "shop "]),
+        ("namespace", "lower-case", &["shop web", "team.*", "team-[0-9]+", "Shop", "my_shop"]),
+        ("name", "lower-case", &["shop/db", "secret/db"]),
+        ("name", "one glob", &["^db-.*$"]),
+        ("resource", "`secrets`", &["secrest"]),
+        ("field", "one glob", &[r"data.ca\.crt", "data.a,data.b"]),
+        (
+            "field",
+            "`data.ca.crt`",
+            &["/data/ca.crt", ".data.ca", "data[\"ca.crt\"]", "stringData.a"],
+        ),
+        ("field", "`metadata.labels.*`", &["data", "annotations", "metadata.label.app"]),
+        ("field", "[name=app]", &["spec.containers[0].image"]),
+        ("hasFields", "only keys", &["$.spec.replicas"]),
     ] {
-        let expected = format!("line 3: {key} `{pattern}` can match nothing: …{intent}");
-        assert_warns(&rule_with(key, pattern), &[&expected]);
+        for pattern in patterns {
+            let expected = format!("line 3: {key} `{pattern}` can match nothing: …{form}");
+            assert_warns(&rule_with(key, pattern), &[&expected]);
+        }
     }
-    assert_warns("rules: [{match: {labels: {a=b: x}}, mode: audit}]", &[r#"write a: "b""#]);
-    assert_warns("rules: [{match: {namespaceLabels: {a: '!b'}}, mode: audit}]", &["negate"]);
+    assert_warns("rules: [{match: {labels: {a=b: x}}, mode: audit}]", &["KEY: VALUE"]);
+    assert_warns("rules: [{match: {namespaceLabels: {a: '!b'}}, mode: audit}]", &["one glob"]);
 }
 
 #[test]
