@@ -1,17 +1,18 @@
 //! Why a scan gives no report.
 
-use super::skipped::{Skip, Skipped};
+use super::skipped::Skipped;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot read {name}: {cause}")]
     Read { name: String, cause: std::io::Error },
     #[error(
-        "{name} holds no Kubernetes audit event: expected the API server's events as JSON, CSV or \
-         YAML, bare or as a platform or a log shipper wraps them, plain or gzipped{}",
-        instead(*likeness, skipped)
+        "{name} holds no Kubernetes audit event: expected the API server's events, each one whole, \
+         as JSON, CSV or YAML, bare or as a platform or a log shipper wraps them, plain or gzipped. \
+         {}",
+        if skipped.total() > 0 { format!("It has {skipped}") } else { "It is empty".into() }
     )]
-    NoEvents { name: String, likeness: Option<&'static str>, skipped: Skipped },
+    NoEvents { name: String, skipped: Skipped },
     #[error("cannot sort the log in the temporary directory (set TMPDIR to another): {0}")]
     Spill(#[from] std::io::Error),
     #[error(
@@ -19,15 +20,4 @@ pub enum Error {
          narrow it with --resource or -n"
     )]
     TooLarge(String),
-}
-
-/// What a file holds in place of events. Events that could not be read say more than its looks.
-fn instead(likeness: Option<&str>, skipped: &Skipped) -> String {
-    let unreadable =
-        [Skip::Malformed, Skip::NoTime, Skip::TooLarge].map(|cause| skipped.count(cause));
-    let has = if skipped.total() > 0 { format!(". It has {skipped}") } else { String::new() };
-    match likeness {
-        Some(like) if unreadable == [0; 3] => format!("{has}. It looks like {like}"),
-        _ => has,
-    }
 }

@@ -100,17 +100,21 @@ pub enum Start {
     StreamingList,
 }
 
-/// An installed guard's audit annotations on a write. They hold names only, and any but `name` and
-/// `verdict` may be empty.
+/// What an installed guard or a block has said of a write.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Note<'a> {
+    pub verdict: Verdict,
+    /// The name of the guard's loop, or of the block.
     pub name: &'a str,
-    pub verdict: &'a str,
-    pub shape: &'a str,
+    /// Empty where the log has only the rejection's message.
     pub field: &'a str,
-    /// These two are JSON.
-    pub writers: &'a str,
-    pub keeper: &'a str,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Verdict {
+    Allowed,
+    Rejected,
+    Blocked,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -145,27 +149,24 @@ pub struct Event<'a> {
 impl<'a> Event<'a> {
     /// A write as it arrives. If its answer is in the log too, that takes its place.
     pub fn arrival(micros: u64, id: u64, verb: Verb, query: Query) -> Self {
-        let key = Key { micros, id, stage: Stage::Received };
-        let (resource, namespace, name, user, pod, manager) = Default::default();
-        let (code, took_ms, version, note, webhook, body, bytes) = Default::default();
         Self {
-            key,
+            key: Key { micros, id, stage: Stage::Received },
             verb,
             part: Part::Object,
-            resource,
-            namespace,
-            name,
-            user,
-            pod,
-            manager,
+            resource: "",
+            namespace: "",
+            name: "",
+            user: "",
+            pod: None,
+            manager: None,
             query,
-            code,
-            took_ms,
-            version,
-            note,
-            webhook,
-            body,
-            bytes,
+            code: 0,
+            took_ms: 0,
+            version: None,
+            note: None,
+            webhook: None,
+            body: None,
+            bytes: 0,
         }
     }
 
@@ -179,6 +180,11 @@ impl<'a> Event<'a> {
 
     pub fn failed(&self) -> bool {
         self.code >= 400
+    }
+
+    /// Whether an installed guard or a block has failed it.
+    pub fn is_rejection(&self) -> bool {
+        self.failed() && self.note.is_some_and(|note| note.verdict != Verdict::Allowed)
     }
 
     /// `None` for a read.
@@ -199,12 +205,8 @@ impl<'a> Event<'a> {
         })
     }
 
-    pub fn is_write(&self) -> bool {
-        self.verb.is_write()
-    }
-
     pub fn is_stored_write(&self) -> bool {
-        self.is_write() && !self.query.dry_run && (200..300).contains(&self.code)
+        self.verb.is_write() && !self.query.dry_run && (200..300).contains(&self.code)
     }
 
     /// Without a body, only its kind and its name can mark an object as a lock.

@@ -1,22 +1,17 @@
 //! Audit logs in, findings out.
 //!
 //! The first pass boils each request down to a compact record. The second plays each cluster's
-//! records, in the order of their time, to every analysis. `watch` is a second source for three of
-//! them, `replay`, `busiest` and `storm`, and fills the same `report`.
+//! records, in the order of their time, to every analysis. `watch` is a second source for `replay`
+//! and for parts of `load`, and fills the same `report`.
 
 mod blind;
-mod busiest;
-mod conflicts;
 mod diagnosis;
 mod error;
 mod event;
-mod follows;
 mod leases;
-mod lists;
 mod live;
-mod logged;
+mod load;
 mod read;
-mod readers;
 mod remedies;
 mod replay;
 mod report;
@@ -25,32 +20,28 @@ mod seen;
 pub mod sketch;
 mod skipped;
 mod sort;
-mod storm;
 mod sweeps;
 mod tables;
 #[cfg(test)]
 mod tests;
 mod webhooks;
-mod writers;
 
 use std::path::PathBuf;
 
 use indicatif::ProgressBar;
 
-pub use busiest::{Busiest, BusyObject, ObjectWriter, Writes};
-pub use conflicts::StuckWriter;
 pub use error::Error;
 pub use live::{Counted, Estimate, Live, LiveResource, Sampled, Watched};
-pub use logged::Logged;
-pub use readers::Reader;
+pub use load::{
+    Busiest, BusyObject, Listing, Logged, ObjectWriter, Pace, Reader, SEATS, SLICES,
+    STORM_LISTS_PER_MINUTE, Storm, StuckWriter, Writer, Writes, per_minute,
+};
 pub use remedies::{AUDIT_POLICY, Remedy};
 pub use replay::{Replay, Stored};
 pub use report::{Chart, Finding, Found, InCluster, LISTED, Report, SHORTEST_LOOK};
 pub use scope::Scope;
 pub use seen::Visible;
-pub use storm::{Listing, Pace, SEATS, SLICES, STORM_LISTS_PER_MINUTE, Storm, per_minute};
 pub use tables::{Names, make_room};
-pub use writers::Writer;
 
 use self::{
     diagnosis::Diagnosis,
@@ -81,8 +72,7 @@ pub fn scan(
             seen.add(reading.read(&source.name(), source.open(progress)?)?);
         }
         if seen.events == 0 {
-            let Seen { likeness, skipped, .. } = seen;
-            return Err(Error::NoEvents { name: input::name(path), likeness, skipped });
+            return Err(Error::NoEvents { name: input::name(path), skipped: seen.skipped });
         }
         all.add(seen);
     }

@@ -2,10 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{
-    conflicts::StuckWriter,
-    storm::{SEATS, Storm},
-};
+use super::load::{SEATS, Storm, StuckWriter};
 use crate::{
     finding::Fix,
     text::{quoted, shell},
@@ -152,11 +149,23 @@ impl StuckWriter {
     pub fn remedies(&self) -> Vec<Remedy> {
         let find = find_pods(&self.user)
             .map(|command| Remedy::Paste(Fix::new("Find its pods, and read their logs", command)));
-        let advice = if self.creates * 2 > self.conflicts {
-            "It creates a name that exists. Its cache may not show the object: check its selectors."
-        } else {
-            "It builds on an old resourceVersion, or applies a field that another manager owns. \
-             Read the object again before a retry, or settle who owns the field."
+        let counts = &self.counts;
+        let advice = match counts.code {
+            409 if counts.creates * 2 > counts.failures => {
+                "It creates a name that exists. Its cache may not show the object: check its \
+                 selectors."
+            }
+            409 => {
+                "It builds on an old resourceVersion, or applies a field that another manager \
+                 owns. Read the object again before a retry, or settle who owns the field."
+            }
+            401 | 403 => {
+                "It lacks a permission, or a quota or an admission policy denies the write."
+            }
+            404 => "The object, its namespace or its kind is gone. Stop retrying on a 404.",
+            400 | 413 | 422 => "What it sends is invalid, so no retry can succeed.",
+            429 => "The API server or a webhook is throttling it. Back off between retries.",
+            _ => "The API server or a webhook fails on this write. Back off between retries.",
         };
         find.into_iter().chain([Remedy::Words("For its authors", advice.into())]).collect()
     }

@@ -5,18 +5,13 @@ use std::{cmp::Reverse, ops::Deref, time::Duration};
 use serde::Serialize;
 
 use super::{
-    busiest::BusyObject,
-    conflicts::StuckWriter,
     event::{Event, Verb},
     leases::Lease,
     live::{Live, Sampled},
-    logged::Logged,
-    readers::Reader,
+    load::{Burst, BusyObject, Logged, Reader, Storm, StuckWriter, Writer},
     scope::Scope,
     seen::{Seen, Visible},
     skipped::{Skip, Skipped},
-    storm::Storm,
-    writers::{Burst, Writer},
 };
 use crate::{
     block::Site,
@@ -96,8 +91,8 @@ impl<T> Deref for InCluster<T> {
 pub struct Found {
     #[serde(flatten)]
     found: Loop,
-    /// It is there if an installed guard named the loop in the log. The action is then that
-    /// guard's.
+    /// It is there if the log shows an installed guard or a block at work on the loop. The refusals
+    /// are then theirs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub logged: Option<Logged>,
     /// It is there if a watch found the loop.
@@ -106,18 +101,18 @@ pub struct Found {
 }
 
 impl Found {
-    pub(super) fn by_scan(found: Loop) -> Self {
+    pub(super) fn new(found: Loop) -> Self {
         // No mode is in force on writes that have already happened.
         let found = Loop { mode: None, mode_set_by: None, ..found };
         Self { found, logged: None, sampled: None }
     }
 
-    pub(super) fn by_guard(found: Loop, logged: Logged) -> Self {
-        Self { logged: Some(logged), ..Self::by_scan(found) }
+    pub(super) fn by_scan(found: Loop, logged: Option<Logged>) -> Self {
+        Self { logged, ..Self::new(found) }
     }
 
     pub fn by_watch(found: Loop, sampled: Sampled) -> Self {
-        Self { sampled: Some(sampled), ..Self::by_scan(found) }
+        Self { sampled: Some(sampled), ..Self::new(found) }
     }
 }
 
@@ -207,15 +202,20 @@ impl Finding<'_> {
         }
     }
 
-    /// What it costs the API server, in writes.
-    fn load(&self) -> u64 {
+    /// What it costs the API server, in writes. A loop also costs the list storms that it drives.
+    fn load(&self, stormers: &[&InCluster<Reader>]) -> u64 {
         match self {
             Self::Loop(found) => {
                 let rollouts = found.chain.as_ref().map_or(0, |chain| chain.rollouts);
-                found.totals.writes + found.totals.refused + rollouts * WRITES_PER_ROLLOUT
+                let followers = stormers.iter().filter(|reader| {
+                    reader.cluster == found.cluster && reader.follows.contains_key(&found.name)
+                });
+                let lists: u64 = followers.flat_map(|it| &it.storm).map(|it| it.lists).sum();
+                let writes = found.totals.writes + found.totals.refused;
+                writes + rollouts * WRITES_PER_ROLLOUT + lists * WRITES_PER_LIST
             }
             Self::ListStorm(_, storm) => storm.lists * WRITES_PER_LIST,
-            Self::Conflicts(writer) => writer.conflicts,
+            Self::Conflicts(writer) => writer.counts.failures,
         }
     }
 }
@@ -259,7 +259,7 @@ impl Report {
     /// findings.
     pub fn rank(&mut self) {
         self.loops.sort_by_cached_key(|found| (Reverse(found.severity()), found.name.clone()));
-        self.conflicts.sort_by_key(|writer| Reverse(writer.conflicts));
+        self.conflicts.sort_by_key(|writer| Reverse(writer.counts.failures));
         self.readers.sort_by_key(|reader| reader.rank());
         self.objects.sort_by_cached_key(|object| object.rank());
         self.writers.sort_by_key(|writer| Reverse(writer.writes));
@@ -320,14 +320,13 @@ impl Report {
 
     /// Worst first.
     pub fn findings(&self) -> Vec<Finding<'_>> {
-        let storms = self
-            .readers
-            .iter()
-            .filter_map(|reader| Some(Finding::ListStorm(reader, reader.storm.as_ref()?)));
+        let stormers: Vec<_> = self.readers.iter().filter(|it| it.storm.is_some()).collect();
+        let storms =
+            stormers.iter().filter_map(|it| Some(Finding::ListStorm(it, it.storm.as_ref()?)));
         let loops = self.loops.iter().map(Finding::Loop);
         let mut all: Vec<_> =
             loops.chain(storms).chain(self.conflicts.iter().map(Finding::Conflicts)).collect();
-        all.sort_by_key(|finding| Reverse(finding.load()));
+        all.sort_by_cached_key(|finding| Reverse(finding.load(&stormers)));
         all
     }
 }

@@ -23,8 +23,6 @@ pub struct Seen {
     /// The first and the last time of the events that were kept, in microseconds.
     pub span: Option<(u64, u64)>,
     pub clusters: BTreeMap<ClusterId, String>,
-    /// What the first file without any event looks like.
-    pub likeness: Option<&'static str>,
 }
 
 impl Seen {
@@ -42,6 +40,5 @@ impl Seen {
         self.visible.leases |= other.visible.leases;
         other.span.into_iter().flat_map(<[u64; 2]>::from).for_each(|micros| self.note_time(micros));
         self.clusters.extend(other.clusters);
-        self.likeness = self.likeness.or(other.likeness);
     }
 }

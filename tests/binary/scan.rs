@@ -17,18 +17,10 @@ fn a_file_a_directory_and_standard_input_give_one_report() {
         )
     };
     let report = scan(&sample);
-    assert_has(
-        &report,
-        &[
-            "list storm",
-            "certs:cert-operator",
-            "suspected fight",
-            "blue:ca-publisher",
-            "Busiest objects",
-            "lease renewals, so those are not visible",
-        ],
-    );
-    assert!(!report.contains("kind: Policy"), "{report}");
+    // The lines about blocks and policy rules have tests of their own.
+    let (_, traffic) = report.split_once("\nFrom ").unwrap();
+    insta::assert_snapshot!("sample_traffic", traffic);
+    assert_has(&report, &["list storm", "suspected fight"]);
     assert_eq!(scan("-"), report);
 
     for node in ["one", "two"] {
@@ -53,12 +45,18 @@ fn a_file_a_directory_and_standard_input_give_one_report() {
 #[test]
 fn a_file_with_no_event_is_an_error_and_a_log_without_lists_says_so() {
     let scratch = Scratch::default();
-    for content in ["", "I0301 another log\n", r#"{"kind": "Event", "reason": "Pulled"}"#] {
+    let timeless =
+        r#"{"verb":"create","user":{},"objectRef":{"resource":"secrets"},"time":"1/2/25"}"#;
+    for (content, expected) in [
+        ("", "It is empty"),
+        ("I0301 another log\n", "It has 1 record with no audit event"),
+        (r#"{"kind": "Event", "reason": "Pulled"}"#, "It has 1 record with no audit event"),
+        ("PK\x03\x04\x14\0", "It has 1 file in a binary form"),
+        (timeless, "It has 1 event without a readable time"),
+    ] {
         let file = scratch.write("other.log", content);
-        assert_has(
-            &complaint(&["scan", file.to_str().unwrap()], 1),
-            &["other.log holds no Kubernetes audit event: expected"],
-        );
+        let complaint = complaint(&["scan", file.to_str().unwrap()], 1);
+        assert_has(&complaint, &["other.log holds no Kubernetes audit event: expected", expected]);
     }
     assert_has(&complaint(&["scan", "nowhere.log"], 1), &["cannot read nowhere.log"]);
 
@@ -76,26 +74,6 @@ fn a_file_with_no_event_is_an_error_and_a_log_without_lists_says_so() {
             r"\u001b[2Jeve",
         ],
     );
-}
-
-#[test]
-fn a_form_that_is_not_read_is_named_by_its_looks() {
-    let scratch = Scratch::default();
-    let timeless =
-        r#"{"verb":"create","user":{},"objectRef":{"resource":"secrets"},"time":"1/2/25"}"#;
-    for (content, expected) in [
-        (&b"PK\x03\x04\x14\0"[..], "It looks like a zip archive"),
-        (b"\x28\xb5\x2f\xfd\0", "It looks like zstd"),
-        (b"<!DOCTYPE html>", "It looks like HTML"),
-        (b"[]\n", "It looks like an empty export"),
-        (b"2017-03-21T03:57:09Z AUDIT: id=\"c939\" method=\"GET\"", "the legacy audit format"),
-        (br#"{"items": [{"involvedObject": {}}]}"#, "It looks like Kubernetes Events"),
-        (b"verb,objectRef.resource\nupdate,secrets\n", "flattened into columns"),
-        (timeless.as_bytes(), "It has 1 event without a readable time"),
-    ] {
-        let file = scratch.write("export", content);
-        assert_has(&complaint(&["scan", file.to_str().unwrap()], 1), &[expected]);
-    }
 }
 
 #[test]

@@ -5,10 +5,10 @@ use std::time::Duration;
 use super::overview::chart;
 use crate::{
     cli::{
-        describe::{answer, evidence, shape, show_fixes, turns},
+        describe::{answer, evidence, show_fixes},
         output::{BAD, Page},
     },
-    finding::{Action, Fix, Loop, Workloads},
+    finding::{Fix, Loop, Workloads},
     scan::{
         Finding, Found, InCluster, Logged, Reader, Remedy, Report, Sampled, Storm, StuckWriter,
     },
@@ -86,17 +86,20 @@ fn storm_headline(reader: &Reader, storm: &Storm) -> String {
 }
 
 fn conflicts_headline(writer: &StuckWriter) -> String {
-    let first = writer.sample_objects.first().map(ToString::to_string).unwrap_or_default();
+    let first = match writer.sample_objects.first() {
+        Some(object) if object.name.is_empty() => format!("{object}*"),
+        object => object.map(ToString::to_string).unwrap_or_default(),
+    };
     let objects = match writer.object_count {
         ..=1 => first,
         count => format!("{}, such as {first}", counted(count, "object")),
     };
     format!(
-        "{} failed with 409 on {objects} {} times in {}, with {} in between",
+        "{} failed {} in {} on {objects}, last with status {}",
         account(&writer.user),
-        writer.conflicts,
-        span(writer.last_seen.since(writer.first_seen)),
-        counted(writer.writes, "successful write"),
+        counted(writer.counts.failures, "time"),
+        span(writer.counts.lasted()),
+        writer.counts.code,
     )
 }
 
@@ -104,17 +107,23 @@ fn explain(page: &mut Page, finding: &Finding<'_>, report: &Report, details: boo
     let remedies = match finding {
         Finding::Loop(found) if details => return in_full(page, found, report),
         Finding::Loop(found) => return in_short(page, found, report),
+        Finding::ListStorm(reader, _) if !reader.follows.is_empty() && !details => Vec::new(),
         Finding::ListStorm(reader, storm) => {
             storm.remedies(if reader.is_unknown() { None } else { Some(&reader.user) }, details)
+        }
+        Finding::Conflicts(writer) if let Some(logged) = &writer.logged => {
+            ask_the_guard(logged).map(Remedy::Paste).into_iter().collect()
         }
         Finding::Conflicts(writer) => writer.remedies(),
     };
     page.finding(BAD, title(finding), "");
     page.line(&format!("{}.", headline(finding)));
-    if let Finding::ListStorm(reader, _) = finding
-        && let Some(pods) = Workloads::default().describe(&reader.user, &reader.pods)
-    {
-        page.line(&format!("The lists came from {pods}."));
+    match finding {
+        Finding::ListStorm(reader, _) => origin_of_lists(page, reader),
+        Finding::Conflicts(writer) if let Some(logged) = &writer.logged => {
+            page.line(&rejections(logged, writer.counts.failures));
+        }
+        _ => {}
     }
     for remedy in remedies {
         match remedy {
@@ -127,14 +136,32 @@ fn explain(page: &mut Page, finding: &Finding<'_>, report: &Report, details: boo
     }
 }
 
+fn origin_of_lists(page: &mut Page, reader: &Reader) {
+    if let Some(pods) = Workloads::default().describe(&reader.user, &reader.pods) {
+        page.line(&format!("The lists came from {pods}."));
+    }
+    if !reader.follows.is_empty() {
+        let loops = listed(reader.follows.keys());
+        page.line(&format!("They come right after the writes of {loops}, so end that first."));
+    }
+}
+
+/// What an installed guard or a block has done, as a sentence.
+fn rejections(logged: &Logged, count: u64) -> String {
+    let guard = logged.guard.as_ref().map(|_| "the installed guard".to_owned());
+    let block = logged.block.as_ref().map(|name| format!("the block {name}"));
+    let by = listed(guard.into_iter().chain(block));
+    match count {
+        0 => format!("It was reported by {by}."),
+        _ => format!("The log has {} by {by}, counting dry runs.", counted(count, "rejection")),
+    }
+}
+
 /// The answer, and what is in doubt about it.
 fn answer_with_doubts(page: &mut Page, found: &Found) {
     answer(page, found);
     let mut notes = Vec::from_iter(found.sampled.iter().flat_map(|sampled| sampled.doubts(found)));
-    if found.logged.is_some() {
-        let deed = if found.action == Action::Refusing { "refused" } else { "reported" };
-        notes.push(format!("The installed guard has {deed} it."));
-    }
+    notes.extend(found.logged.as_ref().map(|logged| rejections(logged, found.totals.refused)));
     if !notes.is_empty() {
         page.line(&format!("  {}", notes.join(" ")));
     }
@@ -142,26 +169,30 @@ fn answer_with_doubts(page: &mut Page, found: &Found) {
 
 fn in_short(page: &mut Page, found: &Found, report: &Report) {
     answer_with_doubts(page, found);
-    if found.logged.is_none() && !found.gitops_fixes().is_empty() {
+    if !found.gitops_fixes().is_empty() {
         page.line("  Argo CD or Flux is one of the writers: --details prints its own fix.");
     }
-    show_fixes(page, report.site.quickest_offers(found).into_iter().chain(ask_the_guard(found)));
+    show_offers(page, found, report.site.quickest_offers(found));
 }
 
-/// The installed guard knows its keeper and the values' turns, so its advice is better.
-fn ask_the_guard(found: &Found) -> Option<Fix> {
-    found.logged.as_ref()?;
-    Some(Fix::new("Ask the guard what to do", format!("loopguard explain {}", shell(&found.name))))
+/// A loop that has ended needs no block.
+fn show_offers(page: &mut Page, found: &Found, offers: Vec<Fix>) {
+    if found.is_active() {
+        show_fixes(page, offers);
+    }
+    show_fixes(page, found.logged.as_ref().and_then(ask_the_guard));
+}
+
+fn ask_the_guard(logged: &Logged) -> Option<Fix> {
+    let name = shell(logged.guard.as_ref()?);
+    Some(Fix::new("Ask the guard what to do", format!("loopguard explain {name}")))
 }
 
 fn in_full(page: &mut Page, found: &InCluster<Found>, report: &Report) {
     answer_with_doubts(page, found);
-    show_fixes(page, report.site.offers(found).into_iter().chain(ask_the_guard(found)));
-    match &found.logged {
-        Some(logged) => logged_evidence(page, found, logged),
-        None => evidence(page, found, &Workloads::default()),
-    }
-    if found.logged.is_none() && found.totals.would_refuse > 0 {
+    show_offers(page, found, report.site.offers(found));
+    evidence(page, found, &Workloads::default());
+    if found.totals.would_refuse > 0 {
         page.line(
             "  What enforce would refuse is an estimate: a refused writer backs off, and \
              these did not.",
@@ -181,28 +212,7 @@ fn in_full(page: &mut Page, found: &InCluster<Found>, report: &Report) {
         Some(None) => {}
         None => audience(page, found, found.cluster.as_deref(), report),
     }
-    if found.logged.is_none() {
-        show_fixes(page, found.fixes());
-    }
-}
-
-/// A loop as the installed guard's notes in the log tell it.
-fn logged_evidence(page: &mut Page, found: &Loop, logged: &Logged) {
-    page.subheading("Evidence");
-    let totals = found.totals;
-    let counts = [(totals.refused, "refused"), (totals.would_refuse, "that enforce would refuse")];
-    let counts = counts.iter().filter(|(count, _)| *count > 0);
-    let more: String = counts.map(|(count, what)| format!("; {count} {what}")).collect();
-    let facts = [
-        Some(["Shape".into(), shape(found)]),
-        Some(["Seen".into(), format!("{} to {}", found.first_seen, found.last_seen)]),
-        Some(["Writes".into(), format!("{} let through{more}", totals.writes)]),
-        logged.keeper.as_ref().map(|keeper| ["Keeper".into(), keeper.short()]),
-    ];
-    page.table(2, ["", ""], facts.into_iter().flatten());
-    if page.is_document() {
-        turns(page, found);
-    }
+    show_fixes(page, found.fixes());
 }
 
 fn audience(page: &mut Page, found: &Loop, cluster: Option<&str>, report: &Report) {

@@ -45,8 +45,8 @@ pub struct Args {
     /// The policy to try on this traffic
     #[arg(long, env = "LOOPGUARD_POLICY", value_name = "FILE")]
     policy: Option<PathBuf>,
-    /// Exit with 3 if there is a loop, a list storm or a writer that is stuck on conflicts, and with 1 if
-    /// the log could have hidden a loop
+    /// Exit with 3 if there is a loop, a list storm or a writer whose writes keep failing, and with
+    /// 1 if the log could have hidden a loop
     #[arg(long, env = "LOOPGUARD_FAIL_ON_FINDINGS")]
     fail_on_findings: bool,
     /// Print an audit policy that logs all that a scan can use, and scan nothing

@@ -2,12 +2,12 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Cursor, Read},
+    io::{self, BufRead, BufReader, Read},
     path::{Path, PathBuf},
 };
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use flate2::read::MultiGzDecoder;
+use flate2::bufread::MultiGzDecoder;
 use indicatif::ProgressBar;
 
 use crate::scan::error::Error;
@@ -64,25 +64,16 @@ impl Source {
     }
 }
 
-/// Takes off gzip, twice where a download has added its own, and then UTF-16.
-pub fn decoded<'a>(mut input: Box<dyn Read + Send + 'a>) -> io::Result<Box<dyn Read + Send + 'a>> {
-    for _ in 0..3 {
-        let mut start = Vec::new();
-        if let Err(error) = input.by_ref().take(2).read_to_end(&mut start)
-            && !super::stream::is_damage(&error)
-        {
-            return Err(error);
-        }
-        let (is_gzip, missing_mark): (_, &[u8]) = match start[..] {
-            [1..=127, 0] => (false, b"\xff\xfe"),
-            [0, 1..=127] => (false, b"\xfe\xff"),
-            _ => (start == [0x1f, 0x8b], b""),
-        };
-        input = Box::new(Cursor::new([missing_mark, &start].concat()).chain(input));
-        if !is_gzip {
-            break;
-        }
-        input = Box::new(MultiGzDecoder::new(input));
+/// Takes off gzip, twice where a download has added its own, and then decodes UTF-16.
+pub fn decoded<'a>(input: Box<dyn Read + Send + 'a>) -> io::Result<Box<dyn Read + Send + 'a>> {
+    let bytes = gunzipped(gunzipped(input)?)?;
+    Ok(Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)))
+}
+
+fn gunzipped<'a>(input: Box<dyn Read + Send + 'a>) -> io::Result<Box<dyn Read + Send + 'a>> {
+    let mut input = BufReader::new(input);
+    if input.fill_buf()?.starts_with(b"\x1f") {
+        return Ok(Box::new(MultiGzDecoder::new(input)));
     }
-    Ok(Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)))
+    Ok(Box::new(input))
 }

@@ -84,13 +84,10 @@ impl Reading {
             Err(_) if seen.skipped.count(Skip::Cut) == 0 => seen.skipped.add(Skip::Cut, 1),
             _ => {}
         }
-        if seen.events == 0 {
-            seen.likeness = form::likeness(&start);
-            // In a directory, a file that is packed in another way may be a part of the log.
-            if start.contains(&0) {
-                seen.skipped = Skipped::default();
-                seen.skipped.add(Skip::Binary, 1);
-            }
+        // In a directory, a file that is packed in another way may be a part of the log.
+        if seen.events == 0 && start.contains(&0) {
+            seen.skipped = Skipped::default();
+            seen.skipped.add(Skip::Binary, 1);
         }
         Ok(seen)
     }

@@ -1,62 +1,54 @@
-//! Finds what an installed guard said of a request, whatever its webhook is called.
+//! Finds what an installed guard or a block said of a request, whatever the webhook is called.
 
 use std::{borrow::Cow, sync::LazyLock};
 
 use memchr::memmem::Finder;
 
-use super::json::{Raw, members};
-use crate::scan::event::Note;
+use super::json::{Raw, members, pick};
+use crate::scan::event::{Note, Verdict};
 
-/// The guard's audit annotations, each after its webhook's name and a slash.
-const KEYS: [&str; 6] = ["loop", "verdict", "shape", "field", "writers", "keeper"];
+/// The longest name or field that is kept.
+const MAX_LENGTH: usize = 1024;
 
-/// The longest value that is kept. It has room for eight writers' longest names.
-const MAX_VALUE: usize = 8 << 10;
+/// The end of the audit annotation's key that names a loop. It starts with the webhook's name.
+static LOOP_KEY: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new("/loop\""));
 
-/// The command that each refusal gives, before the loop's name.
-const EXPLAIN: &str = "loopguard explain ";
-
-static FINDERS: LazyLock<[Finder<'static>; 2]> =
-    LazyLock::new(|| ["/loop\"", EXPLAIN].map(Finder::new));
-
-/// The values of [`KEYS`].
-#[derive(Default)]
-pub struct Remark<'a>([Cow<'a, str>; KEYS.len()]);
+pub struct Remark<'a> {
+    verdict: Verdict,
+    name: Cow<'a, str>,
+    field: Cow<'a, str>,
+}
 
 impl<'a> Remark<'a> {
-    /// An export may lack the annotations, and still have the `complaint` of a request that failed.
-    pub fn find(annotations: &'a [u8], complaint: Raw<'a>) -> Option<Self> {
-        Self::annotated(annotations).or_else(|| Self::refused(complaint))
+    /// An export may lack the annotations, and still have the `message` of a request that failed.
+    pub fn find(annotations: &'a [u8], message: Raw<'a>) -> Option<Self> {
+        let remark = Self::in_annotations(annotations).or_else(|| Self::in_message(message))?;
+        (remark.name.len().max(remark.field.len()) <= MAX_LENGTH).then_some(remark)
     }
 
-    fn annotated(annotations: &'a [u8]) -> Option<Self> {
-        FINDERS[0].find(annotations)?;
+    fn in_annotations(annotations: &'a [u8]) -> Option<Self> {
+        LOOP_KEY.find(annotations)?;
         let mut webhook = None;
         members(annotations, |key, _| webhook = webhook.or(key.strip_suffix(b"/loop")))?;
-        let (webhook, mut remark) = (webhook?, Self::default());
-        members(annotations, |key, value| {
-            if let Some([b'/', key @ ..]) = key.strip_prefix(webhook)
-                && let Some(at) = KEYS.iter().position(|known| known.as_bytes() == key)
-                && value.0.len() <= MAX_VALUE
-            {
-                remark.0[at] = value.text().unwrap_or_default();
-            }
-        })?;
-        Some(remark)
+        let webhook = str::from_utf8(webhook?).ok()?;
+        let keys = ["/loop", "/verdict", "/field"].map(|key| [webhook, key].concat());
+        let [name, verdict, field] = pick(annotations, keys.each_ref().map(String::as_str))?;
+        let is_rejected = verdict.text()? == "refused";
+        let verdict = if is_rejected { Verdict::Rejected } else { Verdict::Allowed };
+        Some(Self { verdict, name: name.text()?, field: field.text()? })
     }
 
-    fn refused(complaint: Raw<'a>) -> Option<Self> {
-        FINDERS[1].find(complaint.0)?;
-        let text = complaint.text()?;
-        let is_in_a_name = |c: &char| c.is_ascii_alphanumeric() || *c == '-';
-        let name = text.rsplit_once(EXPLAIN)?.1.chars().take(MAX_VALUE).take_while(is_in_a_name);
-        let mut remark = Self::default();
-        [remark.0[0], remark.0[1]] = [name.collect(), "refused".into()];
-        Some(remark)
+    fn in_message(message: Raw<'a>) -> Option<Self> {
+        let message = message.text().filter(|message| message.contains("loopguard"))?;
+        let (verdict, rest) = match message.split_once("ValidatingAdmissionPolicy '") {
+            Some((_, policy)) if policy.starts_with("loopguard-") => (Verdict::Blocked, policy),
+            _ => (Verdict::Rejected, message.rsplit_once("loopguard explain ")?.1),
+        };
+        let name = rest.chars().take_while(|c| c.is_ascii_alphanumeric() || *c == '-').collect();
+        Some(Self { verdict, name, field: "".into() })
     }
 
     pub fn note(&self) -> Note<'_> {
-        let [name, verdict, shape, field, writers, keeper] = self.0.each_ref().map(|text| &**text);
-        Note { name, verdict, shape, field, writers, keeper }
+        Note { verdict: self.verdict, name: &self.name, field: &self.field }
     }
 }

@@ -116,7 +116,9 @@ pub fn query(uri: &str, verb: Verb) -> (Query, Option<Cow<'_, str>>) {
             "limit" => is_look = matches!(value.parse(), Ok(1..=LONGEST_LOOK)),
             "resourceVersion" => version = value,
             "sendInitialEvents" => initial_events = Some(!["false", "0"].contains(&value)),
-            "fieldManager" => manager = Some(unescaped(value)),
+            "fieldManager" => {
+                manager = form_urlencoded::parse(value.as_bytes()).next().map(|it| it.0)
+            }
             _ => {}
         }
     }
@@ -129,22 +131,6 @@ pub fn query(uri: &str, verb: Verb) -> (Query, Option<Cow<'_, str>>) {
         _ => Start::Changes,
     };
     (query, manager)
-}
-
-/// The text of a query's value, in which `+` is a space and `%` starts a byte in hexadecimal.
-fn unescaped(value: &str) -> Cow<'_, str> {
-    if !value.contains(['%', '+']) {
-        return value.into();
-    }
-    let value = value.replace('+', " ");
-    let mut parts = value.split('%');
-    let mut bytes = Vec::from(parts.next().unwrap_or_default());
-    for part in parts {
-        let byte = part.get(..2).and_then(|digits| u8::from_str_radix(digits, 16).ok());
-        bytes.push(byte.unwrap_or(b'%'));
-        bytes.extend(part[if byte.is_some() { 2 } else { 0 }..].bytes());
-    }
-    String::from_utf8_lossy(&bytes).into_owned().into()
 }
 
 #[test]

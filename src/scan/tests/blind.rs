@@ -135,25 +135,36 @@ fn unchanged_updates_add_up_over_objects() {
 }
 
 #[test]
-fn a_writer_that_keeps_failing_with_409_is_named() {
+fn a_writer_that_keeps_failing_is_named() {
+    let lease = ["leases.coordination.k8s.io", "ops", "a"];
     // Every request fails but for each `stored`th.
-    let conflicts = |verb: &str, count: u64, period: u64, stored: u64, object: [&str; 3]| {
-        let code = |n| if n % stored == 0 { 200 } else { 409 };
-        let events = (1..=count).map(|n| with_code(code(n), event(n * period, verb, A, object)));
+    for (verb, code, count, period, stored, object, expected) in [
+        ("update", 409, 300, 100, 1000, SECRET, Some(300)),
+        ("update", 409, 100, 1000, 10, SECRET, Some(90)),
+        ("patch", 409, 25, 600_000, 1000, SECRET, Some(25)),
+        ("create", 409, 30, 2000, 1000, SECRET, Some(30)),
+        ("create", 500, 300, 50, 1000, ["endpoints", "shop", "web"], Some(300)),
+        ("create", 403, 30, 60_000, 1000, ["pods", "shop", ""], Some(30)),
+        ("update", 404, 30, 2000, 1000, SECRET, Some(30)),
+        ("update", 422, 30, 2000, 1000, SECRET, Some(30)),
+        ("update", 429, 30, 2000, 1000, SECRET, Some(30)),
+        ("create", 409, 30, 60_000, 1000, SECRET, None),
+        ("delete", 404, 30, 60_000, 1000, SECRET, None),
+        ("update", 409, 600, 1000, 3, SECRET, None),
+        ("update", 409, 300, 100, 1000, lease, None),
+    ] {
+        let code_of = |n| if n % stored == 0 { 200 } else { code };
+        let events = (1..=count).map(|n| with_code(code_of(n), event(n * period, verb, A, object)));
         let report = plain(&Vec::from_iter(events));
         assert_eq!(report.findings().len(), report.conflicts.len());
-        report.conflicts.first().map(|stuck| (stuck.user.clone(), stuck.conflicts))
-    };
-    assert_eq!(conflicts("update", 300, 100, 1000, SECRET), Some((A.into(), 300)));
-    assert_eq!(conflicts("update", 100, 1000, 10, SECRET), Some((A.into(), 90)));
-    assert_eq!(conflicts("patch", 25, 600_000, 1000, SECRET), Some((A.into(), 25)));
-    assert_eq!(conflicts("create", 30, 2000, 1000, SECRET), Some((A.into(), 30)));
-    assert_eq!(conflicts("create", 30, 60_000, 1000, SECRET), None);
-    assert_eq!(conflicts("update", 600, 1000, 3, SECRET), None);
-    assert_eq!(
-        conflicts("update", 300, 100, 1000, ["leases.coordination.k8s.io", "ops", "a"]),
-        None
-    );
+        let stuck =
+            report.conflicts.first().map(|it| (&*it.user, it.counts.code, it.counts.failures));
+        assert_eq!(stuck, expected.map(|failures| (A, code, failures)), "{verb} {code}");
+    }
+
+    let failing = lines(&fight(), |event| with_code(500, event.clone()).to_string());
+    let exempt = Policy::parse(b"rules: [{match: {namespace: shop}, exempt: true}]").unwrap();
+    assert!(scan_bytes(failing.as_bytes(), &exempt, sort::MEMORY).unwrap().conflicts.is_empty());
 
     let everywhere = rewrites(100, 10_000, 80).into_iter().map(|event| with_code(409, event));
     assert_eq!(plain(&Vec::from_iter(everywhere)).conflicts[0].object_count, 100);

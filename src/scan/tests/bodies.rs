@@ -48,54 +48,63 @@ fn a_name_that_a_deleted_collection_keeps_taking_is_recreated() {
 
 const NAME: &str = "fight-ca-0a1b2c";
 
-/// Thirty of B's writes that were refused, each as `note` leaves it, alone and after a fight.
-fn held(note: impl Fn(&mut Value)) -> [Value; 2] {
-    [vec![], fight()].map(|mut events| {
-        let writes = events.len() as u64;
-        for n in 0..30 {
-            events.push(with_code(429, event(3000 + n * 1000, "update", B, SECRET)));
-            note(events.last_mut().unwrap());
-        }
-        let report = plain(&events);
-        let [found] = &report.loops[..] else { panic!("{:?}", report.loops) };
-        assert_eq!(
-            (&*found.name, found.shape, found.action, found.suspected),
-            (NAME, Shape::Fight, Action::Refusing, false)
-        );
-        assert_eq!((found.totals.refused, found.totals.writes), (30, writes));
-        json!([found.users(), found.fields, found.logged])
-    })
+/// `events`, and then 30 rejected writes by B. Every other one is a dry run.
+fn with_rejections(mut events: Vec<Value>, note: impl Fn(&mut Value)) -> Report {
+    for n in 0..30 {
+        let mut rejected = with_code(429, event(3000 + n * 1000, "update", B, SECRET));
+        rejected["requestURI"] = ["/api/v1", "/api/v1?dryRun=All"][n as usize % 2].into();
+        note(&mut rejected);
+        events.push(rejected);
+    }
+    plain(&events)
 }
 
 #[test]
-fn a_loop_that_a_guard_holds_is_named_once_from_its_annotations() {
-    let field = "data.a in b between c, d and e";
-    let told = held(|event| {
+fn a_guards_rejections_are_counted_and_its_field_stands_in_for_bodies() {
+    let annotate = |event: &mut Value| {
         event["annotations"] = json!({
             "another.example.com/verdict": "allowed",
-            "guard.example.com/field": field,
-            "guard.example.com/keeper": json!({"user": A}).to_string(),
+            "guard.example.com/field": "data.noted",
             "guard.example.com/loop": NAME,
-            "guard.example.com/shape": "fight",
             "guard.example.com/verdict": "refused",
-            "guard.example.com/writers": json!([{"user": A}, {"user": B}]).to_string(),
         });
-    });
-    assert_eq!(told, [0; 2].map(|_| json!([[A, B], [field], {"keeper": {"user": A}}])));
-}
+    };
+    let explain = |event: &mut Value| {
+        event["responseStatus"]["message"] = format!("Run `loopguard explain {NAME}`.").into();
+    };
+    for (report, fields, difference) in [
+        (with_rejections(with_bodies(fight()), annotate), &["data.key"][..], Some("fixed-values")),
+        (with_rejections(fight(), annotate), &["data.noted"], None),
+        (with_rejections(fight(), explain), &[], None),
+    ] {
+        let [Finding::Loop(found)] = report.findings()[..] else { panic!("{report:?}") };
+        assert_eq!(found.logged.as_ref().unwrap().guard.as_deref(), Some(NAME));
+        assert_eq!((found.action, found.totals.refused), (Action::Refusing, 30));
+        assert_eq!(found.users(), [A, B]);
+        assert_eq!(found.fields, fields);
+        assert_eq!(found.difference.as_deref(), difference);
+    }
 
-#[test]
-fn a_name_and_a_verdict_are_enough_and_so_is_a_refusal() {
-    let refusal = format!("loopguard refused this write. Run `loopguard explain {NAME}`.");
-    let expected = [json!([[B], [], {}]), json!([[A, B], [], {}])];
-    let annotations = json!({"w/loop": NAME, "w/message": refusal, "w/verdict": "refused"});
-    assert_eq!(held(|event| event["annotations"] = annotations.clone()), expected);
-    assert_eq!(held(|event| event["responseStatus"]["message"] = json!(refusal)), expected);
+    let report = with_rejections(Vec::new(), annotate);
+    let [Finding::Conflicts(writer)] = report.findings()[..] else { panic!("{report:?}") };
+    assert_eq!(json!(writer.logged), json!({"guard": NAME}));
+    assert_eq!((&*writer.user, writer.counts.failures), (B, 30));
 
     let mut events = fight()[..4].to_vec();
     let foreign = json!({"w/loop": "closed", "w/verdict": "refused", "w/writers": 7});
     events.iter_mut().for_each(|event| event["annotations"] = foreign.clone());
-    assert_eq!(shapes(&events), []);
+    assert!(plain(&events).findings().is_empty());
+}
+
+#[test]
+fn a_loop_that_a_block_has_stopped_has_ended() {
+    let report = with_rejections(with_bodies(fight()), |event| {
+        let message = "ValidatingAdmissionPolicy 'loopguard-key-1' with binding 'x' denied request";
+        event["responseStatus"]["message"] = message.into();
+    });
+    let [Finding::Loop(found)] = report.findings()[..] else { panic!("{report:?}") };
+    assert_eq!(json!(found.logged), json!({"block": "loopguard-key-1"}));
+    assert_eq!((found.is_active(), found.totals.refused), (false, 30));
 }
 
 #[test]

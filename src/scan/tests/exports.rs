@@ -135,7 +135,7 @@ fn files_as_people_save_them_give_the_same_findings() {
     for log in [
         format!("\u{feff}{}", text.trim_end()).into_bytes(),
         utf16("\u{feff}", u16::to_le_bytes),
-        utf16("", u16::to_be_bytes),
+        utf16("\u{feff}", u16::to_be_bytes),
         gzip(&gzip(&utf16("\u{feff}", u16::to_le_bytes))),
         [gzip(one), gzip(other)].concat(),
     ] {

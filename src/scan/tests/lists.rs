@@ -3,7 +3,7 @@
 use super::*;
 
 #[test]
-fn lists_that_follow_a_loops_writes_are_a_storm_that_ranks_first() {
+fn lists_that_follow_a_loops_writes_are_a_storm_that_ranks_after_its_cause() {
     let mut events = fight();
     events.push(event(0, "watch", "hearer", ["secrets", "", ""]));
     for turn in 0..30 {
@@ -23,7 +23,7 @@ fn lists_that_follow_a_loops_writes_are_a_storm_that_ranks_first() {
     events[101]["responseStatus"]["code"] = 504.into();
     let report = plain(&events);
     assert!(
-        matches!(report.findings()[..], [Finding::ListStorm(reader, _), Finding::Loop(_)] if reader.user == "lister")
+        matches!(report.findings()[..], [Finding::Loop(_), Finding::ListStorm(reader, _)] if reader.user == "lister")
     );
     let reader = |user| report.readers.iter().find(|reader| reader.user == user);
     let (lister, name) = (reader("lister").unwrap(), &report.loops[0].name);
@@ -70,6 +70,22 @@ fn a_lister_follows_a_loop_only_if_it_answers_its_writes() {
             assert!(!follows(timer.collect()), "{round} {period}");
         }
     }
+}
+
+#[test]
+fn a_lister_follows_a_writer_that_also_creates_and_sends_unchanged_updates() {
+    let mut events = Vec::new();
+    for (n, change) in (0..).zip(with_bodies(vec![event(0, "update", A, SECRET); 60])) {
+        for delay in [0, 400] {
+            let mut update = event(n * 1000 + delay, "update", A, SECRET);
+            update["responseObject"] = change["responseObject"].clone();
+            events.push(update);
+        }
+        events.push(event(n * 1000 + 5, "list", "lister", ["pods", "", ""]));
+        events.push(event(n * 1000 + 700, "create", A, ["secrets", "shop", ""]));
+    }
+    let report = plain(&events);
+    assert_eq!(report.readers[0].follows[&report.loops[0].name], 59);
 }
 
 fn read(millis: u64, verb: &str, resource: &str, query: &str) -> Value {

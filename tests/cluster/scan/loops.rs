@@ -164,15 +164,10 @@ async fn each_quick_loop_is_named_without_bodies_and_a_rollout_is_not() {
     let [ops] = &by("ops:copier")["namespaces"].as_array().unwrap()[..] else { panic!("{text}") };
     assert_eq!((&ops["name"], &ops["writes"]), (&json!("ops"), &json!(50 * 35)));
     let logged = by("held:a");
-    assert_eq!(
-        [
-            &logged["name"],
-            &logged["fields"],
-            &logged["action"],
-            &logged["logged"]["keeper"]["user"]
-        ],
-        [&held["name"], &held["fields"], &held["action"], &held["keeper"]["user"]]
-    );
+    for key in ["name", "fields", "action"] {
+        assert_eq!(logged[key], held[key]);
+    }
+    assert!(logged["totals"]["refused"].as_u64() > Some(0), "{text}");
     let [stuck] = &report["conflicts"].as_array().unwrap()[..] else { panic!("{text}") };
     assert_eq!((&stuck["user"], &stuck["conflicts"]), (&json!(stale.username), &json!(60)));
     assert_has(&text, &["Busiest objects", "secret ops/spun"]);

@@ -1,22 +1,22 @@
 //! Whether a reader's lists follow a loop's writes.
 //!
-//! In a fast loop every list comes soon after some write. So a list counts only if it is on a write's
-//! heels, and a reader follows a writer only if chance and a timer of its own do not explain that.
+//! In a fast loop every list comes soon after some write. So a list counts only if it is an immediate
+//! reply, and a reader follows a writer only if chance and a timer of its own do not explain that.
 
 use std::time::Duration;
 
 use foldhash::HashMap;
 use lru::LruCache;
 
-use super::{event::Event, tables::make_room};
 use crate::{
     finding::Loop,
+    scan::{event::Event, tables::make_room},
     table::table,
     time::{SECOND, Time},
     write::Keys,
 };
 
-/// A list is on a write's heels within this time, and within this share of the writer's pause before
+/// A list is an immediate reply within this time, and within this share of the writer's pause before
 /// it. Of lists that have nothing to do with the writer, that share is so by chance.
 const SOON: Duration = SECOND.saturating_mul(2);
 const CHANCE: f64 = 0.25;
@@ -36,33 +36,42 @@ struct Latest {
     number: u64,
 }
 
-/// Each writer's latest write of each resource.
-pub struct Writes<'a> {
+/// A reader may answer only one kind of a writer's writes, so each kind is followed apart.
+#[derive(Clone, Copy, Hash)]
+pub enum WriteKind {
+    Change,
+    NoOp,
+    CreateOrDelete,
+}
+
+/// Each writer's latest write of each kind and resource.
+pub struct LatestWrites<'a> {
     keys: &'a Keys,
     latest: LruCache<u64, Latest>,
 }
 
-impl<'a> Writes<'a> {
+impl<'a> LatestWrites<'a> {
     pub fn new(keys: &'a Keys) -> Self {
         Self { keys, latest: table(MAX_WRITERS) }
     }
 
-    fn key(&self, user: &str, resource: &str) -> u64 {
-        self.keys.long((user, resource))
+    fn key(&self, user: &str, resource: &str, kind: WriteKind) -> u64 {
+        self.keys.long((user, resource, kind))
     }
 
-    pub fn note(&mut self, event: &Event<'_>) {
-        let (key, time) = (self.key(event.user, event.resource), event.time());
+    pub fn note(&mut self, event: &Event<'_>, kind: WriteKind) {
+        let key = self.key(event.user, event.resource, kind);
+        let time = event.time();
         let latest = self.latest.get_or_insert_mut(key, || Latest { time, pause: SOON, number: 0 });
         *latest = Latest { time, pause: time.since(latest.time), number: latest.number + 1 };
     }
 }
 
-/// The lists that were on one writer's heels.
+/// The lists that were immediate replies to one writer.
 #[derive(Default)]
 struct Tally {
     lists: u64,
-    /// Which of the reader's first lists they were. One list can be on the heels of two writers.
+    /// Which of the reader's first lists they were. One list can reply to two writers.
     early: u128,
     /// The writes that they answered, and the numbers of the first and the last of those.
     answered: u64,
@@ -78,7 +87,7 @@ pub struct Answers {
 }
 
 impl Answers {
-    pub fn on_list(&mut self, writes: &Writes<'_>, now: Time) {
+    pub fn on_list(&mut self, writes: &LatestWrites<'_>, now: Time) {
         self.lists += 1;
         // A first list is an informer's start, and most readers make no other.
         if self.lists == 1 {
@@ -99,7 +108,7 @@ impl Answers {
     }
 
     /// How many of the lists follow the writers of `found`, if any do.
-    pub fn following(&self, found: &Loop, writes: &Writes<'_>) -> Option<u64> {
+    pub fn following(&self, found: &Loop, writes: &LatestWrites<'_>) -> Option<u64> {
         if self.by_writer.is_empty() {
             return None;
         }
@@ -109,7 +118,9 @@ impl Answers {
             tally.lists as f64 >= needed && tally.answered * 2 > tally.last - tally.first + 1
         };
         let writers = found.users().into_iter().flat_map(|user| {
-            found.resource.split(',').map(move |resource| writes.key(user, resource))
+            let kinds = [WriteKind::Change, WriteKind::NoOp, WriteKind::CreateOrDelete];
+            let resources = found.resource.split(',');
+            resources.flat_map(move |resource| kinds.map(|kind| writes.key(user, resource, kind)))
         });
         let tallies = writers.filter_map(|writer| self.by_writer.get(&writer)).filter(follows);
         let (lists, early) = tallies

@@ -6,9 +6,13 @@ use foldhash::HashMap;
 use serde::Serialize;
 use smallvec::SmallVec;
 
-use super::tables::{Names, make_room};
+use super::failures::{ObjectFailures, Row};
 use crate::{
     finding::{MAX_SIDES, Sample},
+    scan::{
+        event::{Event, Verb},
+        tables::{Names, make_room},
+    },
     time::Time,
     write::{Keys, ObjectRef, Part, Request},
 };
@@ -67,15 +71,17 @@ impl Writes {
     }
 }
 
-/// One writer's requests through one door.
-struct Share {
+/// One writer's requests to an object, or to one of its subresources.
+pub struct Share {
     /// A user, or else a field manager, or else empty.
     name: Rc<str>,
     is_user: bool,
     part: Part,
     /// The policy has exempted all of them.
-    is_exempt: bool,
+    pub is_exempt: bool,
     writes: Writes,
+    last_stored: Time,
+    pub failures: ObjectFailures,
 }
 
 struct Entry {
@@ -120,14 +126,13 @@ impl Busiest {
     pub fn count(&mut self, object: ObjectRef<'_>, writes: Writes, now: Time) -> Counted<'_> {
         make_room(&mut self.entries, self.limit, |entry| (entry.writes.total(), entry.last));
         let entry = self.entries.entry(object.name_key(&self.keys)).or_insert_with(|| {
-            let (writes, created, shares) = Default::default();
             Box::new(Entry {
                 object: object.into(),
                 first: now,
                 last: now,
-                writes,
-                created,
-                shares,
+                writes: Writes::default(),
+                created: None,
+                shares: SmallVec::new(),
             })
         });
         entry.writes.add(writes);
@@ -137,7 +142,9 @@ impl Busiest {
 
     /// The `count` that rank first.
     pub fn objects(&self, count: usize) -> Vec<BusyObject> {
-        let mut entries: Vec<_> = self.entries.values().collect();
+        // A collection has no name, and nor has an object whose name the API server generates.
+        let named = self.entries.values().filter(|entry| !entry.object.name.is_empty());
+        let mut entries: Vec<_> = named.collect();
         entries.sort_unstable_by_key(|entry| {
             (entry.is_exempt(), Reverse(entry.writes.total()), &entry.object)
         });
@@ -158,37 +165,75 @@ impl Busiest {
     pub fn writers(&self) -> Vec<ObjectWriter> {
         writers(self.entries.values().flat_map(|entry| &entry.shares))
     }
+
+    /// By user and object.
+    pub(super) fn failures(&self) -> Vec<Row<'_>> {
+        let mut rows = Vec::new();
+        for entry in self.entries.values() {
+            let shares = entry.shares.iter().filter(|share| !share.failures.is_empty());
+            rows.extend(shares.map(|share| (&*share.name, &entry.object, &share.failures)));
+        }
+        rows.sort_by_key(|(user, object, _)| (*user, *object));
+        rows
+    }
 }
 
 impl<'a> Counted<'a> {
-    /// When the object was created, by this write if it `creates` it, or by an earlier one.
-    pub fn created(&mut self, creates: bool) -> Option<Time> {
-        if creates {
-            self.entry.created = Some(self.entry.last);
+    /// When the object was created, by this write or by an earlier one.
+    pub(super) fn created(&mut self, event: &Event<'_>) -> Option<Time> {
+        if event.verb == Verb::Create && event.is_stored_write() {
+            self.entry.created = Some(event.time());
         }
         self.entry.created
+    }
+
+    /// Whether an earlier write by `user` was stored since `start`. A generated name is always new.
+    pub(super) fn was_written_since(&self, user: &str, start: Time) -> bool {
+        !self.entry.object.name.is_empty()
+            && self.entry.shares.iter().any(|it| it.last_stored >= start && *it.name == *user)
     }
 
     /// Counts it for its writer, and gives whether the policy exempts all of that writer's writes.
     /// `is_exempt` is asked about the first.
     pub fn credit(self, request: &Request<'_>, is_exempt: impl FnOnce() -> bool) -> &'a mut bool {
-        let (part, user, shares) = (request.part, request.writer.user(), &mut self.entry.shares);
-        let is_user = !user.is_empty();
-        let name = if is_user { user } else { request.writer.manager().unwrap_or_default() };
-        let is_own =
-            |share: &Share| (share.part, share.is_user, &*share.name) == (part, is_user, name);
-        let at = shares.iter().position(is_own).unwrap_or_else(|| {
+        &mut self.share(request, is_exempt).1.is_exempt
+    }
+
+    /// The same, but it gives the object and all that is known of the writer there.
+    pub(super) fn share(
+        self,
+        request: &Request<'_>,
+        is_exempt: impl FnOnce() -> bool,
+    ) -> (&'a Sample, &'a mut Share) {
+        let Entry { object, shares, last, .. } = self.entry;
+        let Request { part, writer, .. } = *request;
+        let is_user = !writer.user().is_empty();
+        let name = if is_user { writer.user() } else { writer.manager().unwrap_or_default() };
+        let known = shares
+            .iter()
+            .position(|it| it.part == part && it.is_user == is_user && *it.name == *name);
+        let at = known.unwrap_or_else(|| {
             if shares.len() == MAX_SIDES {
                 shares.sort_by_key(|share| Reverse(share.writes.total()));
                 shares.pop();
             }
-            let (name, writes) = (self.names.get(name), Writes::default());
-            shares.push(Share { name, is_user, part, is_exempt: is_exempt(), writes });
+            shares.push(Share {
+                name: self.names.get(name),
+                is_user,
+                part,
+                is_exempt: is_exempt(),
+                writes: Writes::default(),
+                last_stored: Time::default(),
+                failures: ObjectFailures::default(),
+            });
             shares.len() - 1
         });
         let share = &mut shares[at];
         share.writes.add(self.writes);
-        &mut share.is_exempt
+        if self.writes.stored > 0 {
+            share.last_stored = *last;
+        }
+        (object, share)
     }
 }
 

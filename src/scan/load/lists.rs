@@ -6,11 +6,11 @@ use std::{
     time::Duration,
 };
 
-use super::{
-    event::{Event, Stage, Start, Verb},
-    storm::{Listing, Pace, SEATS},
+use super::storm::{Listing, Pace, SEATS};
+use crate::{
+    scan::event::{Event, Stage, Start, Verb},
+    time::{SECOND, TEN_MINUTES, TEN_SECONDS, Time},
 };
-use crate::time::{SECOND, TEN_MINUTES, TEN_SECONDS, Time};
 
 /// A list this soon after the last is no informer's, whose watch lasts five to ten minutes.
 const RELIST_INTERVAL: Duration = TEN_MINUTES;
@@ -48,8 +48,9 @@ pub struct Counts {
 
 #[derive(Default)]
 pub struct Lists {
-    counts: Counts,
+    pub counts: Counts,
     pace: Pace,
+    /// The times of the first list and the last.
     span: Option<(Time, Time)>,
     /// When each plain list that is running ends.
     running: BinaryHeap<Reverse<Time>>,
@@ -57,18 +58,16 @@ pub struct Lists {
     rejected: VecDeque<(Time, bool)>,
 }
 
-impl Lists {
-    pub fn counts(&self) -> Counts {
-        self.counts
-    }
+/// The time from the first of all these lists to the last.
+pub fn lasted<'a>(all: impl Iterator<Item = &'a Lists>) -> Duration {
+    let spans = all.filter_map(|lists| lists.span);
+    let whole = spans.reduce(|one, other| (one.0.min(other.0), one.1.max(other.1)));
+    whole.map_or(Duration::ZERO, |(first, last)| last.since(first))
+}
 
+impl Lists {
     pub fn is_storm(&self) -> bool {
         self.pace.is_storm()
-    }
-
-    /// The times of the first list and the last.
-    pub fn span(&self) -> Option<(Time, Time)> {
-        self.span
     }
 
     /// Takes a list's page or a watch, and says whether it is one more list. A pod's first list is
@@ -100,11 +99,11 @@ impl Lists {
             }
             self.rejected.drain(..self.rejected.len().saturating_sub(MAX_OPEN));
         }
-        *if event.query.has_selector {
-            &mut self.counts.selected
+        if event.query.has_selector {
+            self.counts.selected += 1;
         } else {
-            &mut self.counts.whole
-        } += 1;
+            self.counts.whole += 1;
+        }
         let is_again = self.span.is_some_and(|(_, last)| now.since(last) < RELIST_INTERVAL);
         self.counts.again += u64::from(is_again && !is_pods_first);
         self.span.get_or_insert((now, now)).1 = now;
