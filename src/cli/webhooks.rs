@@ -4,13 +4,11 @@ use std::collections::BTreeSet;
 
 use futures::future::join_all;
 use k8s_openapi::{
-    api::admissionregistration::v1::{
-        MutatingWebhookConfiguration, RuleWithOperations, ValidatingWebhookConfiguration,
-        WebhookClientConfig,
-    },
+    api::admissionregistration::v1::{RuleWithOperations, ValidatingWebhook, WebhookClientConfig},
     apimachinery::pkg::apis::meta::v1::LabelSelector,
 };
-use kube::{Api, ResourceExt, api::ListParams};
+use kube::{ResourceExt, api::ListParams};
+use serde::Deserialize;
 
 use super::remote::{Cluster, failed};
 use crate::{
@@ -34,35 +32,29 @@ pub struct Registered {
 
 pub async fn registered(cluster: &Cluster) -> anyhow::Result<Vec<Registered>> {
     let mut ours = Vec::new();
-    // The two kinds have the same fields and no trait in common.
-    macro_rules! collect {
-        ($kind:ty, $hook:expr) => {
-            let list = Api::<$kind>::all(cluster.0.clone()).list(&ListParams::default()).await;
-            for configuration in list.map_err(|error| failed(&error))? {
-                let is_named = configuration.name_any() == "loopguard";
-                let created = configuration.creation_timestamp();
-                let created = created.and_then(|time| Time::parse(&time.0.to_string()));
-                let webhooks = configuration.webhooks.into_iter().flatten();
-                ours.extend(
-                    webhooks
-                        .filter(|w| {
-                            w.name.contains("loopguard")
-                                || (is_named && w.object_selector == Some(Default::default()))
-                        })
-                        .map(|webhook| Registered {
-                            hook: $hook,
-                            client: webhook.client_config,
-                            rules: webhook.rules.unwrap_or_default(),
-                            fails_open: webhook.failure_policy.as_deref() == Some("Ignore"),
-                            namespaces: webhook.namespace_selector,
-                            created,
-                        }),
-                );
+    for hook in Hook::ALL {
+        let api = canary::webhook_configurations(&cluster.0, hook);
+        for configuration in api.list(&ListParams::default()).await.map_err(|e| failed(&e))? {
+            let is_named = configuration.name_any() == "loopguard";
+            let created = configuration.creation_timestamp();
+            // A mutating webhook has every field of a validating one.
+            let webhooks =
+                Option::<Vec<ValidatingWebhook>>::deserialize(&configuration.data["webhooks"])?;
+            for webhook in webhooks.into_iter().flatten() {
+                let takes_any_object = webhook.object_selector == Some(LabelSelector::default());
+                if webhook.name.contains("loopguard") || (is_named && takes_any_object) {
+                    ours.push(Registered {
+                        hook,
+                        client: webhook.client_config,
+                        rules: webhook.rules.unwrap_or_default(),
+                        fails_open: webhook.failure_policy.as_deref() == Some("Ignore"),
+                        namespaces: webhook.namespace_selector,
+                        created: created.as_ref().and_then(|time| Time::parse(&time.0.to_string())),
+                    });
+                }
             }
-        };
+        }
     }
-    collect!(ValidatingWebhookConfiguration, Hook::Validate);
-    collect!(MutatingWebhookConfiguration, Hook::Mutate);
     Ok(ours)
 }
 

@@ -4,6 +4,7 @@
 use std::{collections::BTreeMap, fmt};
 
 use axum::http::{HeaderMap, StatusCode, header};
+use k8s_openapi::api::admissionregistration::v1;
 use kube::{
     Api, Client, ResourceExt,
     api::{ApiResource, DynamicObject, ListParams, PostParams},
@@ -89,6 +90,14 @@ impl fmt::Display for PolicyVersion {
         };
         write!(f, "policy={} warnings={} reload={reload}", self.digest, self.warnings)
     }
+}
+
+pub fn webhook_configurations(client: &Client, hook: Hook) -> Api<DynamicObject> {
+    let resource = match hook {
+        Hook::Validate => ApiResource::erase::<v1::ValidatingWebhookConfiguration>(&()),
+        Hook::Mutate => ApiResource::erase::<v1::MutatingWebhookConfiguration>(&()),
+    };
+    Api::all_with(client.clone(), &resource)
 }
 
 /// A resource as the cluster serves it.

@@ -1,7 +1,7 @@
 //! The admin port: probes, metrics, and the leader's view of loops and writers. A standby fetches
 //! those views from the leader.
 
-use std::sync::Arc;
+use std::{net::SocketAddr, sync::Arc};
 
 use axum::{
     Extension, Json, Router,
@@ -16,7 +16,6 @@ use tokio::task::spawn_blocking;
 use super::{
     link::{HELLO, NOT_THE_LEADER, STANDBY, SUMMARY},
     metrics,
-    port::Peer,
     shared::Shared,
     state::Route,
 };
@@ -115,7 +114,7 @@ async fn view(
 
 /// Goes by the socket's address. A forwarding header is only the caller's word.
 async fn loopback_only(
-    Extension(Peer(peer)): Extension<Peer>,
+    Extension(peer): Extension<SocketAddr>,
     request: Request,
     next: Next,
 ) -> Response {
@@ -151,7 +150,7 @@ mod tests {
             {
                 let request = Request::get(path)
                     .header("x-forwarded-for", "127.0.0.1")
-                    .extension(Peer(peer.parse().unwrap()));
+                    .extension(peer.parse::<SocketAddr>().unwrap());
                 let response = routes.call(request.body(Body::empty()).unwrap()).await.unwrap();
                 assert_eq!(response.status(), status, "{path} from {peer}");
             }

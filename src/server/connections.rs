@@ -37,26 +37,15 @@ struct State {
 }
 
 #[derive(Clone, Copy)]
-enum Activity {
-    Opened(Instant),
-    LastRequest(Instant),
+struct Activity {
+    /// When the connection was opened, or last sent a request.
+    time: Instant,
+    is_silent: bool,
 }
 
 impl Activity {
-    fn time(self) -> Instant {
-        let (Self::Opened(time) | Self::LastRequest(time)) = self;
-        time
-    }
-
-    fn is_silent(self) -> bool {
-        matches!(self, Self::Opened(_))
-    }
-
     fn deadline(self) -> Instant {
-        match self {
-            Self::Opened(time) => time + FIRST_REQUEST_TIMEOUT,
-            Self::LastRequest(time) => time + IDLE_TIMEOUT,
-        }
+        self.time + if self.is_silent { FIRST_REQUEST_TIMEOUT } else { IDLE_TIMEOUT }
     }
 }
 
@@ -75,7 +64,7 @@ impl Connections {
 
     pub fn open(self: &Arc<Self>, now: Instant) -> Slot {
         let state = Arc::new(State {
-            activity: Mutex::new(Activity::Opened(now)),
+            activity: Mutex::new(Activity { time: now, is_silent: true }),
             close: CancellationToken::new(),
         });
         let mut table = self.table.lock();
@@ -93,12 +82,12 @@ impl Connections {
     pub fn evict(&self, now: Instant, min_quiet: Duration) -> bool {
         let mut table = self.table.lock();
         let all = || table.open.iter().map(|(id, state)| (*id, *state.activity.lock()));
-        let silent = all().filter(|(_, activity)| activity.is_silent()).count();
+        let silent = all().filter(|(_, activity)| activity.is_silent).count();
         let only_silent = silent * 2 >= table.open.len();
         let victim = all()
-            .filter(|(_, activity)| activity.is_silent() || !only_silent)
-            .filter(|(_, activity)| now.duration_since(activity.time()) >= min_quiet)
-            .min_by_key(|(id, activity)| (activity.time(), *id));
+            .filter(|(_, activity)| activity.is_silent || !only_silent)
+            .filter(|(_, activity)| now.duration_since(activity.time) >= min_quiet)
+            .min_by_key(|(id, activity)| (activity.time, *id));
         let state = victim.and_then(|(id, _)| table.open.remove(&id));
         state.inspect(|state| state.close.cancel()).is_some()
     }
@@ -107,10 +96,7 @@ impl Connections {
     pub fn close_expired(&self, now: Instant) -> usize {
         let mut table = self.table.lock();
         let expired = table.open.extract_if(|_, state| state.activity.lock().deadline() <= now);
-        expired.fold(0, |count, (_, state)| {
-            state.close.cancel();
-            count + 1
-        })
+        expired.inspect(|(_, state)| state.close.cancel()).count()
     }
 }
 
@@ -123,7 +109,7 @@ pub struct Slot {
 
 impl Slot {
     pub fn note_request(&self, now: Instant) {
-        *self.state.activity.lock() = Activity::LastRequest(now);
+        *self.state.activity.lock() = Activity { time: now, is_silent: false };
     }
 
     /// Resolves when the table wants the connection closed.

@@ -219,8 +219,8 @@ impl Election {
     }
 
     async fn open(&self, address: &str) -> Result<Arc<Link>, link::Error> {
-        let Shared { tls, replica, .. } = &*self.shared;
-        let link = Link::open(address, &tls.proofs(), &replica.name).await?;
+        let proofs = self.shared.tls.read().proofs();
+        let link = Link::open(address, &proofs, &self.shared.replica.name).await?;
         self.say_hello(&link).await?;
         Ok(link)
     }

@@ -100,10 +100,10 @@ impl Files {
             replica.on_failed_reload();
         }
         refresh(CERTIFICATE, &mut self.key_pair, shared, |files| {
-            Ok(KeyPair::parse(files).map(|pair| tls.set_pair(pair))?)
+            Ok(KeyPair::parse(files).map(|pair| tls.write().set_pair(pair))?)
         });
         refresh(CLIENT_CA, &mut self.client_ca, shared, |[file]| {
-            Ok(Clients::signed_by(file).map(|clients| tls.set_clients(clients))?)
+            Ok(Clients::signed_by(file).map(|clients| tls.write().set_clients(clients))?)
         });
     }
 }

@@ -71,7 +71,7 @@ impl Error {
 }
 
 /// Who sent a review.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Caller {
     ApiServer,
     Standby,
@@ -119,10 +119,8 @@ impl Hooks {
     pub async fn handle(&self, hook: Hook, caller: Caller, request: Request) -> Response {
         let started = Instant::now();
         let is_http1 = request.version() < Version::HTTP_2;
-        let standby = match caller {
-            Caller::ApiServer => None,
-            Caller::Standby => request.headers().get(link::STANDBY).cloned(),
-        };
+        let standby =
+            request.headers().get(link::STANDBY).cloned().filter(|_| caller == Caller::Standby);
         let mut body = request.into_body();
         let result = match self.shared.bodies.read(&mut body).await {
             Ok(review) => self.route(hook, caller, standby, review).await,

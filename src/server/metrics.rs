@@ -115,7 +115,7 @@ fn register_replica(page: &mut Registry, shared: &Shared) {
         (
             "certificate_expiry_timestamp_seconds",
             "When the served certificate expires",
-            shared.tls.expiry().millis() / 1000,
+            shared.tls.read().expiry().millis() / 1000,
         ),
     ];
     register_gauges(page, gauges);

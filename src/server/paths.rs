@@ -8,12 +8,9 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use anyhow::anyhow;
 use futures::{StreamExt, TryStreamExt};
-use k8s_openapi::api::admissionregistration::v1::{
-    MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
-};
 use kube::{
     Api, Client, ResourceExt,
-    api::{ApiResource, DynamicObject, Patch, PatchParams},
+    api::{DynamicObject, Patch, PatchParams},
     runtime::watcher::watch_object,
 };
 use parking_lot::RwLock;
@@ -22,7 +19,10 @@ use tokio::time::sleep;
 use tracing::error;
 
 use super::{log::Throttle, tls};
-use crate::{admission::Hook, cluster::client::cause};
+use crate::{
+    admission::Hook,
+    cluster::{canary::webhook_configurations, client::cause},
+};
 
 /// The wait after an error, and between two patches in case something keeps removing the path.
 const RETRY: Duration = Duration::from_secs(1);
@@ -43,11 +43,7 @@ impl HookPaths {
     pub fn registered(client: &Client, name: &str) -> Arc<Self> {
         let paths = Arc::<Self>::default();
         for hook in Hook::ALL {
-            let resource = match hook {
-                Hook::Validate => ApiResource::erase::<ValidatingWebhookConfiguration>(&()),
-                Hook::Mutate => ApiResource::erase::<MutatingWebhookConfiguration>(&()),
-            };
-            let api = Api::all_with(client.clone(), &resource);
+            let api = webhook_configurations(client, hook);
             tokio::spawn(Arc::clone(&paths).keep_following(hook, api, name.to_owned()));
         }
         paths

@@ -36,6 +36,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::warn;
 
 use super::{
+    admin,
     connections::Slot,
     counters::Dropped,
     hooks::{Caller, Hooks},
@@ -96,15 +97,6 @@ impl Handler {
     }
 }
 
-enum Transport {
-    Plain(Handler),
-    Tls { api_server: Handler, standbys: Box<Handler> },
-}
-
-/// The address that a request came from, as an extension of the admin port's requests.
-#[derive(Clone, Copy)]
-pub struct Peer(pub SocketAddr);
-
 /// `[::]` means every address, also on a node without IPv6.
 pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = match if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() } {
@@ -120,7 +112,9 @@ pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 
 pub struct Port {
     shared: Arc<Shared>,
-    transport: Transport,
+    handler: Handler,
+    /// For callers that prove that they hold the serving key. A port without this has no TLS.
+    standbys: Option<Handler>,
     tasks: TaskTracker,
     draining: CancellationToken,
     accept_warnings: Throttle,
@@ -128,24 +122,25 @@ pub struct Port {
 }
 
 impl Port {
-    pub fn plain(shared: &Arc<Shared>, routes: Router) -> Arc<Self> {
-        Self::new(shared, Transport::Plain(Handler::new(None, routes, HTTP2_STREAMS)))
+    pub fn admin(shared: &Arc<Shared>) -> Arc<Self> {
+        Self::new(shared, Handler::new(None, admin::routes(shared), HTTP2_STREAMS), None)
     }
 
-    /// Only a caller that proves that it holds the serving key is served `standbys`.
-    pub fn tls(shared: &Arc<Shared>, hooks: &Arc<Hooks>, standbys: Router) -> Arc<Self> {
+    pub fn webhook(shared: &Arc<Shared>, hooks: &Arc<Hooks>) -> Arc<Self> {
         let not_found = (StatusCode::NOT_FOUND, "this port takes only POSTs to a webhook's path\n");
         let not_found = Router::new().fallback(not_found);
+        let views = admin::routes_for_standbys(shared);
         let hooks = |caller| Some((Arc::clone(hooks), caller));
         let api_server = Handler::new(hooks(Caller::ApiServer), not_found, HTTP2_STREAMS);
-        let standbys = Handler::new(hooks(Caller::Standby), standbys, STANDBY_STREAMS).into();
-        Self::new(shared, Transport::Tls { api_server, standbys })
+        let standbys = Handler::new(hooks(Caller::Standby), views, STANDBY_STREAMS);
+        Self::new(shared, api_server, Some(standbys))
     }
 
-    fn new(shared: &Arc<Shared>, transport: Transport) -> Arc<Self> {
+    fn new(shared: &Arc<Shared>, handler: Handler, standbys: Option<Handler>) -> Arc<Self> {
         Arc::new(Self {
             shared: Arc::clone(shared),
-            transport,
+            handler,
+            standbys,
             tasks: TaskTracker::new(),
             draining: CancellationToken::new(),
             accept_warnings: Throttle::default(),
@@ -160,7 +155,7 @@ impl Port {
                 Ok((stream, peer)) => {
                     let evicted = self.shared.connections.is_full() && self.evict(Duration::ZERO);
                     let slot = self.shared.connections.open(Instant::now());
-                    self.tasks.spawn(Arc::clone(&self).connection(stream, Peer(peer), slot));
+                    self.tasks.spawn(Arc::clone(&self).connection(stream, peer, slot));
                     if evicted {
                         // The evicted connection holds its descriptor until its task has run.
                         tokio::task::yield_now().await;
@@ -192,7 +187,7 @@ impl Port {
         evicted
     }
 
-    async fn connection(self: Arc<Self>, stream: TcpStream, peer: Peer, slot: Slot) {
+    async fn connection(self: Arc<Self>, stream: TcpStream, peer: SocketAddr, slot: Slot) {
         // Without this an answer can wait 40 ms for an acknowledgement. It only fails on a
         // socket that is already dead.
         stream.set_nodelay(true).ok();
@@ -202,19 +197,20 @@ impl Port {
         }
     }
 
-    async fn serve(&self, stream: TcpStream, peer: Peer, slot: &Slot) {
-        let (api_server, standbys) = match &self.transport {
-            Transport::Plain(handler) => return self.speak_http(handler, stream, peer, slot).await,
-            Transport::Tls { api_server, standbys } => (api_server, &**standbys),
+    async fn serve(&self, stream: TcpStream, peer: SocketAddr, slot: &Slot) {
+        let Some(standbys) = &self.standbys else {
+            return self.speak_http(&self.handler, stream, peer, slot).await;
         };
         let handshake = async {
             let stream = BufReader::with_capacity(SOCKET_BUFFER, stream);
             let start = LazyConfigAcceptor::new(Acceptor::default(), stream).await?;
-            let proofs = self.shared.tls.proofs();
-            match proofs.iter().find(|proof| proof.is_asked(&start.client_hello())) {
-                Some(proof) => Ok((standbys, start.into_stream(proof.as_leader()).await?)),
-                None => Ok((api_server, start.into_stream(self.shared.tls.config()).await?)),
-            }
+            let proofs = self.shared.tls.read().proofs();
+            let (handler, config) =
+                match proofs.iter().find(|it| it.is_asked(&start.client_hello())) {
+                    Some(proof) => (standbys, proof.as_leader()),
+                    None => (&self.handler, self.shared.tls.read().config()),
+                };
+            Ok((handler, start.into_stream(config).await?))
         };
         match self.draining.run_until_cancelled(handshake).await {
             Some(Ok((handler, stream))) => self.speak_http(handler, stream, peer, slot).await,
@@ -223,7 +219,7 @@ impl Port {
         }
     }
 
-    fn handshake_failed(&self, Peer(peer): Peer, error: &io::Error) {
+    fn handshake_failed(&self, peer: SocketAddr, error: &io::Error) {
         // A TCP health check connects and hangs up. A peer that distrusts us sends an alert.
         if error.kind() != io::ErrorKind::InvalidData {
             return;
@@ -234,13 +230,13 @@ impl Port {
         }
     }
 
-    async fn speak_http<S>(&self, handler: &Handler, stream: S, peer: Peer, slot: &Slot)
+    async fn speak_http<S>(&self, handler: &Handler, stream: S, peer: SocketAddr, slot: &Slot)
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
         let service = service_fn(|mut request: Request<Incoming>| {
             slot.note_request(Instant::now());
-            if matches!(self.transport, Transport::Plain(_)) {
+            if self.standbys.is_none() {
                 request.extensions_mut().insert(peer);
             }
             handler.answer(request)

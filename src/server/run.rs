@@ -16,7 +16,6 @@ use tracing::{info, warn};
 
 use super::{
     active::ActiveGuard,
-    admin,
     config::Config,
     counters::{Counters, Dropped},
     election::Election,
@@ -95,9 +94,9 @@ async fn run(config: &Config, log: &Log, threads: usize) -> anyhow::Result<()> {
     }
     let election = client.map(|client| Election::start(&shared, client, address.as_deref()));
     let hooks = Hooks::new(&shared, admission::answer, threads);
-    let hooks = Port::tls(&shared, &hooks, admin::routes_for_standbys(&shared));
+    let hooks = Port::webhook(&shared, &hooks);
     let accepting = tokio::spawn(Arc::clone(&hooks).accept(listener));
-    tokio::spawn(Port::plain(&shared, admin::routes(&shared)).accept(admin_listener));
+    tokio::spawn(Port::admin(&shared).accept(admin_listener));
     start_chores(&shared, files)?;
 
     let stop = signals.next().await;

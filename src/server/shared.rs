@@ -9,6 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use parking_lot::RwLock;
 use tracing_appender::non_blocking::ErrorCounter;
 
 use super::{
@@ -22,7 +23,7 @@ const START_WAIT: Duration = Duration::from_secs(3);
 pub struct Shared {
     pub replica: ReplicaState,
     pub paths: Arc<HookPaths>,
-    pub tls: Tls,
+    pub tls: RwLock<Tls>,
     pub counters: Counters,
     pub dropped_lines: ErrorCounter,
     pub bodies: Arc<Bodies>,
@@ -44,7 +45,7 @@ impl Shared {
         Arc::new(Self {
             replica,
             paths,
-            tls,
+            tls: RwLock::new(tls),
             counters,
             dropped_lines,
             bodies: Arc::default(),

@@ -6,7 +6,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use parking_lot::Mutex;
 use rustls::{
     RootCertStore, ServerConfig,
     crypto::{CryptoProvider, ring},
@@ -66,11 +65,10 @@ pub fn random_number() -> u128 {
 }
 
 /// A certificate chain and the key that is known to belong to it.
-#[derive(Clone)]
 pub struct KeyPair {
     certified: Arc<CertifiedKey>,
     proof: Proof,
-    pub expiry: Time,
+    expiry: Time,
 }
 
 impl KeyPair {
@@ -107,7 +105,6 @@ impl KeyPair {
 }
 
 /// Who may connect.
-#[derive(Clone)]
 pub struct Clients(Arc<dyn ClientCertVerifier>);
 
 impl Clients {
@@ -129,65 +126,55 @@ impl Clients {
 
 /// What new connections are offered. Open ones keep what they began with.
 pub struct Tls {
-    current: Mutex<Current>,
-    /// The latest first, each with the time at which it was replaced.
-    retired: Mutex<Vec<(Proof, Instant)>>,
-}
-
-struct Current {
     pair: KeyPair,
     clients: Clients,
     config: Arc<ServerConfig>,
-}
-
-impl Current {
-    /// Starts with an empty session cache, so nobody resumes past a change of trust.
-    fn new(pair: KeyPair, clients: Clients) -> Self {
-        let mut config = ServerConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()
-            .expect("ring supports TLS 1.2 and 1.3")
-            .with_client_cert_verifier(Arc::clone(&clients.0))
-            .with_cert_resolver(Arc::new(SingleCertAndKey::from(Arc::clone(&pair.certified))));
-        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-        Self { pair, clients, config: config.into() }
-    }
+    /// The latest first, each with the time at which it was replaced.
+    retired: Vec<(Proof, Instant)>,
 }
 
 impl Tls {
     pub fn new(pair: KeyPair, clients: Clients) -> Self {
-        Self { current: Current::new(pair, clients).into(), retired: Mutex::default() }
+        Self { config: server_config(&pair, &clients), pair, clients, retired: Vec::new() }
     }
 
     /// For the API server.
     pub fn config(&self) -> Arc<ServerConfig> {
-        Arc::clone(&self.current.lock().config)
+        Arc::clone(&self.config)
     }
 
     /// For other replicas: the serving key, and then those that it has lately replaced.
     pub fn proofs(&self) -> Vec<Proof> {
-        let current = self.current.lock();
-        let mut retired = self.retired.lock();
-        retired.retain(|(_, replaced)| replaced.elapsed() < RETIRED_KEY_LIFE);
-        let earlier = retired.iter().map(|(proof, _)| proof);
-        std::iter::once(&current.pair.proof).chain(earlier).cloned().collect()
+        let recent = self.retired.iter().filter(|(_, at)| at.elapsed() < RETIRED_KEY_LIFE);
+        std::iter::once(&self.pair.proof).chain(recent.map(|(proof, _)| proof)).cloned().collect()
     }
 
     pub fn expiry(&self) -> Time {
-        self.current.lock().pair.expiry
+        self.pair.expiry
     }
 
-    pub fn set_pair(&self, pair: KeyPair) {
-        let mut current = self.current.lock();
-        let mut retired = self.retired.lock();
-        retired.insert(0, (current.pair.proof.clone(), Instant::now()));
-        retired.truncate(RETIRED_KEYS);
-        *current = Current::new(pair, current.clients.clone());
+    pub fn set_pair(&mut self, pair: KeyPair) {
+        self.config = server_config(&pair, &self.clients);
+        let previous = std::mem::replace(&mut self.pair, pair);
+        self.retired.insert(0, (previous.proof, Instant::now()));
+        self.retired.truncate(RETIRED_KEYS);
     }
 
-    pub fn set_clients(&self, clients: Clients) {
-        let mut current = self.current.lock();
-        *current = Current::new(current.pair.clone(), clients);
+    pub fn set_clients(&mut self, clients: Clients) {
+        self.config = server_config(&self.pair, &clients);
+        self.clients = clients;
     }
+}
+
+/// Starts with an empty session cache, so nobody resumes past a change of trust.
+fn server_config(pair: &KeyPair, clients: &Clients) -> Arc<ServerConfig> {
+    let mut config = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .expect("ring supports TLS 1.2 and 1.3")
+        .with_client_cert_verifier(Arc::clone(&clients.0))
+        .with_cert_resolver(Arc::new(SingleCertAndKey::from(Arc::clone(&pair.certified))));
+    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    config.into()
 }
 
 /// The file without the byte-order mark that Windows editors add.

@@ -45,25 +45,17 @@ async fn overload_is_answered_or_shed_and_counted() {
         join_all((0..32).map(async |_| guard.newcomer().post("/validate", large.clone()).await));
     let others = async {
         for version in 0..20 {
-            assert!(
-                guard.replica.admin.is_ok("/livez").await
-                    && is_allowed(&guard.hooks, &Review::turn(2 + version, 1)).await
-            );
+            assert!(guard.replica.admin.is_ok("/livez").await);
+            assert!(is_allowed(&guard.hooks, &Review::turn(2 + version, 1)).await);
         }
     };
     let (answers, ()) = tokio::join!(flood, others);
-    let judged =
-        answers.iter().flatten().filter(|(_, body)| body.contains(r#""allowed":true"#)).count();
-    assert!(
-        answers
-            .iter()
-            .flatten()
-            .all(|(status, body)| *status != 200 || body.contains(r#""allowed":true"#))
-    );
+    let judged: Vec<_> = answers.iter().flatten().filter(|(status, _)| *status == 200).collect();
+    assert!(judged.iter().all(|(_, body)| body.contains(r#""allowed":true"#)));
     let count =
         async |outcome| guard.replica.metric("loopguard_reviews_total", &[outcome]).await as usize;
     assert!(count("shed").await > 0);
-    assert_eq!(judged + count("shed").await + count("timeout").await, 32);
+    assert_eq!(judged.len() + count("shed").await + count("timeout").await, 32);
 }
 
 #[tokio::test]
@@ -153,13 +145,8 @@ async fn a_blocked_and_then_closed_log_holds_up_no_review() {
     for object in 0..400 {
         for version in 0..10 {
             let turn = Review::turn(object, version);
-            assert!(
-                is_allowed(
-                    &hooks,
-                    &Review { account: format!("{}{object}", turn.account), ..turn }
-                )
-                .await
-            );
+            let review = Review { account: format!("{}{object}", turn.account), ..turn };
+            assert!(is_allowed(&hooks, &review).await);
         }
     }
     assert!(refuses_a_fight(&hooks, 1000).await);

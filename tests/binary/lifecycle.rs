@@ -24,21 +24,11 @@ async fn with_no_files_it_audits_under_a_certificate_of_its_own_and_dumps_no_cor
     for (protocol, version) in [("--http1.1", "1.1"), ("--http2", "2")] {
         let review = Review::turn(1, 1).json().to_string();
         let url = format!("https://127.0.0.1:{port}/mutate");
-        let answer = stdout(Command::new("curl").args([
-            "-sk",
-            "--noproxy",
-            "*",
-            protocol,
-            "-w",
-            " HTTP/%{http_version}",
-            "-d",
-            &review,
-            &url,
-        ]));
-        assert!(
-            answer.contains(r#""allowed":true"#) && answer.ends_with(&format!("HTTP/{version}")),
-            "{answer}"
-        );
+        let mut curl = Command::new("curl");
+        curl.args(["-sk", "--noproxy", "*", protocol, "-w", " HTTP/%{http_version}"]);
+        let answer = stdout(curl.args(["-d", &review, &url]));
+        assert_has(&answer, &[r#""allowed":true"#]);
+        assert!(answer.ends_with(&format!("HTTP/{version}")), "{answer}");
     }
     if cfg!(target_os = "linux") {
         let limits = std::fs::read_to_string(format!("/proc/{}/limits", process.id())).unwrap();
@@ -55,14 +45,13 @@ fn a_bad_file_stops_start_up_and_is_named() {
     for args in [&["serve", "--policy", file][..], &["policy", "check", file]] {
         assert_has(&complaint(args, 1), &[file, "line 3", "exmept", "`exempt`"]);
     }
-    assert_has(
-        &complaint(&["serve", "--tls-cert", file, "--tls-key", file], 1),
-        &["holds no PEM certificate"],
-    );
-    assert_has(
-        &complaint(&["serve", "--kubeconfig", "nowhere"], 1),
-        &["cannot read the kubeconfig nowhere"],
-    );
+    for (flags, cause) in [
+        (&["--tls-cert", file, "--tls-key", file][..], "holds no PEM certificate"),
+        (&["--kubeconfig", "nowhere"], "cannot read the kubeconfig nowhere"),
+        (&["--webhook-configuration", "loopguard"], "needs a service account or --kubeconfig"),
+    ] {
+        assert_has(&complaint(&[&["serve"], flags].concat(), 1), &[cause]);
+    }
     assert_has(&complaint(&["serve", "--mode", "block"], 2), &["audit", "enforce"]);
 }
 

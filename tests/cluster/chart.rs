@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use testbed::{Authority, Cluster, Options, ROOT, Scratch, stdout, tool};
+use testbed::{Cluster, Options, ROOT, Scratch, stdout, tool};
 
 use crate::{
-    install::{healthy, stops_a_fight},
+    install::{HOOKS, healthy, stops_a_fight},
     kubelet::Kubelet,
     render::*,
     stage::*,
@@ -21,8 +21,25 @@ const USUAL_KINDS: &str = "--set=webhook.resources={configmaps,secrets,serviceac
     clusterroles.rbac.authorization.k8s.io,apiservices.apiregistration.k8s.io,\
     customresourcedefinitions.apiextensions.k8s.io}";
 
+/// Installs or upgrades the release.
+fn helm_upgrade(cluster: &Cluster, values: &[&str]) {
+    helm(cluster, &[&["upgrade", "--install", "loopguard", "manifests/chart"], values].concat());
+}
+
 fn helm(cluster: &Cluster, args: &[&str]) -> String {
     stdout(cluster.command(tool("helm")).current_dir(ROOT).arg("--namespace=loopguard").args(args))
+}
+
+fn trusting(cluster: &Cluster) -> String {
+    let file = cluster.scratch().write("ca.crt", cluster.authority().pem());
+    format!("--set-file=tls.caBundle={}", file.display())
+}
+
+#[track_caller]
+fn assert_rejected(values: &str, causes: &[&str]) {
+    let output = helm_template(&[values]).output().unwrap();
+    assert!(!output.status.success(), "{values}");
+    assert_has(&String::from_utf8_lossy(&output.stderr), causes);
 }
 
 fn overlay(base: &str, components: &[&str]) -> Vec<Value> {
@@ -77,8 +94,8 @@ fn the_chart_and_the_kustomizations_install_the_same() {
         (overlay(".", &["monitoring", "network-policy"]), EXTRAS),
         (overlay("manifests/enforce", &["usual-kinds"]), &format!("{USUAL_KINDS},mode=enforce")),
     ] {
-        let (kustomized, charted) =
-            (comparable(kustomized), comparable(documents(&stdout(&mut helm_template(&[values])))));
+        let kustomized = comparable(kustomized);
+        let charted = comparable(documents(&stdout(&mut helm_template(&[values]))));
         assert_eq!(kustomized.keys().collect::<Vec<_>>(), charted.keys().collect::<Vec<_>>());
         for (name, document) in kustomized {
             assert_eq!(document, charted[&name], "{name}");
@@ -96,9 +113,7 @@ fn wrong_values_are_named() {
         ("--set=image.tag=0.1.0", "--reset-then-reuse-values"),
         ("--kube-version=1.22.0", "kubeVersion"),
     ] {
-        let output = helm_template(&[values]).output().unwrap();
-        assert!(!output.status.success());
-        assert_has(&String::from_utf8_lossy(&output.stderr), &[cause]);
+        assert_rejected(values, &[cause]);
     }
 }
 
@@ -122,9 +137,7 @@ fn a_resource_that_cannot_be_guarded_is_refused_with_the_reason() {
         ("Deployment.apps", "in lower case"),
     ] {
         let values = format!("--set=webhook.resources={{secrets,{resource}}}");
-        let output = helm_template(&[&values]).output().unwrap();
-        assert!(!output.status.success(), "{resource}");
-        assert_has(&String::from_utf8_lossy(&output.stderr), &[resource, reason]);
+        assert_rejected(&values, &[resource, reason]);
     }
 }
 
@@ -163,10 +176,6 @@ async fn every_rendering_is_valid_and_the_release_installs_upgrades_and_uninstal
     let components = overlay(".", &["monitoring", "network-policy", "usual-kinds"]);
     apply(&cluster, std::slice::from_ref(find(&components, "Namespace", "loopguard")), &[]);
     apply(&cluster, &components, &["--dry-run=server"]);
-    let ca = format!(
-        "--set-file=tls.caBundle={}",
-        cluster.scratch().write("ca.crt", Authority::new("own").pem()).display()
-    );
     let digest = format!(
         "--set=image.digest=sha256:{},priorityClassName=high,tolerations[0].operator=Exists",
         "a".repeat(64)
@@ -183,57 +192,27 @@ async fn every_rendering_is_valid_and_the_release_installs_upgrades_and_uninstal
         &[
             "--set=tls.issuerRef.name=corporate,tls.issuerRef.kind=ClusterIssuer,tls.clientCAConfigMap=callers",
         ],
-        &["--set=tls.existingSecret=mine", &ca],
+        &["--set=tls.existingSecret=mine", &trusting(&cluster)],
         &["--set=hostNetwork=true,containerPorts.webhook=9443", "--namespace=default"],
     ] {
         apply(&cluster, &documents(&stdout(&mut helm_template(values))), &["--dry-run=server"]);
     }
 
-    let hooks = || {
-        cluster
-            .kubectl(&[
-                "get",
-                "validatingwebhookconfigurations,mutatingwebhookconfigurations",
-                "-oname",
-            ])
-            .lines()
-            .count()
-    };
-    helm(&cluster, &["install", "loopguard", "manifests/chart"]);
+    let hooks = || cluster.kubectl(&["get", HOOKS, "-oname"]).lines().count();
+    helm_upgrade(&cluster, &[]);
     assert_eq!(hooks(), 1);
-    helm(
-        &cluster,
-        &[
-            "upgrade",
-            "loopguard",
-            "manifests/chart",
-            "--set=mode=enforce,policy.capacity=2000000,policy.rules[0].exempt=true",
-        ],
-    );
+    let values = "--set=mode=enforce,policy.capacity=2000000,policy.rules[0].exempt=true";
+    helm_upgrade(&cluster, &[values]);
     assert_eq!(hooks(), 2);
-    let policy = cluster.kubectl(&[
-        "-nloopguard",
-        "get",
-        "configmap",
-        "loopguard-policy",
-        r"-ojsonpath={.data.policy\.yaml}",
-    ]);
-    assert_has(
-        &loopguard(
-            &cluster,
-            &["policy", "check", cluster.scratch().write("policy.yaml", policy).to_str().unwrap()],
-        )
-        .await,
-        &["1 rule"],
-    );
-    helm(&cluster, &["upgrade", "loopguard", "manifests/chart", "--set=mode=audit"]);
+    let policy = cluster.kubectl(&["-nloopguard", "get", "configmap/loopguard-policy", "-oyaml"]);
+    let file = cluster.scratch().write("policy.yaml", policy);
+    let checked = loopguard(&cluster, &["policy", "check", file.to_str().unwrap()]).await;
+    assert_has(&checked, &["1 rule"]);
+    helm_upgrade(&cluster, &["--set=mode=audit"]);
     assert_eq!(hooks(), 1);
     helm(&cluster, &["uninstall", "loopguard"]);
-    assert_eq!(
-        (hooks(), cluster.writeloops().await.len()),
-        (0, 0),
-        "the webhooks go, and the CRD stays"
-    );
+    assert_eq!(hooks(), 0);
+    assert_eq!(cluster.writeloops().await.len(), 0, "the CRD stays");
 }
 
 #[tokio::test]
@@ -241,20 +220,8 @@ async fn it_stops_a_fight_on_the_oldest_supported_kubernetes() {
     let cluster =
         Cluster::start_with(Options { version: Some("1.23.6".into()), ..Options::default() }).await;
     cluster.namespace("loopguard").await;
-    let ca = format!(
-        "--set-file=tls.caBundle={}",
-        cluster.scratch().write("ca.crt", cluster.authority().pem()).display()
-    );
-    helm(
-        &cluster,
-        &[
-            "install",
-            "loopguard",
-            "manifests/chart",
-            "--set=mode=enforce,tls.existingSecret=loopguard-tls",
-            &ca,
-        ],
-    );
+    let values = "--set=mode=enforce,tls.existingSecret=loopguard-tls";
+    helm_upgrade(&cluster, &[values, &trusting(&cluster)]);
     let mut installed = documents(&helm(&cluster, &["get", "manifest", "loopguard"]));
     installed.push(find(&kustomize("certs"), "Certificate", "loopguard").clone());
     let kubelet = Kubelet::new(&cluster, installed).await;

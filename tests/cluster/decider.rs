@@ -273,7 +273,7 @@ async fn doctor_status_and_top_speak_of_every_replica_and_for_the_decider() {
     assert_eq!(format!("https://{address}"), held.decider.url);
     assert_has(
         &loopguard(cluster, &["doctor"]).await,
-        &[&format!("decider: {decider}"), "passed a dry-run write on to the decider"],
+        &[&format!("decider: {decider}"), "passed a dry-run write on to the leader"],
     );
     let named = format!("The decider is {decider}, with 1 standby.");
     assert_has(&loopguard(cluster, &["status"]).await, &[&named]);

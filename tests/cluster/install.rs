@@ -1,13 +1,15 @@
 //! The kustomize install, run as it is rendered.
 
+use std::process::Command;
+
 use axum::http::Request;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::DeleteParams;
 use serde_json::json;
 use testbed::{
-    Account, Cluster, Edit, Http, ROOT, Review, Signal, Wakes, eventually, metric, parse, stdout,
-    tool, until,
+    Account, Cluster, Controller, Edit, Http, ROOT, Review, Signal, Wakes, eventually, metric,
+    parse, stdout, tool, until,
 };
 
 use crate::{
@@ -69,6 +71,32 @@ pub async fn stops_a_fight(cluster: &Cluster) {
         !cluster.admin().items("/api/v1/namespaces/shop/events").await.is_empty()
     })
     .await;
+}
+
+pub fn clear_annotations(cluster: &Cluster, account: &Account) -> Command {
+    let mut script = cluster.command(format!("{ROOT}/manifests/clear-annotations.sh"));
+    script.env("KUBECTL", tool("kubectl")).env("KUBECONFIG", &account.kubeconfig);
+    script
+}
+
+/// Three writers that make up to 50 writes a second each.
+pub async fn steady_writers(cluster: &Cluster, namespace: &str) -> Vec<Controller> {
+    let admin = cluster.admin();
+    let mut writers = Vec::new();
+    for name in ["one", "two", "three"] {
+        admin.create(namespace, name, &Edit::nothing()).await;
+        writers.push(admin.control(namespace, name, Wakes::Every(20), Edit::renew("data.k")));
+    }
+    writers
+}
+
+/// Checks that no write has failed, and gives how many were stored.
+pub fn stored_without_failure(writers: &[Controller]) -> u32 {
+    let counts: Vec<_> = writers.iter().map(Controller::counts).collect();
+    for count in &counts {
+        assert!(count.stored > 50 && count.refused == 0 && count.error.is_none(), "{count:?}");
+    }
+    counts.iter().map(|count| count.stored).sum()
 }
 
 async fn calls(cluster: &Cluster) -> f64 {
@@ -174,21 +202,11 @@ async fn enforce_stops_a_fight_fails_open_and_uninstalls_cleanly() {
     cluster.kubectl(&["delete", HOOKS, "loopguard"]);
     assert_has(&failure(&cluster, &["doctor"]).await, &["is not registered"]);
     cluster.kubectl(&["-nshop", "create", "secret", "generic", "marked"]);
-    cluster.kubectl(&[
-        "-nshop",
-        "annotate",
-        "secret",
-        "marked",
-        &format!("{ANNOTATION}=x"),
-        "other=kept",
-    ]);
+    let annotation = format!("{ANNOTATION}=x");
+    cluster.kubectl(&["-nshop", "annotate", "secret/marked", &annotation, "other=kept"]);
     let all = || cluster.kubectl(&["get", "configmaps,secrets", "-nshop", "-ojson"]);
     assert_eq!(all().matches(ANNOTATION).count(), 2);
-    stdout(
-        cluster
-            .command(format!("{ROOT}/manifests/clear-annotations.sh"))
-            .env("KUBECTL", tool("kubectl")),
-    );
+    stdout(&mut clear_annotations(&cluster, cluster.admin()));
     assert!(!all().contains(ANNOTATION) && all().contains("kept"));
 }
 
@@ -204,11 +222,7 @@ async fn clearing_annotations_reads_every_page_and_fetches_no_secret() {
         secrets.create(&Default::default(), &secret).await.unwrap();
     };
     futures::stream::iter(0..510).for_each_concurrent(8, create).await;
-    let clear = |account: &testbed::Account| {
-        let mut script = cluster.command(format!("{ROOT}/manifests/clear-annotations.sh"));
-        script.env("KUBECTL", tool("kubectl")).env("KUBECONFIG", &account.kubeconfig);
-        script
-    };
+    let clear = |account: &Account| clear_annotations(&cluster, account);
     let denied = clear(&cluster.plain_account("default", "nobody").await).output().unwrap();
     assert!(!denied.status.success());
     assert_has(&String::from_utf8_lossy(&denied.stderr), &["403", "cannot list resource"]);
@@ -231,13 +245,7 @@ async fn clearing_annotations_reads_every_page_and_fetches_no_secret() {
 async fn audit_gets_every_write_that_it_should_and_no_other() {
     let cluster = Cluster::start().await;
     let (_kubelet, _pod) = install(&cluster, ".").await;
-    assert!(
-        cluster
-            .admin()
-            .items("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations")
-            .await
-            .is_empty()
-    );
+    assert_eq!(cluster.kubectl(&["get", "mutatingwebhookconfigurations", "-oname"]), "");
     cluster.namespace("opted-out").await;
     cluster.kubectl(&["label", "namespace", "opted-out", "loopguard.dev/ignore=true"]);
     let contents =
@@ -260,16 +268,7 @@ async fn a_rolling_restart_under_load_loses_no_review() {
     // A busy test machine can take longer than the shipped second, which is another kind of loss.
     let patient = r#"[{"op": "replace", "path": "/webhooks/0/timeoutSeconds", "value": 30}]"#;
     cluster.kubectl(&["patch", HOOKS, "loopguard", "--type=json", "--patch", patient]);
-    let mut writers = Vec::new();
-    for name in ["one", "two", "three"] {
-        cluster.admin().create("default", name, &Edit::nothing()).await;
-        writers.push(cluster.admin().control(
-            "default",
-            name,
-            Wakes::Every(20),
-            Edit::renew("data.k"),
-        ));
-    }
+    let writers = steady_writers(&cluster, "default").await;
     let failed = failed_open(&cluster).await;
     for _ in 0..2 {
         let mut old = std::mem::replace(&mut pod, kubelet.start_pod().await);
@@ -280,7 +279,7 @@ async fn a_rolling_restart_under_load_loses_no_review() {
         .await;
         assert!(eventually("the exit", async || old.process.exit_status()).await.success());
     }
-    assert!(writers.iter().all(|writer| writer.counts().stored > 50));
+    stored_without_failure(&writers);
     assert_eq!(failed_open(&cluster).await, failed);
 
     cluster.kubectl(&["delete", "mutatingwebhookconfiguration", "loopguard"]);

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use testbed::{Cluster, Http, KeyPair, Process, Scratch, free_port, until};
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::{BINARY, render::find};
+use crate::{BINARY, install::HOOKS, render::find};
 
 pub struct Kubelet<'a> {
     cluster: &'a Cluster,
@@ -34,8 +34,8 @@ pub struct Pod {
 impl<'a> Kubelet<'a> {
     /// Points the applied Service at loopback, and injects the CA into the applied webhooks.
     pub async fn new(cluster: &'a Cluster, documents: Vec<Value>) -> Self {
-        let (listener, endpoint) =
-            (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::<AtomicU16>::default());
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let endpoint = Arc::<AtomicU16>::default();
         let patch = json!([
             {
                 "op": "add",
@@ -48,29 +48,11 @@ impl<'a> Kubelet<'a> {
                 "value": listener.local_addr().unwrap().port(),
             },
         ]);
-        for kind in documents
-            .iter()
-            .filter_map(|document| document["kind"].as_str())
-            .filter(|kind| kind.contains("Webhook"))
-        {
-            cluster.kubectl(&[
-                "patch",
-                kind,
-                "loopguard",
-                "--type=json",
-                "--patch",
-                &patch.to_string(),
-            ]);
+        for hook in cluster.kubectl(&["get", HOOKS, "--output=name"]).lines() {
+            cluster.kubectl(&["patch", hook, "--type=json", "--patch", &patch.to_string()]);
         }
-        cluster.kubectl(&["-nloopguard", "delete", "service", "loopguard"]);
-        cluster.kubectl(&[
-            "-nloopguard",
-            "create",
-            "service",
-            "externalname",
-            "loopguard",
-            "--external-name=localhost",
-        ]);
+        let loopback = r#"-p={"spec": {"type": "ExternalName", "externalName": "localhost"}}"#;
+        cluster.kubectl(&["-nloopguard", "patch", "service/loopguard", loopback]);
 
         let backend = Arc::clone(&endpoint);
         // On a thread of its own, since kubectl blocks the test's while the API server calls.

@@ -1,16 +1,17 @@
 //! What happens to a running install: new files in its volumes, and pods that come and go.
 
 use serde_json::{Value, json};
-use testbed::{Authority, Controller, Edit, Http, Wakes, until};
+use testbed::{Authority, Edit, Http, Wakes, until};
 
 use super::site::{Pod, Site, say, total};
 use crate::{
-    install::{failed_open, healthy},
+    install::{failed_open, healthy, steady_writers, stored_without_failure},
     stage::*,
 };
 
 pub async fn top_finds_the_replicas(site: &Site) {
-    let (cluster, pods) = (site.cluster(), site.ready_pods(2).await);
+    let cluster = site.cluster();
+    let pods = site.ready_pods(2).await;
     let writer = cluster.account("shop", "counted").await;
     writer.create("shop", "counted", &Edit::nothing()).await;
     let writing = writer.control("shop", "counted", Wakes::Every(50), Edit::renew("data.k"));
@@ -40,7 +41,8 @@ async fn each_reloads(pods: &[Pod], file: &str) {
 
 /// The new policy limits the writes to one object.
 pub async fn a_policy_arrives(site: &Site) {
-    let (cluster, pods) = (site.cluster(), site.ready_pods(2).await);
+    let cluster = site.cluster();
+    let pods = site.ready_pods(2).await;
     let writer = cluster.account("shop", "limited").await;
     writer.create("shop", "limited", &Edit::nothing()).await;
     let writing = writer.control("shop", "limited", Wakes::Every(50), Edit::renew("data.k"));
@@ -58,7 +60,8 @@ pub async fn a_policy_arrives(site: &Site) {
 
 /// The new certificate is from another CA, so that nothing can pass with the old one.
 pub async fn a_certificate_arrives(site: &Site) {
-    let (pods, next) = (site.ready_pods(2).await, Authority::new("second"));
+    let pods = site.ready_pods(2).await;
+    let next = Authority::new("second");
     site.trust(&[&site.authority, &next]);
     site.issue(&next, &pods);
     each_reloads(&pods, "certificate").await;
@@ -72,29 +75,10 @@ pub async fn a_certificate_arrives(site: &Site) {
     say("a changed certificate arrives in both pods, with no restart");
 }
 
-/// Three writers that make up to 20 writes a second each.
-pub async fn steady_writers(site: &Site) -> Vec<Controller> {
-    let (admin, mut writers) = (site.cluster().admin(), Vec::new());
-    for name in ["one", "two", "three"] {
-        admin.create("shop", name, &Edit::nothing()).await;
-        writers.push(admin.control("shop", name, Wakes::Every(50), Edit::renew("data.k")));
-    }
-    writers
-}
-
-/// Checks that no write has failed, and gives how many were stored.
-pub fn stored_without_failure(writers: &[Controller]) -> u32 {
-    let counts: Vec<_> = writers.iter().map(Controller::counts).collect();
-    assert!(
-        counts.iter().all(|count| count.stored > 20 && count.refused == 0 && count.error.is_none()),
-        "{counts:?}"
-    );
-    counts.iter().map(|count| count.stored).sum()
-}
-
 pub async fn pods_go_under_steady_writes(site: &Site) {
     let cluster = site.cluster();
-    let (old, writers) = (site.ready_pods(2).await, steady_writers(site).await);
+    let old = site.ready_pods(2).await;
+    let writers = steady_writers(cluster, "shop").await;
     site.each_gives(&old, "allowed").await;
 
     let before = failed_open(cluster).await;
@@ -110,8 +94,8 @@ pub async fn pods_go_under_steady_writes(site: &Site) {
     let leader = &new[usize::from(new[1].metric("loopguard_decider", &[]).await == 1.0)];
     site.kubectl(&["delete", "pod", &leader.name, "--force", "--grace-period=0"]);
     site.each_gives(&site.rolled_out().await, "allowed").await;
-    let (stored, missed) =
-        (stored_without_failure(&writers) - stored, failed_open(cluster).await - before);
+    let stored = stored_without_failure(&writers) - stored;
+    let missed = failed_open(cluster).await - before;
     say(&format!(
         "the leader deleted by force: of {stored} writes none failed; {missed} calls failed open"
     ));

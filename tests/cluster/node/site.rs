@@ -4,13 +4,11 @@ use std::{sync::LazyLock, time::Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
-use testbed::{
-    Authority, Cluster, Http, Node, ROOT, eventually, metric, parse, stdout, tool, until,
-};
+use testbed::{Authority, Cluster, Http, Node, eventually, metric, parse, stdout, tool, until};
 
 use crate::{
     ANNOTATION,
-    install::{HOOKS, healthy},
+    install::{HOOKS, clear_annotations, healthy},
 };
 
 /// Tells how far a run has come.
@@ -73,11 +71,8 @@ impl Site {
 
     pub fn prepare_for_helm(&self) {
         self.kubectl(&["create", "namespace", "loopguard"]);
-        self.kubectl(&[
-            "label",
-            "namespace/loopguard",
-            "pod-security.kubernetes.io/enforce=restricted",
-        ]);
+        let restricted = "pod-security.kubernetes.io/enforce=restricted";
+        self.kubectl(&["label", "namespace/loopguard", restricted]);
         self.issue(&self.authority, &[]);
     }
 
@@ -103,6 +98,10 @@ impl Site {
     /// Has the API server trust these CAs, and no other, when it calls a hook.
     pub fn trust(&self, authorities: &[&Authority]) {
         let bundle: String = authorities.iter().map(|authority| authority.pem()).collect();
+        self.set_ca_bundle(bundle.as_bytes());
+    }
+
+    fn set_ca_bundle(&self, bundle: &[u8]) {
         let path = "/webhooks/0/clientConfig/caBundle";
         let patch = json!([{"op": "add", "path": path, "value": BASE64_STANDARD.encode(bundle)}]);
         for hook in self.kubectl(&["get", HOOKS, "--output=name"]).lines() {
@@ -154,15 +153,9 @@ impl Site {
     /// ones for a webhook whose CA bundle has changed, if only by a blank line, and kube-proxy
     /// spreads those.
     pub async fn each_gives(&self, pods: &[Pod], verdict: &str) {
-        let hooks = ["validatingwebhookconfiguration", "loopguard"];
-        let get = ["get", hooks[0], hooks[1], "-ojsonpath={.webhooks[0].clientConfig.caBundle}"];
-        let original = BASE64_STANDARD.decode(self.cluster().kubectl(&get)).unwrap();
-        let trust = |bundle: &[u8]| {
-            let (path, value) =
-                ("/webhooks/0/clientConfig/caBundle", BASE64_STANDARD.encode(bundle));
-            let patch = json!([{"op": "replace", "path": path, "value": value}]).to_string();
-            self.cluster().kubectl(&["patch", hooks[0], hooks[1], "--type=json", "-p", &patch]);
-        };
+        let path = "-ojsonpath={.webhooks[0].clientConfig.caBundle}";
+        let original = self.kubectl(&["get", "validatingwebhookconfiguration/loopguard", path]);
+        let original = BASE64_STANDARD.decode(original).unwrap();
         let mut bundle = original.clone();
         let verdicts = async || total(pods, "loopguard_verdicts_total", &[verdict]).await;
         let given = verdicts().await;
@@ -171,7 +164,7 @@ impl Site {
             let before = count().await;
             until(&format!("{} to get a review", pod.name), async || {
                 bundle.push(b'\n');
-                trust(&bundle);
+                self.set_ca_bundle(&bundle);
                 tokio::time::sleep(std::time::Duration::from_secs(1)).await;
                 count().await > before
             })
@@ -179,7 +172,7 @@ impl Site {
         }
         until(&format!("a write to be {verdict}"), async || verdicts().await > given).await;
         // Helm would take any other value for a conflict.
-        trust(&original);
+        self.set_ca_bundle(&original);
     }
 
     pub async fn uninstall_chart(&self) {
@@ -195,9 +188,7 @@ impl Site {
         assert!(self.traces().len() > 5 && self.node.packet_rules().contains("loopguard"));
         self.cluster().kubectl(&["delete", HOOKS, "loopguard", "--ignore-not-found"]);
         until("the API server to drop the hooks, and the annotations to stay off", async || {
-            let mut clear =
-                self.cluster().command(format!("{ROOT}/manifests/clear-annotations.sh"));
-            stdout(clear.env("KUBECTL", tool("kubectl")));
+            stdout(&mut clear_annotations(self.cluster(), self.cluster().admin()));
             !self.kubectl(&["get", "configmaps", "--all-namespaces", "-ojson"]).contains(ANNOTATION)
         })
         .await;

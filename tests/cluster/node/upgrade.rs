@@ -5,11 +5,11 @@ use std::path::Path;
 use serde_json::{Value, json};
 use testbed::{Cluster, Controller, Edit, ROOT, Wakes, eventually, until};
 
-use super::{
-    operations::{steady_writers, stored_without_failure},
-    site::{Pod, Site, say, total},
+use super::site::{Pod, Site, say, total};
+use crate::{
+    install::{steady_writers, stored_without_failure},
+    stage::*,
 };
-use crate::stage::*;
 
 pub const IMAGE: &str = "loopguard:released";
 
@@ -163,7 +163,7 @@ pub async fn from_the_release(site: &Site, source: &Path) {
     site.helm("install", chart.to_str().unwrap(), &["--set=image.tag=released"]);
     let pods = site.rolled_out().await;
     assert_eq!(released(&pods), 2);
-    let (fights, writers) = (Fights::start(cluster).await, steady_writers(site).await);
+    let (fights, writers) = (Fights::start(cluster).await, steady_writers(cluster, "shop").await);
     site.each_gives(&pods, "refused").await;
     let constants = fights.constants(cluster).await;
     assert_eq!(constants["fights"], 3);
