@@ -1,5 +1,5 @@
 # Builds for the platform that it runs on. For both:
-#   docker buildx build --platform linux/amd64,linux/arm64 -t REGISTRY/loopguard:0.1.0 --push .
+#   docker buildx build --platform linux/amd64,linux/arm64 -t REGISTRY/loopguard:VERSION --push .
 FROM docker.io/library/rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .

@@ -4,7 +4,7 @@ images:
   # No image is published. Put the one that you pushed here.
   - name: loopguard
     newName: loopguard
-    newTag: 0.1.0
+    newTag: 0.2.0
 labels:
   - pairs:
       app.kubernetes.io/name: loopguard
