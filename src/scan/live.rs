@@ -157,26 +157,4 @@ impl Live {
         }
         Some(Fix::new("To see the rest, have this role bound to you", role))
     }
-
-    /// For each resource with many writes that stored nothing, a sentence that says so.
-    pub fn idle_writes(&self) -> impl Iterator<Item = String> {
-        self.resources.iter().filter_map(|LiveResource { resource, counted, .. }| {
-            let Counted { no_ops, failed_writes, idle_writers, .. } = counted.as_ref()?;
-            let is_many = |count: u64| count as f64 >= self.counted_seconds.max(10.0);
-            let kinds = [(no_ops.unwrap_or(0), "changed nothing"), (*failed_writes, "failed")];
-            let kinds = kinds.iter().filter(|(count, _)| is_many(*count));
-            let what = listed(kinds.map(|(count, what)| format!("about {count} {what}")));
-            let who = match listed(idle_writers.keys().map(|user| account(user))) {
-                nobody if nobody.is_empty() => nobody,
-                users => format!(" Samples caught {users} sending such writes."),
-            };
-            (!what.is_empty()).then(|| {
-                format!(
-                    "Of the writes of {resource} that the API server counted in {:.0} s, {what}. \
-                     No watch is sent a no-op or a failure.{who}",
-                    self.counted_seconds
-                )
-            })
-        })
-    }
 }

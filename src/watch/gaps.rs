@@ -1,12 +1,10 @@
-//! What a watch could not see, and what would let it.
+//! What a run could not see, and what would let it.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use super::{
-    api::Fault,
-    collections::{Choice, Coverage, Coverages, MAX_BUSY},
-    counters, requests,
-    traces::Undecided,
+    source::{Coverage, Coverages, MAX_BUSY, Purpose, Stream, api::Fault, counters, requests},
+    timing::Undecided,
 };
 use crate::{
     scan::SHORTEST_LOOK,
@@ -14,6 +12,9 @@ use crate::{
     time::{MINUTE, Time},
     write::split,
 };
+
+/// Fewer events than this are no loop, whenever they arrive.
+const FEW_EVENTS: u64 = 6;
 
 /// How a source that is asked again and again has fared.
 #[derive(Debug, Default)]
@@ -26,11 +27,13 @@ pub struct Polled {
 }
 
 impl Polled {
-    pub fn note<T>(&mut self, answer: Result<T, Fault>) -> Option<T> {
-        self.answers += u64::from(answer.is_ok());
+    pub fn note<T>(&mut self, answer: &Result<T, Fault>) {
+        match answer {
+            Ok(_) => self.answers += 1,
+            Err(Fault::Crowded) => self.crowded += 1,
+            Err(_) => {}
+        }
         self.fault = answer.as_ref().err().cloned();
-        self.crowded += u64::from(self.fault == Some(Fault::Crowded));
-        answer.ok()
     }
 }
 
@@ -44,61 +47,68 @@ pub struct Gaps {
 }
 
 impl Gaps {
-    /// Adds those of the watches that were meant to cover `namespace`, or all, from `start` to `end`.
-    pub fn of_watches(
-        &mut self,
-        all: &Coverages,
-        namespace: Option<&str>,
-        [start, end]: [Time; 2],
-    ) {
-        // Resources that share a gap share its sentence.
-        let mut sentences: Vec<((String, bool), Vec<&str>)> = Vec::new();
-        for (resource, coverage) in all {
-            let mut gaps = Vec::from_iter(shortfall(coverage, start, end));
-            let is_narrowed = namespace.is_none() && coverage.namespace.is_some();
-            if is_narrowed && let Some(own) = &coverage.namespace {
-                gaps.push(format!(
-                    "Watched only in the namespace {own}, since you lack the right for all"
-                ));
-            }
-            if coverage.restarts > 0 {
-                let times = counted(coverage.restarts.into(), "time");
-                gaps.push(format!(
-                    "Started again from the present {times}, so that some writes were missed"
-                ));
-            }
-            if is_narrowed || coverage.fault == Some(Fault::Forbidden) {
+    /// Those of the watches that are not running, are behind, or cover less than was asked for.
+    pub fn of(stream: &Stream) -> Self {
+        let watches = &stream.watches;
+        let mut gaps = Self::default();
+        let narrowed_to =
+            |it: &Coverage| it.namespace.clone().filter(|_| stream.namespace.is_none());
+        gaps.add_by_cause(watches, failure);
+        gaps.add_by_cause(watches, |coverage| {
+            let own = narrowed_to(coverage)?;
+            Some(format!("Watched only in the namespace {own}, since you lack permission for all"))
+        });
+        for (resource, coverage) in watches {
+            if narrowed_to(coverage).is_some() || coverage.fault == Some(Fault::Forbidden) {
                 let (plural, group) = split(resource);
-                let (plural, group) = (quoted(plural), quoted(group));
-                self.missing_rules.push(format!(
-                    "{{apiGroups: [{group}], resources: [{plural}], verbs: [list, watch]}}"
+                gaps.missing_rules.push(format!(
+                    "{{apiGroups: [{}], resources: [{}], verbs: [list, watch]}}",
+                    quoted(group),
+                    quoted(plural)
                 ));
             }
-            let is_blind = !matches!(coverage.choice, Choice::Workload | Choice::Usual);
-            for gap in gaps.into_iter().map(|gap| (gap, is_blind)) {
-                match sentences.iter_mut().find(|(known, _)| *known == gap) {
-                    Some((_, resources)) => resources.push(resource),
-                    None => sentences.push((gap, vec![resource])),
-                }
-            }
         }
-        for ((gap, is_blind), resources) in sentences {
-            let list = if is_blind { &mut self.blind } else { &mut self.others };
-            list.push(format!("{gap}: {}.", listed(resources)));
-        }
-    }
-
-    /// For a namespace that we may not ask about.
-    pub fn of_doubtful_namespace(&mut self, all: &Coverages, namespace: &str) {
-        let mut within = all.values().filter(|one| one.namespace.is_some()).peekable();
-        if within.peek().is_some() && within.all(|one| one.was_empty && one.events == 0) {
-            self.blind.push(format!(
+        let mut within = watches.values().filter(|one| one.namespace.is_some()).peekable();
+        if let Some(namespace) = &stream.namespace
+            && stream.doubts_namespace
+            && within.peek().is_some()
+            && !within.any(Coverage::has_had_objects)
+        {
+            gaps.blind.push(format!(
                 "The namespace {namespace} has none of these objects, and may not exist."
             ));
         }
+        gaps
     }
 
-    pub fn of_crowding(&mut self, left_out: &[&str]) {
+    /// Adds those of the watches that saw too little of the time from `start` to `end` as it passed.
+    pub fn add_short_watches(&mut self, watches: &Coverages, start: Time, end: Time) {
+        self.add_by_cause(watches, |coverage| shortfall(coverage, start, end));
+        self.add_by_cause(watches, |coverage| {
+            let times = counted(coverage.restarts.into(), "time");
+            let gap =
+                format!("Started again from the present {times}, so that some writes were missed");
+            (coverage.restarts > 0).then_some(gap)
+        });
+    }
+
+    /// Resources that share a cause share its sentence.
+    fn add_by_cause(&mut self, watches: &Coverages, cause: impl Fn(&Coverage) -> Option<String>) {
+        let mut sentences = BTreeMap::<_, Vec<&str>>::new();
+        for (resource, coverage) in watches {
+            let is_optional = matches!(coverage.purpose, Purpose::Workload | Purpose::Usual);
+            if let Some(cause) = cause(coverage) {
+                let is_blind = !is_optional || coverage.is_behind;
+                sentences.entry((cause, is_blind)).or_default().push(resource);
+            }
+        }
+        for ((cause, is_blind), resources) in sentences {
+            let list = if is_blind { &mut self.blind } else { &mut self.others };
+            list.push(format!("{cause}: {}.", listed(resources)));
+        }
+    }
+
+    pub fn add_left_out(&mut self, left_out: &[&str]) {
         if !left_out.is_empty() {
             self.blind.push(format!(
                 "Busy but not watched, since {MAX_BUSY} others were: {}. Name one to watch it.",
@@ -107,48 +117,37 @@ impl Gaps {
         }
     }
 
-    pub fn of_undecided(
-        &mut self,
-        Undecided { slow, hidden, rolling }: &Undecided,
-        watched: Duration,
-    ) {
+    pub fn add_undecided(&mut self, undecided: &Undecided, watched: Duration) {
         let longer = humantime::format_duration(MINUTE * (watched.as_secs() as u32 / 20).max(2));
-        if *rolling > 0 {
+        if undecided.rolling > 0 {
             self.blind.push(format!(
-                "Undecided: {} kept rolling with no new image, too few times to tell a loop. Look \
+                "Undecided: {} kept rolling with no new image, too few times to tell a loop. Run \
                  again with --for {longer}.",
-                counted(*rolling, "workload")
+                counted(undecided.rolling, "workload")
             ));
         }
-        if *slow > 0 {
+        if undecided.slow > 0 {
             self.blind.push(format!(
                 "Undecided: {} kept being rewritten, too few times to tell a loop from a rollout. \
-                 Look again with --for {longer}.",
-                counted(*slow, "object")
+                 Run again with --for {longer}.",
+                counted(undecided.slow, "object")
             ));
         }
-        if *hidden > 0 {
+        if undecided.hidden > 0 {
             self.blind.push(format!(
-                "Undecided: the data of {} kept changing. Look again with --read-secrets.",
-                counted(*hidden, "Secret")
+                "Undecided: the data of {} kept changing. Run again with --read-secrets.",
+                counted(undecided.hidden, "Secret")
             ));
         }
     }
 
-    pub fn of_no_ops(&mut self, resource: &str, count: u64) {
-        self.blind.push(format!(
-            "About {count} writes of {resource} changed nothing, and no watch is sent those. An audit \
-             log shows whether they are a loop."
-        ));
-    }
-
-    pub fn of_counters(&mut self, counters: &Polled) {
+    pub fn add_counters(&mut self, counters: &Polled) {
         let cost = "So nothing shows which other resources are busy, how often lists come, or the \
                     writes that store nothing";
-        self.of_paths(&[counters::PATH], counters, cost);
+        self.add_paths(&[counters::PATH, counters::HEALTH_PATH], counters, cost);
     }
 
-    pub fn of_samples(&mut self, samples: &Polled, show_running: bool) {
+    pub fn add_samples(&mut self, samples: &Polled, show_running: bool) {
         let cost = "So writers are known only by their field managers, and no lister is named";
         if samples.crowded > 0 {
             self.others.push(format!(
@@ -158,7 +157,7 @@ impl Gaps {
                 samples.crowded + samples.answers
             ));
         } else if samples.answers == 0 {
-            self.of_paths(&[requests::LEVELS, requests::PATH], samples, cost);
+            self.add_paths(&[requests::LEVELS, requests::PATH], samples, cost);
         } else if !show_running {
             self.others.push(
                 "Before Kubernetes 1.28, a sample shows only the requests that wait in a queue. So \
@@ -168,7 +167,7 @@ impl Gaps {
         }
     }
 
-    fn of_paths(&mut self, paths: &[&str], source: &Polled, cost: &str) {
+    fn add_paths(&mut self, paths: &[&str], source: &Polled, cost: &str) {
         if source.fault == Some(Fault::Forbidden) {
             let rule = |path| format!("{{nonResourceURLs: [{path}], verbs: [get]}}");
             self.missing_rules.extend(paths.iter().map(rule));
@@ -178,22 +177,33 @@ impl Gaps {
     }
 }
 
-/// How a watch fell short of lasting from `start` to `end`. A resource that has only just become busy,
-/// or that cannot be watched at all, is no shortfall unless it was asked for.
+/// Why a watch has not sent every write up to now, if it has not.
+fn failure(coverage: &Coverage) -> Option<String> {
+    let has_started = coverage.since.is_some();
+    let cause = match &coverage.fault {
+        // Its CRD has been deleted with its objects, or nobody asked for it.
+        Some(Fault::Absent) if has_started || coverage.purpose != Purpose::Wanted => return None,
+        Some(fault) => fault.to_string(),
+        None if coverage.is_behind => "the API server did not confirm that it had sent all".into(),
+        None if has_started || is_added_late(coverage) => return None,
+        None => "the API server had not answered yet".into(),
+    };
+    Some(format!("Not watched{}, since {cause}", if has_started { " to the end" } else { "" }))
+}
+
+fn is_added_late(coverage: &Coverage) -> bool {
+    matches!(coverage.purpose, Purpose::BusyLater | Purpose::Usual)
+}
+
 fn shortfall(coverage: &Coverage, start: Time, end: Time) -> Option<String> {
-    let is_wanted = coverage.choice == Choice::Wanted;
-    match (&coverage.fault, coverage.since) {
-        (Some(Fault::Absent), None) if !is_wanted => None,
-        (None, _) if matches!(coverage.choice, Choice::BusyLater | Choice::Usual) => None,
-        (Some(fault), None) => Some(format!("Not watched, since {fault}")),
-        (Some(fault), Some(_)) => Some(format!("Not watched to the end, since {fault}")),
-        (None, None) => Some("Not watched, since the API server had not answered yet".into()),
-        (None, Some(since)) if is_wanted && end.since(since) < SHORTEST_LOOK => {
-            Some(format!("Watched for less than {}, which is too short", span(SHORTEST_LOOK)))
-        }
-        (None, Some(since)) if since.since(start) > end.since(since) => {
-            Some("Watched for less than half of the time".into())
-        }
-        (None, Some(_)) => None,
+    let since = coverage.since.filter(|_| !is_added_late(coverage))?;
+    if coverage.purpose == Purpose::Wanted && end.since(since) < SHORTEST_LOOK {
+        Some(format!("Watched for less than {}, which is too short", span(SHORTEST_LOOK)))
+    } else if since.since(start) > end.since(since) {
+        Some("Watched for less than half of the time".into())
+    } else if coverage.late_events > FEW_EVENTS.max(coverage.events / 2) {
+        Some("A connection stalled, so that most writes arrived too late to be timed".into())
+    } else {
+        None
     }
 }

@@ -7,9 +7,9 @@ use std::{collections::BTreeMap, rc::Rc, time::Duration};
 
 use foldhash::HashMap;
 
-use super::{
+use super::source::{
     requests::{InFlight, Verb},
-    traffic::Lately,
+    traffic::Increase,
 };
 use crate::{
     scan::{Estimate, Listing, Pace, Reader, SEATS, STORM_LISTS_PER_MINUTE, make_room, per_minute},
@@ -19,10 +19,10 @@ use crate::{
 /// The pairs of an account and a resource that are counted at a time.
 const MAX_TALLIES: usize = 5000;
 
-/// The sightings that it takes to put a storm down to an account.
-const SIGHTINGS_TO_NAME: u64 = 3;
+/// The sampled lists that it takes to put a storm down to an account.
+const SAMPLES_TO_NAME: u64 = 3;
 
-/// An account that is sighted only in a part of a storm is cleared of it below this chance.
+/// An account that is sampled only in a part of a storm is cleared of it below this chance.
 const UNLIKELY: f64 = 0.001;
 
 /// The user of a storm that samples have tied to no account.
@@ -51,7 +51,7 @@ struct Tally {
 }
 
 impl Tally {
-    fn sightings(&self) -> u64 {
+    fn samples(&self) -> u64 {
         self.lists + self.streamed
     }
 
@@ -60,12 +60,13 @@ impl Tally {
         self.slow * 2 < self.lists
     }
 
-    /// Whether its sightings are enough, and are spread as they would be if it had listed throughout.
-    /// An informer that pages through a collection is sighted many times in a few seconds.
+    /// Whether its samples are enough, and are spread as they would be if it had listed throughout.
+    /// An informer that pages through a collection is sampled many times in a few seconds.
     fn may_have_listed_for(&self, lasted: Duration) -> bool {
-        let (sightings, spread) = (self.lists as f64, self.last.since(self.first));
+        let samples = self.lists as f64;
+        let spread = self.last.since(self.first);
         let share = spread.div_duration_f64(lasted.max(SECOND));
-        self.lists >= SIGHTINGS_TO_NAME && sightings * share.powf(sightings - 1.0) >= UNLIKELY
+        self.lists >= SAMPLES_TO_NAME && samples * share.powf(samples - 1.0) >= UNLIKELY
     }
 }
 
@@ -90,16 +91,16 @@ struct Part {
 pub struct Listers {
     /// The time over which a storm is judged.
     window: Duration,
-    sighted: HashMap<(Rc<str>, Rc<str>), Tally>,
+    sampled: HashMap<(Rc<str>, Rc<str>), Tally>,
     counted: BTreeMap<String, Counted>,
 }
 
 impl Listers {
     pub fn new(window: Duration) -> Self {
-        Self { window, sighted: HashMap::default(), counted: BTreeMap::new() }
+        Self { window, sampled: HashMap::default(), counted: BTreeMap::new() }
     }
 
-    pub fn on_counts(&mut self, Lately { resource, counts, span, .. }: &Lately, now: Time) {
+    pub fn on_counts(&mut self, Increase { resource, counts, span, .. }: &Increase, now: Time) {
         // Each of two servers may have half of a storm.
         if per_minute(counts.lists, *span) < STORM_LISTS_PER_MINUTE / 2.0 {
             return;
@@ -121,9 +122,9 @@ impl Listers {
         if !matches!((read.verb, age), (Verb::List, Age::New) | (_, Age::Second)) {
             return;
         }
-        make_room(&mut self.sighted, MAX_TALLIES, |tally| (tally.sightings(), tally.last));
+        make_room(&mut self.sampled, MAX_TALLIES, |tally| (tally.samples(), tally.last));
         let key = (read.user.as_str().into(), read.resource.as_str().into());
-        let tally = self.sighted.entry(key).or_insert_with(|| {
+        let tally = self.sampled.entry(key).or_insert_with(|| {
             let pace = Pace::within(self.window);
             Tally { lists: 0, slow: 0, crowded: 0, streamed: 0, pace, first: now, last: now }
         });
@@ -139,12 +140,12 @@ impl Listers {
         tally.last = now;
     }
 
-    /// The accounts that were sighted more than once in a watch of this length, and an unknown one for
+    /// The accounts that were sampled more than once in a watch of this length, and an unknown one for
     /// each storm of which those explain less than half.
     pub fn readers(&self, watched: Duration) -> Vec<Reader> {
-        let (mut readers, mut named) = (BTreeMap::new(), BTreeMap::<&str, u64>::new());
-        for ((user, resource), tally) in self.sighted.iter().filter(|(_, one)| one.sightings() > 1)
-        {
+        let mut readers = BTreeMap::new();
+        let mut named = BTreeMap::<&str, u64>::new();
+        for ((user, resource), tally) in self.sampled.iter().filter(|(_, one)| one.samples() > 1) {
             let part = self.part(resource, tally, watched);
             if part.is_storm {
                 *named.entry(resource).or_default() += part.lists - tally.streamed;
@@ -154,8 +155,8 @@ impl Listers {
         for (resource, all) in self.counted.iter().filter(|(_, all)| all.pace.is_storm()) {
             let lists = all.lists.saturating_sub(named.get(&**resource).copied().unwrap_or(0));
             if lists * 2 > all.lists {
-                let (bytes, lasted) = (lists * (all.bytes / all.lists), all.to.since(all.from));
-                let part = Part { lists, bytes, lasted, is_storm: true };
+                let bytes = lists * (all.bytes / all.lists);
+                let part = Part { lists, bytes, lasted: all.to.since(all.from), is_storm: true };
                 add(readers.entry(None).or_default(), resource, None, part);
             }
         }
@@ -166,18 +167,18 @@ impl Listers {
         readers.into_iter().map(sign).collect()
     }
 
-    /// An account's part of a resource's lists. Those of a storm are shared out as they were sighted.
+    /// An account's part of a resource's lists. Those of a storm are shared out as they were sampled.
     fn part(&self, resource: &str, tally: &Tally, watched: Duration) -> Part {
         let is_storm = tally.pace.is_storm();
         let lasted = if is_storm { tally.last.since(tally.first) } else { watched };
-        let sighted = Part { lists: tally.sightings(), bytes: 0, lasted, is_storm };
-        let Some(all) = self.counted.get(resource) else { return sighted };
+        let sampled = Part { lists: tally.samples(), bytes: 0, lasted, is_storm };
+        let Some(all) = self.counted.get(resource) else { return sampled };
         let lasted = all.to.since(all.from);
         let is_suspect = |tally: &Tally| tally.pace.is_storm() || tally.may_have_listed_for(lasted);
         if !all.pace.is_storm() || !is_suspect(tally) {
-            return sighted;
+            return sampled;
         }
-        let others = self.sighted.iter().filter(|((_, listed), _)| **listed == *resource);
+        let others = self.sampled.iter().filter(|((_, listed), _)| **listed == *resource);
         let (quick, rest): (Vec<&Tally>, Vec<_>) =
             others.map(|(_, other)| other).partition(|other| other.is_quick() && is_suspect(other));
         let sum = |tallies: &[&Tally]| tallies.iter().map(|tally| tally.lists).sum::<u64>();
@@ -199,14 +200,14 @@ impl Listers {
 
 fn add(reader: &mut Reader, resource: &str, tally: Option<&Tally>, part: Part) {
     let Part { lists, bytes, lasted, is_storm } = part;
-    let sightings = tally.map_or(0, Tally::sightings);
+    let samples = tally.map_or(0, Tally::samples);
     reader.resources.insert(resource.into());
     reader.lists.without_selector += lists;
     reader.lists_per_minute += per_minute(lists, lasted);
     let estimate: &mut Estimate = reader.estimate.get_or_insert_default();
-    estimate.sightings += sightings;
+    estimate.sightings += samples;
     estimate.bytes += bytes;
-    estimate.is_from_counters |= lists > sightings;
+    estimate.is_from_counters |= lists > samples;
     if is_storm {
         let storm = reader.storm.get_or_insert_default();
         storm.resources.insert(resource.into());
@@ -214,7 +215,7 @@ fn add(reader: &mut Reader, resource: &str, tally: Option<&Tally>, part: Part) {
         storm.time(lasted.max(Duration::from_secs_f64(storm.seconds)));
         if let Some(tally) = tally {
             storm.streaming_lists += tally.streamed;
-            storm.crowded_lists += tally.crowded * lists / sightings;
+            storm.crowded_lists += tally.crowded * lists / samples;
         }
         reader.list_storm = true;
     }

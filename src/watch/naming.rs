@@ -2,32 +2,31 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use super::sightings::Sighting;
+use super::{history::ObservedWrite, matching::MatchedRequest};
 use crate::{
     finding::{Action, Chain, Keeper, Loop, Party, Shape, Side},
     write::{FieldId, ObjectRef},
 };
 
-/// An account is on a side once it has been sighted there this many times more than on any other.
+/// An account is on a side once it has been matched there this many times more than on any other.
 const LEAD: u64 = 2;
 
-/// The sightings of one account on each side, and of no other, after which it is alone in its loop.
+/// The matches of one account on each side, and of no other, after which it is alone in its loop.
 const ON_EACH_SIDE: u64 = 3;
 
-/// For each account, its sightings on each side of a loop.
+/// For each account, its matches on each side of a loop.
 type Votes<'a> = BTreeMap<&'a str, Vec<u64>>;
 
-/// Names the sides of `found` as far as the `sightings` on its objects allow. Gives each account
-/// that was sighted in it, and how often.
+/// Names the sides of `found` as far as the `matches` on its objects allow. Gives each account
+/// that was matched in it, and how often.
 pub fn name<'a>(
     found: &mut Loop,
-    sightings: impl Iterator<Item = &'a Sighting>,
+    matches: impl Iterator<Item = &'a MatchedRequest>,
 ) -> BTreeMap<String, u64> {
     let mut votes = Votes::new();
-    for sighting in sightings {
-        if let Some(at) = found.sides.iter().position(|side| is_on(sighting, side, found)) {
-            votes.entry(&sighting.write.user).or_insert_with(|| vec![0; found.sides.len()])[at] +=
-                1;
+    for MatchedRequest { request, write } in matches {
+        if let Some(at) = found.sides.iter().position(|side| is_on(write, side, found)) {
+            votes.entry(&request.user).or_insert_with(|| vec![0; found.sides.len()])[at] += 1;
         }
     }
     let users = match found.shape {
@@ -40,27 +39,34 @@ pub fn name<'a>(
     votes.into_iter().map(|(user, counts)| (user.into(), counts.iter().sum())).collect()
 }
 
-/// Names the writers of a chain's steps, given the `sightings` on an object.
-pub fn name_steps<'a>(found: &mut Loop, sightings: impl Fn(ObjectRef<'_>) -> Vec<&'a Sighting>) {
+/// Names the writers of a chain's steps, given the `matches` on an object.
+pub fn name_steps<'a>(
+    found: &mut Loop,
+    matches: impl Fn(ObjectRef<'_>) -> Vec<&'a MatchedRequest>,
+) {
     for step in found.chain.iter_mut().flat_map(Chain::steps_mut) {
         let mut votes = Votes::new();
-        for Sighting { write, habit, .. } in sightings(step.object.object()) {
-            let is_its = |writer: &Party| writer.manager.as_deref() == habit.manager.as_deref();
+        for MatchedRequest { request, write } in matches(step.object.object()) {
+            let is_its = |writer: &Party| writer.manager.as_deref() == write.manager.as_deref();
             if let Some(at) = step.writers.iter().position(is_its) {
-                votes.entry(&write.user).or_insert_with(|| vec![0; step.writers.len()])[at] += 1;
+                votes.entry(&request.user).or_insert_with(|| vec![0; step.writers.len()])[at] += 1;
             }
         }
         for (at, writer) in step.writers.iter_mut().enumerate() {
             if let Some(user) = only_user_on(at, &votes) {
-                (writer.user, writer.manager) = (user.into(), None);
+                writer.user = user.into();
+                writer.manager = None;
             }
         }
     }
 }
 
-fn is_on(Sighting { habit, .. }: &Sighting, side: &Side, found: &Loop) -> bool {
-    let letter = found.parsed_fields().find_map(|path| habit.letter(FieldId::of(path)));
-    habit.manager.as_deref() == side.manager.as_deref()
+fn is_on(write: &ObservedWrite, side: &Side, found: &Loop) -> bool {
+    let mut fields = found.parsed_fields().map(FieldId::of);
+    let change = fields.find_map(|field| write.changes.iter().find(|it| it.field == field));
+    // A self-fight's sides are its two values, which are lettered in their order.
+    let letter = change.map(|change| if change.ascends { "A" } else { "B" });
+    write.manager.as_deref() == side.manager.as_deref()
         && match found.shape {
             Shape::SelfFight => letter == Some(side.direction.letter()),
             _ => letter.is_some() || found.fields.is_empty(),
@@ -96,7 +102,8 @@ fn behind_one_manager<'a>(found: &mut Loop, votes: &Votes<'a>) -> Vec<Option<&'a
             if is_in_order { [one, other] } else { [other, one] }.map(|user| Some(*user)).into()
         }
         _ => {
-            (found.shape, found.suspected) = (Shape::Fight, true);
+            found.shape = Shape::Fight;
+            found.suspected = true;
             vec![None; sides]
         }
     }
@@ -107,7 +114,8 @@ fn sign(found: &mut Loop, users: &[Option<&str>]) {
     for turn in &mut found.timeline {
         let side = found.sides.iter().position(|side| turn.writer.is(side));
         if let Some(user) = side.and_then(|at| users[at]) {
-            (turn.writer.user, turn.writer.manager) = (user.into(), None);
+            turn.writer.user = user.into();
+            turn.writer.manager = None;
             if found.shape != Shape::SelfFight {
                 turn.writer.value = None;
             }

@@ -56,6 +56,15 @@ impl<'a> Owner<'a> {
         path.steps().try_fold(self.fields?, child)
     }
 
+    /// Whether it lists an atomic list or map that holds the field at `path`, and so nothing within.
+    pub(super) fn has_whole_parent(&self, path: Path<'_>) -> bool {
+        let mut nodes = path.steps().scan(self.fields, |node, step| {
+            *node = child((*node)?, step);
+            *node
+        });
+        nodes.any(|node| node.get() == "{}")
+    }
+
     pub(super) fn manager(&self) -> Option<Text<'a>> {
         self.manager.clone()
     }

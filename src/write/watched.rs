@@ -53,10 +53,16 @@ impl<'a> Object<'a> {
             Operation::Create => self.owners(),
             Operation::Update => {
                 let set = write.changes.iter().filter(|change| !is_removal(change));
-                set.take(CHANGES_LOOKED_UP).filter_map(|change| self.owner(change.path())).collect()
+                set.take(CHANGES_LOOKED_UP).filter_map(|it| self.setter(it.path())).collect()
             }
         };
         Owner::latest(owners)?.manager()
+    }
+
+    fn setter(&self, path: Path<'_>) -> Option<Owner<'_>> {
+        self.owner(path).or_else(|| {
+            Owner::latest(self.owners().into_iter().filter(|owner| owner.has_whole_parent(path)))
+        })
     }
 }
 

@@ -13,7 +13,7 @@ use std::{process::Command, time::Duration};
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use testbed::{
-    Account, Cluster, Edit, Options, Process, Signal, Wakes, assert_has, eventually, until,
+    Account, Cluster, Edit, Options, Process, Relay, Signal, Wakes, assert_has, eventually, until,
 };
 
 use self::writers::*;
@@ -45,10 +45,15 @@ impl Watching {
         (status.code(), self.0.log().split_once('\n').unwrap().1.into())
     }
 
-    async fn json(self) -> Value {
+    async fn ends_with(self, code: i32, parts: &[&str]) -> String {
         let (status, text) = self.report().await;
-        assert_eq!(status, Some(0), "{text}");
-        serde_json::from_str(&text).unwrap()
+        assert_eq!(status, Some(code), "{text}");
+        assert_has(&text, parts);
+        text
+    }
+
+    async fn json(self) -> Value {
+        serde_json::from_str(&self.ends_with(0, &[]).await).unwrap()
     }
 
     /// Ends it early, and gives its report.
@@ -56,6 +61,24 @@ impl Watching {
         self.0.signal(Signal::TERM);
         self.json().await
     }
+}
+
+/// A control plane whose audit log has these rules.
+async fn audited(rules: &str, options: Options) -> Cluster {
+    let policy = format!("apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{rules}]");
+    Cluster::start_with(Options { audit_policy: Some(policy), ..options }).await
+}
+
+fn port_of(cluster: &Cluster) -> u16 {
+    cluster.url().rsplit(':').next().unwrap().parse().unwrap()
+}
+
+/// The account, with a kubeconfig that names another port.
+fn through(cluster: &Cluster, account: &Account, port: u16) -> Account {
+    let text = std::fs::read_to_string(&account.kubeconfig).unwrap();
+    let text = text.replace(cluster.url(), &format!("https://127.0.0.1:{port}"));
+    let kubeconfig = cluster.scratch().write(&format!("{}-{port}", account.username), text);
+    Account { kubeconfig, ..account.clone() }
 }
 
 /// Each loop as `SHAPE RESOURCE FIELDS MANAGERS`, sorted.
@@ -81,12 +104,9 @@ fn entry<'a>(list: &'a Value, resource: &str) -> &'a Value {
 
 #[tokio::test]
 async fn half_a_minute_names_each_loop_and_lister_and_only_reads() {
-    let policy = "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules:\n\
-        - {level: RequestResponse, users: ['system:serviceaccount:ops:on-call'], verbs: [list]}\n\
-        - {level: Metadata, users: ['system:serviceaccount:ops:on-call']}";
-    let cluster =
-        Cluster::start_with(Options { audit_policy: Some(policy.into()), ..Options::default() })
-            .await;
+    let rules = "{level: RequestResponse, users: ['system:serviceaccount:ops:on-call'], verbs: [list]},\
+        {level: Metadata, users: ['system:serviceaccount:ops:on-call']}";
+    let cluster = audited(rules, Options::default()).await;
     let names =
         ["on-call", "adder", "owner", "lister", "blue", "green", "autoscaler", "sync", "idle"];
     let accounts = futures::future::join_all(names.map(|name| cluster.account("ops", name))).await;
@@ -109,7 +129,7 @@ async fn half_a_minute_names_each_loop_and_lister_and_only_reads() {
     let watching = Watching::start(&cluster, on_call, &["--for=30s", "-ojson"]).await;
     let report = tokio::select! {
         report = watching.json() => report,
-        () = send_no_ops(idle) => unreachable!(),
+        () = send_no_ops(idle, 300) => unreachable!(),
     };
     let expected = [
         "fight configmaps [data.ca.crt] kube-controller-manager+kube-controller-manager",
@@ -139,7 +159,9 @@ async fn half_a_minute_names_each_loop_and_lister_and_only_reads() {
     assert!((counted * 2 / 3..counted * 3 / 2).contains(&lists), "{storm:#} {secrets:#}");
     let no_ops = |resource| entry(resources, resource)["counted"]["noOps"].as_u64();
     assert!(no_ops("serviceaccounts") > Some(30) && no_ops("secrets") == Some(0), "{resources:#}");
-    assert_eq!(report["watch"]["gaps"], json!([]));
+    assert_eq!(report["log"]["unseen"], json!([]));
+    let gaps = report["watch"]["gaps"].as_array().unwrap();
+    assert!(gaps.iter().all(|gap| gap.to_string().contains("no watch is sent those")), "{gaps:?}");
 
     let log = std::fs::read_to_string(cluster.audit_log()).unwrap();
     for event in log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok()) {
@@ -169,10 +191,7 @@ async fn half_a_minute_names_each_loop_and_lister_and_only_reads() {
     let mut outputs = vec![report.to_string()];
     let runs = ["text", "json", "markdown", "html"].map(async |format| {
         let args = ["secret,cm", "--for=8s", "--read-secrets", "--fail-on-findings", "-o", format];
-        let (status, text) = Watching::start(&cluster, on_call, &args).await.report().await;
-        assert_eq!(status, Some(3), "{text}");
-        assert_has(&text, &["keystore.jks"]);
-        text
+        Watching::start(&cluster, on_call, &args).await.ends_with(3, &["keystore.jks"]).await
     });
     outputs.extend(futures::future::join_all(runs).await);
     assert!(

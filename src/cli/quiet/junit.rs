@@ -32,24 +32,24 @@ fn lines(facts: Facts) -> Vec<String> {
 }
 
 pub fn of(outcome: &Outcome) -> String {
-    let mut cases = Vec::from_iter(outcome.restless.iter().map(|found| Case {
+    let mut cases = Vec::from_iter(outcome.unsettled.iter().map(|found| Case {
         name: page::name(found),
         ending: Ending::Failed,
         message: format!("Still written. {}", found.difference.advice().difference),
         lines: lines(page::facts(found)),
     }));
-    cases.extend(outcome.no_ops.iter().map(|no_ops| Case {
-        name: format!("updates of {}", no_ops.resource),
-        ending: if outcome.verdict == Verdict::NotQuiet { Ending::Failed } else { Ending::Passed },
-        message: "They change nothing.".into(),
-        lines: lines(page::no_op_facts(no_ops)),
+    cases.extend(outcome.unstored.iter().map(|writes| Case {
+        name: format!("updates of {}", writes.resource),
+        ending: if writes.fails { Ending::Failed } else { Ending::Passed },
+        message: "They store nothing.".into(),
+        lines: lines(page::unstored_facts(writes)),
     }));
     if outcome.verdict == Verdict::Quiet || !outcome.gaps.is_empty() {
         cases.push(Case {
             name: format!("writes stop in {}", page::place(outcome)),
             ending: if outcome.gaps.is_empty() { Ending::Passed } else { Ending::Error },
             message: "A write could have been missed.".into(),
-            lines: outcome.gaps.clone(),
+            lines: [vec![page::summary(outcome)], outcome.gaps.clone()].concat(),
         });
     }
     document(&cases, outcome.seconds)

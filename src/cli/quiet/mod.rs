@@ -50,7 +50,7 @@ impl Args {
         options: Options,
         (remote, leading): (&Remote, &Leading),
         output: Output<Formats>,
-        fails_on_no_ops: bool,
+        fails_at_any_rate: bool,
     ) -> anyhow::Result<ExitCode> {
         // A file that cannot be written should not cost a whole run.
         self.save("")?;
@@ -65,8 +65,11 @@ impl Args {
                 return Err(error);
             }
         };
-        if fails_on_no_ops && !outcome.no_ops.is_empty() {
-            outcome.verdict = Verdict::NotQuiet;
+        if fails_at_any_rate {
+            for writes in &mut outcome.unstored {
+                writes.fails = true;
+                outcome.verdict = Verdict::NotQuiet;
+            }
         }
         output.show(&outcome, |page| page::show(page, &outcome))?;
         self.save(&junit::of(&outcome))?;
@@ -78,11 +81,12 @@ impl Args {
     }
 
     async fn check(&self, login: &Login, options: Options) -> anyhow::Result<Outcome> {
-        let (silence, settle) = (options.span, self.settle.unwrap_or(options.span));
+        let silence = span(options.span);
+        let settle = self.settle.unwrap_or(options.span);
         let mut check = Check::start(login, options, settle).await?;
-        let (mut interrupt, mut terminate) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        let (silence, settle) = (span(silence), span(settle));
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
+        let settle = span(settle);
         writeln!(anstream::stderr(), "Watching for {silence} of quiet, to begin within {settle}.")
             .ok();
         tokio::select! {

@@ -6,7 +6,7 @@ use crate::{
     cli::output::{BAD, GOOD, Page, WARN},
     finding::{Sample, cause::UNCHANGED},
     text::{counted, listed, span},
-    watch::quiet::{NoOps, Outcome, Restless, Verdict},
+    watch::quiet::{Outcome, Unsettled, Unstored, Verdict},
 };
 
 /// The objects that a terminal shows in full, and the names or fields in one line.
@@ -27,7 +27,7 @@ pub fn show(page: &mut Page, outcome: &Outcome) {
     page.title("Whether the writes stop");
     verdict(page, outcome);
     let room = if page.is_document() { usize::MAX } else { SHOWN };
-    let (shown, others) = outcome.restless.split_at(outcome.restless.len().min(room));
+    let (shown, others) = outcome.unsettled.split_at(outcome.unsettled.len().min(room));
     for found in shown {
         page.line("");
         page.finding(BAD, &name(found), "");
@@ -37,20 +37,14 @@ pub fn show(page: &mut Page, outcome: &Outcome) {
         page.heading("Also still written");
         page.table(2, ["", ""], others.iter().map(|one| [name(one), some(&one.fields)]));
     }
-    for no_ops in &outcome.no_ops {
+    for writes in &outcome.unstored {
         page.line("");
-        page.finding(WARN, &no_ops.resource, "");
-        page.facts(no_op_facts(no_ops));
+        page.finding(if writes.fails { BAD } else { WARN }, &writes.resource, "");
+        page.facts(unstored_facts(writes));
     }
     if !outcome.gaps.is_empty() {
         page.line("");
         outcome.gaps.iter().for_each(|gap| page.line(gap));
-    }
-    if let Some(cause) = &outcome.no_ops_unknown {
-        page.line(&format!(
-            "Updates that change nothing were not counted, since {cause}. That takes /metrics, and \
-             a watch of all namespaces."
-        ));
     }
     // The last lines are those that stay in sight.
     if shown.len() > 1 {
@@ -60,39 +54,49 @@ pub fn show(page: &mut Page, outcome: &Outcome) {
 }
 
 fn verdict(page: &mut Page, outcome: &Outcome) {
-    let (place, kinds) = (place(outcome), counted(outcome.resources.len() as u64, "kind"));
-    let objects: usize = outcome.restless.iter().map(|found| found.names.len()).sum();
-    let (style, word, rest) = match outcome.verdict {
+    let (style, word) = match outcome.verdict {
+        Verdict::Quiet => (GOOD, "Quiet."),
+        Verdict::NotQuiet => (BAD, "Not quiet."),
+        Verdict::Incomplete => (WARN, "Cannot tell."),
+    };
+    page.styled(style, word, &format!(" {}", summary(outcome)));
+}
+
+/// What the verdict rests on, and what it leaves out.
+pub fn summary(outcome: &Outcome) -> String {
+    let place = place(outcome);
+    let objects: usize = outcome.unsettled.iter().map(|found| found.names.len()).sum();
+    let mut summary = match outcome.verdict {
         Verdict::Quiet => {
+            let kinds = counted(outcome.resources.len() as u64, "kind");
             let silence = seconds(outcome.silent_seconds);
             let before = match outcome.writes {
                 0 => String::new(),
                 writes => format!(", after {} at first", counted(writes, "write")),
             };
-            (
-                GOOD,
-                "Quiet.",
-                format!(" Nothing changed in {kinds} in {place} for {silence}{before}."),
-            )
+            format!("Nothing changed in {kinds} in {place} for {silence}{before}.")
         }
         Verdict::NotQuiet if objects == 0 => {
-            (BAD, "Not quiet.", " Updates that change nothing keep coming.".into())
+            format!("Nothing changed in {place}, but writes that store nothing keep coming.")
         }
         Verdict::NotQuiet => {
-            let (settle, were) =
-                (seconds(outcome.settle_seconds), if objects == 1 { "was" } else { "were" });
+            let were = if objects == 1 { "was" } else { "were" };
             let objects = counted(objects as u64, "object");
-            (
-                BAD,
-                "Not quiet.",
-                format!(" {objects} in {place} {were} still written after {settle}."),
-            )
+            let settle = seconds(outcome.settle_seconds);
+            format!("{objects} in {place} {were} still written after {settle}.")
         }
-        Verdict::Incomplete => {
-            (WARN, "Cannot tell.", format!(" A write in {place} could have been missed."))
-        }
+        Verdict::Incomplete => format!("A write in {place} could have been missed."),
     };
-    page.styled(style, word, &rest);
+    if let Some(cause) = &outcome.unstored_unknown {
+        summary = format!(
+            "Unchanged or failed writes were not counted, since {cause}. That takes /metrics, and \
+             a watch of all namespaces. {summary}"
+        );
+    }
+    if !outcome.cluster_scoped {
+        summary += " Cluster-scoped objects were not checked.";
+    }
+    summary
 }
 
 /// The first few, and how many more there are.
@@ -103,12 +107,13 @@ fn some(all: &[String]) -> String {
     }
 }
 
-pub fn name(found: &Restless) -> String {
-    let (resource, namespace) = (found.resource.clone(), found.namespace.clone());
+pub fn name(found: &Unsettled) -> String {
+    let resource = found.resource.clone();
+    let namespace = found.namespace.clone();
     Sample { resource, namespace, name: some(&found.names), uid: String::new() }.to_string()
 }
 
-pub fn facts(found: &Restless) -> Facts {
+pub fn facts(found: &Unsettled) -> Facts {
     let advice = found.difference.advice();
     let mut writes = found.writes.to_string();
     if let Some(apart) = found.seconds_apart {
@@ -117,14 +122,9 @@ pub fn facts(found: &Restless) -> Facts {
     if found.is_deleted && found.names.len() == 1 {
         writes += "; the last deleted it";
     }
-    let writer = match &found.managers[..] {
-        [] => "not known, since these writes name no field manager".into(),
-        [one] => format!("field manager {one}"),
-        all => format!("field managers {}", listed(all)),
-    };
     vec![
         ("Field", if found.fields.is_empty() { vec![] } else { vec![some(&found.fields)] }),
-        ("Writer", vec![writer]),
+        ("Writer", writers(found)),
         ("Writes", vec![writes]),
         ("Difference", vec![advice.difference.into()]),
         ("Usual cause", vec![advice.cause.into()]),
@@ -132,15 +132,53 @@ pub fn facts(found: &Restless) -> Facts {
     ]
 }
 
-pub fn no_op_facts(NoOps { updates, seconds: lasted, .. }: &NoOps) -> Facts {
-    let writes = format!(
-        "About {updates} in {} changed nothing. The API server's counters do not say in which \
-         namespace, so these fail the check only with --fail-on-findings.",
-        seconds(*lasted)
+/// A write that only removes something leaves no name. Its writer comes first, since the named one
+/// may only be putting back what it needs.
+fn writers(found: &Unsettled) -> Vec<String> {
+    let unnamed = found.suspects.as_ref().map(|suspects| match &suspects[..] {
+        [] => "one that removes something, which leaves no name".into(),
+        _ => format!(
+            "one that removes something, which leaves no name; the suspects are the object's other \
+             field managers: {}",
+            listed(suspects)
+        ),
+    });
+    let named = match &found.managers[..] {
+        [] if unnamed.is_some() => None,
+        [] => Some("not known, since these writes name no field manager".into()),
+        [one] => Some(format!("field manager {one}")),
+        all => Some(format!("field managers {}", listed(all))),
+    };
+    unnamed.into_iter().chain(named).collect()
+}
+
+pub fn unstored_facts(writes: &Unstored) -> Facts {
+    let kinds = [
+        (writes.unchanged, "changed nothing", UNCHANGED.fix),
+        (
+            writes.failed,
+            "failed",
+            "Find the error in the writer's log. Create only what is missing.",
+        ),
+        (
+            writes.rejected,
+            "got 429 or 403",
+            "`loopguard status` lists what the guard or a block rejects.",
+        ),
+    ];
+    let kinds = kinds.into_iter().filter(|(count, ..)| *count > 0);
+    let counts = listed(kinds.clone().map(|(count, outcome, _)| format!("{count} {outcome}")));
+    let mut text = format!(
+        "In {}, about {counts}. The API server's counters do not say in which namespace.",
+        seconds(writes.seconds)
     );
+    if !writes.fails {
+        text += " So few fail the check only with --fail-on-findings.";
+    }
+    let cause = if writes.unchanged > 0 { vec![UNCHANGED.cause.into()] } else { Vec::new() };
     vec![
-        ("Writes", vec![writes]),
-        ("Usual cause", vec![UNCHANGED.cause.into()]),
-        ("Usual fix", vec![UNCHANGED.fix.into()]),
+        ("Writes", vec![text]),
+        ("Usual cause", cause),
+        ("Usual fix", kinds.map(|(.., fix)| fix.into()).collect()),
     ]
 }

@@ -49,7 +49,6 @@ fn resources(page: &mut Page, live: &Live) {
     let rows =
         rows.filter(|(at, one)| *at < ROWS || one.watched.is_some()).map(|(_, one)| row(one));
     page.table(2, ["RESOURCE", "EVENTS", "WRITES/MIN", "LISTS/MIN", "LISTS SENT"], rows);
-    live.idle_writes().for_each(|sentence| page.line(&format!("  {sentence}")));
 }
 
 fn listers(page: &mut Page, report: &Report) {

@@ -48,10 +48,11 @@ pub fn open(page: &mut Page, report: &Report, details: bool) {
 /// Says the verdict again, since the last lines are those that stay in sight.
 pub fn close(page: &mut Page, report: &Report, details: bool) {
     let has_findings = !report.findings().is_empty();
-    let lacks_rights = report.watch.as_ref().is_some_and(|live| !live.missing_rules.is_empty());
-    let more = match (details, lacks_rights, has_findings) {
+    let lacks_permissions =
+        report.watch.as_ref().is_some_and(|live| !live.missing_rules.is_empty());
+    let more = match (details, lacks_permissions, has_findings) {
         (true, ..) => "",
-        (_, true, _) => "You lack rights that would show more: --details prints the role.",
+        (_, true, _) => "You lack permissions that would show more: --details prints the role.",
         (_, _, true) => "More: --details",
         _ => "For the busiest objects: --details",
     };
@@ -123,7 +124,7 @@ fn watched(report: &Report, live: &Live, in_short: bool) -> String {
     format!("watched {names} for {}", span(report.log.span()))
 }
 
-/// What this kind of look does not show.
+/// What this kind of run does not show.
 fn hidden(report: &Report, has_findings: bool) -> Vec<String> {
     let mut hidden = Vec::new();
     if !report.visible.lists {
@@ -137,11 +138,17 @@ fn hidden(report: &Report, has_findings: bool) -> Vec<String> {
         if live.resources.iter().flat_map(|one| &one.watched).any(|one| one.metadata_only) {
             hidden.push("the data of Secrets".into());
         }
-        if live.resources.iter().flat_map(|one| &one.counted).all(|one| one.no_ops.is_none()) {
-            hidden.push("updates that change nothing".into());
+        let counted_too = live.resources.iter().flat_map(|one| &one.counted);
+        let unstored = counted_too.filter_map(|one| Some(one.no_ops? + one.failed_writes));
+        match unstored.reduce(u64::saturating_add) {
+            None => hidden.push("unchanged or failed writes".into()),
+            Some(count @ 3..) if !has_findings => {
+                hidden.push(format!("the objects of about {count} unchanged or failed writes"));
+            }
+            Some(_) => {}
         }
         if !has_findings {
-            hidden.push("a loop that writes less than three times in that time".into());
+            hidden.push("a loop that writes fewer than three times in that time".into());
         } else if live.samples == 0 {
             hidden.push("the writers' accounts".into());
         }

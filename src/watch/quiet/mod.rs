@@ -1,91 +1,91 @@
 //! Whether writes stop, once a test has stopped changing things.
 //!
-//! There is one rule. A silence of `span` must begin within `settle`. So any write after that
-//! deadline fails, at whatever rate it comes.
+//! A silence of `span` must begin within `settle`. So any stored write after that deadline fails, at
+//! whatever rate it comes. Writes that store nothing are counted during the silence (`unstored`).
 
-mod difference;
 mod kinds;
-mod ledger;
-mod no_ops;
 mod outcome;
 mod routine;
 #[cfg(test)]
 mod tests;
-mod writes;
+mod unsettled;
+mod unstored;
 
-use std::{pin::pin, time::Duration};
+use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::bail;
-use futures::{StreamExt, future::BoxFuture, stream};
+use futures::{
+    StreamExt,
+    future::{OptionFuture, join},
+    stream,
+};
 use tokio::time::sleep;
 
-pub use self::outcome::{NoOps, Outcome, Restless, Verdict};
-use self::{kinds::Kinds, ledger::Ledger, no_ops::Suspect, writes::Writes};
+pub use self::outcome::{Outcome, Unsettled, Unstored, Verdict};
+use self::{
+    unsettled::Recorder,
+    unstored::{CheckedKind, UnstoredCounts},
+};
 use super::{
     Options,
-    api::{Api, Fault},
-    collections::{Choice, Collections, Coverage},
-    exists,
-    news::{Event, Inbox, News, Outbox},
+    gaps::Gaps,
+    source::{
+        Coverage, Purpose, Stream,
+        api::{Fault, PATIENCE},
+        observation::Event,
+        resources::Resource,
+    },
 };
 use crate::{
-    clock::Clock,
     cluster::client::Login,
-    time::{SECOND, Time},
-    write::Part,
+    time::Time,
+    write::{Operation, Part, ResourcePattern},
 };
-
-/// The wait for the watches to start.
-const START: Duration = SECOND.saturating_mul(30);
 
 /// The kinds whose objects are read at a time.
 const AT_ONCE: usize = 4;
 
-pub struct Check {
-    api: Api,
-    clock: Clock,
+pub struct Check<'a> {
+    login: &'a Login,
     span: Duration,
     settle: Duration,
-    kinds: Kinds,
-    inbox: Inbox,
-    collections: Collections,
-    writes: Writes,
-    ledger: Ledger,
+    wanted: Vec<ResourcePattern>,
+    stream: Stream,
+    recorder: Recorder,
+    kinds: BTreeMap<Arc<str>, Resource>,
+    /// Why the last discovery may have missed a kind.
+    complaint: Option<String>,
     /// When every watch had started.
     began: Time,
-    /// When a watch last started. Nothing is known of the time before.
-    unbroken_since: Time,
-    no_ops: Result<Vec<NoOps>, Fault>,
+    /// The time up to which the watches were last asked to catch up.
+    checked_until: Time,
+    unstored: UnstoredCounts,
 }
 
-impl Check {
+impl<'a> Check<'a> {
     /// Returns once every write will be seen.
-    pub async fn start(login: &Login, options: Options, settle: Duration) -> anyhow::Result<Self> {
-        let Options { wanted, namespace, reads_secrets, span, policy } = options;
-        let (api, clock) = (Api::new(login.client().await?), Clock::start());
-        let is_doubtful = match &namespace {
-            Some(name) => !exists(&api, name).await?,
-            None => false,
-        };
-        let (outbox, inbox) = Outbox::new(clock);
+    pub async fn start(
+        login: &'a Login,
+        options: Options,
+        settle: Duration,
+    ) -> anyhow::Result<Self> {
+        let stream = options.open(login).await?;
         let mut check = Self {
-            collections: Collections::new(api.clone(), outbox, namespace.clone(), reads_secrets),
-            kinds: Kinds::new(wanted, namespace, is_doubtful),
-            writes: Writes::new(policy),
-            ledger: Ledger::default(),
-            began: clock.now(),
-            unbroken_since: clock.now(),
-            no_ops: Ok(Vec::new()),
-            api,
-            clock,
-            span,
+            login,
+            span: options.span,
             settle,
-            inbox,
+            wanted: options.wanted,
+            recorder: Recorder::new(options.policy),
+            kinds: BTreeMap::new(),
+            complaint: None,
+            began: stream.now(),
+            checked_until: stream.now(),
+            unstored: UnstoredCounts::default(),
+            stream,
         };
         check.watch_new_kinds().await;
-        if !check.collections.all().values().any(Coverage::is_running) {
-            let gaps = check.kinds.gaps(check.collections.all());
-            bail!("nothing could be watched. {}", gaps.join(" "));
+        if !check.stream.watches.values().any(Coverage::is_running) {
+            bail!("nothing could be watched. {}", check.gaps().join(" "));
         }
         Ok(check)
     }
@@ -93,102 +93,113 @@ impl Check {
     /// Runs until the verdict is in. If this is dropped sooner, [`Self::outcome`] says so.
     pub async fn run(&mut self) {
         self.wait_for_silence().await;
-        // An operator may install its CRDs as it starts. Asking also shows that the server is alive.
-        if self.ledger.last_write <= self.deadline() && self.watch_new_kinds().await {
+        let is_behind = self.stream.watches.values().any(|coverage| coverage.is_behind);
+        // An operator may install its CRDs as it starts.
+        if !is_behind && self.silent_since() <= self.deadline() && self.watch_new_kinds().await {
             self.wait_for_silence().await;
         }
     }
 
-    /// Starts a watch of each kind that has none, and reads the objects that it will be about.
-    /// If there was such a kind, the time starts again.
+    fn exempts_all(&self, kind: &Resource, part: Part) -> bool {
+        self.recorder.writes.exempts_all(&kind.name, self.stream.namespace.as_deref(), part)
+    }
+
+    /// Starts a watch of each kind that has none. If there was such a kind, the time starts again.
     async fn watch_new_kinds(&mut self) -> bool {
-        let mut new = self.kinds.discover(&self.api).await;
-        new.retain(|kind| !self.writes.ignores(&kind.name, self.kinds.namespace(), Part::Object));
+        let is_one_namespace = self.stream.namespace.is_some();
+        let (found, complaint) =
+            kinds::discover(&self.stream.api, &self.wanted, is_one_namespace).await;
+        self.complaint = complaint;
+        let mut new = Vec::new();
+        for kind in found {
+            if !self.kinds.contains_key(&kind.name) && !self.exempts_all(&kind, Part::Object) {
+                self.kinds.insert(kind.name.clone(), kind.clone());
+                self.stream.watch(kind.clone(), Purpose::Wanted);
+                new.push(kind);
+            }
+        }
         if new.is_empty() {
             return false;
         }
-        new.iter().for_each(|kind| self.collections.add_known(kind.clone(), Choice::Wanted));
-        let mut late = pin!(sleep(START));
-        while !self.collections.all().values().all(|one| one.is_running() || one.is_refused()) {
-            if self.step_unless(&mut late).await.is_some() {
-                break;
-            }
-        }
-        let (api, all) = (self.api.clone(), self.collections.all());
-        let filled = new.into_iter().filter_map(|kind| {
-            let Coverage { namespace, form, was_empty: false, fault: None, .. } = &all[&kind.name]
-            else {
-                return None;
-            };
-            let pages = kinds::pages(&api, kind.path(namespace.as_deref()), *form);
-            Some(pages.map(move |page| (kind.name.clone(), page)).boxed_local())
-        });
-        let mut pages = stream::iter(Vec::from_iter(filled)).flatten_unordered(AT_ONCE);
-        loop {
-            match self.step_unless(pages.next()).await {
-                Some(Some((resource, objects))) => {
-                    let (form, now) = (self.collections.all()[&resource].form, self.clock.now());
-                    objects.iter().for_each(|it| self.writes.learn(&resource, form, it.get(), now));
-                }
-                Some(None) => break,
-                None => {}
-            }
-        }
+        let take = |_: &_, time, observation| self.recorder.take(time, observation);
+        self.stream.read_until(Coverage::is_settled, PATIENCE, take).await;
+        self.read_objects(new).await;
         // The writes until now may have had nothing to be compared with.
-        (self.began, self.ledger) = (self.clock.now(), Ledger::default());
+        self.recorder.forget_writes();
+        self.began = self.stream.now();
         true
     }
 
-    async fn wait_for_silence(&mut self) {
-        let mut counted = (self.silent_since(), self.count_no_ops());
-        let mut has_counted = false;
-        loop {
-            let since = self.silent_since();
-            if since != counted.0 {
-                (counted, has_counted) = ((since, self.count_no_ops()), false);
+    /// Reads the objects that exist already, to compare their next writes with.
+    async fn read_objects(&mut self, kinds: Vec<Resource>) {
+        let api = self.stream.api.clone();
+        let mut lists = Vec::new();
+        for kind in kinds {
+            let coverage = &self.stream.watches[&kind.name];
+            if coverage.was_empty || !coverage.is_running() {
+                continue;
             }
-            let left = (since.min(self.deadline()) + self.span).since(self.clock.now());
-            let is_counting = !has_counted && since <= self.deadline();
-            if is_counting {
-                if let Some(no_ops) = self.step_unless(&mut counted.1).await {
-                    (self.no_ops, has_counted) = (no_ops, true);
+            let form = coverage.form;
+            let pages = kinds::pages(&api, kind.path(coverage.namespace.as_deref()), form);
+            let events = pages.flat_map(stream::iter).map(move |object| {
+                let resource = kind.name.clone();
+                Event { resource, form, operation: Operation::Update, object, generation: 0 }
+            });
+            lists.push(events.boxed_local());
+        }
+        let mut events = stream::iter(lists).flatten_unordered(AT_ONCE);
+        loop {
+            match self.step_unless(events.next()).await {
+                Some(Some(event)) => {
+                    self.recorder.writes.read(&event, self.stream.now(), |_, _, _| {})
                 }
-            } else if left.is_zero() {
-                return;
-            } else {
-                self.step_unless(sleep(left)).await;
+                Some(None) => return,
+                None => {}
             }
         }
     }
 
-    /// It sends no request until the silence has lasted a while.
-    fn count_no_ops(&self) -> BoxFuture<'static, Result<Vec<NoOps>, Fault>> {
-        let watched = self.kinds.all().filter(|it| self.collections.all().contains_key(&it.name));
-        let suspects = watched.map(|kind| Suspect {
-            ignores_status: self.writes.ignores(&kind.name, self.kinds.namespace(), Part::Status),
-            resource: kind.clone(),
-        });
-        Box::pin(no_ops::count(self.api.clone(), self.clock, suspects.collect(), self.span))
+    /// Returns after a whole silence, or once late writes have been collected for as long.
+    async fn wait_for_silence(&mut self) {
+        'silence: loop {
+            let since = self.silent_since();
+            let is_late = since > self.deadline();
+            let end = sleep((since.min(self.deadline()) + self.span).since(self.stream.now()));
+            let count = OptionFuture::from((!is_late).then(|| self.count_unstored()));
+            let mut silence = pin!(join(count, end));
+            self.unstored = UnstoredCounts::default();
+            self.unstored = loop {
+                if let Some((counts, ())) = self.step_unless(&mut silence).await {
+                    break counts.unwrap_or_default();
+                }
+                if !is_late && self.silent_since() != since {
+                    continue 'silence;
+                }
+            };
+            self.checked_until = self.stream.now();
+            let take = |_: &_, time, observation| self.recorder.take(time, observation);
+            self.stream.catch_up(PATIENCE, take).await;
+            if is_late || self.silent_since() == since {
+                return;
+            }
+        }
     }
 
-    /// Takes the next event, unless `other` is ready first.
+    fn count_unstored(&self) -> impl Future<Output = UnstoredCounts> + use<'a> {
+        let kinds = self.kinds.values().map(|kind| CheckedKind {
+            has_objects: self.stream.watches[&kind.name].has_had_objects(),
+            ignores_status: self.exempts_all(kind, Part::Status),
+            resource: kind.clone(),
+        });
+        let too_fast = self.recorder.writes.policy.thresholds.no_op_writes_per_second;
+        unstored::count(self.login, self.stream.api.clone(), kinds.collect(), self.span, too_fast)
+    }
+
+    /// Takes the next observation, unless `other` is ready first.
     async fn step_unless<T>(&mut self, other: impl Future<Output = T>) -> Option<T> {
-        let (time, news) = tokio::select! {
+        tokio::select! {
             done = other => return Some(done),
-            news = self.inbox.recv() => news.expect("the collections keep an outbox"),
-        };
-        if let News::Event(resource, event) = news {
-            let form = self.collections.on_event(&resource, &event, time).form;
-            match event {
-                Event::Started { .. } => self.unbroken_since = time,
-                Event::Written(operation, object) => {
-                    let (written, ledger) = ((operation, object.get()), &mut self.ledger);
-                    self.writes.read(&resource, form, written, time, |write, sight| {
-                        ledger.note(write, sight);
-                    });
-                }
-                Event::Resumed | Event::Failed(_) => {}
-            }
+            (time, observation) = self.stream.next() => self.recorder.take(time, observation),
         }
         None
     }
@@ -198,33 +209,47 @@ impl Check {
     }
 
     fn silent_since(&self) -> Time {
-        self.began.max(self.unbroken_since).max(self.ledger.last_write)
+        self.began.max(self.recorder.last_restart).max(self.recorder.last_write)
+    }
+
+    /// A sentence for each way in which a write may have been missed.
+    fn gaps(&self) -> Vec<String> {
+        let watches = &self.stream.watches;
+        let mut gaps = Gaps::of(&self.stream).blind;
+        gaps.extend(self.complaint.iter().map(|cause| format!("Not all was watched: {cause}.")));
+        if watches.values().any(|one| one.fault == Some(Fault::Forbidden)) {
+            gaps.push("Get list and watch on those, or name the kinds to check.".into());
+        }
+        if watches.is_empty() && gaps.is_empty() {
+            gaps.push("The policy exempts every kind that you named.".into());
+        }
+        gaps
     }
 
     pub fn outcome(self) -> Outcome {
-        let (now, watched) = (self.clock.now(), self.collections.all());
-        let restless = self.ledger.written_after(self.deadline());
-        let mut gaps = self.kinds.gaps(watched);
-        let silence = now.since(self.silent_since());
-        if restless.is_empty() && silence < self.span {
-            let cause = match self.unbroken_since > self.deadline() {
+        let unsettled = self.recorder.written_after(self.deadline());
+        let mut gaps = self.gaps();
+        let silence = self.checked_until.since(self.silent_since());
+        if unsettled.is_empty() && silence < self.span {
+            let cause = match self.recorder.last_restart > self.deadline() {
                 true => "A watch lost writes and had to start again",
                 false => "The check was ended early",
             };
             gaps.push(format!("{cause}, so the silence was too short to tell."));
         }
-        let running = watched.iter().filter(|(_, one)| one.is_running());
+        let running = self.stream.watches.iter().filter(|(_, one)| one.is_running());
         Outcome {
-            verdict: Verdict::of(&restless, &gaps),
-            namespace: self.kinds.namespace().map(Into::into),
+            namespace: self.stream.namespace.clone(),
             resources: running.map(|(name, _)| name.to_string()).collect(),
-            seconds: now.since(self.began).as_secs_f64(),
+            cluster_scoped: self.kinds.values().any(|kind| !kind.is_namespaced),
+            seconds: self.stream.now().since(self.began).as_secs_f64(),
             settle_seconds: self.settle.as_secs_f64(),
             silent_seconds: silence.as_secs_f64(),
-            writes: self.ledger.writes,
-            no_ops_unknown: self.no_ops.as_ref().err().map(Fault::to_string),
-            no_ops: self.no_ops.unwrap_or_default(),
-            restless,
+            writes: self.recorder.count,
+            verdict: Verdict::of(&unsettled, &self.unstored.found, &gaps),
+            unstored: self.unstored.found,
+            unstored_unknown: self.unstored.fault.map(|fault| fault.to_string()),
+            unsettled,
             gaps,
         }
     }

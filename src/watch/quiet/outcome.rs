@@ -2,8 +2,7 @@
 
 use serde::Serialize;
 
-use super::difference::Difference;
-use crate::time::Time;
+use crate::{time::Time, watch::difference::Difference};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -15,11 +14,13 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    pub(super) fn of(restless: &[Restless], gaps: &[String]) -> Self {
-        match (restless, gaps) {
-            ([], []) => Self::Quiet,
-            ([], _) => Self::Incomplete,
-            _ => Self::NotQuiet,
+    pub(super) fn of(unsettled: &[Unsettled], unstored: &[Unstored], gaps: &[String]) -> Self {
+        if !unsettled.is_empty() || unstored.iter().any(|writes| writes.fails) {
+            Self::NotQuiet
+        } else if gaps.is_empty() {
+            Self::Quiet
+        } else {
+            Self::Incomplete
         }
     }
 }
@@ -31,6 +32,8 @@ pub struct Outcome {
     /// `None` for the whole cluster.
     pub namespace: Option<String>,
     pub resources: Vec<String>,
+    /// A cluster-scoped kind is among those.
+    pub cluster_scoped: bool,
     pub seconds: f64,
     pub settle_seconds: f64,
     /// The time since the last write.
@@ -38,23 +41,27 @@ pub struct Outcome {
     /// Those that count, the ones while it settled among them.
     pub writes: u64,
     #[serde(rename = "objects")]
-    pub restless: Vec<Restless>,
-    pub no_ops: Vec<NoOps>,
+    pub unsettled: Vec<Unsettled>,
+    #[serde(rename = "noOps")]
+    pub unstored: Vec<Unstored>,
     /// Why those could not be counted.
-    pub no_ops_unknown: Option<String>,
+    #[serde(rename = "noOpsUnknown")]
+    pub unstored_unknown: Option<String>,
     pub gaps: Vec<String>,
 }
 
 /// An object that was written after the time to settle, or the new objects of one writer.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Restless {
+pub struct Unsettled {
     pub resource: String,
     pub namespace: String,
     pub names: Vec<String>,
     /// Those of its latest writes, the most frequent first.
     pub fields: Vec<String>,
     pub managers: Vec<String>,
+    /// The object's other field managers, if a write left no name, as a removal or a delete does.
+    pub suspects: Option<Vec<String>>,
     pub difference: Difference,
     pub writes: u64,
     pub seconds_apart: Option<f64>,
@@ -63,10 +70,16 @@ pub struct Restless {
     pub is_deleted: bool,
 }
 
-/// Writes to a resource, in any namespace, that succeeded and stored nothing.
+/// Writes to a resource, in any namespace, that stored nothing.
 #[derive(Debug, Serialize)]
-pub struct NoOps {
+pub struct Unstored {
     pub resource: String,
-    pub updates: u64,
+    #[serde(rename = "updates")]
+    pub unchanged: u64,
+    pub failed: u64,
+    /// Updates that got 429 or 403. They are not among the failed writes.
+    pub rejected: u64,
+    /// They fail the check.
+    pub fails: bool,
     pub seconds: f64,
 }

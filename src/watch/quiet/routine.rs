@@ -1,15 +1,28 @@
-//! Writes that go on in a sound cluster, and that the policy has no need to exempt: they are too
-//! slow for the guard to take them for a loop.
+//! Writes that go on in a sound cluster, or that only follow another write. The policy has no need
+//! to exempt them, since the guard does not take them for a loop.
 
-use crate::write::{Path, Section, Write, split};
+use crate::write::{Change, Effect, Path, Section, Write, split};
 
 const AUTOSCALER_HEARTBEAT: &str = "cluster-autoscaler.kubernetes.io/last-updated";
+const REVISION: &str = "deployment.kubernetes.io/revision";
+
+/// The field managers of Kubernetes' own controllers.
+const KUBERNETES: [&str; 3] = ["kube-controller-manager", "kube-apiserver", "k3s"];
 
 pub fn is_routine(write: &Write<'_>) -> bool {
     let is_made_by = |kind: &str| {
         write.outlines().any(|object| object.origins().iter().any(|origin| origin.kind == kind))
     };
+    let may_be_kubernetes = write.writer.manager().is_none_or(|name| KUBERNETES.contains(&name));
     match split(write.object.resource) {
+        // The Deployment controller only numbers what others do to the template.
+        ("deployments", "apps") => {
+            let raises_revision = |change: &Change<'_>| {
+                change.path().key == REVISION && change.effect == Effect::Rises
+            };
+            !write.changes.is_empty() && write.changes.iter().all(raises_revision)
+        }
+        ("replicasets", "apps") => may_be_kubernetes && is_made_by("Deployment"),
         // Whoever keeps making Jobs shows by those.
         ("jobs", "batch") => is_made_by("CronJob"),
         ("pods", "") => is_made_by("Job"),

@@ -1,27 +1,22 @@
 use serde_json::{Value, json};
 
-use super::{difference::Difference, ledger::Ledger, outcome::Restless, writes::Writes};
+use super::{Unsettled, unsettled::Recorder};
 use crate::{
     policy::Policy,
     time::Time,
-    watch::api::Form,
+    watch::{difference::Difference, source::observation::Observation, tests::event},
     write::Operation::{self, Create, Delete, Update},
 };
 
 /// What is found if the writes come a second apart, and the deadline is at the first.
-fn found(resource: &str, events: impl IntoIterator<Item = (Operation, Value)>) -> Vec<Restless> {
-    let (mut writes, mut ledger) = (Writes::new(Policy::default()), Ledger::default());
+fn found(resource: &str, events: impl IntoIterator<Item = (Operation, Value)>) -> Vec<Unsettled> {
+    let mut recorder = Recorder::new(Policy::default());
     for ((operation, mut object), second) in events.into_iter().zip(1..) {
-        json_patch::merge(
-            &mut object,
-            &json!({"metadata": {"resourceVersion": second.to_string()}}),
-        );
-        let (json, time) = (object.to_string(), Time::from_millis(second * 1000));
-        writes.read(resource, Form::Whole, (operation, &json), time, |write, sight| {
-            ledger.note(write, sight);
-        });
+        object["metadata"]["resourceVersion"] = second.to_string().into();
+        let event = event(resource, operation, &object);
+        recorder.take(Time::from_millis(second * 1000), Observation::Event(event));
     }
-    ledger.written_after(Time::from_millis(1000))
+    recorder.written_after(Time::from_millis(1000))
 }
 
 #[test]
@@ -49,16 +44,14 @@ fn each_run_of_values_is_named_for_its_difference() {
 
 #[test]
 fn an_event_that_the_first_list_has_overtaken_is_no_write() {
-    let at =
-        |version: u8| json!({"metadata": {"resourceVersion": version.to_string()}}).to_string();
-    let (mut writes, now) = (Writes::new(Policy::default()), Time::default());
-    writes.learn("configmaps", Form::Whole, &at(7), now);
-    let counted = [(Create, 5), (Update, 6), (Update, 7), (Update, 8), (Delete, 8)].map(|event| {
-        let mut counts = false;
-        writes.read("configmaps", Form::Whole, (event.0, &at(event.1)), now, |_, _| counts = true);
-        counts
+    let mut recorder = Recorder::new(Policy::default());
+    let events = [(Update, 7), (Create, 5), (Update, 6), (Update, 7), (Update, 8), (Delete, 8)];
+    let counts = events.map(|(operation, version)| {
+        let object = json!({"metadata": {"resourceVersion": version.to_string()}});
+        recorder.take(Time::default(), Observation::Event(event("configmaps", operation, &object)));
+        recorder.count
     });
-    assert_eq!(counted, [false, false, false, true, true]);
+    assert_eq!(counts, [1, 1, 1, 1, 2, 3]);
 }
 
 #[test]
@@ -87,9 +80,23 @@ fn only_the_platforms_own_routine_does_not_count() {
         ("widgets.example.com", json!({}), "status", true),
         ("configmaps", beat, "data", false),
         ("deployments.apps", json!({}), "spec", true),
+        ("replicasets.apps", owned("Deployment"), "other", false),
+        ("replicasets.apps", owned("Widget"), "other", true),
     ] {
         let updates = ["1", "2"].map(|n| json!({"metadata": metadata, field: {"replicas": n}}));
         let found = found(resource, updates.map(|object| (Update, object)));
         assert_eq!(!found.is_empty(), counts, "{resource} {metadata} {field}");
+    }
+}
+
+#[test]
+fn a_deployments_revision_counts_only_if_someone_strips_it() {
+    for (revisions, counts) in [(json!(["1", "2", "3"]), false), (json!(["1", null, "1"]), true)] {
+        let updates = revisions.as_array().unwrap().iter().map(|revision| {
+            let annotations =
+                revision.as_str().map(|it| json!({"deployment.kubernetes.io/revision": it}));
+            (Update, json!({"metadata": {"annotations": annotations}}))
+        });
+        assert_eq!(!found("deployments.apps", updates).is_empty(), counts, "{revisions}");
     }
 }

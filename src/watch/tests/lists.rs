@@ -7,29 +7,29 @@ use super::*;
 fn readers(
     seconds: u64,
     has_counters: bool,
-    mut quarter: impl FnMut(&mut Scene, u64) -> u64,
+    mut quarter: impl FnMut(&mut Run, u64) -> u64,
 ) -> Vec<String> {
-    let (mut scene, mut lists) = (Scene::lasting(SECOND * seconds as u32, Form::Metadata, ""), 0);
+    let (mut run, mut lists) = (Run::lasting(SECOND * seconds as u32, Form::Metadata, ""), 0);
     for at in 0..=seconds * 4 {
         if has_counters && (at == 0 || at % (seconds * 4 / 6) == 8 || at == seconds * 4) {
-            scene.count_lists(lists);
+            run.count_lists(lists);
         }
-        lists += quarter(&mut scene, at);
-        scene.wait(250);
+        lists += quarter(&mut run, at);
+        run.wait(250);
     }
     let told = |reader: &crate::scan::Reader| {
         let rate = reader.lists_per_minute.round();
         format!("{} {}{rate} {}", reader.user, reader.hedge(), reader.list_storm)
     };
-    scene.report().readers.iter().map(|reader| told(reader)).collect()
+    run.report().readers.iter().map(|reader| told(reader)).collect()
 }
 
 #[test]
 fn chance_in_the_samples_does_not_decide_a_storm() {
-    let storm = |sighted: &[u64]| {
-        readers(30, true, |scene, at| {
-            if sighted.contains(&at) {
-                scene.sample("lister", Verb::List, at);
+    let storm = |sampled: &[u64]| {
+        readers(30, true, |run, at| {
+            if sampled.contains(&at) {
+                run.sample("lister", Verb::List, at);
             }
             4
         })
@@ -58,11 +58,11 @@ fn a_storm_takes_its_rate_whatever_the_length_of_the_watch() {
 fn an_informer_that_pages_is_no_storm_and_is_not_blamed_for_one() {
     for start in (0..200).step_by(7) {
         for (has_counters, beside, storms) in [(true, 0, 0), (false, 0, 0), (true, 4, 1)] {
-            let told = readers(60, has_counters, |scene, at| {
+            let told = readers(60, has_counters, |run, at| {
                 if !(start..start + 20).contains(&at) {
                     return beside;
                 }
-                scene.sample("informer", Verb::List, at);
+                run.sample("informer", Verb::List, at);
                 beside + 3
             });
             assert_eq!(told[storms..], ["informer at least 20 false"], "{start}");
@@ -73,12 +73,12 @@ fn an_informer_that_pages_is_no_storm_and_is_not_blamed_for_one() {
 
 #[test]
 fn a_storm_is_told_from_a_slow_poller_with_or_without_counters() {
-    let play = |scene: &mut Scene, at| {
+    let play = |run: &mut Run, at| {
         match at {
             // One slow list every ten seconds.
-            _ if at % 40 < 3 => scene.sample("poller", Verb::List, at / 40),
-            _ if at % 40 == 5 => scene.sample("rewatcher", Verb::Watch, at),
-            _ if at % 2 == 0 => scene.sample("storm", Verb::List, at),
+            _ if at % 40 < 3 => run.sample("poller", Verb::List, at / 40),
+            _ if at % 40 == 5 => run.sample("rewatcher", Verb::Watch, at),
+            _ if at % 2 == 0 => run.sample("storm", Verb::List, at),
             _ => {}
         }
         5

@@ -7,33 +7,59 @@ mod rollouts;
 use serde_json::{Value, json};
 
 use super::{
-    collections::{Coverage, Coverages},
-    counters::{Counted, Counts, Reading},
-    requests::{InFlight, Sample, Verb},
+    source::{
+        Coverage, Coverages,
+        api::Form,
+        counters::{Counted, Counts, Reading},
+        observation::Event,
+        requests::{InFlight, Sample, Verb},
+    },
     *,
 };
 use crate::{finding::Shape, time::MINUTE, write::Operation};
 
 const START: Time = Time::from_millis(1_700_000_000_000);
 
+pub fn event(resource: &str, operation: Operation, object: &Value) -> Event {
+    let object = serde_json::value::to_raw_value(object).unwrap();
+    Event { resource: resource.into(), form: Form::Whole, operation, object, generation: 0 }
+}
+
 /// A watch of Secrets.
-struct Scene {
-    witness: Witness,
+struct Run {
+    analysis: Analysis,
     watched: Coverages,
     now: Time,
     version: u64,
+    generation: u32,
 }
 
-impl Scene {
+impl Run {
     fn new(form: Form, policy: &str) -> Self {
         Self::lasting(MINUTE, form, policy)
     }
 
     fn lasting(span: Duration, form: Form, policy: &str) -> Self {
         let policy = Policy::parse(policy.as_bytes()).unwrap();
-        let coverage = Coverage { since: Some(START), ..Coverage::new(Choice::Wanted, form) };
+        let coverage = Coverage { since: Some(START), form, ..Coverage::default() };
         let watched = [("secrets".into(), coverage)].into();
-        Self { witness: Witness::new(policy, START, span), watched, now: START, version: 0 }
+        let analysis = Analysis::new(policy, START, span);
+        Self { analysis, watched, now: START, version: 0, generation: 0 }
+    }
+
+    fn observe(&mut self, observation: Observation) {
+        self.analysis.take(&self.watched, self.now, observation);
+    }
+
+    fn event(&mut self, resource: &str, operation: Operation, object: &Value) {
+        let form = self.watched.get(resource).map_or(Form::Whole, |coverage| coverage.form);
+        let event =
+            Event { form, generation: self.generation, ..event(resource, operation, object) };
+        self.observe(Observation::Event(event));
+    }
+
+    fn undecided(&self) -> timing::Undecided {
+        self.analysis.undecided(&self.report(), &self.watched, self.now)
     }
 
     fn wait(&mut self, millis: u64) {
@@ -46,7 +72,7 @@ impl Scene {
         let (user, resource, arrived) = (user.into(), "secrets".into(), arrived.to_string());
         let requests = vec![InFlight { user, verb, resource, namespace, name, arrived }];
         let sample = Sample { time: self.now, requests, shows_running: true };
-        self.witness.on_sample(&sample, &self.watched);
+        self.observe(Observation::Requests(Ok(sample)));
     }
 
     /// A write that leaves these keys, each as `MANAGER KEY VALUE`. A sample may catch its `user`.
@@ -66,15 +92,10 @@ impl Scene {
             "resourceVersion": self.version.to_string(),
             "managedFields": keys.iter().map(entry).collect::<Value>(),
         }});
-        let coverage = &self.watched["secrets"];
-        if coverage.form == Form::Whole {
+        if self.watched["secrets"].form == Form::Whole {
             object["data"] = keys.iter().map(|key| (key[1], key[2])).collect();
         }
-        self.witness.on_write(
-            ("secrets", coverage),
-            (Operation::Update, &object.to_string()),
-            self.now,
-        );
+        self.event("secrets", Operation::Update, &object);
     }
 
     /// Twenty rounds of two writes.
@@ -86,20 +107,16 @@ impl Scene {
     fn count_lists(&mut self, lists: u64) {
         let counts = Counts { lists, list_bytes: lists * 1000, ..Counts::default() };
         let resources = [("secrets".into(), Counted { counts, ..Counted::default() })].into();
-        self.witness.on_counters(
-            Reading { resources, ..Reading::default() },
-            &self.watched,
-            self.now,
-        );
+        self.observe(Observation::Counters(Ok(Reading { resources, ..Reading::default() })));
     }
 
     fn report(&self) -> Report {
-        self.witness.report(&self.watched, self.now)
+        self.analysis.report(&self.watched, self.now)
     }
 }
 
 /// The one loop's shape, and each side as `USER/MANAGER/WHAT IT WRITES`.
-fn cast(report: &Report) -> (Shape, Vec<String>) {
+fn writers(report: &Report) -> (Shape, Vec<String>) {
     let [found] = &report.loops[..] else { panic!("{:?}", report.loops) };
     let sides = found.sides.iter().map(|side| {
         format!(
@@ -118,14 +135,14 @@ const TWO_VALUES: [&[&str]; 2] = [&["operator ca bbbb"], &["operator ca aaaa"]];
 #[test]
 fn a_side_that_only_removes_is_unknown_until_samples_name_it() {
     for form in [Form::Whole, Form::Metadata] {
-        let report = Scene::new(form, "").fight([None; 2], KEYSTORE);
-        assert_eq!(cast(&report), (Shape::Fight, vec!["//Down".into(), "/java/Up".into()]));
+        let report = Run::new(form, "").fight([None; 2], KEYSTORE);
+        assert_eq!(writers(&report), (Shape::Fight, vec!["//Down".into(), "/java/Up".into()]));
         let found = &report.loops[0];
         assert_eq!(found.sampled.as_ref().unwrap().suspects, ["issuer"]);
         assert_eq!((&found.fields[..], &found.keeper), (&["data.jks".to_owned()][..], &None));
 
-        let report = Scene::new(form, "").fight([Some("adder"), Some("owner")], KEYSTORE);
-        assert_eq!(cast(&report).1, ["adder/java/Up", "owner//Down"]);
+        let report = Run::new(form, "").fight([Some("adder"), Some("owner")], KEYSTORE);
+        assert_eq!(writers(&report).1, ["adder/java/Up", "owner//Down"]);
         assert!(report.loops[0].timeline.iter().all(|turn| !turn.writer.user.is_empty()));
     }
 }
@@ -139,8 +156,8 @@ fn one_manager_is_one_writer_only_if_samples_show_one_account() {
         // The other side's writes may all go to another API server.
         ([Some("a"), None], Shape::Fight, ["/operator/Down", "/operator/Up"]),
     ] {
-        let report = Scene::new(Form::Whole, "").fight(users, TWO_VALUES);
-        let (found_shape, mut found_sides) = cast(&report);
+        let report = Run::new(Form::Whole, "").fight(users, TWO_VALUES);
+        let (found_shape, mut found_sides) = writers(&report);
         found_sides.sort();
         assert_eq!((found_shape, found_sides), (shape, sides.map(String::from).into()));
         let is_unsure = report.loops[0].headline().starts_with("one or more writers");
@@ -151,7 +168,7 @@ fn one_manager_is_one_writer_only_if_samples_show_one_account() {
 #[test]
 fn a_key_that_changes_hands_says_nothing_of_values_that_were_not_sent() {
     for (form, difference) in [(Form::Whole, Some("fixed-values")), (Form::Metadata, None)] {
-        let report = Scene::new(form, "").fight([None; 2], [&["a ca bbbb"], &["b ca aaaa"]]);
+        let report = Run::new(form, "").fight([None; 2], [&["a ca bbbb"], &["b ca aaaa"]]);
         let found = &report.loops[0];
         assert_eq!((found.shape, found.difference.as_deref()), (Shape::Fight, difference));
     }
@@ -159,33 +176,33 @@ fn a_key_that_changes_hands_says_nothing_of_values_that_were_not_sent() {
 
 #[test]
 fn a_bystander_whose_writes_fail_is_put_on_no_side() {
-    let mut scene = Scene::new(Form::Whole, "");
+    let mut run = Run::new(Form::Whole, "");
     for turn in 0..40 {
-        scene.write([Some("bystander"), None, None][turn % 3], KEYSTORE[turn % 2]);
+        run.write([Some("bystander"), None, None][turn % 3], KEYSTORE[turn % 2]);
     }
-    assert_eq!(cast(&scene.report()).1, ["//Down", "/java/Up"]);
+    assert_eq!(writers(&run.report()).1, ["//Down", "/java/Up"]);
 }
 
 #[test]
 fn a_rule_about_an_account_holds_once_samples_name_it() {
     let policy = "rules: [{match: {writer: adder, field: data.jks}, exempt: true}]";
-    let loops = |users| Scene::new(Form::Whole, policy).fight(users, KEYSTORE).loops.len();
+    let loops = |users| Run::new(Form::Whole, policy).fight(users, KEYSTORE).loops.len();
     assert_eq!([loops([Some("adder"), None]), loops([Some("other"), None])], [0, 1]);
 }
 
 /// A minute of `turns`, one after each of the `pauses`: its loops, and its undecided objects.
 fn minute_of(form: Form, pauses: &[u64], turns: &[&str]) -> (Vec<(Shape, bool)>, [u64; 2]) {
-    let mut scene = Scene::new(form, "");
+    let mut run = Run::new(form, "");
     for (pause, turn) in pauses.iter().cycle().zip(turns.iter().cycle()) {
-        if scene.now + Duration::from_millis(*pause) >= START + MINUTE {
+        if run.now + Duration::from_millis(*pause) >= START + MINUTE {
             break;
         }
-        scene.wait(pause - 100);
-        scene.write(None, &[&turn.replace('#', &format!("v{}", scene.version))]);
+        run.wait(pause - 100);
+        run.write(None, &[&turn.replace('#', &format!("v{}", run.version))]);
     }
-    scene.now = START + MINUTE;
-    let report = scene.report();
-    let undecided = scene.witness.undecided(&report, scene.now);
+    run.now = START + MINUTE;
+    let report = run.report();
+    let undecided = run.undecided();
     let loops = report.loops.iter().map(|found| (found.shape, found.suspected));
     (loops.collect(), [undecided.slow, undecided.hidden])
 }
@@ -205,9 +222,9 @@ fn hidden_data_that_changes_at_a_fights_pace_is_a_finding_and_more_slowly_undeci
 #[test]
 fn hidden_changes_are_not_all_put_down_to_the_one_account_that_was_caught() {
     for (policy, loops) in [("", 1), ("rules: [{match: {writer: a}, exempt: true}]", 0)] {
-        let mut scene = Scene::new(Form::Metadata, policy);
-        (0..100).for_each(|turn| scene.write([Some("a"), None][turn % 2], &["manager ca x"]));
-        let report = scene.report();
+        let mut run = Run::new(Form::Metadata, policy);
+        (0..100).for_each(|turn| run.write([Some("a"), None][turn % 2], &["manager ca x"]));
+        let report = run.report();
         assert_eq!(report.loops.len(), loops);
         for found in &report.loops {
             assert_eq!((found.users(), found.sampled.as_ref().unwrap().users["a"]), (vec![""], 49));
@@ -222,30 +239,30 @@ fn a_fight_that_is_too_slow_for_the_watch_is_undecided_and_other_slow_work_is_no
     }
     assert_eq!(minute_of(Form::Whole, &[10_000], &["a token #"]), (vec![], [0, 0]));
 
-    let mut scene = Scene::new(Form::Whole, "");
-    (0..5).for_each(|turn| scene.write(None, TWO_VALUES[turn % 2]));
-    assert_eq!(scene.witness.undecided(&scene.report(), START + MINUTE).slow, 0, "it has ended");
+    let mut run = Run::new(Form::Whole, "");
+    (0..5).for_each(|turn| run.write(None, TWO_VALUES[turn % 2]));
+    run.now = START + MINUTE;
+    assert_eq!(run.undecided().slow, 0, "it has ended");
 }
 
 #[test]
 fn churn_in_a_watch_that_is_ended_early_is_undecided() {
-    let mut scene = Scene::lasting(MINUTE * 60, Form::Whole, "");
-    (0..200).for_each(|turn| scene.write(None, &[&format!("a token v{turn}")]));
-    let report = scene.report();
-    assert_eq!(report.loops.len() as u64 + scene.witness.undecided(&report, scene.now).slow, 1);
+    let mut run = Run::lasting(MINUTE * 60, Form::Whole, "");
+    (0..200).for_each(|turn| run.write(None, &[&format!("a token v{turn}")]));
+    let report = run.report();
+    assert_eq!(report.loops.len() as u64 + run.undecided().slow, 1);
 }
 
 #[test]
 fn objects_that_find_no_room_are_counted() {
-    let mut scene = Scene::new(Form::Whole, "");
+    let mut run = Run::new(Form::Whole, "");
     let data: Value = (0..2000).map(|key| (format!("{key:0250}"), "x")).collect();
     let mut create = |names: std::ops::Range<u32>| {
         for name in names {
-            let object = json!({"metadata": {"name": name.to_string()}, "data": data}).to_string();
-            let source = ("secrets", &scene.watched["secrets"]);
-            scene.witness.on_write(source, (Operation::Create, &object), START);
+            let object = json!({"metadata": {"name": name.to_string()}, "data": data});
+            run.event("secrets", Operation::Create, &object);
         }
-        scene.report().log.crowding()
+        run.report().log.crowding()
     };
     assert_eq!(create(0..20), None);
     assert!(create(20..40).is_some());
@@ -253,26 +270,26 @@ fn objects_that_find_no_room_are_counted() {
 
 #[test]
 fn a_watch_that_starts_late_is_a_gap_unless_its_resource_was_calm_until_then() {
-    for (choice, late, gaps) in [
-        (Choice::Wanted, 20, 0),
-        (Choice::Wanted, 40, 1),
-        (Choice::Busy, 40, 1),
-        (Choice::BusyLater, 55, 0),
+    for (purpose, late, gaps) in [
+        (Purpose::Wanted, 20, 0),
+        (Purpose::Wanted, 40, 1),
+        (Purpose::Busy, 40, 1),
+        (Purpose::BusyLater, 55, 0),
     ] {
         let since = Some(START + SECOND * late);
-        let watched = [("pods".into(), Coverage { since, ..Coverage::new(choice, Form::Whole) })];
+        let watched = [("pods".into(), Coverage { since, purpose, ..Coverage::default() })];
         let mut all = Gaps::default();
-        all.of_watches(&watched.into(), None, [START, START + MINUTE]);
-        assert_eq!(all.blind.len(), gaps, "{choice:?} {late}");
+        all.add_short_watches(&watched.into(), START, START + MINUTE);
+        assert_eq!(all.blind.len(), gaps, "{purpose:?} {late}");
     }
 }
 
 #[test]
 fn what_changed_in_a_gap_is_no_write() {
-    let mut scene = Scene::new(Form::Whole, "");
+    let mut run = Run::new(Form::Whole, "");
     for turn in 0..40 {
-        scene.watched.get_mut("secrets").unwrap().restarts += 1;
-        scene.write(None, TWO_VALUES[turn % 2]);
+        run.generation += 1;
+        run.write(None, TWO_VALUES[turn % 2]);
     }
-    assert_eq!(scene.report().loops.len(), 0);
+    assert_eq!(run.report().loops.len(), 0);
 }

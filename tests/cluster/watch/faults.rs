@@ -35,38 +35,18 @@ async fn each_missing_right_costs_its_own_part_and_the_printed_role_grants_it() 
     assert_eq!(output.status.code(), Some(1), "{output:?}");
     assert_has(
         &String::from_utf8(output.stdout).unwrap(),
-        &["Incomplete", "you lack the right", "--details prints the role"],
+        &["Incomplete", "you lack permission", "--details prints the role"],
     );
     assert_has(&String::from_utf8(output.stderr).unwrap(), &["nothing could be watched"]);
 
-    cluster.kubectl(&[
-        "-nshop",
-        "create",
-        "role",
-        "view",
-        "--verb=list,watch",
-        "--resource=configmaps",
-    ]);
-    cluster.kubectl(&[
-        "-nshop",
-        "create",
-        "rolebinding",
-        "view",
-        "--role=view",
-        "--serviceaccount=shop:admin",
-    ]);
+    let kubectl = |line: &str| cluster.kubectl(&Vec::from_iter(line.split(' ')));
+    kubectl("-nshop create role view --verb=list,watch --resource=configmaps");
+    kubectl("-nshop create rolebinding view --role=view --serviceaccount=shop:admin");
     until("the right", async || admin.get("/api/v1/namespaces/shop/configmaps").await.is_ok())
         .await;
     let named = Watching::start(&cluster, &admin, &["-nshop", "cm", "widgets", "-ojson"]).await;
     let file = admin.kubeconfig.to_str().unwrap();
-    cluster.kubectl(&[
-        "--kubeconfig",
-        file,
-        "config",
-        "set-context",
-        "--current",
-        "--namespace=shop",
-    ]);
+    kubectl(&format!("--kubeconfig={file} config set-context --current --namespace=shop"));
     let all = Watching::start(&cluster, &admin, &["--details"]).await;
     some_rounds(&sides).await;
     named.0.signal(Signal::TERM);
@@ -74,12 +54,9 @@ async fn each_missing_right_costs_its_own_part_and_the_printed_role_grants_it() 
     let report = named.json().await;
     assert_eq!(fields(&report), ["data.k"]);
     assert_has(&report["watch"]["gaps"].to_string(), &["the cluster has no widgets", "/metrics"]);
-    let (status, text) = all.report().await;
-    assert_eq!(status, Some(0), "{text}");
-    assert_has(
-        &text,
-        &["one or more writers", "data.k", "only in the namespace shop", "no lister is named"],
-    );
+    let parts =
+        ["one or more writers", "data.k", "only in the namespace shop", "no lister is named"];
+    let text = all.ends_with(0, &parts).await;
     assert!(
         !text.contains("undoes itself")
             && !text.contains("self-fight")
@@ -88,8 +65,9 @@ async fn each_missing_right_costs_its_own_part_and_the_printed_role_grants_it() 
     );
 
     cluster.apply(&crate::scan::snippet(&text, "have this role bound"));
-    let binding = ["--clusterrole=loopguard-watch", "--serviceaccount=shop:admin"];
-    cluster.kubectl(&[&["create", "clusterrolebinding", "watch"], &binding[..]].concat());
+    kubectl(
+        "create clusterrolebinding w --clusterrole=loopguard-watch --serviceaccount=shop:admin",
+    );
     until("the rights", async || admin.get("/api/v1/secrets").await.is_ok()).await;
     let report = Watching::start(&cluster, &admin, &["--for=10s", "-ojson"]).await.json().await;
     assert_eq!(
@@ -126,35 +104,58 @@ async fn a_watch_that_could_not_look_does_not_say_that_there_is_no_loop() {
     let cases = [
         (&["cm", "-nshop", "--for=10s"][..], 0, "No loop. It watched configmaps in shop for"),
         (&["cm", "-nshpo", "--for=10s"], 1, "namespace shpo has none of these objects"),
-        (&["cm,secrets", "--for=10s"], 1, "Not watched, since you lack the right: secrets."),
+        (&["cm,secrets", "--for=10s"], 1, "Not watched, since you lack permission: secrets."),
         (&["cm", "--for=1s"], 1, "too short"),
     ];
     let runs = cases.map(async |(args, code, words)| {
         let args = [args, &["--fail-on-findings"]].concat();
-        let (status, text) = Watching::start(&cluster, &viewer, &args).await.report().await;
-        assert_eq!(status, Some(code), "{text}");
+        let text = Watching::start(&cluster, &viewer, &args).await.ends_with(code, &[words]).await;
         assert!(text.starts_with(if code == 0 { "No loop" } else { "Incomplete" }), "{text}");
-        assert_has(&text, &[words]);
     });
     futures::future::join_all(runs).await;
 
     let idle = cluster.account("ops", "idle").await;
-    let args = ["sa", "--for=12s", "--fail-on-findings"];
+    let args = ["sa", "--for=20s", "--fail-on-findings"];
     let (status, text) = tokio::select! {
         report = Watching::start(&cluster, cluster.admin(), &args).await.report() => report,
-        () = send_no_ops(&idle) => unreachable!(),
+        () = send_no_ops(&idle, 300) => unreachable!(),
     };
     assert!(status == Some(1) && text.starts_with("Incomplete"), "{text}");
     assert_has(&text, &["writes of serviceaccounts changed nothing"]);
 }
 
 #[tokio::test]
+async fn a_stalled_connection_or_a_stopped_process_is_no_silence() {
+    let cluster = &Cluster::shared().await;
+    cluster.namespace("stalled").await;
+    cluster.admin().create("stalled", "a", &Edit::nothing()).await;
+    let network = Relay::to(port_of(cluster));
+    let relayed = through(cluster, cluster.admin(), network.port);
+    let start = async |who, flag| {
+        Watching::start(cluster, who, &["cm", "-nstalled", "--for=10s", flag]).await
+    };
+    let (cut_off, quiet_cut_off, stopped, quiet_stopped) = tokio::join!(
+        start(&relayed, "--fail-on-findings"),
+        start(&relayed, "--expect-quiet"),
+        start(cluster.admin(), "--fail-on-findings"),
+        start(cluster.admin(), "--expect-quiet"),
+    );
+    network.stall(true);
+    stopped.0.signal(Signal::STOP);
+    quiet_stopped.0.signal(Signal::STOP);
+    let _churn = cluster.admin().control("stalled", "a", Wakes::Every(200), Edit::renew("data.k"));
+    cut_off.ends_with(1, &["Incomplete", "Not watched to the end"]).await;
+    stopped.0.signal(Signal::CONT);
+    quiet_stopped.0.signal(Signal::CONT);
+    stopped.ends_with(1, &["Incomplete", "Nothing arrived"]).await;
+    quiet_stopped.ends_with(3, &["Not quiet.", "data.k"]).await;
+    quiet_cut_off.ends_with(1, &["Cannot tell.", "configmaps"]).await;
+}
+
+#[tokio::test]
 async fn a_403_that_passes_blinds_no_watch() {
-    let policy = "apiVersion: audit.k8s.io/v1\nkind: Policy\n\
-        rules: [{level: Metadata, users: ['system:serviceaccount:shop:viewer']}]";
-    let cluster =
-        Cluster::start_with(Options { audit_policy: Some(policy.into()), ..Options::default() })
-            .await;
+    let rules = "{level: Metadata, users: ['system:serviceaccount:shop:viewer']}";
+    let cluster = audited(rules, Options::default()).await;
     let viewer = cluster.plain_account("shop", "viewer").await;
     let allow = async |resources: &[&str]| {
         let rule = json!({"apiGroups": [""], "resources": resources, "verbs": ["list", "watch"]});
@@ -186,8 +187,7 @@ async fn a_403_that_passes_blinds_no_watch() {
     // That watch may turn out to have expired, and the next comes within 8 s.
     pause(9).await;
     some_rounds(&sides).await;
-    watching.0.signal(Signal::INT);
-    let report = watching.json().await;
+    let report = watching.stop().await;
     assert_eq!(fields(&report), ["data.k"], "{report:#}");
 }
 
@@ -206,21 +206,16 @@ async fn a_secret_fight_under_one_manager_name_is_a_finding_without_its_data() {
     };
     let args = ["secrets", "-none-name", "--for=20s", "--fail-on-findings", "--details"];
     let watching = Watching::start(&cluster, cluster.admin(), &args).await;
-    let (status, text) = tokio::select! {
-        report = watching.report() => report,
+    tokio::select! {
+        _ = watching.ends_with(3, &["suspected churn", "secret one-name/tls", "--read-secrets"]) => {}
         () = fight => unreachable!(),
-    };
-    assert_eq!(status, Some(3), "{text}");
-    assert_has(&text, &["suspected churn", "secret one-name/tls", "--read-secrets"]);
+    }
 }
 
 #[tokio::test]
 async fn an_old_server_that_restarts_is_watched_on_without_a_list() {
-    let policy =
-        "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: Metadata, users: [admin]}]";
-    let (audit_policy, version) = (Some(policy.into()), Some("1.23.6".into()));
-    let cluster =
-        Cluster::start_with(Options { audit_policy, version, ..Options::default() }).await;
+    let old = Options { version: Some("1.23.6".into()), ..Options::default() };
+    let cluster = audited("{level: Metadata, users: [admin]}", old).await;
     let sides = fight(&cluster).await;
     let watching = Watching::start(&cluster, cluster.admin(), &["cm", "--for=10m", "-ojson"]).await;
     some_rounds(&sides).await;
@@ -238,12 +233,12 @@ async fn an_old_server_that_restarts_is_watched_on_without_a_list() {
     };
     until("a third watch", async || ours("?watch=true") >= 3).await;
     some_rounds(&sides).await;
-    watching.0.signal(Signal::INT);
-    let report = watching.json().await;
+    let report = watching.stop().await;
     assert_eq!(fields(&report), ["data.k"]);
     assert_has(
         &report["watch"]["gaps"].to_string(),
         &["Started again from the present 1 time", "Before Kubernetes 1.28"],
     );
-    assert_eq!((ours("?limit=1"), ours("")), (2, 2 + ours("?watch=true")));
+    // The present version is asked for at each start, and to catch up at the end.
+    assert_eq!((ours("?limit=1"), ours("")), (3, 3 + ours("?watch=true")));
 }

@@ -8,6 +8,7 @@ use super::*;
 pub const WIDGETS: &str = "apis/example.com/v1/widgets";
 pub const MAPS: &str = "api/v1/configmaps";
 const SECRETS: &str = "api/v1/secrets";
+const ROLES: &str = "apis/rbac.authorization.k8s.io/v1/roles";
 const DEPLOYMENTS: &str = "apis/apps/v1/deployments";
 
 pub fn definition(kind: &str) -> String {
@@ -77,6 +78,10 @@ impl Operator {
         self.send("PATCH", kind, rest, &patch).await.unwrap();
     }
 
+    async fn repeat(&self, verb: &str, kind: &str, rest: &str, body: Value) {
+        futures::future::join_all([(); 4].map(|()| self.send(verb, kind, rest, &body))).await;
+    }
+
     /// Reconciles twice a second, until it is dropped.
     pub fn run(self) -> JoinSet<()> {
         JoinSet::from_iter([async move {
@@ -108,6 +113,11 @@ impl Operator {
                 let patch = json!({"metadata": {"labels": {"team": manager}}});
                 Self { manager, ..self.clone() }.patch(WIDGETS, "/a", patch).await;
             }
+            ("strips", _) => {
+                let patch = json!({"metadata": {"labels": {"team": "a"}}});
+                Self { manager: "adder", ..self.clone() }.patch(WIDGETS, "/a", patch).await;
+                self.patch(WIDGETS, "/a", json!({"metadata": {"labels": null}})).await;
+            }
             ("appends", _) => {
                 let patch = json!({"status": {"log": vec!["ok"; round + 1]}});
                 self.patch(WIDGETS, "/a/status", patch).await;
@@ -121,7 +131,23 @@ impl Operator {
             }
             ("exempted", _) => data(now).await,
             ("updates-in-vain", 0) => self.create("api/v1/serviceaccounts", "a", json!({})).await,
-            ("updates-in-vain", _) => self.patch("api/v1/serviceaccounts", "/a", json!({})).await,
+            ("updates-in-vain", _) => {
+                self.repeat("PATCH", "api/v1/serviceaccounts", "/a", json!({})).await;
+            }
+            ("resyncs" | "strict", 0) => self.create(ROLES, "a", json!({})).await,
+            ("resyncs", _) if round.is_multiple_of(4) => self.patch(ROLES, "/a", json!({})).await,
+            ("creates-in-vain", _) => {
+                let object = json!({"metadata": {"name": "a"}});
+                self.repeat("POST", "api/v1/limitranges", "", object).await;
+            }
+            ("blocked", _) if round % 5 == 4 => {
+                let patch = json!({"metadata": {"labels": {"team": "a"}}});
+                self.send("PATCH", "api/v1/resourcequotas", "/a", &patch).await.unwrap_err();
+            }
+            ("edits-a-list", _) => {
+                let patch = json!({"spec": {"items": [{"name": "a", "at": now}]}});
+                self.patch(WIDGETS, "/a", patch).await;
+            }
             ("leads", _) => self.lead(round, now).await,
             _ => {}
         }

@@ -6,7 +6,8 @@ use tokio::task::JoinSet;
 use super::{operators::*, *};
 
 /// Each operator, and what is said of it: the resource, the fields, the managers and the difference.
-const OPERATORS: [(&str, &str); 15] = [
+/// For writes that store nothing, it is the resource and what became of them.
+const OPERATORS: [(&str, &str); 21] = [
     ("stamps", "widgets.example.com [status.at] [stamps] only-a-time"),
     ("stamps-slowly", "configmaps [data.k] [stamps-slowly] only-a-time"),
     ("salts", "secrets [data.hash] [salts] new-every-time"),
@@ -17,11 +18,17 @@ const OPERATORS: [(&str, &str); 15] = [
     ("appends", "widgets.example.com [status.log] [appends] grows"),
     ("recreates", "configmaps [] [recreates] recreated"),
     ("leaks", "configmaps [] [leaks] new-names"),
+    ("edits-a-list", "widgets.example.com [spec.items[name=a].at] [edits-a-list] only-a-time"),
+    ("strips", "widgets.example.com [metadata.labels.team] [adder] added-and-removed"),
+    ("updates-in-vain", "serviceaccounts updates"),
+    ("creates-in-vain", "limitranges failed"),
+    ("blocked", "resourcequotas rejected"),
+    ("strict", "roles.rbac.authorization.k8s.io updates"),
+    ("resyncs", ""),
     ("idles", ""),
     ("settles", ""),
     ("leads", ""),
     ("exempted", ""),
-    ("updates-in-vain", ""),
 ];
 
 async fn check(cluster: &Cluster, who: &Account, namespace: &str, more: &[&str]) -> Watching {
@@ -34,20 +41,35 @@ fn objects(report: &Value) -> String {
         let keys = ["resource", "fields", "managers", "difference"];
         keys.map(|key| found[key].to_string()).join(" ").replace('"', "")
     };
-    Vec::from_iter(report["objects"].as_array().unwrap().iter().map(line)).join("; ")
+    let mut lines = Vec::from_iter(report["objects"].as_array().unwrap().iter().map(line));
+    for found in report["noOps"].as_array().unwrap().iter().filter(|it| it["fails"] == true) {
+        for key in ["updates", "failed", "rejected"].into_iter().filter(|key| found[key] != 0) {
+            lines.push(format!("{} {key}", found["resource"].as_str().unwrap()));
+        }
+    }
+    lines.join("; ")
 }
 
 /// Gives the operator, which still runs.
 async fn judge(cluster: &Cluster, name: &'static str, expected: &str) -> JoinSet<()> {
     let operator = Operator::install(cluster, name).await;
     let running = operator.clone().run();
-    let policy = "rules: [{match: {namespace: exempted, field: data.k}, exempt: true}]";
+    // A failed create cannot be traced to a namespace, so the others have to excuse it.
+    let policy = match name {
+        "creates-in-vain" => "",
+        _ => {
+            "rules: [{match: {namespace: exempted, field: data.k}, exempt: true},\
+            {match: {resource: limitranges}, exempt: true}]"
+        }
+    };
     let policy = cluster.scratch().write(&format!("{name}.yaml"), policy);
     let junit = cluster.scratch().join(&format!("{name}.xml"));
     let mut args = vec!["-ojson", "--policy", policy.to_str().unwrap()];
     args.extend(["--junit", junit.to_str().unwrap()]);
-    if name == "salts" {
-        args.push("--read-secrets");
+    match name {
+        "salts" => args.push("--read-secrets"),
+        "strict" => args.push("--fail-on-findings"),
+        _ => {}
     }
     let watching = check(cluster, cluster.admin(), name, &args).await;
     if name == "settles" {
@@ -70,11 +92,10 @@ async fn judge(cluster: &Cluster, name: &'static str, expected: &str) -> JoinSet
     match name {
         "settles" => assert_eq!(report["writes"], 4, "{text}"),
         "leads" | "exempted" => assert_eq!(report["writes"], 0, "{text}"),
+        "strips" => assert_eq!(report["objects"][0]["suspects"], json!(["test"]), "{text}"),
+        "updates-in-vain" => assert_has(&xml, &["changed nothing", "skip the update"]),
         _ => {}
     }
-    let no_ops = report["noOps"].as_array().unwrap();
-    assert!(no_ops.iter().all(|found| found["resource"] == "serviceaccounts"), "{text}");
-    assert!(name != "updates-in-vain" || no_ops.len() == 1, "{text}");
     running
 }
 
@@ -82,23 +103,12 @@ async fn judge(cluster: &Cluster, name: &'static str, expected: &str) -> JoinSet
 async fn broken_operators_fail_and_sound_ones_pass_side_by_side() {
     let cluster = &Cluster::start().await;
     cluster.apply(&definition("Widget"));
-    let strict = async {
-        let args = ["serviceaccounts", "--fail-on-findings"];
-        until("the updates", async || {
-            cluster
-                .admin()
-                .items("/api/v1/serviceaccounts")
-                .await
-                .iter()
-                .any(|it| it["metadata"]["name"] == "a")
-        })
-        .await;
-        check(cluster, cluster.admin(), "updates-in-vain", &args).await.report().await
-    };
-    let all = join_all(OPERATORS.map(|(name, expected)| judge(cluster, name, expected)));
-    let (_running, (status, text)) = tokio::join!(all, strict);
-    assert_eq!(status, Some(3), "{text}");
-    assert_has(&text, &["Not quiet.", "changed nothing", "skip the update"]);
+    cluster.namespace("blocked").await;
+    cluster.kubectl(&["-nblocked", "create", "quota", "a"]);
+    let block =
+        "block quota/a -nblocked --user=admin --field=metadata.labels --allow-missing-fields";
+    cluster.apply(&loopguard(cluster, &Vec::from_iter(block.split(' '))).await);
+    join_all(OPERATORS.map(|(name, expected)| judge(cluster, name, expected))).await;
 }
 
 #[tokio::test]
@@ -115,11 +125,6 @@ async fn a_check_that_could_have_missed_a_write_does_not_pass() {
     let rules =
         json!([{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["list", "watch"]}]);
     cluster.grant(&reader, rules).await;
-    let ends = async |watching: Watching, code, parts: &[&str]| {
-        let (status, text) = watching.report().await;
-        assert_eq!(status, Some(code), "{text}");
-        assert_has(&text, parts);
-    };
     let lacking = check(cluster, &reader, "idles", &[]).await;
     let named = check(cluster, &reader, "idles", &["cm"]).await;
     let ended = check(cluster, admin, "idles", &["cm"]).await;
@@ -136,11 +141,15 @@ async fn a_check_that_could_have_missed_a_write_does_not_pass() {
         }
     };
     let verdicts = async {
-        ends(ended, 1, &["Cannot tell.", "ended early"]).await;
-        ends(lacking, 1, &["Cannot tell.", "you lack the right", "secrets", "name the kinds"])
+        ended.ends_with(1, &["Cannot tell.", "ended early"]).await;
+        lacking
+            .ends_with(1, &["Cannot tell.", "you lack permission", "secrets", "name the kinds"])
             .await;
-        ends(named, 0, &["Quiet.", "1 kind in", "were not counted"]).await;
-        ends(early, 3, &["Not quiet.", "gadgets.example.com idles/g-", "Derive the name"]).await;
+        let text = named.ends_with(0, &["1 kind in", "Cluster-scoped objects were not"]).await;
+        assert!(text.starts_with("Quiet. Unchanged or failed writes were not counted"), "{text}");
+        early
+            .ends_with(3, &["Not quiet.", "gadgets.example.com idles/g-", "Derive the name"])
+            .await;
     };
     tokio::select! {
         () = verdicts => {}
@@ -149,5 +158,5 @@ async fn a_check_that_could_have_missed_a_write_does_not_pass() {
 
     let blinded = check(cluster, admin, "idles", &["cm"]).await;
     cluster.api_server().kill();
-    ends(blinded, 1, &["Cannot tell.", "configmaps"]).await;
+    blinded.ends_with(1, &["Cannot tell.", "configmaps"]).await;
 }

@@ -50,11 +50,9 @@ fn chains(loops: &[Value]) -> Vec<String> {
 
 #[tokio::test]
 async fn three_chains_are_told_and_releases_and_restarts_are_not() {
-    let policy = "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules:\n\
-        - {level: RequestResponse, namespaces: [shop], verbs: [create, update, patch, delete]}";
-    let cluster =
-        Cluster::start_with(Options { audit_policy: Some(policy.into()), ..Options::default() })
-            .await;
+    let rules =
+        "{level: RequestResponse, namespaces: [shop], verbs: [create, update, patch, delete]}";
+    let cluster = audited(rules, Options::default()).await;
     cluster.namespace("shop").await;
     let names = ["restarter", "console", "issuer", "reloader", "pipeline"];
     let accounts = futures::future::join_all(names.map(|name| cluster.account("ops", name))).await;
@@ -112,8 +110,7 @@ async fn three_chains_are_told_and_releases_and_restarts_are_not() {
         "rollout: restarted",
         "rollout: tls (name) > site",
     ];
-    watching.0.signal(Signal::TERM);
-    let watched = watching.json().await;
+    let watched = watching.stop().await;
     assert_eq!(chains(watched["loops"].as_array().unwrap()), expected, "{watched:#}");
     assert_eq!(watched["log"]["unseen"], json!([]));
 

@@ -3,21 +3,14 @@
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::PostParams;
 use testbed::{free_port, parse};
-use tokio::{
-    io::copy_bidirectional,
-    net::{TcpListener, TcpStream},
-    task::JoinSet,
-};
+use tokio::{net::TcpListener, task::JoinSet};
 
 use super::{faults::*, *};
 
 #[tokio::test]
 async fn a_server_with_many_requests_in_flight_is_asked_for_no_dump_of_them() {
-    let policy = "apiVersion: audit.k8s.io/v1\nkind: Policy\n\
-        rules: [{level: Metadata, nonResourceURLs: ['/debug/*']}]";
-    let cluster =
-        Cluster::start_with(Options { audit_policy: Some(policy.into()), ..Options::default() })
-            .await;
+    let rules = "{level: Metadata, nonResourceURLs: ['/debug/*']}";
+    let cluster = audited(rules, Options::default()).await;
     let sides = fight(&cluster).await;
     // A webhook that never answers keeps each create of a Secret in flight.
     let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -67,26 +60,13 @@ async fn a_server_with_many_requests_in_flight_is_asked_for_no_dump_of_them() {
 
 #[tokio::test]
 async fn a_storm_on_either_of_two_api_servers_is_counted_and_named() {
-    let cluster = Cluster::start().await;
-    let ports = [cluster.url().rsplit(':').next().unwrap().parse().unwrap(), free_port()];
+    // Both servers give this as their address.
+    let flags = vec!["--external-hostname=api.invalid:443".into()];
+    let cluster = Cluster::start_with(Options { flags, ..Options::default() }).await;
+    let ports = [port_of(&cluster), free_port()];
     let _second = cluster.another_api_server(ports[1]);
-    let balancer = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let through = |account: &Account, port: u16| {
-        let text = std::fs::read_to_string(&account.kubeconfig).unwrap();
-        let text = text.replace(cluster.url(), &format!("https://127.0.0.1:{port}"));
-        cluster.scratch().write(&format!("{}-{port}", account.username), text)
-    };
-    let kubeconfig = through(cluster.admin(), balancer.local_addr().unwrap().port());
+    let balancer = Relay::balancing(ports.into());
     let mut tasks = JoinSet::new();
-    tasks.spawn(async move {
-        for port in ports.into_iter().cycle() {
-            let (mut client, _) = balancer.accept().await.unwrap();
-            tokio::spawn(async move {
-                let mut server = TcpStream::connect(("127.0.0.1", port)).await?;
-                copy_bidirectional(&mut client, &mut server).await
-            });
-        }
-    });
     for n in 0..20 {
         let blob = Edit::set("data.blob", &"x".repeat(100_000));
         cluster.admin().create("default", &format!("large-{n}"), &blob).await;
@@ -94,7 +74,8 @@ async fn a_storm_on_either_of_two_api_servers_is_counted_and_named() {
     let mut users = Vec::new();
     for (name, port) in ["first", "second"].into_iter().zip(ports) {
         let lister = cluster.account("ops", name).await;
-        let file = kube::config::Kubeconfig::read_from(through(&lister, port)).unwrap();
+        let file = kube::config::Kubeconfig::read_from(through(&cluster, &lister, port).kubeconfig)
+            .unwrap();
         let config = kube::Config::from_custom_kubeconfig(file, &Default::default()).await.unwrap();
         let client = kube::Client::try_from(config).unwrap();
         let list = async move || {
@@ -110,7 +91,7 @@ async fn a_storm_on_either_of_two_api_servers_is_counted_and_named() {
         users.push(lister.username);
     }
 
-    let watcher = Account { kubeconfig, ..cluster.admin().clone() };
+    let watcher = through(&cluster, cluster.admin(), balancer.port);
     let report =
         Watching::start(&cluster, &watcher, &["cm", "--for=30s", "-ojson"]).await.json().await;
     assert_eq!(report["watch"]["servers"], 2, "{report:#}");

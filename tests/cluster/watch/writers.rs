@@ -8,7 +8,10 @@ use kube::{
     runtime::{WatchStreamExt, watcher},
 };
 use testbed::{Authority, Controller, Syncer, parse};
-use tokio::{task::JoinSet, time::sleep};
+use tokio::{
+    task::JoinSet,
+    time::{interval, sleep},
+};
 
 use super::*;
 
@@ -29,12 +32,13 @@ pub async fn heartbeat_and_lock(cluster: &Cluster, account: &Account) -> [Contro
     edits.map(|(name, millis, edit)| account.control("ops", name, Wakes::Every(millis), edit))
 }
 
-/// Updates a ServiceAccount to what it is, five times a second and for ever.
-pub async fn send_no_ops(account: &Account) {
+/// Updates a ServiceAccount to what it is, for ever.
+pub async fn send_no_ops(account: &Account, per_minute: u32) {
     let api = account.api::<ServiceAccount>("ops");
+    let mut ticks = interval(Duration::from_secs(60) / per_minute);
     loop {
         api.patch("idle", &PatchParams::default(), &Patch::Merge(json!({}))).await.unwrap();
-        sleep(Duration::from_millis(200)).await;
+        ticks.tick().await;
     }
 }
 

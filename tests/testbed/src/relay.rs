@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-/// Passes connections on to one port, until it is dropped.
+/// Passes connections on, until it is dropped.
 pub struct Relay {
     pub port: u16,
     stalled: Arc<AtomicBool>,
@@ -19,12 +19,18 @@ pub struct Relay {
 
 impl Relay {
     pub fn to(target: u16) -> Self {
+        Self::balancing(vec![target])
+    }
+
+    /// Gives each new connection to the next of the ports.
+    pub fn balancing(targets: Vec<u16>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").expect("a free port");
         let port = listener.local_addr().expect("its address").port();
         let stalled = Arc::<AtomicBool>::default();
         let state = Arc::downgrade(&stalled);
         thread::spawn(move || {
-            for caller in listener.incoming().flatten().take_while(|_| state.strong_count() > 0) {
+            let callers = listener.incoming().flatten().take_while(|_| state.strong_count() > 0);
+            for (caller, target) in callers.zip(targets.into_iter().cycle()) {
                 let Ok(callee) = TcpStream::connect(("127.0.0.1", target)) else { continue };
                 let (caller, callee) = (Arc::new(caller), Arc::new(callee));
                 for (from, to) in [(caller.clone(), callee.clone()), (callee, caller)] {

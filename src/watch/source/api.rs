@@ -6,7 +6,7 @@ use axum::http::{Request, StatusCode, header};
 use flate2::read::GzDecoder;
 use futures::AsyncBufRead;
 use http_body_util::{BodyExt, Limited};
-use kube::{Client, client::Body, core::Status};
+use kube::{Client, client::Body};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::timeout;
@@ -14,14 +14,15 @@ use tokio::time::timeout;
 use crate::{cluster::client::explain, time::SECOND};
 
 /// The wait for an answer. An API server in trouble is slow, and is the one that we are here for.
-const PATIENCE: Duration = SECOND.saturating_mul(20);
+pub const PATIENCE: Duration = SECOND.saturating_mul(20);
 
 /// The largest answer as it is sent. The largest is `/metrics`, at about 100 KB gzipped.
 const MAX_ANSWER: usize = 16 << 20;
 
 /// The form in which objects are asked for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Form {
+    #[default]
     Whole,
     Metadata,
     MetadataList,
@@ -79,23 +80,17 @@ impl Fault {
         Self::Unanswered("the API server's answer cannot be read".into())
     }
 
-    pub fn late(waited: Duration) -> Self {
-        Self::Unanswered(format!("the API server did not answer within {} s", waited.as_secs()))
+    pub fn broken() -> Self {
+        Self::Unanswered("the connection to the API server broke".into())
     }
 }
 
 impl From<kube::Error> for Fault {
     fn from(error: kube::Error) -> Self {
         match &error {
-            kube::Error::Api(status) => Self::from(&**status),
+            kube::Error::Api(status) => Self::of_code(status.code),
             _ => Self::Unanswered(explain(&error)),
         }
-    }
-}
-
-impl From<&Status> for Fault {
-    fn from(status: &Status) -> Self {
-        Self::of_code(status.code)
     }
 }
 
@@ -105,7 +100,7 @@ impl fmt::Display for Fault {
             Self::Unauthenticated => {
                 f.write_str("the API server rejects the kubeconfig's credentials")
             }
-            Self::Forbidden => f.write_str("you lack the right"),
+            Self::Forbidden => f.write_str("you lack permission"),
             Self::Absent => f.write_str("the API server does not serve that"),
             Self::Expired => f.write_str("the watch has expired"),
             Self::Busy(code) => match StatusCode::from_u16(*code) {
@@ -132,7 +127,7 @@ impl Api {
         self.0.default_namespace()
     }
 
-    /// The address that the API server gives as its own, which tells it from the others of a cluster.
+    /// The address that the API server gives as its own. All of a cluster's may give the same.
     pub async fn address(&self) -> Result<String, Fault> {
         let page: Value = self.json("/api", Form::Whole).await?;
         Ok(page["serverAddressByClientCIDRs"].to_string())
@@ -179,5 +174,7 @@ pub async fn within<T>(
     patience: Duration,
     request: impl Future<Output = Result<T, Fault>>,
 ) -> Result<T, Fault> {
-    timeout(patience, request).await.unwrap_or_else(|_| Err(Fault::late(patience)))
+    timeout(patience, request).await.map_err(|_| {
+        Fault::Unanswered(format!("the API server did not answer within {} s", patience.as_secs()))
+    })?
 }

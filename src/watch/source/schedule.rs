@@ -10,18 +10,18 @@ use tokio::{sync::watch, time::timeout};
 use crate::{clock::Clock, time::Time};
 
 /// The times that are kept. The latest go first, since those are the least certain.
-const MAX_CUES: usize = 64;
+const MAX_TIMES: usize = 64;
 
 /// The times at which those writes' events are expected.
 #[derive(Clone, Default)]
-pub struct Cues(watch::Sender<BTreeSet<Time>>);
+pub struct Schedule(watch::Sender<BTreeSet<Time>>);
 
-impl Cues {
+impl Schedule {
     pub fn add(&self, due: Time, now: Time) {
         self.0.send_modify(|all| {
             all.retain(|earlier| *earlier >= now);
             all.insert(due);
-            if all.len() > MAX_CUES {
+            if all.len() > MAX_TIMES {
                 all.pop_last();
             }
         });

@@ -2,12 +2,13 @@
 
 use serde::Serialize;
 
+use super::writes::Visibility;
 use crate::{
     finding::{
         Detail,
         cause::{self, Advice},
     },
-    write::{Change, Effect},
+    write::{Change, Effect, Section},
 };
 
 /// Where a write has several, the first explains the others: a hash follows a shuffled list, and a
@@ -63,7 +64,12 @@ const LATE: Advice = Advice {
 
 impl Difference {
     /// `returns` says that the field has had the new value before.
-    pub fn of(change: &Change<'_>, returns: bool) -> Self {
+    pub(super) fn of(change: &Change<'_>, visibility: Visibility, returns: bool) -> Self {
+        let is_data = matches!(change.path().section, Section::Data | Section::Root);
+        let has_two_values = !change.from.is_absent() && !change.to.is_absent();
+        if visibility != Visibility::Whole && is_data && has_two_values {
+            return Self::Hidden;
+        }
         let adds = change.from.is_absent() || change.effect == Effect::AddsItems;
         match Detail::of_change(change) {
             Some(Detail::Reordered) => Self::Reordered,

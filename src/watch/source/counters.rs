@@ -3,13 +3,15 @@
 use std::{
     collections::BTreeMap,
     io::{BufRead, BufReader, Read},
-    ops::{AddAssign, Sub},
 };
 
-use super::api::Fault;
+use super::api::{Api, Fault};
 use crate::write::{Part, join};
 
 pub const PATH: &str = "/metrics";
+
+/// A small page that has the server's start time too, from Kubernetes 1.30.
+pub const HEALTH_PATH: &str = "/metrics/slis";
 
 /// The most text that is read of one page. A cluster with 2,000 custom resources has 50 MB.
 const MAX_TEXT: u64 = 256 << 20;
@@ -22,34 +24,23 @@ pub struct Counts {
     /// Those of them that went to `/status`.
     pub status_writes: u64,
     pub failed_writes: u64,
+    /// Those of them that were updates and got 429 or 403, as from the guard or a block.
+    pub rejected_updates: u64,
     /// Pages of lists of all namespaces, and the bytes that they sent.
     pub lists: u64,
     pub list_bytes: u64,
 }
 
 impl Counts {
-    fn combine(self, other: Self, with: fn(u64, u64) -> u64) -> Self {
+    pub fn combine(self, other: Self, with: fn(u64, u64) -> u64) -> Self {
         Self {
             writes: with(self.writes, other.writes),
             status_writes: with(self.status_writes, other.status_writes),
             failed_writes: with(self.failed_writes, other.failed_writes),
+            rejected_updates: with(self.rejected_updates, other.rejected_updates),
             lists: with(self.lists, other.lists),
             list_bytes: with(self.list_bytes, other.list_bytes),
         }
-    }
-}
-
-impl Sub for Counts {
-    type Output = Self;
-
-    fn sub(self, earlier: Self) -> Self {
-        self.combine(earlier, u64::saturating_sub)
-    }
-}
-
-impl AddAssign for Counts {
-    fn add_assign(&mut self, more: Self) {
-        *self = self.combine(more, u64::saturating_add);
     }
 }
 
@@ -68,21 +59,22 @@ pub struct Counted {
     pub counts: Counts,
 }
 
-pub async fn parse(page: Result<impl Read + Send + 'static, Fault>) -> Result<Reading, Fault> {
-    let page = page?;
+pub async fn read(api: &Api, path: &str) -> Result<Reading, Fault> {
+    let page = api.text(path).await?;
     // The page is megabytes long, and events that waited for it would be timed wrongly.
     let parsed = tokio::task::spawn_blocking(|| Reading::parse(page)).await;
     parsed.ok().flatten().ok_or_else(Fault::unreadable)
 }
 
 impl Reading {
-    /// `None` if the page breaks off, or counts no request.
+    /// `None` if the page breaks off, or has none of the metrics that we read.
     fn parse(page: impl Read) -> Option<Self> {
         let mut reading = Self::default();
         for line in BufReader::new(page.take(MAX_TEXT)).lines() {
             reading.take(&line.ok()?);
         }
-        if reading.resources.is_empty() { None } else { Some(reading) }
+        let is_empty = reading.resources.is_empty() && reading.server.is_empty();
+        if is_empty { None } else { Some(reading) }
     }
 
     /// Takes a line such as `apiserver_request_total{code="200",resource="secrets",verb="PUT"} 7`.
@@ -103,26 +95,30 @@ impl Reading {
             pairs.find(|(key, _)| *key == name).map_or("", |(_, value)| value.trim_matches('"'))
         };
         let plural = Some(label("resource")).filter(|plural| !plural.is_empty())?;
-        let (part, has_succeeded) =
-            (Part::of(label("subresource"))?, label("code").starts_with('2'));
+        let part = Part::of(label("subresource"))?;
+        let code = label("code");
         let Counted { version, counts } =
             self.resources.entry(join(plural, label("group")).into()).or_default();
         let mut more = Counts::default();
         match label("verb") {
             // A list that is denied, or of a resource that does not exist, reads nothing.
-            "LIST" if ["401", "403", "404"].contains(&label("code")) => {}
+            "LIST" if ["401", "403", "404"].contains(&code) => {}
             "LIST" if label("scope") == "cluster" && is_bytes => more.list_bytes = number,
             "LIST" if label("scope") == "cluster" => more.lists = number,
             _ if is_bytes || !label("dry_run").is_empty() => {}
-            "POST" | "PUT" | "PATCH" | "APPLY" | "DELETE" if has_succeeded => {
+            "POST" | "PUT" | "PATCH" | "APPLY" | "DELETE" if code.starts_with('2') => {
                 label("version").clone_into(version);
                 more.writes = number;
                 more.status_writes = if part == Part::Status { number } else { 0 };
             }
+            "PUT" | "PATCH" | "APPLY" if ["403", "429"].contains(&code) => {
+                more.failed_writes = number;
+                more.rejected_updates = number;
+            }
             "POST" | "PUT" | "PATCH" | "APPLY" | "DELETE" => more.failed_writes = number,
             _ => {}
         }
-        *counts += more;
+        *counts = counts.combine(more, u64::saturating_add);
         Some(())
     }
 }
@@ -141,6 +137,8 @@ fn writes_and_lists_are_summed_by_resource() {
         &request(r#"code="200",dry_run="All",subresource="",verb="PUT""#, "300"),
         &request(r#"code="201",dry_run="",subresource="eviction",verb="POST""#, "4000"),
         &request(r#"code="409",dry_run="",subresource="scale",verb="PATCH""#, "5"),
+        &request(r#"code="429",dry_run="",subresource="",verb="PUT""#, "10"),
+        &request(r#"code="403",dry_run="",subresource="",verb="POST""#, "100"),
         &request(r#"code="200",scope="cluster",verb="LIST""#, "6"),
         &request(r#"code="403",scope="cluster",verb="LIST""#, "500"),
         &request(r#"code="200",scope="namespace",verb="LIST""#, "70"),
@@ -152,7 +150,8 @@ fn writes_and_lists_are_summed_by_resource() {
     let expected = Counts {
         writes: 1_500_020,
         status_writes: 20,
-        failed_writes: 5,
+        failed_writes: 115,
+        rejected_updates: 10,
         lists: 6,
         list_bytes: 8000,
     };
