@@ -147,10 +147,10 @@ pub struct Event<'a> {
 }
 
 impl<'a> Event<'a> {
-    /// A write as it arrives. If its answer is in the log too, that takes its place.
-    pub fn arrival(micros: u64, id: u64, verb: Verb, query: Query) -> Self {
+    /// A request of which nothing else is known yet.
+    pub fn new(key: Key, verb: Verb, query: Query) -> Self {
         Self {
-            key: Key { micros, id, stage: Stage::Received },
+            key,
             verb,
             part: Part::Object,
             resource: "",

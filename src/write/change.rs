@@ -31,6 +31,8 @@ pub enum Effect {
     Rises,
     /// The same lines or items come in another order.
     Reorders,
+    /// Only the white space around its lines changes.
+    Respaces,
     /// A list gets longer, or shorter.
     AddsItems,
     RemovesItems,
@@ -39,35 +41,58 @@ pub enum Effect {
 
 impl Effect {
     fn of<V: Value>(from: Option<V>, to: Option<V>) -> Self {
-        let rises =
-            |(from, to): (V, V)| from.ordinal().is_some_and(|from| to.ordinal() > Some(from));
         let [before, after] = [from, to].map(|value| value.map_or(0, V::items));
         match from.zip(to) {
             _ if after > before => Self::AddsItems,
             _ if after < before => Self::RemovesItems,
-            Some(values) if rises(values) => Self::Rises,
-            Some((from, to)) if from.is_reordering_of(to) => Self::Reorders,
-            _ => Self::Other,
+            None => Self::Other,
+            Some((from, to)) if from.is_same_but_for(to, Ignored::WhiteSpace) => Self::Respaces,
+            Some((from, to)) if from.is_same_but_for(to, Ignored::Order) => Self::Reorders,
+            // Two values may hold the same second, and then the later one has not gone back.
+            Some((from, to)) if from.ordinal().is_some_and(|from| to.ordinal() >= Some(from)) => {
+                Self::Rises
+            }
+            Some(_) => Self::Other,
         }
     }
 }
 
-/// A field's value in whatever form a source has it: as text, or as a fingerprint.
+/// What a hash of a value leaves out.
+#[derive(Clone, Copy)]
+pub enum Ignored {
+    Order,
+    WhiteSpace,
+    Times,
+}
+
+/// A field's value. A review works each answer out of the text when it is asked, and a snapshot has
+/// stored those same answers, so the two cannot disagree.
 pub trait Value: Copy {
     /// What values are compared and sorted by.
     fn order(self) -> impl Ord;
 
     fn fingerprint(self) -> Fingerprint;
 
-    /// The number or the time that the value is, on a scale that is only good for comparing.
+    /// The number or the time that the value holds, on a scale that is only good for comparing.
     fn ordinal(self) -> Option<i128>;
 
     /// The items of a list. It is zero for any other value.
     fn items(self) -> usize;
 
-    fn is_reordering_of(self, other: Self) -> bool;
+    /// `None` if the value has nothing of the kind to leave out.
+    fn hash_without(self, ignored: Ignored) -> Option<u32>;
 
-    fn differs_only_in_time(self, other: Self) -> bool;
+    /// A shortcut that saves the hashing. It is false only where the two hashes would differ.
+    fn may_match(self, _other: Self, _ignored: Ignored) -> bool {
+        true
+    }
+
+    fn is_same_but_for(self, other: Self, ignored: Ignored) -> bool {
+        self.may_match(other, ignored)
+            && self
+                .hash_without(ignored)
+                .is_some_and(|own| other.hash_without(ignored) == Some(own))
+    }
 }
 
 impl<'a> Change<'a> {
@@ -86,7 +111,9 @@ impl<'a> Change<'a> {
             to: fingerprint(to),
             ascends: to.map(V::order) > from.map(V::order),
             effect: Effect::of(from, to),
-            is_only_time: from.zip(to).is_some_and(|(from, to)| from.differs_only_in_time(to)),
+            is_only_time: from
+                .zip(to)
+                .is_some_and(|(from, to)| from.is_same_but_for(to, Ignored::Times)),
             is_exempt: false,
         }
     }

@@ -34,16 +34,20 @@ const fn json(
     Kind { resource, kind, version, short, content: Content::Json, is_namespaced: true }
 }
 
+const fn cluster_scoped(resource: &'static str, kind: &'static str, short: &'static str) -> Kind {
+    Kind { is_namespaced: false, ..json(resource, kind, "v1", short) }
+}
+
 /// The kinds that people write by a short name, or whose kind a source may not tell. Any other
 /// resource holds JSON.
 static KINDS: [Kind; 25] = [
     Kind { content: Content::Text, ..json("configmaps", "ConfigMap", "v1", "cm") },
     Kind { content: Content::Bytes, ..json("secrets", "Secret", "v1", "") },
     json("endpoints", "Endpoints", "v1", "ep"),
-    Kind { is_namespaced: false, ..json("namespaces", "Namespace", "v1", "ns") },
-    Kind { is_namespaced: false, ..json("nodes", "Node", "v1", "no") },
+    cluster_scoped("namespaces", "Namespace", "ns"),
+    cluster_scoped("nodes", "Node", "no"),
     json("persistentvolumeclaims", "PersistentVolumeClaim", "v1", "pvc"),
-    Kind { is_namespaced: false, ..json("persistentvolumes", "PersistentVolume", "v1", "pv") },
+    cluster_scoped("persistentvolumes", "PersistentVolume", "pv"),
     json("pods", "Pod", "v1", "po"),
     json("replicationcontrollers", "ReplicationController", "v1", "rc"),
     json("serviceaccounts", "ServiceAccount", "v1", "sa"),
@@ -56,42 +60,24 @@ static KINDS: [Kind; 25] = [
     json("jobs.batch", "Job", "v1", ""),
     json("horizontalpodautoscalers.autoscaling", "HorizontalPodAutoscaler", "v2", "hpa"),
     json("ingresses.networking.k8s.io", "Ingress", "v1", "ing"),
-    Kind {
-        is_namespaced: false,
-        ..json("clusterroles.rbac.authorization.k8s.io", "ClusterRole", "v1", "")
-    },
+    cluster_scoped("clusterroles.rbac.authorization.k8s.io", "ClusterRole", ""),
     json("poddisruptionbudgets.policy", "PodDisruptionBudget", "v1", "pdb"),
-    Kind {
-        is_namespaced: false,
-        ..json("apiservices.apiregistration.k8s.io", "APIService", "v1", "")
-    },
-    Kind {
-        is_namespaced: false,
-        ..json(
-            "customresourcedefinitions.apiextensions.k8s.io",
-            "CustomResourceDefinition",
-            "v1",
-            "crd",
-        )
-    },
-    Kind {
-        is_namespaced: false,
-        ..json(
-            "mutatingwebhookconfigurations.admissionregistration.k8s.io",
-            "MutatingWebhookConfiguration",
-            "v1",
-            "",
-        )
-    },
-    Kind {
-        is_namespaced: false,
-        ..json(
-            "validatingwebhookconfigurations.admissionregistration.k8s.io",
-            "ValidatingWebhookConfiguration",
-            "v1",
-            "",
-        )
-    },
+    cluster_scoped("apiservices.apiregistration.k8s.io", "APIService", ""),
+    cluster_scoped(
+        "customresourcedefinitions.apiextensions.k8s.io",
+        "CustomResourceDefinition",
+        "crd",
+    ),
+    cluster_scoped(
+        "mutatingwebhookconfigurations.admissionregistration.k8s.io",
+        "MutatingWebhookConfiguration",
+        "",
+    ),
+    cluster_scoped(
+        "validatingwebhookconfigurations.admissionregistration.k8s.io",
+        "ValidatingWebhookConfiguration",
+        "",
+    ),
 ];
 
 /// The kinds that replace their pods when their pod template changes.

@@ -1,11 +1,24 @@
 //! A value as its object holds it. It does not implement `Debug`, so it cannot slip into a log.
 
+use std::borrow::Cow;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
 use super::{
-    change::Value,
+    change::{Ignored, Value},
     path::Section,
-    pieces, times,
-    value::{self, Fingerprint, Keys},
+    pieces,
+    slicer::Slicer,
+    times,
+    value::{Fingerprint, Keys},
 };
+
+/// Room for the base64 of any number or time. A longer value has no ordinal.
+const MAX_SCALAR: usize = 64;
+
+/// How far a time may reach to either side of the place where two values first differ. It is a
+/// multiple of four, as base64 needs.
+const REACH: usize = 96;
 
 #[derive(Clone, Copy)]
 pub(super) struct Literal<'a, 'k> {
@@ -28,15 +41,58 @@ impl<'a, 'k> Literal<'a, 'k> {
         Self { text, is_base64: false, is_list: json.starts_with('[') && !text.is_empty(), keys }
     }
 
-    /// A hash that is the same in any order of its lines or items.
-    pub fn unordered_hash(self) -> u32 {
-        pieces::hash(self.text, self.is_base64, self.keys)
+    /// Its hashes in the order of [`Ignored`], from one decoding.
+    pub fn hashes(self) -> [Option<u32>; 3] {
+        let content = self.content();
+        [Ignored::Order, Ignored::WhiteSpace, Ignored::Times]
+            .map(|ignored| hash_without(&content, ignored, self.keys))
     }
 
-    /// A hash that is the same whatever times it holds, if it holds any.
-    pub fn timeless_hash(self) -> Option<u32> {
-        times::hash_without(self.text, self.is_base64, self.keys)
+    /// The bytes that it stands for.
+    fn content(self) -> Cow<'a, [u8]> {
+        self.decode(self.text.as_bytes())
     }
+
+    fn decode(self, text: &'a [u8]) -> Cow<'a, [u8]> {
+        let decoded = if self.is_base64 { BASE64_STANDARD.decode(text).ok() } else { None };
+        decoded.map_or(text.into(), Cow::Owned)
+    }
+
+    /// The content of each value around the place where the two first differ.
+    fn near_first_difference(self, other: Self) -> [Cow<'a, [u8]>; 2] {
+        let texts = [self.text.as_bytes(), other.text.as_bytes()];
+        let chunks = texts[0].chunks(REACH).zip(texts[1].chunks(REACH));
+        let same = chunks.take_while(|(own, others)| own == others).count() * REACH;
+        let start = same.saturating_sub(REACH);
+        texts.map(|text| self.decode(&text[start..text.len().min(same + 2 * REACH)]))
+    }
+}
+
+fn hash_without(content: &[u8], ignored: Ignored, keys: &Keys) -> Option<u32> {
+    match ignored {
+        Ignored::Order => {
+            Some(keys.short((content.len(), byte_sum(content), pieces::hash(content, keys))))
+        }
+        Ignored::WhiteSpace => hash_of_trimmed_lines(content, keys),
+        Ignored::Times => times::hash_without(content, keys),
+    }
+}
+
+fn byte_sum(content: &[u8]) -> u8 {
+    content.iter().fold(0, |sum, byte| sum.wrapping_add(*byte))
+}
+
+fn hash_of_trimmed_lines(content: &[u8], keys: &Keys) -> Option<u32> {
+    let mut hash = None;
+    let mut start = 0;
+    for end in memchr::memchr_iter(b'\n', content).chain([content.len()]) {
+        let line = content[start..end].trim_ascii();
+        if !line.is_empty() {
+            hash = Some(keys.short((hash, line)));
+        }
+        start = end + 1;
+    }
+    hash
 }
 
 impl Value for Literal<'_, '_> {
@@ -49,18 +105,43 @@ impl Value for Literal<'_, '_> {
     }
 
     fn ordinal(self) -> Option<i128> {
-        value::ordinal(self.text, self.is_base64)
+        if self.text.len() > MAX_SCALAR {
+            return None;
+        }
+        let content = self.content();
+        let text = str::from_utf8(&content).ok()?.trim_end();
+        text.parse().ok().or_else(|| times::ordinal(text))
     }
 
     fn items(self) -> usize {
-        if self.is_list { pieces::count(self.text) } else { 0 }
+        if self.is_list { Slicer::default().children(self.text).count() } else { 0 }
     }
 
-    fn differs_only_in_time(self, other: Self) -> bool {
-        times::alone_differ([self.text, other.text], self.is_base64, self.keys)
+    fn hash_without(self, ignored: Ignored) -> Option<u32> {
+        hash_without(&self.content(), ignored, self.keys)
     }
 
-    fn is_reordering_of(self, other: Self) -> bool {
-        pieces::are_reordered([self.text, other.text], self.is_base64, self.keys)
+    fn may_match(self, other: Self, ignored: Ignored) -> bool {
+        match ignored {
+            Ignored::Order => {
+                self.text.len() == other.text.len()
+                    && byte_sum(&self.content()) == byte_sum(&other.content())
+            }
+            Ignored::WhiteSpace => {
+                let [own, others] = self.near_first_difference(other);
+                let same = own.iter().zip(&*others).take_while(|(a, b)| a == b).count();
+                let [own, others] = [&own[same..], &others[same..]];
+                let has_space = [own, others]
+                    .iter()
+                    .any(|rest| rest.first().is_some_and(u8::is_ascii_whitespace));
+                let next = own.trim_ascii_start().first().zip(others.trim_ascii_start().first());
+                has_space && next.is_none_or(|(a, b)| a == b)
+            }
+            // Base64 is less than twice as long as what it stands for.
+            Ignored::Times => {
+                self.text.len() < 2 * times::MAX_VALUE
+                    && times::has_any(&self.near_first_difference(other)[0])
+            }
+        }
     }
 }

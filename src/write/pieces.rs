@@ -1,39 +1,11 @@
 //! A value as a collection of lines or items, whatever their order.
 
-use std::{borrow::Cow, num::NonZero};
+use std::num::NonZero;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-
-use super::{slicer::Slicer, value::Keys};
+use super::value::Keys;
 
 /// Brackets that are nested deeper count as text.
 const MAX_NESTING: usize = 32;
-
-/// Whether two values of different text have the same pieces. Most differ in length or in the sum
-/// of their bytes, and are never split.
-pub fn are_reordered(values: [&str; 2], is_base64: bool, keys: &Keys) -> bool {
-    let sum = |bytes: &[u8]| bytes.iter().fold(0u8, |sum, byte| sum.wrapping_add(*byte));
-    values[0].len() == values[1].len() && {
-        let [a, b] = values.map(|value| bytes(value, is_base64));
-        sum(&a) == sum(&b) && hash_of(&a, keys) == hash_of(&b, keys)
-    }
-}
-
-/// A hash of a value that is the same in any order of its pieces.
-pub fn hash(value: &str, is_base64: bool, keys: &Keys) -> u32 {
-    hash_of(&bytes(value, is_base64), keys)
-}
-
-/// The items of a JSON list.
-pub fn count(list: &str) -> usize {
-    Slicer::default().children(list).count()
-}
-
-/// What a value stands for.
-pub fn bytes(value: &str, is_base64: bool) -> Cow<'_, [u8]> {
-    let decoded = is_base64.then(|| BASE64_STANDARD.decode(value).ok()).flatten();
-    decoded.map_or(value.as_bytes().into(), Cow::Owned)
-}
 
 /// What stands between two brackets or quotes, or the whole value.
 #[derive(Default)]
@@ -65,9 +37,10 @@ impl Group {
     }
 }
 
-/// The pieces are lines and the items of lists, or where a value has neither, its words. Those
-/// within brackets or quotes may change places only with each other.
-fn hash_of(bytes: &[u8], keys: &Keys) -> u32 {
+/// A hash that is the same in any order of the pieces. Those are lines and the items of lists, or
+/// where a value has neither, its words. Those within brackets or quotes may change places only with
+/// each other.
+pub fn hash(bytes: &[u8], keys: &Keys) -> u32 {
     let has_lines_or_items = memchr::memchr2(b'\n', b',', bytes.trim_ascii()).is_some();
     let (mut group, mut outer, mut start) = (Group::default(), Vec::new(), 0);
     for (at, byte) in punctuation(bytes, !has_lines_or_items) {
@@ -124,39 +97,4 @@ fn punctuation(bytes: &[u8], has_spaces: bool) -> impl Iterator<Item = (usize, u
             Some((number * BLOCK + at, block[at]))
         })
     })
-}
-
-#[test]
-fn a_comma_within_an_item_makes_no_further_one() {
-    for (list, items) in [
-        ("[]", 0),
-        (r#"["a"]"#, 1),
-        (r#"["a,b", "c\",d"]"#, 2),
-        (r#"[{"name":"a","uid":"1","controller":true},[1,2]]"#, 2),
-    ] {
-        assert_eq!(count(list), items, "{list}");
-    }
-}
-
-#[test]
-fn the_same_pieces_in_another_order_are_told_from_other_changes() {
-    for (a, b, is_base64, reordered) in [
-        ("a: 1\nb: 2\n", "b: 2\na: 1\n", false, true),
-        ("a, b, c", "c, a, b", false, true),
-        (r#"["a","b"]"#, r#"["b","a"]"#, false, true),
-        ("hosts: [a, b]\n", "hosts: [b, a]\n", false, true),
-        ("a b c", "b c a", false, true),
-        ("YQpiCg==", "YgphCg==", true, true),
-        ("a: 1\nb: 2\n", "a: 2\nb: 1\n", false, false),
-        (r#"[{"k":1,"v":[2,3]},{"k":4}]"#, r#"[{"k":4},{"v":[3,2],"k":1}]"#, false, true),
-        ("hosts: \"a,b\"\n", "hosts: \"b,a\"\n", false, true),
-        ("5\" disk\nb]\nc\n", "c\nb]\n5\" disk\n", false, true),
-        (r#"[{"k":1,"v":2},{"k":3,"v":4}]"#, r#"[{"k":1,"v":4},{"k":3,"v":2}]"#, false, false),
-        (r#"["a,x","b,y"]"#, r#"["a,y","b,x"]"#, false, false),
-        ("allow: [a]\ndeny: [b]", "allow: [b]\ndeny: [a]", false, false),
-        ("ab", "ba", false, false),
-        ("a,b", "a,c", false, false),
-    ] {
-        assert_eq!(are_reordered([a, b], is_base64, &Keys::default()), reordered, "{a} {b}");
-    }
 }

@@ -7,7 +7,7 @@ use std::hash::Hash;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    change::Value,
+    change::{Ignored, Value},
     document::Json,
     kinds::is_workload,
     literal::Literal,
@@ -66,9 +66,8 @@ pub(super) struct Mask<'a> {
     #[serde(with = "serde_bytes")]
     rank: &'a [u8],
     items: usize,
-    #[serde(with = "postcard::fixint::le")]
-    unordered_hash: u32,
-    timeless_hash: Option<u32>,
+    /// In the order of [`Ignored`]. No hash is zero, so that stands for none.
+    hashes: [[u8; 4]; 3],
 }
 
 /// Takes the values out of one object.
@@ -214,8 +213,7 @@ impl Rank {
             ordinal: value.ordinal().map(|number| number.wrapping_add(self.salt.into())),
             rank: &self.bytes,
             items: value.items(),
-            unordered_hash: value.unordered_hash(),
-            timeless_hash: value.timeless_hash(),
+            hashes: value.hashes().map(|hash| hash.unwrap_or(0).to_le_bytes()),
         }
     }
 }
@@ -251,12 +249,8 @@ impl Value for Mask<'_> {
         self.items
     }
 
-    fn is_reordering_of(self, other: Self) -> bool {
-        self.unordered_hash == other.unordered_hash
-    }
-
-    fn differs_only_in_time(self, other: Self) -> bool {
-        self.timeless_hash.is_some() && self.timeless_hash == other.timeless_hash
+    fn hash_without(self, ignored: Ignored) -> Option<u32> {
+        Some(u32::from_le_bytes(self.hashes[ignored as usize])).filter(|hash| *hash != 0)
     }
 }
 

@@ -1,93 +1,106 @@
-//! Values that differ in nothing but the times in them.
+//! Finds the times in a value, in the forms that programs write them.
 
 use std::ops::Range;
 
-use super::{pieces::bytes, value::Keys};
+use memchr::{memchr_iter, memmem};
+use smallvec::SmallVec;
+
+use super::value::Keys;
 
 /// No longer value is looked into.
-const MAX_VALUE: usize = 16 << 10;
+pub const MAX_VALUE: usize = 16 << 10;
 
-/// Two values that differ only in times have one this close to their first difference.
-/// It is a multiple of four, as base64 needs.
-const REACH: usize = 32;
+/// What may stand between two parts of a date and time. A label can hold no colon and no space.
+const SEPARATORS: &[u8] = b"-_./: Tt";
 
-/// Patterns in which `0` is any digit.
-const CLOCK: &[u8] = b"00:00:00";
-const DATE: &[u8] = b"0000-00-00";
-
-/// Whether two values of different text are the same but for their times. Most have no time where
-/// they first differ, and are read no further.
-pub fn alone_differ(values: [&str; 2], is_base64: bool, keys: &Keys) -> bool {
-    let [a, b] = values.map(str::as_bytes);
-    if a.len().max(b.len()) > MAX_VALUE {
-        return false;
-    }
-    let same = a.chunks(REACH).zip(b.chunks(REACH)).take_while(|(a, b)| a == b).count() * REACH;
-    let near = values[0].floor_char_boundary(same.saturating_sub(REACH))
-        ..values[0].floor_char_boundary(same + 2 * REACH);
-    times(&bytes(&values[0][near], is_base64)).next().is_some() && {
-        let [a, b] = values.map(|value| hash_without(value, is_base64, keys));
-        a.is_some() && a == b
-    }
+pub fn has_any(text: &[u8]) -> bool {
+    !times(text).is_empty()
 }
 
 /// A hash of what is around a value's times. `None` if it has none.
-pub fn hash_without(value: &str, is_base64: bool, keys: &Keys) -> Option<u32> {
-    let text = bytes(Some(value).filter(|value| value.len() <= MAX_VALUE)?, is_base64);
-    let (mut hash, mut from) = (None, 0);
-    for time in times(&text) {
-        hash = Some(keys.short((hash, &text[from..time.start.max(from)])));
-        from = time.end;
+pub fn hash_without(text: &[u8], keys: &Keys) -> Option<u32> {
+    if text.len() > MAX_VALUE {
+        return None;
+    }
+    let mut hash = None;
+    let mut from = 0;
+    for time in times(text) {
+        if time.start >= from {
+            hash = Some(keys.short((hash, &text[from..time.start])));
+        }
+        from = time.end.max(from);
     }
     Some(keys.short((hash?, &text[from..])))
 }
 
-/// Each time of day, with its date and its fraction; or all of `text`, if that is a Unix time.
-fn times(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
-    let clocks = memchr::memchr_iter(b':', text).filter_map(|colon| {
-        let clock = colon.checked_sub(2).filter(|&at| starts_with(&text[at..], CLOCK))?;
-        let date = clock.checked_sub(DATE.len() + 1).filter(|&at| starts_with(&text[at..], DATE));
-        let end = clock + CLOCK.len();
-        let digits = text[end..].strip_prefix(b".").unwrap_or_default();
-        let digits = digits.iter().take_while(|byte| byte.is_ascii_digit()).count();
-        Some(date.unwrap_or(clock)..if digits > 0 { end + 1 + digits } else { end })
-    });
-    clocks.chain(is_unix_time(text.trim_ascii()).then_some(0..text.len()))
-}
-
-fn starts_with(text: &[u8], pattern: &[u8]) -> bool {
-    let matches =
-        |(byte, wanted): (&u8, &u8)| byte == wanted || *wanted == b'0' && byte.is_ascii_digit();
-    text.len() >= pattern.len() && text.iter().zip(pattern).all(matches)
-}
-
-/// Seconds, or their thousandths or finer, between the years 2020 and 2100.
-fn is_unix_time(text: &[u8]) -> bool {
-    matches!(text.len(), 10 | 13 | 16 | 19)
-        && text.iter().all(u8::is_ascii_digit)
-        && (&b"16"[..]..b"41").contains(&&text[..2])
-}
-
-#[test]
-fn a_change_of_times_alone_is_told_from_other_changes() {
-    use base64::prelude::{BASE64_STANDARD, Engine};
-
-    let file =
-        |time: &str, port: u16| format!("{}# Fri Dec 25 {time} UTC\nport={port}", "é\n".repeat(99));
-    for (a, b, expected) in [
-        ("2026-01-31T23:59:59Z", "2026-02-01T00:00:00.25Z", true),
-        ("1798216800", "1798216801", true),
-        ("1798216800123\n", "1798216801456\n", true),
-        (&file("10:00:00", 80), &file("10:00:07", 80), true),
-        (&file("10:00:00", 80), &file("10:00:07", 81), false),
-        (&file("10:00:00", 80), &file("10:00:00", 81), false),
-        ("2026-01-31T23:59:59Z", "never", false),
-        ("41", "42", false),
-        ("", "10:00:00", false),
-    ] {
-        let keys = Keys::default();
-        assert_eq!(alone_differ([a, b], false, &keys), expected, "{a} {b}");
-        let [a, b] = [a, b].map(|text| BASE64_STANDARD.encode(text));
-        assert_eq!(alone_differ([&a, &b], true, &keys), expected, "{a} {b}");
+/// A number that rises with the first date and time in `text`.
+pub fn ordinal(text: &str) -> Option<i128> {
+    if text.starts_with(|c: char| c.is_ascii_digit())
+        && let Ok(whole) = text.parse::<jiff::Timestamp>()
+    {
+        return Some(whole.as_nanosecond());
     }
+    let time = dated_times(text.as_bytes()).next()?;
+    let digits = text[time].bytes().filter(u8::is_ascii_digit);
+    Some(digits.fold(0, |number, digit| number * 10 + i128::from(digit - b'0')))
+}
+
+/// The places of all times, in order. They may overlap.
+fn times(text: &[u8]) -> SmallVec<[Range<usize>; 4]> {
+    let clocks = memchr_iter(b':', text).filter_map(|colon| {
+        let start = colon.checked_sub(2)?;
+        let [h1, h2, _, m1, m2, b':', s1, s2] = *text[start..].first_chunk()? else { return None };
+        [h1, h2, m1, m2, s1, s2].iter().all(u8::is_ascii_digit).then_some(start..start + 8)
+    });
+    let all = dated_times(text).chain(clocks).chain(unix_time(text));
+    let mut all: SmallVec<[_; 4]> =
+        all.map(|time| time.start..end_of_fraction(text, time.end)).collect();
+    all.sort_by_key(|time| time.start);
+    all
+}
+
+/// Each year of this century with its month, day, hour, minute and perhaps second.
+fn dated_times(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    memmem::find_iter(text, b"20").filter_map(|start| {
+        if text[..start].last().is_some_and(u8::is_ascii_digit) {
+            return None;
+        }
+        let mut end = start + 2;
+        for highest in [99, 12, 31, 23, 59] {
+            end = end_of_part(text, end, highest)?;
+        }
+        Some(start..end_of_part(text, end, 60).unwrap_or(end))
+    })
+}
+
+/// The end of the two digits at `start`, which may follow a separator.
+fn end_of_part(text: &[u8], mut start: usize, highest: u8) -> Option<usize> {
+    if SEPARATORS.contains(text.get(start)?) {
+        start += 1;
+    }
+    let [tens @ b'0'..=b'9', ones @ b'0'..=b'9'] = *text[start..].first_chunk()? else {
+        return None;
+    };
+    ((tens - b'0') * 10 + (ones - b'0') <= highest).then_some(start + 2)
+}
+
+/// A value that is all seconds, or their thousandths or finer, between the years 2020 and 2100.
+fn unix_time(text: &[u8]) -> Option<Range<usize>> {
+    let digits = count_digits(text);
+    let is_time = matches!(digits, 10 | 13 | 16 | 19)
+        && (&b"16"[..]..b"41").contains(&&text[..2])
+        && text[end_of_fraction(text, digits)..].trim_ascii().is_empty();
+    is_time.then_some(0..digits)
+}
+
+/// Where a time ends whose seconds end at `end`.
+fn end_of_fraction(text: &[u8], end: usize) -> usize {
+    match text[end..].strip_prefix(b".").map(count_digits) {
+        Some(digits @ 1..) => end + 1 + digits,
+        _ => end,
+    }
+}
+
+fn count_digits(text: &[u8]) -> usize {
+    text.iter().take_while(|byte| byte.is_ascii_digit()).count()
 }

@@ -2,7 +2,6 @@
 
 use std::hash::{BuildHasher, Hash};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use foldhash::quality::SeedableRandomState;
 
 /// Tells one value from another, within one process. It cannot be printed or serialised.
@@ -52,24 +51,4 @@ impl Keys {
     pub fn long(&self, value: impl Hash) -> u64 {
         self.0.hash_one(value)
     }
-}
-
-/// Room for the base64 of any integer or time. Nothing longer is looked into.
-const MAX_SCALAR: usize = 64;
-
-/// The integer in a value, or its time in nanoseconds.
-pub(super) fn ordinal(value: &str, is_base64: bool) -> Option<i128> {
-    let mut room = [0; MAX_SCALAR];
-    let text = scalar(value, is_base64, &mut room)
-        .filter(|text| text.starts_with(|c: char| c.is_ascii_digit() || c == '-'))?;
-    text.parse().ok().or_else(|| text.parse().ok().map(jiff::Timestamp::as_nanosecond))
-}
-
-fn scalar<'a>(value: &'a str, is_base64: bool, room: &'a mut [u8; MAX_SCALAR]) -> Option<&'a str> {
-    let text = Some(value).filter(|value| value.len() <= MAX_SCALAR)?;
-    if !is_base64 {
-        return Some(text.trim_end());
-    }
-    let length = BASE64_STANDARD.decode_slice(text, room).ok()?;
-    str::from_utf8(&room[..length]).ok().map(str::trim_end)
 }

@@ -80,7 +80,8 @@ fn api_server(record: &Record<'_>, sink: &mut impl Sink) -> Result<(), Skip> {
         br#""ResponseStarted""# => Stage::Started,
         _ => Stage::Complete,
     };
-    let (verb_name, reference) = (text(get(Member::Verb))?, get(Member::ObjectRef).unquoted());
+    let verb_name = text(get(Member::Verb))?;
+    let reference = get(Member::ObjectRef).unquoted();
     // A get matters only for how it ended.
     if stage == Stage::Received && verb_name == "get" {
         return Ok(());
@@ -102,36 +103,37 @@ fn api_server(record: &Record<'_>, sink: &mut impl Sink) -> Result<(), Skip> {
         && stage == Stage::Received
         && verb.is_write()
     {
-        let event = Event::arrival(start, stable_hash(id.0), verb, query);
+        // If its answer is in the log too, that takes the place of this.
+        let event = Event::new(Key { micros: start, id: stable_hash(id.0), stage }, verb, query);
         return sink.take(Decoded { event, has_uri: !uri.is_empty(), bodies: Default::default() });
     }
     let is_timed = !verb.is_write() || is_lock(&resource, &target.name);
-    let (ended, micros) = (if is_timed { micros(get(Member::Ended)) } else { None }, start);
+    let ended = if is_timed { micros(get(Member::Ended)) } else { None };
     // Every event has this member, so a shipper has moved it, and all writers would look like one.
     if get(Member::User).0.is_empty() {
         return Err(Skip::Malformed);
     }
     let user = get(Member::ImpersonatedUser).unquoted();
-    let (user, authenticated) =
-        (parts(&user, ["username", "extra"])?, get(Member::User).unquoted());
+    let user = parts(&user, ["username", "extra"])?;
+    let authenticated = get(Member::User).unquoted();
     let [user, extra] =
         if user[0].is_absent() { parts(&authenticated, ["username", "extra"])? } else { user };
     let pod = pick(extra.0, ["authentication.kubernetes.io/pod-name"]);
-    let (user, pod) = (text(user)?, pod.and_then(|[pods]| pods.first()?.text()));
+    let pod = pod.and_then(|[pods]| pods.first()?.text());
+    let user = text(user)?;
     let status = get(Member::ResponseStatus).unquoted();
     let [code, complaint] = parts(&status, ["code", "message"])?;
     let id = match audit_id {
         Some(id) => stable_hash(id.0),
         None => {
-            stable_hash((micros, &verb_name, &user, &pod, &target.namespace, &target.name, &uri))
+            stable_hash((start, &verb_name, &user, &pod, &target.namespace, &target.name, &uri))
         }
     };
     let annotations = get(Member::Annotations).unquoted();
     let remark = Remark::find(&annotations, complaint);
     let webhook = if verb == Verb::Update { mutation::find(&annotations) } else { None };
+    let has_selector = query.has_selector || !target.name.is_empty();
     let event = Event {
-        key: Key { micros, id, stage },
-        verb,
         part,
         resource: &resource,
         namespace: &target.namespace,
@@ -139,14 +141,12 @@ fn api_server(record: &Record<'_>, sink: &mut impl Sink) -> Result<(), Skip> {
         user: &user,
         pod: pod.as_deref(),
         manager: manager.as_deref(),
-        query: Query { has_selector: query.has_selector || !target.name.is_empty(), ..query },
         code: number(code)?.unwrap_or(if stage == Stage::Received { 0 } else { 200 }),
-        took_ms: ended.map_or(0, |end| end.saturating_sub(micros) / 1000),
+        took_ms: ended.map_or(0, |end| end.saturating_sub(start) / 1000),
         version: target.version,
         note: remark.as_ref().map(Remark::note),
         webhook: webhook.as_deref(),
-        body: None,
-        bytes: 0,
+        ..Event::new(Key { micros: start, id, stage }, verb, Query { has_selector, ..query })
     };
     let bodies = bodies(&verb_name, get(Member::ResponseObject), get(Member::RequestObject));
     sink.take(Decoded { event, has_uri: !uri.is_empty(), bodies })
@@ -170,14 +170,16 @@ fn cloud_logging(record: &Record<'_>, sink: &mut impl Sink) -> Result<(), Skip> 
     if text(service)? != "k8s.io" {
         return Err(Skip::Foreign);
     }
-    let (method, path) = (text(method)?, text(path)?);
-    let (verb_name, target) =
-        (method.rsplit('.').next().unwrap_or_default(), Target::of_path(&path));
+    let method = text(method)?;
+    let verb_name = method.rsplit('.').next().unwrap_or_default();
+    let path = text(path)?;
+    let target = Target::of_path(&path);
     let resource = target.resource();
     let Some((verb, part)) = classify(verb_name, &resource, &target, sink)? else { return Ok(()) };
 
     let micros = micros(record.get(Member::Timestamp)).ok_or(Skip::NoTime)?;
-    let (user, status) = (user.unquoted(), status.unquoted());
+    let user = user.unquoted();
+    let status = status.unquoted();
     let user = text(parts(&user, ["principalEmail"])?[0])?;
     let [code, complaint] = parts(&status, ["code", "message"])?;
     let [id, last] = parts(&operation, ["id", "last"])?;
@@ -189,28 +191,19 @@ fn cloud_logging(record: &Record<'_>, sink: &mut impl Sink) -> Result<(), Skip> 
     let [dry_run] = parts(&labels, ["command.gke.io/dryRun"])?;
     let remark = Remark::find(&labels, complaint);
     let webhook = if verb == Verb::Update { mutation::find(&labels) } else { None };
+    let stage = if is_open { Stage::Started } else { Stage::Complete };
+    let has_selector = !target.name.is_empty();
+    let query = Query { dry_run: !dry_run.is_absent(), has_selector, ..Query::default() };
     let event = Event {
-        key: Key { micros, id, stage: if is_open { Stage::Started } else { Stage::Complete } },
-        verb,
         part,
         resource: &resource,
         namespace: &target.namespace,
         name: &target.name,
         user: &user,
-        pod: None,
-        manager: None,
-        query: Query {
-            dry_run: !dry_run.is_absent(),
-            has_selector: !target.name.is_empty(),
-            ..Query::default()
-        },
         code: http_status(number(code)?.unwrap_or(0)),
-        took_ms: 0,
-        version: None,
         note: remark.as_ref().map(Remark::note),
         webhook: webhook.as_deref(),
-        body: None,
-        bytes: 0,
+        ..Event::new(Key { micros, id, stage }, verb, query)
     };
     sink.take(Decoded { event, has_uri: false, bodies: bodies(verb_name, response, request) })
 }
