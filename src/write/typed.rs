@@ -6,7 +6,7 @@ use wildmatch::WildMatch;
 
 use super::kinds::{Kind, split};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct ResourcePattern {
     /// What was typed, in lower case.
     text: String,
@@ -29,6 +29,13 @@ impl ResourcePattern {
 
     pub fn may_be_in(&self, group: &str) -> bool {
         self.group.as_ref().is_none_or(|pattern| pattern.matches(group))
+    }
+}
+
+/// Two spellings of one resource are equal.
+impl PartialEq for ResourcePattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.plurals == other.plurals && self.group == other.group
     }
 }
 
