@@ -1,7 +1,6 @@
 //! The second pass: one cluster's events, in the order of time, played to each analysis.
 
 use super::{
-    blind::{Rollouts, Turns},
     error::Error,
     event::{Event, Verb},
     leases::Leases,
@@ -9,7 +8,7 @@ use super::{
     replay::{Replay, Stored},
     report::{Found, InCluster, LISTED, Report},
     sweeps::Sweeps,
-    webhooks::Webhooks,
+    timing::{Rollouts, Sessions},
 };
 use crate::{
     finding::{Loop, Shape, fold_effects, join_pairs},
@@ -25,9 +24,8 @@ pub struct Diagnosis<'a> {
     load: Load<'a>,
     replay: Replay,
     sweeps: Sweeps<'a>,
-    turns: Turns<'a>,
+    sessions: Sessions<'a>,
     rollouts: Rollouts<'a>,
-    webhooks: Webhooks<'a>,
     leases: Leases,
     now: Time,
 }
@@ -38,9 +36,8 @@ impl<'a> Diagnosis<'a> {
             load: Load::new(policy, keys),
             replay: Replay::new(policy.clone(), keys.clone(), orders.clone(), MEMORY),
             sweeps: Sweeps::new(keys),
-            turns: Turns::new(&policy.thresholds, keys),
+            sessions: Sessions::new(&policy.thresholds, keys),
             rollouts: Rollouts::new(keys),
-            webhooks: Webhooks::new(keys),
             leases: Leases::default(),
             now: Time::default(),
         }
@@ -65,7 +62,7 @@ impl<'a> Diagnosis<'a> {
     fn on_write(&mut self, event: &Event<'_>, request: Request<'_>) {
         let known = self.load.on_write(event, request);
         if !known.is_exempt && !event.name.is_empty() && !event.is_of_a_lock() {
-            self.turns.note(event, known.created);
+            self.sessions.note(event, known.created);
         }
         if !event.is_stored_write() {
             return;
@@ -82,7 +79,6 @@ impl<'a> Diagnosis<'a> {
         }
         self.rollouts.note(event, request, |write| self.replay.guard().observe_hidden(write));
         self.load.on_stored_write(event, (!known.is_exempt).then_some(kind));
-        self.webhooks.note(event);
     }
 
     /// Shows a stored write to the guard, and corrects its `kind` if it turns out to change nothing.
@@ -109,7 +105,7 @@ impl<'a> Diagnosis<'a> {
     /// Adds the findings to `report`.
     pub fn finish(self, cluster: Option<&str>, report: &mut Report) {
         report.log.updates_after_a_gap += self.replay.breaks;
-        report.log.forgotten_objects += self.replay.forgotten + self.turns.forgotten;
+        report.log.forgotten_objects += self.replay.forgotten + self.sessions.forgotten;
         // Without bodies, a pipeline that ships looks like any rollouts that have no known cause.
         let may_ship = |found: &Loop| {
             let has_cause = found.chain.as_ref().is_some_and(|chain| !chain.causes.is_empty());
@@ -119,11 +115,11 @@ impl<'a> Diagnosis<'a> {
             self.replay.loops(self.now).into_iter().partition(may_ship);
         report.rollouts.extend(InCluster::all(cluster, rollouts.into_iter().map(Found::new)));
         // Where one of several logs has bodies, the others' suspicion adds nothing.
-        let mut suspected = self.turns.finish(self.now);
+        let mut suspected = self.sessions.finish(self.now);
         suspected.retain(|suspect| !found.iter().any(|known| explains(known, suspect)));
         found.append(&mut suspected);
         fold_effects(&mut found);
-        found.iter_mut().for_each(|found| self.webhooks.name(found));
+        found.iter_mut().for_each(|found| found.webhook = self.load.rival_webhook(found));
         let mut found: Vec<_> = join_pairs(&found).into_iter().map(|found| (found, None)).collect();
 
         let load = self.load.finish(&mut found, LISTED);

@@ -1,6 +1,6 @@
 //! Why a scan gives no report.
 
-use super::skipped::Skipped;
+use super::seen::Skipped;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -4,7 +4,6 @@
 //! records, in the order of their time, to every analysis. `watch` is a second source for `replay`
 //! and for parts of `load`, and fills the same `report`.
 
-mod blind;
 mod diagnosis;
 mod error;
 mod event;
@@ -18,13 +17,12 @@ mod report;
 mod scope;
 mod seen;
 pub mod sketch;
-mod skipped;
 mod sort;
 mod sweeps;
 mod tables;
 #[cfg(test)]
 mod tests;
-mod webhooks;
+mod timing;
 
 use std::path::PathBuf;
 

@@ -68,22 +68,19 @@ pub struct Replay {
 
 impl Replay {
     pub fn new(policy: Policy, keys: Keys, orders: Orders, memory: usize) -> Self {
-        let gap = policy.thresholds.gap;
-        // Every write did happen, so the guard may only say what it would have refused.
-        let (guard, states) = (Guard::with_keys(policy, Mode::Audit, keys), LruCache::unbounded());
-        let (size, ticked, writes_owed, ended, breaks, forgotten) = Default::default();
         Self {
-            guard,
+            gap: policy.thresholds.gap,
+            // Every write did happen, so the guard may only say what it would have refused.
+            guard: Guard::with_keys(policy, Mode::Audit, keys),
             orders,
-            states,
-            size,
+            states: LruCache::unbounded(),
+            size: 0,
             memory,
-            ticked,
-            writes_owed,
-            ended,
-            breaks,
-            forgotten,
-            gap,
+            ticked: Time::default(),
+            writes_owed: 0,
+            ended: HashMap::default(),
+            breaks: 0,
+            forgotten: 0,
         }
     }
 
@@ -185,7 +182,8 @@ impl Replay {
             let ended =
                 self.guard.tick(now).into_iter().filter(|change| change.kind == Kind::Ended);
             ended.for_each(|change| collect(&mut self.ended, change.found));
-            (self.ticked, self.writes_owed) = (now, self.guard.open_loops());
+            self.ticked = now;
+            self.writes_owed = self.guard.open_loops();
         }
     }
 

@@ -10,8 +10,7 @@ use super::{
     live::{Live, Sampled},
     load::{Burst, BusyObject, Logged, Reader, Storm, StuckWriter, Writer},
     scope::Scope,
-    seen::{Seen, Visible},
-    skipped::{Skip, Skipped},
+    seen::{Seen, Skip, Skipped, Visible},
 };
 use crate::{
     block::Site,

@@ -27,9 +27,9 @@ use self::{
     follows::LatestWrites,
     readers::{Audiences, ResourceReads},
 };
-use super::{error::Error, event::Event};
+use super::{error::Error, event::Event, tables::Names};
 use crate::{
-    finding::Loop,
+    finding::{Loop, Shape, Webhook},
     policy::{Mode, Policy},
     time::{TEN_SECONDS, Time},
     write::{Keys, Request, Write},
@@ -113,6 +113,7 @@ pub struct Load<'a> {
     latest_writes: LatestWrites<'a>,
     stuck: StuckWriters,
     bursts: Vec<Burst>,
+    webhooks: Names,
 }
 
 impl<'a> Load<'a> {
@@ -127,6 +128,7 @@ impl<'a> Load<'a> {
             latest_writes: LatestWrites::new(keys),
             stuck: StuckWriters::default(),
             bursts: Vec::new(),
+            webhooks: Names::default(),
         }
     }
 
@@ -158,6 +160,11 @@ impl<'a> Load<'a> {
             account.count_write(is_new_object, now);
         }
         let (object, share) = counted.share(&request, || is_exempt_by(self.policy));
+        if is_stored && let Some(webhook) = event.webhook {
+            let (latest, count) = &mut **share.mutations.get_or_insert_default();
+            *latest = self.webhooks.get(webhook);
+            *count += 1;
+        }
         // The built-in rules exempt Kubernetes' routine from loops, but it can still be stuck.
         let is_ignored = event.is_of_a_lock()
             || event.failed() && share.is_exempt && !is_exempt_by(&BUILT_IN_POLICY);
@@ -191,6 +198,23 @@ impl<'a> Load<'a> {
             reads.answers.on_list(&self.latest_writes, event.time());
         }
         is_list
+    }
+
+    /// The mutating webhook that changed most updates of a writer that has no other rival.
+    pub fn rival_webhook(&self, found: &Loop) -> Option<Webhook> {
+        let (Shape::NoOp | Shape::Churn, [user]) = (found.shape, &found.users()[..]) else {
+            return None;
+        };
+        let writes_per_object = found.totals.writes / found.object_count.max(1);
+        let (json, _) = found
+            .sample_objects
+            .iter()
+            .filter_map(|object| self.objects.mutations(user, object))
+            .find(|(_, count)| count * 2 > writes_per_object)?;
+        let webhook: Webhook = serde_json::from_str(json).ok()?;
+        // Churn that a webhook only adds its defaults to is its writer's own.
+        let sets_a_field = webhook.fields.iter().any(|field| found.fields.contains(field));
+        (found.shape == Shape::NoOp || sets_a_field).then_some(webhook)
     }
 
     /// Gives the views, with the `listed` busiest objects. Each of `loops` gets the rejections that

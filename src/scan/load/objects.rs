@@ -82,6 +82,8 @@ pub struct Share {
     writes: Writes,
     last_stored: Time,
     pub failures: ObjectFailures,
+    /// The last webhook that changed its updates, as JSON, and how many were changed.
+    pub mutations: Option<Box<(Rc<str>, u64)>>,
 }
 
 struct Entry {
@@ -166,6 +168,11 @@ impl Busiest {
         writers(self.entries.values().flat_map(|entry| &entry.shares))
     }
 
+    pub(super) fn mutations(&self, user: &str, object: &Sample) -> Option<&(Rc<str>, u64)> {
+        let entry = self.entries.get(&object.object().name_key(&self.keys))?;
+        entry.shares.iter().filter(|it| *it.name == *user).find_map(|it| it.mutations.as_deref())
+    }
+
     /// By user and object.
     pub(super) fn failures(&self) -> Vec<Row<'_>> {
         let mut rows = Vec::new();
@@ -225,6 +232,7 @@ impl<'a> Counted<'a> {
                 writes: Writes::default(),
                 last_stored: Time::default(),
                 failures: ObjectFailures::default(),
+                mutations: None,
             });
             shares.len() - 1
         });

@@ -9,7 +9,7 @@ use super::{
     stream::{MAX_EVENT, Stream},
     walk::{self, Until},
 };
-use crate::scan::skipped::Skip;
+use crate::scan::seen::Skip;
 
 /// The longest title of a column that is copied into each row. No key that we read is longer.
 const MAX_TITLE: usize = 32;

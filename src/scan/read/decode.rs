@@ -17,7 +17,7 @@ use super::{
 use crate::{
     scan::{
         event::{Event, Key, Query, Stage, Verb, is_lock},
-        skipped::Skip,
+        seen::Skip,
     },
     write::Part,
 };

@@ -30,8 +30,7 @@ use self::{
 use super::{
     error::Error,
     scope::Scope,
-    seen::Seen,
-    skipped::{Skip, Skipped},
+    seen::{Seen, Skip, Skipped},
     sort::Sorter,
 };
 use crate::write::{Keys, Orders};

@@ -10,7 +10,7 @@ use super::{
     record::{Member, Places},
     stream::{Damage, Stream},
 };
-use crate::scan::skipped::Skip;
+use crate::scan::seen::Skip;
 
 /// Objects and arrays around an event. No export comes near it, and it bounds the stack.
 const MAX_DEPTH: u8 = 32;

@@ -1,6 +1,5 @@
 //! `scan` on made-up logs. This file has what they are made from.
 
-mod blind;
 mod bodies;
 mod damage;
 mod exports;
@@ -8,10 +7,11 @@ mod kinds;
 mod lists;
 mod others;
 mod rollouts;
+mod timing;
 
 use serde_json::{Value, json};
 
-use super::{skipped::Skip, *};
+use super::{seen::Skip, *};
 use crate::{finding::Shape, time::Time};
 
 const A: &str = "system:serviceaccount:ops:a";

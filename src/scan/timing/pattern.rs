@@ -1,10 +1,10 @@
-//! The patterns that a spell may show, and the figures that decide them.
+//! The patterns that a session may show, and the figures that decide them.
 
 use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::spell::{Counts, Ending, Load, Order, Share, Summary};
+use super::session::{Counts, Ending, Load, Order, Share, Summary};
 use crate::{
     detect::{NO_OPS_FOR_A_CHANGE, NO_OPS_OF_A_HABIT, is_a_flood},
     finding::Shape,
@@ -13,8 +13,8 @@ use crate::{
     write::Part,
 };
 
-/// A writer is a regular with one in this many of a spell's updates. The others are passers-by.
-const REGULAR_ONE_IN: u32 = 10;
+/// A writer is frequent with one in this many of a session's updates. The others are passers-by.
+const FREQUENT_ONE_IN: u32 = 10;
 
 /// Enough turns that two timers would have drifted out of step, and for a rate to mean something.
 pub const MANY_TURNS: u32 = 20;
@@ -52,15 +52,15 @@ impl Pattern {
     }
 }
 
-/// The pattern that one spell shows.
+/// The pattern that one session shows.
 pub struct Match {
     pub pattern: Pattern,
-    /// It is a loop without any other spell.
+    /// It is a loop without any other session.
     pub is_evident: bool,
-    /// The part of the spell that shows it.
+    /// The part of the session that shows it.
     pub load: Load,
     pub returns: u32,
-    pub regulars: SmallVec<[Share; 2]>,
+    pub frequent: SmallVec<[Share; 2]>,
 }
 
 /// Whether `part` is at least four fifths of `whole`.
@@ -68,17 +68,18 @@ fn is_most(part: u32, whole: u32) -> bool {
     u64::from(part) * 5 >= u64::from(whole) * 4
 }
 
-/// A spell's writers: its accounts, or where there is only one, that account's pods.
-struct Cast {
-    regulars: SmallVec<[Share; 2]>,
+/// A session's writers: its accounts, or where there is only one, that account's pods.
+struct Writers {
+    frequent: SmallVec<[Share; 2]>,
     order: Order,
     total: Counts,
 }
 
-impl Cast {
-    fn of(spell: &Summary) -> Self {
-        let (mut accounts, mut total) = (SmallVec::<[Share; 2]>::new(), Counts::default());
-        for share in &spell.shares {
+impl Writers {
+    fn of(session: &Summary) -> Self {
+        let mut accounts = SmallVec::<[Share; 2]>::new();
+        let mut total = Counts::default();
+        for share in &session.shares {
             total += share.counts;
             match accounts.iter_mut().find(|account| account.user == share.user) {
                 Some(account) => {
@@ -88,29 +89,30 @@ impl Cast {
                 None => accounts.push(share.clone()),
             }
         }
-        let is_regular = |share: &Share| {
-            share.counts.writes + share.counts.no_ops >= spell.all.updates.div_ceil(REGULAR_ONE_IN)
+        let is_frequent = |share: &Share| {
+            share.counts.writes + share.counts.no_ops
+                >= session.all.updates.div_ceil(FREQUENT_ONE_IN)
         };
-        accounts.retain(|account| is_regular(account));
+        accounts.retain(|account| is_frequent(account));
         let pods: SmallVec<_> =
-            spell.shares.iter().filter(|pod| is_regular(pod)).cloned().collect();
+            session.shares.iter().filter(|pod| is_frequent(pod)).cloned().collect();
         match accounts.len() {
-            1 if pods.len() > 1 => Self { regulars: pods, order: spell.by_pod, total },
-            _ => Self { regulars: accounts, order: spell.by_account, total },
+            1 if pods.len() > 1 => Self { frequent: pods, order: session.by_pod, total },
+            _ => Self { frequent: accounts, order: session.by_account, total },
         }
     }
 
     fn any(&self, holds: impl Fn(Counts) -> bool) -> bool {
-        self.regulars.iter().any(|share| holds(share.counts))
+        self.frequent.iter().any(|share| holds(share.counts))
     }
 
     /// In a handshake, or under a lock, a writer goes twice in a row.
     fn takes_turns(&self) -> bool {
-        is_most(self.order.returns + self.regulars.len() as u32, self.total.writes)
+        is_most(self.order.returns + self.frequent.len() as u32, self.total.writes)
     }
 
     fn is_two_accounts(&self) -> bool {
-        matches!(&self.regulars[..], [one, other] if one.user != other.user)
+        matches!(&self.frequent[..], [one, other] if one.user != other.user)
     }
 
     /// One writer strikes right after the other, who had long been quiet.
@@ -119,9 +121,9 @@ impl Cast {
     }
 
     /// The writers never fall out of step, and one follows the other promptly. Two timers drift
-    /// past each other: one then goes twice, and each is on the other's heels in its turn.
+    /// past each other: one then goes twice, and each seems to reply at once in its turn.
     fn is_in_lockstep(&self) -> bool {
-        let have_crossed = self.regulars.iter().all(|share| share.counts.on_heels > 1);
+        let have_crossed = self.frequent.iter().all(|share| share.counts.immediate > 1);
         let allowed = if have_crossed { 0 } else { self.total.writes / DOUBLES_ONE_IN };
         self.order.returns >= MANY_TURNS
             && self.order.doubles <= allowed
@@ -129,64 +131,75 @@ impl Cast {
     }
 }
 
-/// `None` for a spell that shows no pattern, or whose bodies show what it is.
-pub fn classify(spell: &Summary, thresholds: &Thresholds) -> Option<Match> {
-    let cast = Cast::of(spell);
-    if !cast.any(|counts| counts.without_body > (counts.writes + counts.no_ops) / 2) {
+/// `None` for a session that shows no pattern, or whose bodies show what it is.
+pub fn classify(session: &Summary, thresholds: &Thresholds) -> Option<Match> {
+    let writers = Writers::of(session);
+    if !writers.any(|counts| counts.without_body > (counts.writes + counts.no_ops) / 2) {
         return None;
     }
-    let (pattern, is_evident) = turns(spell, &cast, thresholds)
-        .or_else(|| flood(spell))
-        .or_else(|| unchanged(&cast))
-        .or_else(|| rewrites(spell, &cast, thresholds))?;
-    let load = match (pattern, spell.quick) {
+    let (pattern, is_evident) = turns(session, &writers, thresholds)
+        .or_else(|| flood(session))
+        .or_else(|| unchanged(&writers))
+        .or_else(|| rewrites(session, &writers, thresholds))?;
+    let load = match (pattern, session.quick) {
         (Pattern::Quick, Some(quick)) => quick,
         (Pattern::Unchanged, _) => {
-            Load { updates: cast.total.no_ops + 1 - u32::from(NO_OPS_OF_A_HABIT), ..spell.all }
+            Load { updates: writers.total.no_ops + 1 - u32::from(NO_OPS_OF_A_HABIT), ..session.all }
         }
-        _ => spell.all,
+        _ => session.all,
     };
-    Some(Match { pattern, is_evident, load, returns: cast.order.returns, regulars: cast.regulars })
+    Some(Match {
+        pattern,
+        is_evident,
+        load,
+        returns: writers.order.returns,
+        frequent: writers.frequent,
+    })
 }
 
-fn turns(spell: &Summary, cast: &Cast, thresholds: &Thresholds) -> Option<(Pattern, bool)> {
-    let is_new = spell.created.is_some_and(|time| spell.all.last.since(time) < SETTING_UP);
-    let is_life_cycle = is_new || spell.ending == Ending::Deletion;
+fn turns(session: &Summary, writers: &Writers, thresholds: &Thresholds) -> Option<(Pattern, bool)> {
+    let is_new = session.created.is_some_and(|time| session.all.last.since(time) < SETTING_UP);
+    let is_life_cycle = is_new || session.ending == Ending::Deletion;
     let needed = if is_life_cycle { LIFE_CYCLE_TURNS } else { thresholds.spread_undos };
-    let is_fast = f64::from(spell.changes.peak) >= 10.0 * thresholds.churn_writes_per_second;
-    let returns = cast.order.returns;
-    // Timers that fire together also write on each other's heels, but they conflict.
+    let is_fast = f64::from(session.changes.peak) >= 10.0 * thresholds.churn_writes_per_second;
+    let returns = writers.order.returns;
+    // Timers that fire together also seem to reply to each other, but they conflict.
     let is_answered = returns >= thresholds.report_undos
-        && spell.conflicts < returns.div_ceil(4)
-        && (cast.has_an_answerer() || cast.is_in_lockstep());
-    let has_turns = returns >= needed && cast.takes_turns() && (is_fast || cast.is_two_accounts());
+        && session.conflicts < returns.div_ceil(4)
+        && (writers.has_an_answerer() || writers.is_in_lockstep());
+    let has_turns =
+        returns >= needed && writers.takes_turns() && (is_fast || writers.is_two_accounts());
     if has_turns { Some((Pattern::Turns, is_fast || is_answered)) } else { None }
 }
 
-fn flood(spell: &Summary) -> Option<(Pattern, bool)> {
+fn flood(session: &Summary) -> Option<(Pattern, bool)> {
     let is_flood =
-        spell.changes.was_sustained || is_a_flood(spell.all.lasted(), spell.changes.peak);
+        session.changes.was_sustained || is_a_flood(session.all.lasted(), session.changes.peak);
     if is_flood { Some((Pattern::Flood, true)) } else { None }
 }
 
-fn unchanged(cast: &Cast) -> Option<(Pattern, bool)> {
+fn unchanged(writers: &Writers) -> Option<(Pattern, bool)> {
     let is_habit = |counts: Counts| {
         let excused = counts.writes * u32::from(NO_OPS_FOR_A_CHANGE);
         counts.no_ops >= excused + u32::from(NO_OPS_OF_A_HABIT)
     };
-    if cast.any(is_habit) { Some((Pattern::Unchanged, false)) } else { None }
+    if writers.any(is_habit) { Some((Pattern::Unchanged, false)) } else { None }
 }
 
-fn rewrites(spell: &Summary, cast: &Cast, thresholds: &Thresholds) -> Option<(Pattern, bool)> {
-    let writes = cast.total.writes;
-    let interval = spell.all.lasted() / writes.saturating_sub(1).max(1);
+fn rewrites(
+    session: &Summary,
+    writers: &Writers,
+    thresholds: &Thresholds,
+) -> Option<(Pattern, bool)> {
+    let writes = writers.total.writes;
+    let interval = session.all.lasted() / writes.saturating_sub(1).max(1);
     // A status and a scale follow the world, and controllers look at that every so often.
-    let is_slow = spell.part == Part::Object
+    let is_slow = session.part == Part::Object
         && writes >= thresholds.churn_rewrites
         && interval > SLOWEST_HEARTBEAT
         && interval <= TEN_MINUTES / thresholds.churn_rewrites;
-    match cast.regulars.len() {
-        1 if spell.quick.is_some() => Some((Pattern::Quick, false)),
+    match writers.frequent.len() {
+        1 if session.quick.is_some() => Some((Pattern::Quick, false)),
         1 if is_slow => Some((Pattern::Rewrites, false)),
         _ => None,
     }

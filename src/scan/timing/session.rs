@@ -16,8 +16,8 @@ use crate::{
 /// The longest wait for an answer. A controller that polls or queues takes a second or two.
 const ANSWER: Duration = Duration::from_millis(2500);
 
-/// A write is on another's heels if that one came after a wait this many times as long.
-const HEELS_RATIO: u32 = 8;
+/// A write is an immediate reply if the one before came after a wait this many times as long.
+const IMMEDIATE_RATIO: u32 = 8;
 
 /// An object is written quickly while it gets this many updates in [`QUICK_PERIOD`]. That is one
 /// every 1.5 s, and locks are renewed every 2 s.
@@ -41,8 +41,8 @@ pub struct Counts {
     pub without_body: u32,
     /// Writes within [`ANSWER`] of another writer's.
     pub prompt: u32,
-    /// Writes on the heels of another writer's.
-    pub on_heels: u32,
+    /// Immediate replies to another writer.
+    pub immediate: u32,
     /// Writes that were both.
     pub answers: u32,
 }
@@ -53,7 +53,7 @@ impl std::ops::AddAssign for Counts {
         self.no_ops += other.no_ops;
         self.without_body += other.without_body;
         self.prompt += other.prompt;
-        self.on_heels += other.on_heels;
+        self.immediate += other.immediate;
         self.answers += other.answers;
     }
 }
@@ -107,7 +107,8 @@ impl Load {
     }
 
     fn add(&mut self, now: Time) {
-        (self.last, self.updates) = (now, self.updates + 1);
+        self.last = now;
+        self.updates += 1;
     }
 
     pub fn lasted(self) -> Duration {
@@ -122,17 +123,17 @@ pub struct Update {
     pub share: u8,
 }
 
-/// Why a spell is over.
+/// Why a session is over.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
     Rest,
     Deletion,
 }
 
-/// All that is known of a spell.
+/// All that is known of a session.
 pub struct Summary {
     pub object: Sample,
-    /// The door through which its first update came.
+    /// The subresource through which its first update came.
     pub part: Part,
     pub created: Option<Time>,
     pub ending: Ending,
@@ -148,14 +149,14 @@ pub struct Summary {
     pub changes: Pace,
 }
 
-pub struct Spell {
+pub struct Session {
     so_far: Summary,
     quickness: Window,
     /// The last update and the version that it built on. The next shows if it changed anything.
     pending: Option<(Update, Option<u64>)>,
 }
 
-impl Spell {
+impl Session {
     pub fn new(event: &Event<'_>, created: Option<Time>) -> Self {
         let so_far = Summary {
             object: event.sample(),
@@ -215,7 +216,8 @@ impl Spell {
             if self.so_far.shares.len() == MAX_SIDES {
                 return self.so_far.shares.iter().rposition(is_account).unwrap_or(MAX_SIDES - 1);
             }
-            let (user, pod) = (names.get(event.user), event.pod.map(|pod| names.get(pod)));
+            let user = names.get(event.user);
+            let pod = event.pod.map(|pod| names.get(pod));
             self.so_far.shares.push(Share { user, pod, counts: Counts::default() });
             self.so_far.shares.len() - 1
         });
@@ -232,12 +234,12 @@ impl Spell {
             self.so_far.by_pod.add(write.share == last.share, own.counts.writes > 0);
             if write.share != last.share {
                 let lag = write.time.since(last.time);
-                let is_on_heels =
-                    before.is_some_and(|b| lag * HEELS_RATIO <= last.time.since(b.time));
+                let is_immediate =
+                    before.is_some_and(|b| lag * IMMEDIATE_RATIO <= last.time.since(b.time));
                 let counts = self.counts(write);
                 counts.prompt += u32::from(lag <= ANSWER);
-                counts.on_heels += u32::from(is_on_heels);
-                counts.answers += u32::from(lag <= ANSWER && is_on_heels);
+                counts.immediate += u32::from(is_immediate);
+                counts.answers += u32::from(lag <= ANSWER && is_immediate);
             }
         }
         self.counts(write).writes += 1;

@@ -1,4 +1,4 @@
-//! Which spells are a loop, alone or together with their like on other objects.
+//! Which sessions are a loop, alone or together with their like on other objects.
 
 use std::{collections::BTreeMap, rc::Rc, time::Duration};
 
@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::{
     pattern::{MANY_TURNS, Match, Pattern, classify},
-    spell::{Load, Summary},
+    session::{Load, Summary},
 };
 use crate::{
     detect::NO_OPS_OF_A_LOOP,
@@ -20,13 +20,13 @@ use crate::{
 /// Groups that are followed at a time. Each holds a whole finding.
 const MAX_GROUPS: usize = 5000;
 
-/// Objects that are remembered as counted, so that a second spell does not count one again.
+/// Objects that are remembered as counted, so that a second session does not count one again.
 const MAX_COUNTED: usize = 200_000;
 
 /// Separate stretches of time in one group. Past it, the first two become one.
 const MAX_STRETCHES: usize = 64;
 
-/// What the spells of a group have in common.
+/// What the sessions of a group have in common.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Likeness {
     pattern: Pattern,
@@ -40,11 +40,11 @@ struct Likeness {
 #[derive(Default)]
 struct Group {
     found: Loop,
-    /// One of its spells is a loop by itself.
+    /// One of its sessions is a loop by itself.
     is_evident: bool,
     returns: u64,
     updates: u64,
-    /// The lengths of its spells together.
+    /// The lengths of its sessions together.
     busy: Duration,
     /// The times at which any of them was on, in order.
     stretches: Vec<(Time, Time)>,
@@ -98,28 +98,28 @@ impl<'a> Suspects<'a> {
         }
     }
 
-    pub fn consider(&mut self, spell: &Summary) {
-        let Some(shown) = classify(spell, self.thresholds) else { return };
-        let mut users: Vec<_> = shown.regulars.iter().map(|share| Rc::clone(&share.user)).collect();
+    pub fn consider(&mut self, session: &Summary) {
+        let Some(shown) = classify(session, self.thresholds) else { return };
+        let mut users: Vec<_> = shown.frequent.iter().map(|share| Rc::clone(&share.user)).collect();
         users.sort();
         users.dedup();
-        let resource = &spell.object.resource;
+        let resource = &session.object.resource;
         let likeness = Likeness {
             pattern: shown.pattern,
             users,
             pod: if matches!(shown.pattern, Pattern::Quick | Pattern::Rewrites) {
-                shown.regulars[0].pod.clone()
+                shown.frequent[0].pod.clone()
             } else {
                 None
             },
             resource: (Content::of(resource) == Content::Json).then(|| resource.clone()),
         };
-        let part = self.counted.place(&likeness, finding(spell, &shown));
+        let part = self.counted.place(&likeness, finding(session, &shown));
         make_room(&mut self.groups, MAX_GROUPS, |group| {
             (group.is_evident, group.updates, group.found.last_seen)
         });
         let blank = || Group {
-            found: sketch::blank(shown.pattern.shape(), spell.all.first),
+            found: sketch::blank(shown.pattern.shape(), session.all.first),
             ..Group::default()
         };
         let group = self.groups.entry(likeness).or_insert_with(blank);
@@ -147,27 +147,27 @@ impl<'a> Suspects<'a> {
     }
 }
 
-/// One spell as a finding of its own.
-fn finding(spell: &Summary, shown: &Match) -> Loop {
-    let Load { first: first_seen, last: last_seen, updates } = spell.all;
-    let sides = shown.regulars.iter().map(|share| {
+/// One session as a finding of its own.
+fn finding(session: &Summary, shown: &Match) -> Loop {
+    let Load { first: first_seen, last: last_seen, updates } = session.all;
+    let sides = shown.frequent.iter().map(|share| {
         let writes = u64::from(share.counts.writes + share.counts.no_ops);
         let (user, pods) =
             (share.user.to_string(), share.pod.iter().map(ToString::to_string).collect());
         Side { user, pods, attempts: writes, writes, first_seen, last_seen, ..Side::default() }
     });
-    let turns = spell.latest.iter().rev().flatten().map(|update| {
-        let share = &spell.shares[usize::from(update.share)];
+    let turns = session.latest.iter().rev().flatten().map(|update| {
+        let share = &session.shares[usize::from(update.share)];
         let writer = Party {
             user: share.user.to_string(),
             pod: share.pod.as_deref().map(Into::into),
             ..Party::default()
         };
-        sketch::turn(update.time, writer, &spell.object, Outcome::Allowed)
+        sketch::turn(update.time, writer, &session.object, Outcome::Allowed)
     });
     let mut found = Loop {
-        resource: spell.object.resource.clone(),
-        sample_objects: vec![spell.object.clone()],
+        resource: session.object.resource.clone(),
+        sample_objects: vec![session.object.clone()],
         sides: sides.collect(),
         timeline: turns.collect(),
         first_seen,
