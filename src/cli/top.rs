@@ -10,7 +10,7 @@ use anyhow::{Context, bail};
 use futures::future::select_ok;
 use tokio::time::sleep;
 
-use self::{admin_port::AdminPort, screen::Screen, unguarded::Unguarded};
+use self::{admin_port::AdminPort, screen::Screen, unguarded::Seen};
 use super::{
     output::{Output, Page, print},
     remote::{Cluster, Leading, Remote, in_time, runtime},
@@ -21,7 +21,8 @@ use crate::{
     finding::Top,
     scan::SHORTEST_LOOK,
     text::{account, printable, rate},
-    time::SECOND,
+    time::{MINUTE, SECOND},
+    watch::{Options, Watch},
 };
 
 const REFRESH: Duration = SECOND.saturating_mul(2);
@@ -62,7 +63,7 @@ impl Args {
             let cluster = Cluster(login.client().await?, self.remote.flags(leading));
             match in_time(AdminPort::find(&cluster)).await? {
                 Some(ports) => self.of_guard(ports, Some(&cluster)).await,
-                None => self.of_watch(Unguarded::start(login, self.namespace.clone()).await?).await,
+                None => self.of_watch(login).await,
             }
         })
     }
@@ -95,13 +96,20 @@ impl Args {
         Ok(())
     }
 
-    async fn of_watch(&self, mut source: Unguarded) -> anyhow::Result<()> {
+    async fn of_watch(&self, login: Login) -> anyhow::Result<()> {
+        let options =
+            Options { namespace: self.namespace.clone(), span: MINUTE, ..Options::default() };
+        let mut source = Watch::start(login, options).await?;
         let screen = Screen::new(self.output.format());
         loop {
-            let seen =
-                source.after(if self.watch { REFRESH } else { SHORTEST_LOOK }, self.limit).await;
+            source.run_until(sleep(if self.watch { REFRESH } else { SHORTEST_LOOK })).await;
+            let report = source.so_far();
+            let seen = Seen::of(&report, self.limit);
             if seen.watched.is_empty() && !(self.watch && source.can_see()) {
-                bail!("found no guard, and nothing could be watched. {}", seen.gaps.join(" "));
+                bail!(
+                    "found no guard, and nothing could be watched. {}",
+                    report.log.unseen.join(" ")
+                );
             }
             let frame = self.output.format().render(&seen, |page| seen.render(page))?;
             if !self.watch {
@@ -154,7 +162,7 @@ impl Args {
     }
 }
 
-/// Every replica gives the decider's answer, so the first one will do. `ports` is not empty.
+/// Every replica gives the leader's answer, so the first one will do. `ports` is not empty.
 async fn read(ports: &[AdminPort]) -> anyhow::Result<Top> {
     let read = async |port: &AdminPort| {
         let page = port.page("/top").await?;

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     cluster::client::Login,
-    scan::{Report, SHORTEST_LOOK},
+    scan::{Live, Report, SHORTEST_LOOK},
     server::read_policy,
     text::{counted, listed, span},
     time::SECOND,
@@ -38,11 +38,11 @@ pub struct Args {
     /// Only this namespace [default: all, or the context's if you may watch no more]
     #[arg(short, long, value_parser = namespace)]
     namespace: Option<String>,
-    /// How long to look. Ctrl-C ends it early, and it still reports
+    /// How long to watch. Ctrl-C ends it early, and it still reports
     #[arg(long = "for", env = "LOOPGUARD_FOR", value_name = "DURATION", default_value = "60s")]
     #[arg(value_parser = duration)]
     span: Duration,
-    /// Be sent the Secrets' data, and so see a key whose value changes. Only fingerprints are kept
+    /// Read Secret data, to detect changed values. Only fingerprints are kept
     #[arg(long)]
     read_secrets: bool,
     /// The policy whose exemptions and thresholds apply
@@ -92,22 +92,25 @@ impl Args {
             let (kubeconfig, context) = self.remote.choice(leading);
             let login = Login::find(kubeconfig, context).await?;
             let cluster = Cluster(login.client().await?, self.remote.flags(leading));
-            let mut report = self.look(Watch::start(login, options).await?).await?;
+            let mut report = self.follow(Watch::start(login, options).await?).await?;
             report.site = cluster.site(report.loops.iter().map(|found| &***found)).await;
             anyhow::Ok(report)
         })?;
         let status = scan::show(&report, self.output, self.details, self.fail_on_findings)?;
         // A test that has seen nothing must not pass.
-        let mut resources = report.watch.iter().flat_map(|live| &live.resources);
-        ensure!(resources.any(|one| one.watched.is_some()), "nothing could be watched");
+        ensure!(
+            report.watch.iter().flat_map(Live::watched).count() > 0,
+            "nothing could be watched"
+        );
         Ok(status)
     }
 
     /// Watches until the time is up, or until someone ends it.
-    async fn look(&self, mut watch: Watch) -> anyhow::Result<Report> {
-        let (mut interrupt, mut terminate) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        let (mut end, mut redraw) = (Instant::now() + self.span, interval(SECOND));
+    async fn follow(&self, mut watch: Watch) -> anyhow::Result<Report> {
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut end = Instant::now() + self.span;
+        let mut redraw = interval(SECOND);
         redraw.set_missed_tick_behavior(MissedTickBehavior::Skip);
         // The terminal's echo of Ctrl-C takes a line, so the first one is never cleared.
         let view = ProgressBar::new(self.span.as_secs())
@@ -124,7 +127,8 @@ impl Args {
                 _ = terminate.recv() => break,
             }
             if !is_ready && watch.is_ready() {
-                (is_ready, end) = (true, end.max(Instant::now() + self.span.min(SHORTEST_LOOK)));
+                is_ready = true;
+                end = end.max(Instant::now() + self.span.min(SHORTEST_LOOK));
                 // A script waits for this line before it starts what is to be watched.
                 if view.is_hidden() {
                     writeln!(anstream::stderr(), "Watching for {}.", span(self.span)).ok();
@@ -139,12 +143,13 @@ impl Args {
 
 /// The countdown, and what has been found so far.
 fn draw(view: &ProgressBar, watch: &Watch, left: Duration) {
-    let report = watch.findings();
-    let (findings, (resources, events)) = (report.findings(), watch.progress());
+    let report = watch.so_far();
+    let findings = report.findings();
+    let resources = report.watch.as_ref().map(Live::watched_names).unwrap_or_default();
     let mut page = Page::new(Format::Text);
     page.line(&match &resources[..] {
         [] => "Waiting for the API server.".into(),
-        all => format!("{} so far in {}.", counted(events, "write"), listed(all)),
+        all => format!("{} so far in {}.", counted(report.log.events, "write"), listed(all)),
     });
     findings.iter().take(SHOWN).for_each(|found| page.line(&format!("  {}", scan::summary(found))));
     match findings.len() {

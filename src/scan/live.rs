@@ -1,6 +1,9 @@
 //! What a report says only if it comes from a live cluster. This is JSON, so it only gains fields.
 
-use std::{collections::BTreeMap, num::NonZeroU64};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    num::NonZeroU64,
+};
 
 use serde::Serialize;
 
@@ -145,6 +148,19 @@ impl Sampled {
 }
 
 impl Live {
+    pub fn watched(&self) -> impl Iterator<Item = (&str, &Watched)> {
+        self.resources.iter().filter_map(|one| Some((&*one.resource, one.watched.as_ref()?)))
+    }
+
+    /// The watched resources in order, each with its namespace if only one was watched.
+    pub fn watched_names(&self) -> Vec<String> {
+        let names = self.watched().map(|(name, watched)| match &watched.namespace {
+            Some(namespace) => format!("{name} in {namespace}"),
+            None => name.into(),
+        });
+        Vec::from_iter(BTreeSet::from_iter(names))
+    }
+
     /// The role that has the rights that were missing.
     pub fn grant(&self) -> Option<Fix> {
         let rules: String = self.missing_rules.iter().map(|rule| format!("\n  - {rule}")).collect();

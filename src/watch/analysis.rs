@@ -212,21 +212,12 @@ impl Analysis {
         parts.map(|(_, writes)| writes).sum()
     }
 
-    /// The loops and the listers so far.
-    pub fn findings(&self, watched: &Coverages, now: Time) -> Report {
+    fn loops(&self, watched: &Coverages, now: Time) -> Vec<Found> {
         let Writes { policy, keys, replay, .. } = &self.writes;
         let mut loops = replay.loops(now);
         loops.extend(timing::suspected(&self.history, &policy.thresholds, keys, now));
         fold_effects(&mut loops);
-        let loops = join_pairs(&loops).into_iter().filter_map(|it| self.complete(it, watched));
-        let readers = self.listers.readers(now.since(self.started));
-        let mut report = Report {
-            loops: InCluster::all(None, loops).collect(),
-            readers: InCluster::all(None, readers).collect(),
-            ..Report::default()
-        };
-        report.rank();
-        report
+        join_pairs(&loops).into_iter().filter_map(|it| self.complete(it, watched)).collect()
     }
 
     /// Names a loop's sides. `None` if the policy exempts one of those.
@@ -244,7 +235,11 @@ impl Analysis {
                 || is_wide && resources.split(',').any(|one| *one == *request.resource)
         };
         let is_hidden = found.shape == Shape::Churn && found.suspected;
-        let users = naming::name(&mut found, self.matcher.matched.iter().filter(is_on_its_objects));
+        let objects = listed.iter().filter_map(|key| self.history.objects.peek(key));
+        let managers: BTreeSet<&str> =
+            objects.flat_map(|it| &it.managers).map(|it| &**it).collect();
+        let matches = self.matcher.matched.iter().filter(is_on_its_objects);
+        let users = naming::name(&mut found, managers.len() == 1, matches);
         naming::name_steps(&mut found, |object| {
             let key = object.name_key(&self.writes.keys);
             self.matcher.matched.iter().filter(|it| it.request.object == key).collect()
@@ -261,17 +256,15 @@ impl Analysis {
         if is_excused || is_hidden && !users.is_empty() && users.keys().all(is_exempt) {
             return None;
         }
-        let mut suspects = BTreeSet::new();
-        if found.sides.iter().any(|side| side.account().is_empty()) {
-            let objects = listed.iter().filter_map(|key| self.history.objects.peek(key));
-            suspects.extend(objects.flat_map(|object| &object.managers).map(|name| &**name));
-            suspects.retain(|name| found.sides.iter().all(|side| side.account() != *name));
-        }
+        let has_unnamed_side = found.sides.iter().any(|side| side.account().is_empty());
+        let suspects = managers.into_iter().filter(|name| {
+            has_unnamed_side && found.sides.iter().all(|side| side.account() != *name)
+        });
         let lacks_data =
             |name: &str| watched.get(name).is_some_and(|one| one.form == Form::Metadata);
         let sampled = Sampled {
             users,
-            suspects: suspects.into_iter().map(Into::into).collect(),
+            suspects: suspects.map(Into::into).collect(),
             metadata_only: found.resource.split(',').any(lacks_data),
         };
         if sampled.metadata_only && found.fields.iter().any(|field| field.starts_with("data")) {
@@ -291,7 +284,9 @@ impl Analysis {
 
     /// The whole report, but for its `watch`.
     pub fn report(&self, watched: &Coverages, now: Time) -> Report {
-        let mut report = self.findings(watched, now);
+        let mut report = Report::default();
+        report.loops.extend(InCluster::all(None, self.loops(watched, now)));
+        report.readers.extend(InCluster::all(None, self.listers.readers(now.since(self.started))));
         report.objects = InCluster::all(None, self.busiest.objects(LISTED)).collect();
         let writer =
             |ObjectWriter { user, manager, writes, .. }| scan::Writer { user, manager, writes };

@@ -58,6 +58,7 @@ const USUAL: [&str; 6] = [
     "validatingwebhookconfigurations.admissionregistration.k8s.io",
 ];
 
+#[derive(Default)]
 pub struct Options {
     /// With none, it is ConfigMaps, Secrets, workloads and whatever else is busy.
     pub wanted: Vec<ResourcePattern>,
@@ -150,25 +151,23 @@ impl Watch {
         }
     }
 
+    pub async fn run_until(&mut self, end: impl Future) {
+        let mut end = pin!(end);
+        loop {
+            tokio::select! {
+                biased;
+                () = self.step() => {}
+                _ = &mut end => return,
+            }
+        }
+    }
+
     fn add(&mut self, resource: &str, version: &str, purpose: Purpose) {
         if self.adds_busy_resources && !self.stream.watch_by_name(resource, version, purpose) {
             self.left_out.insert(resource.into());
         }
     }
 
-    /// The resources that are being watched, and the events that they have sent.
-    pub fn progress(&self) -> (Vec<&str>, u64) {
-        let running = self.stream.watches.iter().filter(|(_, coverage)| coverage.is_running());
-        let events = self.stream.watches.values().map(|coverage| coverage.events).sum();
-        (running.map(|(name, _)| &**name).collect(), events)
-    }
-
-    /// A report that has only the findings so far.
-    pub fn findings(&self) -> Report {
-        self.analysis.findings(&self.stream.watches, self.stream.now())
-    }
-
-    /// The whole report so far.
     pub fn so_far(&self) -> Report {
         self.report(self.stream.now())
     }
@@ -184,14 +183,7 @@ impl Watch {
             self.end_polling.cancel();
             // Events go on being taken, or the writes that come meanwhile would pass for no-ops.
             let mut polling = std::mem::take(&mut self.polling);
-            let mut last_reading = pin!(timeout(LAST_READING, polling.join_next()));
-            loop {
-                tokio::select! {
-                    biased;
-                    () = self.step() => {}
-                    _ = &mut last_reading => break,
-                }
-            }
+            self.run_until(timeout(LAST_READING, polling.join_next())).await;
         }
         self.report(end)
     }

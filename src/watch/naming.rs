@@ -21,6 +21,7 @@ type Votes<'a> = BTreeMap<&'a str, Vec<u64>>;
 /// that was matched in it, and how often.
 pub fn name<'a>(
     found: &mut Loop,
+    has_one_manager: bool,
     matches: impl Iterator<Item = &'a MatchedRequest>,
 ) -> BTreeMap<String, u64> {
     let mut votes = Votes::new();
@@ -29,7 +30,16 @@ pub fn name<'a>(
             votes.entry(&request.user).or_insert_with(|| vec![0; found.sides.len()])[at] += 1;
         }
     }
+    let is_one_account =
+        votes.len() == 1 && votes.values().flatten().all(|count| *count >= ON_EACH_SIDE);
+    // Where the objects show a second manager, one account may be a bystander whose writes fail.
+    let may_be_one_writer =
+        found.shape == Shape::SelfFight || found.shape == Shape::Fight && has_one_manager;
     let users = match found.shape {
+        _ if may_be_one_writer && is_one_account => {
+            found.shape = Shape::SelfFight;
+            vec![votes.keys().next().copied(); found.sides.len()]
+        }
         Shape::SelfFight => behind_one_manager(found, &votes),
         // Hidden data does not show how many sides there are, and a sample may have missed one.
         Shape::Churn if found.suspected => vec![None; found.sides.len()],
@@ -93,9 +103,6 @@ fn behind_one_manager<'a>(found: &mut Loop, votes: &Votes<'a>) -> Vec<Option<&'a
     users.sort_by_key(|(_, counts)| Reverse(total(counts)));
     let sides = found.sides.len();
     match users[..] {
-        [(user, counts)] if votes.len() == 1 && counts.iter().all(|on| *on >= ON_EACH_SIDE) => {
-            vec![Some(*user); sides]
-        }
         [(one, ones), (other, others), ..] if sides == 2 => {
             found.shape = Shape::Fight;
             let is_in_order = ones[0] + others[1] >= ones[1] + others[0];

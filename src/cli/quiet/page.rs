@@ -149,7 +149,7 @@ fn writers(found: &Unsettled) -> Vec<String> {
         [one] => Some(format!("field manager {one}")),
         all => Some(format!("field managers {}", listed(all))),
     };
-    unnamed.into_iter().chain(named).collect()
+    vec![Vec::from_iter(unnamed.into_iter().chain(named)).join(". Also ")]
 }
 
 pub fn unstored_facts(writes: &Unstored) -> Facts {

@@ -1,5 +1,7 @@
 //! The first and the last lines of a report: what was found, and what could not be seen.
 
+use std::collections::BTreeSet;
+
 use anstyle::Style;
 
 use crate::{
@@ -15,7 +17,8 @@ use crate::{
 const NAMED: usize = 3;
 
 pub fn open(page: &mut Page, report: &Report, details: bool) {
-    let (log, has_findings) = (&report.log, !report.findings().is_empty());
+    let log = &report.log;
+    let has_findings = !report.findings().is_empty();
     let seen = match &report.watch {
         Some(live) => watched(report, live, has_findings && !details),
         None => read(report),
@@ -107,18 +110,13 @@ fn read(Report { log, .. }: &Report) -> String {
 }
 
 fn watched(report: &Report, live: &Live, in_short: bool) -> String {
-    let all = live.resources.iter().filter_map(|one| Some((&one.resource, one.watched.as_ref()?)));
-    let place =
-        |name: &Option<String>| name.iter().map(|name| format!(" in {name}")).collect::<String>();
-    let (mut names, mut namespaces): (Vec<_>, Vec<_>) =
-        all.map(|(name, one)| (format!("{name}{}", place(&one.namespace)), &one.namespace)).unzip();
-    namespaces.dedup();
-    names.sort();
-    let names = match names.len() {
-        0 => "nothing".into(),
-        count if in_short && count > NAMED && namespaces.len() == 1 => {
-            format!("{count} kinds{}", place(namespaces[0]))
-        }
+    let names = live.watched_names();
+    let namespaces = BTreeSet::from_iter(live.watched().map(|(_, one)| &one.namespace));
+    let is_long = in_short && names.len() > NAMED;
+    let names = match Vec::from_iter(namespaces)[..] {
+        [] => "nothing".into(),
+        [None] if is_long => format!("{} kinds", names.len()),
+        [Some(namespace)] if is_long => format!("{} kinds in {namespace}", names.len()),
         _ => listed(names),
     };
     format!("watched {names} for {}", span(report.log.span()))
@@ -135,7 +133,7 @@ fn hidden(report: &Report, has_findings: bool) -> Vec<String> {
             .push(format!("the fields of {}", counted(report.log.updates_without_body, "update")));
     }
     if let Some(live) = &report.watch {
-        if live.resources.iter().flat_map(|one| &one.watched).any(|one| one.metadata_only) {
+        if live.watched().any(|(_, one)| one.metadata_only) {
             hidden.push("the data of Secrets".into());
         }
         let counted_too = live.resources.iter().flat_map(|one| &one.counted);

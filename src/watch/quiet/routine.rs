@@ -7,13 +7,12 @@ const AUTOSCALER_HEARTBEAT: &str = "cluster-autoscaler.kubernetes.io/last-update
 const REVISION: &str = "deployment.kubernetes.io/revision";
 
 /// The field managers of Kubernetes' own controllers.
-const KUBERNETES: [&str; 3] = ["kube-controller-manager", "kube-apiserver", "k3s"];
+pub const KUBERNETES: [&str; 3] = ["kube-controller-manager", "kube-apiserver", "k3s"];
 
 pub fn is_routine(write: &Write<'_>) -> bool {
     let is_made_by = |kind: &str| {
         write.outlines().any(|object| object.origins().iter().any(|origin| origin.kind == kind))
     };
-    let may_be_kubernetes = write.writer.manager().is_none_or(|name| KUBERNETES.contains(&name));
     match split(write.object.resource) {
         // The Deployment controller only numbers what others do to the template.
         ("deployments", "apps") => {
@@ -22,7 +21,6 @@ pub fn is_routine(write: &Write<'_>) -> bool {
             };
             !write.changes.is_empty() && write.changes.iter().all(raises_revision)
         }
-        ("replicasets", "apps") => may_be_kubernetes && is_made_by("Deployment"),
         // Whoever keeps making Jobs shows by those.
         ("jobs", "batch") => is_made_by("CronJob"),
         ("pods", "") => is_made_by("Job"),

@@ -80,8 +80,6 @@ fn only_the_platforms_own_routine_does_not_count() {
         ("widgets.example.com", json!({}), "status", true),
         ("configmaps", beat, "data", false),
         ("deployments.apps", json!({}), "spec", true),
-        ("replicasets.apps", owned("Deployment"), "other", false),
-        ("replicasets.apps", owned("Widget"), "other", true),
     ] {
         let updates = ["1", "2"].map(|n| json!({"metadata": metadata, field: {"replicas": n}}));
         let found = found(resource, updates.map(|object| (Update, object)));

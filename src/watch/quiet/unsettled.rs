@@ -2,7 +2,10 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use super::{outcome::Unsettled, routine::is_routine};
+use super::{
+    outcome::Unsettled,
+    routine::{KUBERNETES, is_routine},
+};
 use crate::{
     policy::Policy,
     time::Time,
@@ -12,7 +15,7 @@ use crate::{
         source::observation::{Event, Observation, WatchState},
         writes::Writes,
     },
-    write::Operation,
+    write::{Operation, WORKLOADS},
 };
 
 /// The bytes of objects' last states.
@@ -93,9 +96,18 @@ impl Recorder {
                 ..one
             }));
         }
+        // Kubernetes only follows a changing workload with its pods and revisions.
+        let workloads = all.iter().filter(|found| WORKLOADS.contains(&&*found.resource));
+        let rolling = Vec::from_iter(workloads.map(|found| found.namespace.clone()));
+        all.retain(|found| !(rolling.contains(&found.namespace) && may_follow_a_workload(found)));
         all.sort_by_cached_key(|it| (Reverse(it.writes), it.resource.clone(), it.names.clone()));
         all
     }
+}
+
+fn may_follow_a_workload(found: &Unsettled) -> bool {
+    ["pods", "replicasets.apps", "controllerrevisions.apps"].contains(&&*found.resource)
+        && found.managers.iter().all(|manager| KUBERNETES.contains(&&**manager))
 }
 
 fn is_recreated(history: &ObjectHistory) -> bool {

@@ -144,6 +144,10 @@ fn a_side_that_only_removes_is_unknown_until_samples_name_it() {
         let report = Run::new(form, "").fight([Some("adder"), Some("owner")], KEYSTORE);
         assert_eq!(writers(&report).1, ["adder/java/Up", "owner//Down"]);
         assert!(report.loops[0].timeline.iter().all(|turn| !turn.writer.user.is_empty()));
+
+        let own_key: [&[&str]; 2] = [&["op crt x", "op jks y"], &["op crt x"]];
+        let report = Run::new(form, "").fight([Some("both"); 2], own_key);
+        assert_eq!(writers(&report).0, Shape::SelfFight);
     }
 }
 

@@ -81,6 +81,8 @@ async fn three_chains_are_told_and_releases_and_restarts_are_not() {
     until("the controller", async || revision("by-hand").await.is_some()).await;
 
     let watching = Watching::start(&cluster, cluster.admin(), &["--for=10m", "-ojson"]).await;
+    let args = ["--expect-quiet", "-nshop", "--settle=0s", "--for=10m", "-ojson"];
+    let quiet = Watching::start(&cluster, cluster.admin(), &args).await;
     let annotated = |key: &str, value: String| json!({"metadata": {"annotations": {key: value}}});
     let container = |mut rest: Value| {
         rest["name"] = "app".into();
@@ -113,6 +115,10 @@ async fn three_chains_are_told_and_releases_and_restarts_are_not() {
     let watched = watching.stop().await;
     assert_eq!(chains(watched["loops"].as_array().unwrap()), expected, "{watched:#}");
     assert_eq!(watched["log"]["unseen"], json!([]));
+
+    quiet.0.signal(Signal::TERM);
+    let unsettled = quiet.ends_with(3, &["restarter", "reloader", "console", "issuer"]).await;
+    assert!(!unsettled.contains("kube-controller-manager"), "{unsettled}");
 
     let log = cluster.audit_log();
     let scan = async |format| loopguard(&cluster, &["scan", format, log.to_str().unwrap()]).await;
