@@ -2,19 +2,16 @@
 //!
 //! Clients choose their manager's name, so it can break a tie between two sides, and no more.
 
-use std::{collections::HashMap, fmt};
+use std::collections::HashMap;
 
-use serde::{
-    Deserialize, Deserializer,
-    de::{MapAccess, Visitor},
-};
+use serde::Deserialize;
 use serde_json::{Map, Value, value::RawValue};
 
 use super::{
     path::{Path, Section},
     steps::Step,
 };
-use crate::json::Text;
+use crate::json::{Reader, Text};
 
 /// One entry of `managedFields`.
 #[derive(Deserialize)]
@@ -43,26 +40,27 @@ impl<'a> Owner<'a> {
     /// The entry that lists the object's owners, or else the one that made its `data`.
     pub(super) fn maker(managed_fields: &'a str) -> Option<Self> {
         let made_data = |entry: &Self| {
-            let data = entry.fields.and_then(|fields| child(fields, Step::Member("data".into())));
-            let members = data.and_then(|data| serde_json::from_str(data.get()).ok());
-            members.is_some_and(|members: Map<String, Value>| members.contains_key("."))
+            let data = entry.at(Path { section: Section::Root, key: "data" });
+            data.is_some_and(|data| {
+                matches!(Reader::new(data).member(".", Reader::json), Ok(Some(_)))
+            })
         };
         Self::find(managed_fields, Path { section: Section::OwnerReferences, key: "" })
             .or_else(|| Self::all(managed_fields).into_iter().find(made_data))
     }
 
     /// What it lists within the field at `path`.
-    pub(super) fn at(&self, path: Path<'_>) -> Option<&'a RawValue> {
-        path.steps().try_fold(self.fields?, child)
+    pub(super) fn at(&self, path: Path<'_>) -> Option<&'a str> {
+        path.steps().try_fold(self.fields?.get(), |node, step| child(node, &step))
     }
 
     /// Whether it lists an atomic list or map that holds the field at `path`, and so nothing within.
     pub(super) fn has_whole_parent(&self, path: Path<'_>) -> bool {
-        let mut nodes = path.steps().scan(self.fields, |node, step| {
-            *node = child((*node)?, step);
+        let mut nodes = path.steps().scan(self.fields.map(RawValue::get), |node, step| {
+            *node = child((*node)?, &step);
             *node
         });
-        nodes.any(|node| node.get() == "{}")
+        nodes.any(|node| node == "{}")
     }
 
     pub(super) fn manager(&self) -> Option<Text<'a>> {
@@ -70,42 +68,28 @@ impl<'a> Owner<'a> {
     }
 }
 
-fn child<'a>(node: &'a RawValue, step: Step<'_>) -> Option<&'a RawValue> {
-    serde_json::Deserializer::from_str(node.get()).deserialize_map(Child(step)).ok()?
+/// The member of `node` that stands for a step.
+fn child<'a>(node: &'a str, step: &Step<'_>) -> Option<&'a str> {
+    let mut found = None;
+    let read = Reader::new(node).map(|name, value| {
+        let json = value.json()?;
+        if stands_for(&name, step) {
+            found = json;
+        }
+        Ok(())
+    });
+    read.ok().and(found)
 }
 
-/// Finds the member that stands for a step, and keeps nothing of the others.
-struct Child<'s>(Step<'s>);
-
-impl Child<'_> {
-    /// A member is `f:NAME`, and an item `k:` with its keys in JSON.
-    fn is_named(&self, name: &str) -> bool {
-        match &self.0 {
-            Step::Member(key) => name.strip_prefix("f:") == Some(key),
-            Step::Item(pairs) => item_keys(name).is_some_and(|keys| {
-                pairs.iter().all(|(key, wanted)| {
-                    keys.get(&**key).is_some_and(|has| has.to_string().trim_matches('"') == wanted)
-                })
-            }),
-        }
-    }
-}
-
-impl<'de> Visitor<'de> for Child<'_> {
-    type Value = Option<&'de RawValue>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a set of fields")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let mut found = None;
-        while let Some((key, value)) = map.next_entry::<Text<'de>, &RawValue>()? {
-            if self.is_named(&key) {
-                found = Some(value);
-            }
-        }
-        Ok(found)
+/// A member is `f:NAME`, and an item `k:` with its keys in JSON.
+fn stands_for(name: &str, step: &Step<'_>) -> bool {
+    match step {
+        Step::Member(key) => name.strip_prefix("f:") == Some(key),
+        Step::Item(pairs) => item_keys(name).is_some_and(|keys| {
+            pairs.iter().all(|(key, wanted)| {
+                keys.get(&**key).is_some_and(|has| has.to_string().trim_matches('"') == wanted)
+            })
+        }),
     }
 }
 

@@ -26,7 +26,7 @@ impl<'a> Object<'a> {
         for owner in object.owners() {
             let Some(keys) = owner.at(HIDDEN) else { continue };
             let manager = owner.manager().unwrap_or_default();
-            let read = Reader::new(keys.get()).map(|name, value| {
+            let read = Reader::new(keys).map(|name, value| {
                 let key = name.strip_prefix("f:").map(|key| Text(key.to_owned().into()));
                 data.extend(key.map(|key| (key, manager.clone())));
                 value.skip()

@@ -1,7 +1,5 @@
 //! One thread's share of the first pass: it keeps the events that matter, and counts the rest.
 
-use std::collections::BTreeMap;
-
 use parking_lot::Mutex;
 
 use super::{
@@ -43,27 +41,25 @@ pub struct Mark {
     bytes: usize,
 }
 
+/// What all threads of the first pass share.
+pub struct Reading {
+    pub keys: Keys,
+    pub orders: Orders,
+    pub scope: Scope,
+    pub sorter: Mutex<Sorter>,
+}
+
 pub struct Collector<'c> {
-    keys: &'c Keys,
-    orders: &'c Orders,
-    scope: &'c Scope,
-    sorter: &'c Mutex<Sorter>,
+    reading: &'c Reading,
     batch: Batch,
     batches: u64,
     seen: Seen,
-    clusters: BTreeMap<ClusterId, String>,
     failure: Option<Error>,
 }
 
 impl<'c> Collector<'c> {
-    pub fn new(
-        keys: &'c Keys,
-        orders: &'c Orders,
-        scope: &'c Scope,
-        sorter: &'c Mutex<Sorter>,
-    ) -> Self {
-        let (batch, batches, seen, clusters, failure) = Default::default();
-        Self { keys, orders, scope, sorter, batch, batches, seen, clusters, failure }
+    pub fn new(reading: &'c Reading) -> Self {
+        Self { reading, batch: Batch::default(), batches: 0, seen: Seen::default(), failure: None }
     }
 
     pub fn has_failed(&self) -> bool {
@@ -94,9 +90,9 @@ impl<'c> Collector<'c> {
         }
         let id = ClusterId::of(stable_hash(&cluster));
         self.batch.place(mark.events, id);
-        if cluster.len() <= MAX_NAME && self.clusters.len() < MAX_CLUSTERS {
-            self.clusters.insert(id, cluster);
-        } else if !self.clusters.contains_key(&id) {
+        if cluster.len() <= MAX_NAME && self.seen.clusters.len() < MAX_CLUSTERS {
+            self.seen.clusters.insert(id, cluster);
+        } else if !self.seen.clusters.contains_key(&id) {
             let limit = format!("{MAX_CLUSTERS} clusters, with names of {MAX_NAME} bytes");
             self.failure = Some(Error::TooLarge(limit));
         }
@@ -120,7 +116,7 @@ impl<'c> Collector<'c> {
     fn flush(&mut self) {
         if self.failure.is_none() {
             self.batch.tidy();
-            self.failure = self.sorter.lock().add(&self.batch).err();
+            self.failure = self.reading.sorter.lock().add(&self.batch).err();
         }
         self.batch.clear();
         self.batches += 1;
@@ -128,7 +124,7 @@ impl<'c> Collector<'c> {
 
     pub fn finish(mut self) -> Result<Seen, Error> {
         self.flush();
-        self.failure.map_or(Ok(Seen { clusters: self.clusters, ..self.seen }), Err)
+        self.failure.map_or(Ok(self.seen), Err)
     }
 }
 
@@ -139,7 +135,7 @@ impl Sink for Collector<'_> {
         visible.watches |= verb == Verb::Watch;
         visible.leases |= resource == event::LEASES;
         let is_useful = verb != Verb::Get || event::is_lock(resource, &target.name);
-        is_useful && self.scope.covers(verb, resource, &target.namespace)
+        is_useful && self.reading.scope.covers(verb, resource, &target.namespace)
     }
 
     fn take(&mut self, Decoded { event, has_uri, bodies }: Decoded<'_>) -> Result<(), Skip> {
@@ -154,11 +150,12 @@ impl Sink for Collector<'_> {
         let has_object =
             event.is_stored_write() && matches!(event.verb, Verb::Create | Verb::Update);
         let mut bodies = bodies.into_iter().filter(|body| has_object && !body.is_absent());
-        let snapshot = bodies.find_map(|body| snapshot(body, &event, self.keys, self.orders));
+        let snapshot = bodies.find_map(|body| snapshot(body, &event, self.reading));
         let mut event = event;
         if let Some((body, bytes)) = &snapshot {
-            (event.key.stage, event.body, event.bytes) =
-                (Stage::CompleteWithBody, Some(&body[..]), *bytes);
+            event.key.stage = Stage::CompleteWithBody;
+            event.body = Some(body);
+            event.bytes = *bytes;
         }
         self.seen.note_time(event.key.micros);
         self.batch.push(&event);
@@ -167,16 +164,11 @@ impl Sink for Collector<'_> {
 }
 
 /// The snapshot of a logged body and the object's size, if that is a whole object or a Scale.
-fn snapshot(
-    body: Raw<'_>,
-    event: &Event<'_>,
-    keys: &Keys,
-    orders: &Orders,
-) -> Option<(Vec<u8>, u64)> {
+fn snapshot(body: Raw<'_>, event: &Event<'_>, reading: &Reading) -> Option<(Vec<u8>, u64)> {
     let json = body.unquoted();
     let object = Object::parse(str::from_utf8(&json).ok()?, event.resource, event.part)?;
     if object.name().is_empty() || object.is_partial {
         return None;
     }
-    Some((Snapshot::take(&object, event.resource, keys, orders), object.size()))
+    Some((Snapshot::take(&object, event.resource, &reading.keys, &reading.orders), object.size()))
 }

@@ -21,6 +21,7 @@ use std::{
 
 use parking_lot::Mutex;
 
+pub use self::collector::Reading;
 use self::{
     collector::Collector,
     form::Syntax,
@@ -41,13 +42,6 @@ const MAX_THREADS: usize = 4;
 /// The start of a file by which its form is told. It has room for a few other logs' lines.
 const SAMPLE: u64 = 64 << 10;
 
-pub struct Reading {
-    pub keys: Keys,
-    pub orders: Orders,
-    pub scope: Scope,
-    pub sorter: Mutex<Sorter>,
-}
-
 impl Reading {
     pub fn new(scope: Scope, sorter: Sorter) -> Self {
         Self { keys: Keys::default(), orders: Orders::default(), scope, sorter: sorter.into() }
@@ -59,7 +53,7 @@ impl Reading {
         let sampled = text.by_ref().take(SAMPLE).read_to_end(&mut start);
         let rest = if sampled.is_ok() { text } else { Box::new(io::empty()) };
         let text = Cursor::new(&start).chain(rest);
-        let mut collector = self.collector();
+        let mut collector = Collector::new(self);
         let (others, result) = match Syntax::of(&start) {
             Syntax::Json => {
                 let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get);
@@ -91,10 +85,6 @@ impl Reading {
         Ok(seen)
     }
 
-    fn collector(&self) -> Collector<'_> {
-        Collector::new(&self.keys, &self.orders, &self.scope, &self.sorter)
-    }
-
     /// Reads on this thread into `own`, and gives the collectors of the other threads.
     fn json(
         &self,
@@ -103,7 +93,7 @@ impl Reading {
         own: &mut Collector<'_>,
     ) -> (Vec<Collector<'_>>, io::Result<()>) {
         let shared = Mutex::new(Unread { input, start: Vec::new() });
-        let mut others: Vec<_> = (1..threads).map(|_| self.collector()).collect();
+        let mut others: Vec<_> = (1..threads).map(|_| Collector::new(self)).collect();
         thread::scope(|scope| {
             for collector in &mut others {
                 scope.spawn(|| read_chunks(&shared, collector));
