@@ -30,8 +30,6 @@ pub const RENEWAL: Duration = Duration::from_secs(2);
 /// Whoever keeps rewriting the Lease must not make us spin.
 const AFTER_CONFLICT: Duration = Duration::from_millis(100);
 
-const MANAGER: &str = "loopguard";
-
 const POD_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -195,7 +193,7 @@ impl Candidate {
             ..LeaseSpec::default()
         });
         let stored = self.store(&lease).await?;
-        Ok(Claim::Ours { api_server_time: time_of_our_write(&stored).unwrap_or_else(clock::now) })
+        Ok(Claim::Ours { api_server_time: time_of_renewal(&stored).unwrap_or_else(clock::now) })
     }
 
     fn unchanged_for(&self, version: Option<String>) -> Duration {
@@ -206,7 +204,7 @@ impl Candidate {
 
     /// Fails with a conflict if someone has written the Lease since it was read.
     async fn store(&self, lease: &Lease) -> kube::Result<Lease> {
-        let post = PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() };
+        let post = PostParams { field_manager: Some("loopguard".into()), ..PostParams::default() };
         match lease.resource_version() {
             Some(_) => self.api.replace(&self.name, &post, lease).await,
             None => self.api.create(&post, lease).await,
@@ -219,10 +217,12 @@ fn holder(lease: &Lease) -> Option<Holder> {
     identity.filter(|identity| !identity.is_empty()).map(Holder)
 }
 
-/// The API server stamps each write with its own clock, to the second.
-fn time_of_our_write(lease: &Lease) -> Option<Time> {
-    let ours = lease.managed_fields().iter().filter(|it| it.manager.as_deref() == Some(MANAGER));
-    ours.filter_map(|entry| Time::parse(&entry.time.as_ref()?.0.to_string())).max()
+/// The API server stamps whoever changed a field with its own clock, to the second.
+fn time_of_renewal(lease: &Lease) -> Option<Time> {
+    let renewal = lease.managed_fields().iter().find(|entry| {
+        entry.fields_v1.as_ref().is_some_and(|fields| fields.0["f:spec"]["f:renewTime"].is_object())
+    })?;
+    Time::parse(&renewal.time.as_ref()?.0.to_string())
 }
 
 /// Tries again after each conflict, for as long as one request may take.
