@@ -15,7 +15,7 @@ use crate::{admission::Hook, finding::Outcome};
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
-/// Why a connection was closed from our side.
+/// Why the guard closed a connection.
 #[derive(Clone, Copy)]
 pub enum Dropped {
     Evicted,
@@ -23,11 +23,22 @@ pub enum Dropped {
     Expired,
 }
 
-pub const FAULT: &str = "fault";
-pub const PASSED_ON: &str = "passed-on";
-pub const NO_DECIDER: &str = "no-decider";
+/// What became of a review.
+#[derive(Clone, Copy)]
+pub enum Reviewed {
+    Allowed,
+    Patched,
+    Refused,
+    Invalid,
+    TooLarge,
+    Timeout,
+    Shed,
+    Fault,
+    PassedOn,
+    NoLeader,
+}
 
-/// All that can become of a review.
+/// The label of each variant, in the order of its enum.
 const OUTCOMES: [&str; 10] = [
     "allowed",
     "patched",
@@ -36,30 +47,24 @@ const OUTCOMES: [&str; 10] = [
     "too-large",
     "timeout",
     "shed",
-    FAULT,
-    PASSED_ON,
-    NO_DECIDER,
+    "fault",
+    "passed-on",
+    "no-decider",
 ];
 const DROPPED: [&str; 3] = ["evicted", "handshake", "expired"];
 const VERDICTS: [&str; 4] = ["allowed", "probe", "would-refuse", "refused"];
 
 /// What is counted as it happens. The rest is read from its owner at each scrape.
 pub struct Counters {
-    reviews: Family<Labels<2>, Counter>,
-    latency: Family<Labels<1>, Histogram, fn() -> Histogram>,
-    verdicts: Family<Labels<1>, Counter>,
-    reloads: Family<Labels<2>, Counter>,
-    connections: Family<Labels<1>, Counter>,
+    /// Holds the families of the series below. A review uses its series directly, which saves two
+    /// hashes and two locks.
+    pub registry: Registry,
     pub faults: Counter,
-    by_hook: [HookSeries; Hook::ALL.len()],
-    by_verdict: [Counter; VERDICTS.len()],
-}
-
-/// One hook's series in the families above. Looking them up for each review would take two hashes
-/// and two locks.
-struct HookSeries {
-    by_outcome: [Counter; OUTCOMES.len()],
-    latency: Histogram,
+    reviews: [[Counter; OUTCOMES.len()]; Hook::ALL.len()],
+    latency: [Histogram; Hook::ALL.len()],
+    verdicts: [Counter; VERDICTS.len()],
+    dropped: [Counter; DROPPED.len()],
+    reloads: Family<Labels<2>, Counter>,
 }
 
 impl Counters {
@@ -67,70 +72,60 @@ impl Counters {
     pub fn new(files: impl Iterator<Item = &'static str>) -> Self {
         let histogram: fn() -> Histogram =
             || Histogram::new(exponential_buckets(0.000_062_5, 4.0, 9));
-        let latency = Family::new_with_constructor(histogram);
-        let (reviews, verdicts) = (Family::default(), Family::default());
-        let metrics = Self {
-            by_hook: Hook::ALL.map(|hook| ("hook", hook.name())).map(|hook| HookSeries {
-                by_outcome: OUTCOMES
-                    .map(|it| reviews.get_or_create_owned(&[hook, ("outcome", it)])),
-                latency: latency.get_or_create_owned(&[hook]),
-            }),
-            by_verdict: VERDICTS.map(|it| verdicts.get_or_create_owned(&[("verdict", it)])),
-            reviews,
-            latency,
-            verdicts,
-            reloads: Family::default(),
-            connections: Family::default(),
-            faults: Counter::default(),
-        };
+        let latency = Family::<Labels<1>, Histogram, _>::new_with_constructor(histogram);
+        let faults = Counter::default();
+        let mut registry = Registry::with_prefix("loopguard");
+        let help = "From a review's headers to its answer";
+        registry.register("review_duration_seconds", help, latency.clone());
+        let help = "Panics, each of which allowed its write";
+        registry.register("internal_faults", help, faults.clone());
+        let reviews = family(&mut registry, "reviews", "Admission reviews, by what became of them");
+        let verdicts = family(&mut registry, "verdicts", "Verdicts on real writes");
+        let dropped =
+            family(&mut registry, "dropped_connections", "Connections that the guard closed");
+        let reloads = family(&mut registry, "reloads", "Changes of a file");
         for (file, result) in files.flat_map(|file| [(file, "ok"), (file, "error")]) {
-            drop(metrics.reloads.get_or_create(&[("file", file), ("result", result)]));
+            drop(reloads.get_or_create(&[("file", file), ("result", result)]));
         }
-        DROPPED
-            .iter()
-            .for_each(|reason| drop(metrics.connections.get_or_create(&[("reason", reason)])));
-        metrics
+        let hooks = Hook::ALL.map(|hook| ("hook", hook.name()));
+        Self {
+            registry,
+            faults,
+            reviews: hooks.map(|hook| {
+                OUTCOMES.map(|it| reviews.get_or_create_owned(&[hook, ("outcome", it)]))
+            }),
+            latency: hooks.map(|hook| latency.get_or_create_owned(&[hook])),
+            verdicts: VERDICTS.map(|it| verdicts.get_or_create_owned(&[("verdict", it)])),
+            dropped: DROPPED.map(|it| dropped.get_or_create_owned(&[("reason", it)])),
+            reloads,
+        }
     }
 
-    pub fn reviewed(&self, hook: Hook, outcome: &'static str, took: Duration) {
-        let series = &self.by_hook[hook as usize];
-        let at = OUTCOMES.iter().position(|known| *known == outcome).expect("a listed outcome");
-        series.by_outcome[at].inc();
-        series.latency.observe(took.as_secs_f64());
+    pub fn reviewed(&self, hook: Hook, outcome: Reviewed, took: Duration) {
+        self.reviews[hook as usize][outcome as usize].inc();
+        self.latency[hook as usize].observe(took.as_secs_f64());
     }
 
     pub fn judged(&self, outcome: Outcome) {
-        self.by_verdict[outcome as usize].inc();
+        self.verdicts[outcome as usize].inc();
     }
 
     pub fn reloaded(&self, file: &'static str, ok: bool) {
-        self.reloads
-            .get_or_create(&[("file", file), ("result", if ok { "ok" } else { "error" })])
-            .inc();
+        let result = if ok { "ok" } else { "error" };
+        self.reloads.get_or_create(&[("file", file), ("result", result)]).inc();
     }
 
     pub fn dropped(&self, why: Dropped, count: u64) {
-        self.connections.get_or_create(&[("reason", DROPPED[why as usize])]).inc_by(count);
+        self.dropped[why as usize].inc_by(count);
     }
+}
 
-    pub fn register(&self, page: &mut Registry) {
-        page.register("reviews", "Admission reviews, by what became of them", self.reviews.clone());
-        page.register(
-            "review_duration_seconds",
-            "From a review's headers to its answer",
-            self.latency.clone(),
-        );
-        page.register("verdicts", "Verdicts on real writes", self.verdicts.clone());
-        page.register("reloads", "Changes of a file", self.reloads.clone());
-        page.register(
-            "dropped_connections",
-            "Connections that the guard closed",
-            self.connections.clone(),
-        );
-        page.register(
-            "internal_faults",
-            "Panics, each of which allowed its write",
-            self.faults.clone(),
-        );
-    }
+fn family<const N: usize>(
+    registry: &mut Registry,
+    name: &str,
+    help: &str,
+) -> Family<Labels<N>, Counter> {
+    let family = Family::default();
+    registry.register(name, help, family.clone());
+    family
 }

@@ -21,7 +21,7 @@ use tracing::warn;
 use super::{
     active::ActiveGuard,
     body::{self, Buffer},
-    counters::{FAULT, NO_DECIDER, PASSED_ON},
+    counters::Reviewed,
     link::{self, Link},
     log::Throttle,
     shared::Shared,
@@ -56,16 +56,16 @@ enum Error {
 
 impl Error {
     /// The status of the answer, and the outcome for metrics.
-    fn class(&self) -> (StatusCode, &'static str) {
+    fn class(&self) -> (StatusCode, Reviewed) {
         use body::Error::{Cut, NoRoom, TimedOut, TooLarge};
         match self {
-            Self::Body(Cut) | Self::Review(_) => (StatusCode::BAD_REQUEST, "invalid"),
-            Self::Body(TooLarge) => (StatusCode::PAYLOAD_TOO_LARGE, "too-large"),
-            Self::Body(TimedOut) => (StatusCode::REQUEST_TIMEOUT, "timeout"),
+            Self::Body(Cut) | Self::Review(_) => (StatusCode::BAD_REQUEST, Reviewed::Invalid),
+            Self::Body(TooLarge) => (StatusCode::PAYLOAD_TOO_LARGE, Reviewed::TooLarge),
+            Self::Body(TimedOut) => (StatusCode::REQUEST_TIMEOUT, Reviewed::Timeout),
             // No Retry-After: the API server would wait and try again while the write hangs.
-            Self::Body(NoRoom) | Self::Busy => (StatusCode::SERVICE_UNAVAILABLE, "shed"),
-            Self::Misdirected => (link::NOT_THE_LEADER, NO_DECIDER),
-            Self::Fault => (StatusCode::INTERNAL_SERVER_ERROR, FAULT),
+            Self::Body(NoRoom) | Self::Busy => (StatusCode::SERVICE_UNAVAILABLE, Reviewed::Shed),
+            Self::Misdirected => (link::NOT_THE_LEADER, Reviewed::NoLeader),
+            Self::Fault => (StatusCode::INTERNAL_SERVER_ERROR, Reviewed::Fault),
         }
     }
 }
@@ -80,11 +80,11 @@ pub enum Caller {
 /// What to send back.
 struct Reply {
     response: Response,
-    outcome: &'static str,
+    outcome: Reviewed,
 }
 
 impl Reply {
-    fn of(answer: Answer, outcome: &'static str) -> Self {
+    fn of(answer: Answer, outcome: Reviewed) -> Self {
         let json = HeaderValue::from_static("application/json");
         Self { response: ([(header::CONTENT_TYPE, json)], answer.body).into_response(), outcome }
     }
@@ -176,7 +176,7 @@ impl Hooks {
 
     async fn pass_on(&self, hook: Hook, link: &Link, review: Bytes) -> Result<Reply, Error> {
         match link.review(hook, review.clone()).await {
-            Ok(response) => Ok(Reply { response, outcome: PASSED_ON }),
+            Ok(response) => Ok(Reply { response, outcome: Reviewed::PassedOn }),
             Err(_) => self.allow(hook, review).await,
         }
     }
@@ -186,7 +186,7 @@ impl Hooks {
         self.schedule(review.len(), move |shared| {
             let canary_reply = || shared.replica.canary_reply_without_leader();
             let answer = shared.contain(|| admission::pass(hook, &review, &canary_reply));
-            Ok(Reply::of(answer.ok_or(Error::Fault)??, NO_DECIDER))
+            Ok(Reply::of(answer.ok_or(Error::Fault)??, Reviewed::NoLeader))
         })
         .await
     }
@@ -227,14 +227,14 @@ fn judged(
         let answer = answer?;
         answer.verdict.into_iter().for_each(|verdict| shared.counters.judged(verdict));
         let outcome = match answer.verdict {
-            Some(Outcome::Refused) => "refused",
-            _ if answer.patched => "patched",
-            _ => "allowed",
+            Some(Outcome::Refused) => Reviewed::Refused,
+            _ if answer.patched => Reviewed::Patched,
+            _ => Reviewed::Allowed,
         };
         return Ok(Reply::of(answer, outcome));
     }
     let allowed = catch_unwind(AssertUnwindSafe(|| admission::allow(review)));
-    Ok(Reply::of(allowed.map_err(|_| Error::Fault)??, FAULT))
+    Ok(Reply::of(allowed.map_err(|_| Error::Fault)??, Reviewed::Fault))
 }
 
 #[cfg(test)]

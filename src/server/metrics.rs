@@ -4,7 +4,12 @@ use std::sync::atomic::AtomicU64;
 
 use prometheus_client::{
     encoding::text,
-    metrics::{counter::Counter, family::Family, gauge::Gauge, info::Info},
+    metrics::{
+        counter::{ConstCounter, Counter},
+        family::Family,
+        gauge::{ConstGauge, Gauge},
+        info::Info,
+    },
     registry::Registry,
 };
 
@@ -22,13 +27,14 @@ const MAX_PLACES: usize = 500;
 
 pub fn encode(shared: &Shared) -> String {
     let mut page = Registry::with_prefix("loopguard");
-    shared.counters.register(&mut page);
     register_replica(&mut page, shared);
     if let Some(active) = shared.replica.active() {
         register_guard(&mut page, &active);
     }
     let mut encoded = String::new();
-    text::encode(&mut encoded, &page).expect("a String takes any write");
+    text::encode_registry(&mut encoded, &shared.counters.registry)
+        .and_then(|()| text::encode(&mut encoded, &page))
+        .expect("a String takes any write");
     encoded
 }
 
@@ -45,7 +51,8 @@ fn register_guard(page: &mut Registry, active: &ActiveGuard) {
     register_places(page, &loops);
 
     let stats = active.guard.stats(now);
-    let [writes, undos]: [Family<[(&str, String); 1], Counter>; 2] = Default::default();
+    let writes = Family::<[(&str, String); 1], Counter>::default();
+    let undos = Family::<[(&str, String); 1], Counter>::default();
     for writer in &stats.busiest {
         let labels = [("writer", label(&writer.user))];
         writes.get_or_create(&labels).inc_by(writer.writes);
@@ -54,87 +61,53 @@ fn register_guard(page: &mut Registry, active: &ActiveGuard) {
     page.register("writer_writes", "Writes of the 20 busiest service accounts", writes);
     page.register("writer_undos", "Undos of the 20 busiest service accounts", undos);
 
-    let reporter = active.reporter.as_ref();
-    let dropped_reports = stats.unfollowed + reporter.map_or(0, |reporter| reporter.dropped());
-    for (name, help, value) in [
-        (
-            "early_evictions",
-            "Objects pushed out of the table while still inside their window",
-            stats.early_evictions,
-        ),
-        (
-            "dropped_reports",
-            "Loops that got no WriteLoop, and Events that were not sent",
-            dropped_reports,
-        ),
-    ] {
-        let counter: Counter = Counter::default();
-        counter.inc_by(value);
-        page.register(name, help, counter);
+    let help = "Objects pushed out of the table while still inside their window";
+    page.register("early_evictions", help, ConstCounter::new(stats.early_evictions));
+    page.register("table_objects", "Objects with a history", gauge(stats.objects));
+    page.register("table_capacity", "Objects that the table can hold", gauge(stats.capacity));
+    let is_paused = active.guard.is_paused();
+    page.register("paused", "1 while an operator has paused the guard", gauge(is_paused));
+    if let Some(is_up) = active.follows_labels() {
+        let help = "1 while the labels of namespaces can be read";
+        page.register("namespace_labels_up", help, gauge(is_up));
     }
-    let reporting = reporter.into_iter().flat_map(|reporter| {
-        [
-            (
-                "reporting_up",
-                "1 while WriteLoops and Events can be written",
-                reporter.is_up().into(),
-            ),
-            (
-                "unreadable_rows",
-                "WriteLoops with a value that this release cannot read",
-                reporter.unreadable_rows(),
-            ),
-        ]
-    });
-    let gauges = [
-        ("table_objects", "Objects with a history", stats.objects as u64),
-        ("table_capacity", "Objects that the table can hold", stats.capacity as u64),
-        ("paused", "1 while an operator has paused the guard", active.guard.is_paused().into()),
-    ];
-    let labels = active.follows_labels().map(|is_up| {
-        ("namespace_labels_up", "1 while the labels of namespaces can be read", is_up.into())
-    });
-    register_gauges(page, gauges.into_iter().chain(reporting).chain(labels));
+
+    let mut dropped_reports = stats.unfollowed;
+    if let Some(reporter) = &active.reporter {
+        dropped_reports += reporter.dropped();
+        let help = "1 while WriteLoops and Events can be written";
+        page.register("reporting_up", help, gauge(reporter.is_up()));
+        let help = "WriteLoops with a value that this release cannot read";
+        page.register("unreadable_rows", help, gauge(reporter.unreadable_rows()));
+    }
+    let help = "Loops that got no WriteLoop, and Events that were not sent";
+    page.register("dropped_reports", help, ConstCounter::new(dropped_reports));
 }
 
-fn register_gauges(
-    page: &mut Registry,
-    gauges: impl IntoIterator<Item = (&'static str, &'static str, u64)>,
-) {
-    for (name, help, value) in gauges {
-        let gauge: Gauge = Gauge::default();
-        gauge.set(value.cast_signed());
-        page.register(name, help, gauge);
-    }
+fn gauge(value: impl TryInto<i64>) -> ConstGauge {
+    ConstGauge::new(value.try_into().unwrap_or(i64::MAX))
 }
 
 fn register_replica(page: &mut Registry, shared: &Shared) {
-    let gauges = [
-        ("decider", "1 on the leader", shared.replica.leading().is_some().into()),
-        ("open_connections", "Connections on both ports", shared.connections.count() as u64),
-        (
-            "certificate_expiry_timestamp_seconds",
-            "When the served certificate expires",
-            shared.tls.read().expiry().millis() / 1000,
-        ),
-    ];
-    register_gauges(page, gauges);
-    let lack = shared.replica.no_leader();
-    let no_decider = Family::<[(&str, &str); 1], Gauge>::default();
+    let Shared { replica, connections, tls, dropped_lines, .. } = shared;
+    page.register("decider", "1 on the leader", gauge(replica.leading().is_some()));
+    let no_leader = Family::<[(&str, &str); 1], Gauge>::default();
     for reason in Lack::ALL {
-        no_decider.get_or_create(&[("reason", reason.name())]).set((lack == Some(reason)).into());
+        let applies = replica.no_leader() == Some(reason);
+        no_leader.get_or_create(&[("reason", reason.name())]).set(applies.into());
     }
-    page.register("no_decider", "1 while this replica has no leader, by reason", no_decider);
-    let dropped_lines: Counter = Counter::default();
-    dropped_lines.inc_by(shared.dropped_lines.dropped_lines() as u64);
+    page.register("no_decider", "1 while this replica has no leader, by reason", no_leader);
+
+    page.register("open_connections", "Connections on both ports", gauge(connections.count()));
+    let expiry = gauge(tls.read().expiry().millis() / 1000);
+    let help = "When the served certificate expires";
+    page.register("certificate_expiry_timestamp_seconds", help, expiry);
+    let dropped_lines = ConstCounter::new(dropped_lines.dropped_lines() as u64);
     page.register("dropped_log_lines", "Lines lost to a blocked log", dropped_lines);
 
-    let build = [
-        ("version", env!("CARGO_PKG_VERSION").to_owned()),
-        ("mode", shared.replica.mode.to_string()),
-    ];
+    let build = [("version", env!("CARGO_PKG_VERSION")), ("mode", replica.mode.name())];
     page.register("build", "The release and its --mode", Info::new(build));
-    let digest = [("digest", shared.replica.policy_version().digest)];
+    let digest = [("digest", replica.policy_version().digest)];
     page.register("policy", "A short hash of the policy in force", Info::new(digest));
 }
 
