@@ -29,7 +29,8 @@ const BY_PLACE: &str = "\
 ";
 
 const REMOVED_ONCE: &str = "\
-# The next upgrade removes the field once, so it must be an optional one.
+# The next upgrade removes the field once: it must be an optional one, and
+# has its default until the other writer sets it again.
 # Each path must be as the chart writes it, or that upgrade fails.
 ";
 
@@ -39,7 +40,11 @@ const MERGED_GROUPS: [&str; 4] = ["", "apps", "batch", "admissionregistration.k8
 const MERGED_LISTS: [&str; 7] =
     ["containers", "initContainers", "env", "ports", "volumeMounts", "volumes", "webhooks"];
 
+/// Names for a count of replicas that do not say so.
+const COUNTS: [&str; 4] = ["instances", "parallelism", "size", "count"];
+
 /// Some of a loop's objects, as a rule of a GitOps tool can name them.
+#[derive(Clone)]
 struct Target<'a> {
     group: &'a str,
     kind: String,
@@ -63,13 +68,17 @@ impl Loop {
             return Vec::new();
         }
         let tools = self.sides.iter().filter_map(|s| GitOps::of(&s.user, s.manager.as_deref()));
-        let (targets, mut fixes) = (self.targets(), Vec::new());
+        let targets = self.targets();
+        let mut fixes = Vec::new();
         for tool in distinct(tools) {
             match tool {
                 _ if self.fields.is_empty() || targets.all.is_empty() => {}
                 GitOps::ArgoCd => fixes.push(targets.for_argo_cd()),
                 GitOps::Kustomization => fixes.push(targets.for_a_kustomization()),
-                GitOps::HelmRelease => fixes.extend(targets.for_a_helm_release()),
+                GitOps::HelmRelease => {
+                    fixes.push(targets.for_a_helm_release());
+                    fixes.extend(targets.for_a_chart());
+                }
             }
             if tool == GitOps::Kustomization {
                 fixes.push(Fix::new(
@@ -135,6 +144,15 @@ impl Target<'_> {
         self.fields.iter().all(|path| Vec::from_iter(path.steps()).windows(2).all(is_merged))
     }
 
+    /// A count of replicas that is removed falls back to its default, which scales the workload.
+    fn has_replicas(&self) -> bool {
+        let is_a_count = |path: &Path<'_>| {
+            let key = path.last_key().to_lowercase();
+            key.contains("replica") || COUNTS.contains(&key.as_str())
+        };
+        self.fields.iter().any(|path| path.section == Section::Root && is_a_count(path))
+    }
+
     fn has_secret_data(&self) -> bool {
         self.kind == "Secret" && self.fields.iter().any(|path| path.section == Section::Data)
     }
@@ -189,28 +207,32 @@ impl Targets<'_> {
         )
     }
 
+    fn for_a_helm_release(&self) -> Fix {
+        let rules = self.ignore_rules(6);
+        Fix::new(
+            "Have Flux leave the field alone between Helm upgrades, in the HelmRelease",
+            format!("{}spec:\n  driftDetection:\n    ignore:\n{rules}", self.note_on_items()),
+        )
+    }
+
     /// Helm itself does not read Flux's rules, so each upgrade would set the field again.
-    fn for_a_helm_release(&self) -> [Fix; 2] {
-        let (note, rules) = (self.note_on_items(), self.ignore_rules(6));
+    fn for_a_chart(&self) -> Option<Fix> {
+        if self.all.iter().any(Target::has_replicas) {
+            return None;
+        }
         let patches = self.entries(10, |target| {
-            let remove = |path| format!("  - {{op: remove, path: {path}}}");
-            let mut lines = vec!["patch: |".into()];
-            lines.extend(target.pointers().into_iter().map(remove));
             // A chart need not write a namespace, and Helm fills that in only after the patch.
-            let (kind, fields) = (target.kind.clone(), Vec::new());
-            [Target { namespace: "", kind, fields, ..*target }.for_flux(), lines].concat()
+            let mut lines = Target { namespace: "", ..target.clone() }.for_flux();
+            lines.push("patch: |".into());
+            let pointers = target.pointers().into_iter();
+            lines.extend(pointers.map(|path| format!("  - {{op: remove, path: {path}}}")));
+            lines
         });
         let renderer = "spec:\n  postRenderers:\n    - kustomize:\n        patches:";
-        [
-            Fix::new(
-                "Have Flux leave the field alone between Helm upgrades, in the HelmRelease",
-                format!("{note}spec:\n  driftDetection:\n    ignore:\n{rules}"),
-            ),
-            Fix::new(
-                "Or take the field out of the chart, so that upgrades leave it alone too",
-                format!("{note}{REMOVED_ONCE}{renderer}\n{patches}"),
-            ),
-        ]
+        Some(Fix::new(
+            "Or take the field out of the chart, so that upgrades leave it alone too",
+            format!("{}{REMOVED_ONCE}{renderer}\n{patches}", self.note_on_items()),
+        ))
     }
 }
 

@@ -223,6 +223,11 @@ fn a_fix_for_one_containers_field_leaves_its_image_managed() {
     json_patch::patch(&mut rendered, &patch).unwrap();
     assert_eq!(rendered, with(json!({"image": "app:1"})));
 
+    for count in ["spec.replicas", "spec.minReplicas", "spec.instances"] {
+        let titles = titles(&on(count));
+        assert!(titles.contains("HelmRelease") && !titles.contains("out of the chart"), "{titles}");
+    }
+
     let unmerged = on("spec.template.spec.securityContext.sysctls[name=a].value");
     assert_eq!(pasted(&unmerged)[0]["spec"]["syncPolicy"], Value::Null);
 }
