@@ -23,6 +23,7 @@ mod block;
 mod cli;
 mod clock;
 mod cluster;
+mod k8s;
 mod scan;
 mod server;
 #[cfg(test)]

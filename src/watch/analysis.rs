@@ -13,7 +13,6 @@ use super::{
     naming,
     source::{
         Coverages,
-        api::{Fault, Form},
         counters::Reading,
         event_counts,
         observation::{Event, Observation, WatchState},
@@ -26,6 +25,7 @@ use super::{
 };
 use crate::{
     finding::{Loop, Shape, Turn, fold_effects, join_pairs},
+    k8s::api::{Fault, Form},
     policy::Policy,
     scan::{
         self, Busiest, Chart, Counted, Found, InCluster, LISTED, LiveResource, ObjectWriter,

@@ -3,10 +3,11 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{
-    source::{Coverage, Coverages, MAX_BUSY, Purpose, Stream, api::Fault, counters, requests},
+    source::{Coverage, Coverages, MAX_BUSY, Purpose, Stream, counters, requests},
     timing::Undecided,
 };
 use crate::{
+    k8s::api::Fault,
     scan::SHORTEST_LOOK,
     text::{counted, listed, quoted, span},
     time::{MINUTE, Time},

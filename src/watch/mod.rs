@@ -26,15 +26,11 @@ use tokio_util::sync::CancellationToken;
 use self::{
     analysis::Analysis,
     gaps::Gaps,
-    source::{
-        FIRST_ANSWER, Purpose, Reads, Stream,
-        observation::Observation,
-        resources::{Lookup, Resource},
-        servers::Polling,
-    },
+    source::{FIRST_ANSWER, Purpose, Reads, Stream, observation::Observation, servers::Polling},
 };
 use crate::{
     cluster::client::Login,
+    k8s::discovery::{Lookup, Resource},
     policy::Policy,
     scan::{Live, Report, SLICES},
     text::span,

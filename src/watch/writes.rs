@@ -3,9 +3,10 @@
 //! An event has only the stored object. Its write is found by comparing it with the object's last
 //! event, and is signed by the field manager that owns what changed.
 
-use super::source::{api::Form, observation::Event};
+use super::source::observation::Event;
 use crate::{
     finding::Loop,
+    k8s::api::Form,
     policy::{Mode, Policy},
     scan::{Replay, Stored},
     time::Time,

@@ -24,6 +24,7 @@ const LAYERS: &[&[&str]] = &[
     &["guard"],
     &["admission"],
     &["cluster"],
+    &["k8s"],
     &["block"],
     &["scan", "server"],
     &["watch", "report"],

@@ -7,9 +7,9 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::{
-    watch::source::{
+    k8s::{
         api::{Api, Form},
-        resources::{Lookup, Resource},
+        discovery::{Lookup, Resource},
     },
     write::ResourcePattern,
 };

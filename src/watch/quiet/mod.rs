@@ -29,15 +29,14 @@ use self::{
 use super::{
     Options,
     gaps::Gaps,
-    source::{
-        Coverage, Purpose, Stream,
-        api::{Fault, PATIENCE},
-        observation::Event,
-        resources::Resource,
-    },
+    source::{Coverage, Purpose, Stream, observation::Event},
 };
 use crate::{
     cluster::client::Login,
+    k8s::{
+        api::{Fault, PATIENCE},
+        discovery::Resource,
+    },
     time::Time,
     write::{Operation, Part, ResourcePattern},
 };

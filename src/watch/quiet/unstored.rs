@@ -12,13 +12,12 @@ use tokio::time::{sleep, timeout};
 use super::outcome::Unstored;
 use crate::{
     cluster::client::Login,
-    watch::source::{
-        Coverage, Purpose, Reads, Stream,
+    k8s::{
         api::{Api, Fault, PATIENCE, within},
-        counters, event_counts,
-        resources::Resource,
-        servers,
-        traffic::Traffic,
+        discovery::Resource,
+    },
+    watch::source::{
+        Coverage, Purpose, Reads, Stream, counters, event_counts, servers, traffic::Traffic,
     },
 };
 

@@ -5,8 +5,10 @@ use std::{
     io::{BufRead, BufReader, Read},
 };
 
-use super::api::{Api, Fault};
-use crate::write::{Part, join};
+use crate::{
+    k8s::api::{Api, Fault},
+    write::{Part, join},
+};
 
 pub const PATH: &str = "/metrics";
 

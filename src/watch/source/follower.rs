@@ -11,12 +11,12 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{
-    api::{Api, Fault, Form},
-    observation::{Event, Observation, Sender, WatchState},
-    resources::Resource,
-};
+use super::observation::{Event, Observation, Sender, WatchState};
 use crate::{
+    k8s::{
+        api::{Api, Fault, Form},
+        discovery::Resource,
+    },
     time::{MINUTE, SECOND},
     write::Operation,
 };

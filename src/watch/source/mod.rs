@@ -4,12 +4,10 @@
 //! which resources are busy (`counters`). Samples of the requests in flight show accounts
 //! (`requests`).
 
-pub mod api;
 pub mod counters;
 mod follower;
 pub mod observation;
 pub mod requests;
-pub mod resources;
 pub mod schedule;
 pub mod servers;
 pub mod traffic;
@@ -21,15 +19,17 @@ use serde::de::IgnoredAny;
 use tokio::{sync::watch, task::JoinSet, time::sleep};
 
 use self::{
-    api::{Api, Fault, Form, within},
     follower::{Collection, Follower},
     observation::{Observation, Receiver, Sender, WatchState},
-    resources::Resource,
     traffic::EventCounts,
 };
 use crate::{
     clock::Clock,
     cluster::client::Login,
+    k8s::{
+        api::{Api, Fault, Form, within},
+        discovery::Resource,
+    },
     time::{SECOND, Time},
     write::Content,
 };

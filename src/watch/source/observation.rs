@@ -5,12 +5,13 @@ use std::sync::Arc;
 use serde_json::value::RawValue;
 use tokio::sync::mpsc;
 
-use super::{
-    api::{Fault, Form},
-    counters::Reading,
-    requests::Sample,
+use super::{counters::Reading, requests::Sample};
+use crate::{
+    clock::Clock,
+    k8s::api::{Fault, Form},
+    time::Time,
+    write::Operation,
 };
-use crate::{clock::Clock, time::Time, write::Operation};
 
 /// The observations that may be queued. Each can hold a whole object, so the sources wait instead.
 const QUEUE: usize = 4;

@@ -5,11 +5,11 @@
 
 use std::{io::Read, ops::Range};
 
-use super::{
-    api::{Api, Fault},
-    resources::group_of,
-};
 use crate::{
+    k8s::{
+        api::{Api, Fault},
+        discovery::group_of,
+    },
     time::Time,
     write::{Part, join},
 };

@@ -19,7 +19,6 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    api::{Api, Fault},
     counters,
     observation::{Observation, Sender},
     requests::{Sample, Sampler},
@@ -28,6 +27,7 @@ use super::{
 };
 use crate::{
     cluster::client::Login,
+    k8s::api::{Api, Fault},
     time::{SECOND, TEN_SECONDS, Time},
     write::Keys,
 };

@@ -9,14 +9,13 @@ use serde_json::{Value, json};
 use super::{
     source::{
         Coverage, Coverages,
-        api::Form,
         counters::{Counted, Counts, Reading},
         observation::Event,
         requests::{InFlight, Sample, Verb},
     },
     *,
 };
-use crate::{finding::Shape, time::MINUTE, write::Operation};
+use crate::{finding::Shape, k8s::api::Form, time::MINUTE, write::Operation};
 
 const START: Time = Time::from_millis(1_700_000_000_000);
 

@@ -16,8 +16,8 @@ use tokio::time::sleep;
 use super::*;
 use crate::{
     clock::Clock,
+    k8s::api::{Api, Fault},
     watch::source::{
-        api::{Api, Fault},
         observation::{Receiver, Sender},
         requests::{LEVELS, PATH, Sampler},
         schedule::Schedule,

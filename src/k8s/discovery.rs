@@ -21,13 +21,24 @@ pub struct Resource {
     pub name: Arc<str>,
     api_version: String,
     pub is_namespaced: bool,
+    /// Discovery has listed a `/scale` subresource for it.
+    pub has_scale: bool,
 }
 
 impl Resource {
+    pub fn new(name: &str, api_version: &str, is_namespaced: bool) -> Self {
+        Self { name: name.into(), api_version: api_version.into(), is_namespaced, has_scale: false }
+    }
+
+    /// `v1` of `apps/v1`.
+    pub fn version(&self) -> &str {
+        self.api_version.rsplit('/').next().unwrap_or_default()
+    }
+
     /// A namespaced resource that every cluster has in `v1` of its group.
     pub fn core(name: &str) -> Self {
         let api_version = Kind::of(name).map_or("v1".into(), Kind::api_version);
-        Self { name: name.into(), api_version, is_namespaced: true }
+        Self::new(name, &api_version, true)
     }
 
     /// The resource with this name in this version of its group, if it can be watched there.
@@ -60,11 +71,12 @@ pub fn group_of(api_version: &str) -> &str {
 async fn served(api: &Api, api_version: &str) -> Result<Vec<(Resource, Vec<String>)>, Fault> {
     let all: APIResourceList = api.json(&root(api_version), Form::Whole).await?;
     let group = group_of(api_version);
-    let watchable = all.resources.into_iter().filter(|one| one.verbs.iter().any(|v| v == "watch"));
-    let entry = |one: APIResource| {
-        let (name, api_version) = (join(&one.name, group).into(), api_version.into());
-        let resource = Resource { name, api_version, is_namespaced: one.namespaced };
-        (resource, one.short_names.unwrap_or_default())
+    let watchable = all.resources.iter().filter(|one| one.verbs.iter().any(|v| v == "watch"));
+    let entry = |one: &APIResource| {
+        let scale = format!("{}/scale", one.name);
+        let mut resource = Resource::new(&join(&one.name, group), api_version, one.namespaced);
+        resource.has_scale = all.resources.iter().any(|other| other.name == scale);
+        (resource, one.short_names.clone().unwrap_or_default())
     };
     Ok(watchable.map(entry).collect())
 }

@@ -1,4 +1,4 @@
-//! The one kind of request that a watch sends: a GET.
+//! The one kind of request that `watch` and `block` need: a GET.
 
 use std::{fmt, io::Read, time::Duration};
 
@@ -93,6 +93,8 @@ impl From<kube::Error> for Fault {
         }
     }
 }
+
+impl std::error::Error for Fault {}
 
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
