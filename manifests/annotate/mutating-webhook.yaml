@@ -62,9 +62,12 @@ webhooks:
             has(o.metadata.annotations) && 'member' in o.metadata.annotations &&
               has(o.metadata.name) && o.metadata.name.endsWith('-failover') &&
               request.resource.resource == 'configmaps' ||
-            has(o.metadata.annotations) && o.metadata.annotations.exists(key, key.startsWith('lockgate.io/')) ||
-            has(o.data) && type(o.data) == map && o.data.exists(key, key.startsWith('leader.pod.')) ||
-            has(o.data) && type(o.data) == map && o.data.exists(key, key.startsWith('leader.id.')) &&
+            has(o.metadata.annotations) && size(o.metadata.annotations) <= 1000 &&
+              o.metadata.annotations.exists(key, key.startsWith('lockgate.io/')) ||
+            has(o.data) && type(o.data) == map && size(o.data) <= 1000 &&
+              o.data.exists(key, key.startsWith('leader.pod.')) ||
+            has(o.data) && type(o.data) == map && size(o.data) <= 1000 &&
+              o.data.exists(key, key.startsWith('leader.id.')) &&
               request.resource.resource == 'configmaps' ||
             has(o.metadata.name) && o.metadata.name.startsWith('tfstate-') &&
               request.resource.resource == 'secrets'))

@@ -9,7 +9,11 @@ rules:
     resources: [writeloops]
     verbs: [get, list, watch]
   - apiGroups: [admissionregistration.k8s.io]
-    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
+    resources:
+      - validatingwebhookconfigurations
+      - mutatingwebhookconfigurations
+      - validatingadmissionpolicies
+      - validatingadmissionpolicybindings
     verbs: [list]
   - apiGroups: [""]
     resources: [namespaces]
@@ -29,7 +33,11 @@ rules:
     resources: [writeloops]
     verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [admissionregistration.k8s.io]
-    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
+    resources:
+      - validatingwebhookconfigurations
+      - mutatingwebhookconfigurations
+      - validatingadmissionpolicies
+      - validatingadmissionpolicybindings
     verbs: [list]
   - apiGroups: [""]
     resources: [namespaces]

@@ -78,6 +78,16 @@ impl Field {
         self.spellings().into_iter().filter_map(at).find(|value| !value.is_null())
     }
 
+    pub fn is_in_any(&self, objects: &[Value]) -> bool {
+        objects.iter().any(|object| self.find(object).is_some())
+    }
+
+    /// Its key, if it is one key of a ConfigMap's or a Secret's data.
+    pub fn data_key(&self) -> Option<&str> {
+        let path = self.path().across_resources();
+        (path.section == Section::Data).then_some(path.key)
+    }
+
     /// The fields that `object` has, with items known by their name or type.
     pub fn all_in(object: &Value) -> Vec<String> {
         let mut all = Vec::new();

@@ -1,31 +1,39 @@
 //! A block as a policy and its binding.
 
+use std::collections::BTreeSet;
+
 use super::{
     cel,
     field::Field,
-    model::{Block, KINDS, LABEL, MADE_AT, MADE_BY, Place, REASON, REFUSES},
+    model::{Block, BlockScope, EXPIRES_AT, KINDS, LABEL, MADE_AT, MADE_BY, REASON, REFUSES},
 };
 use crate::{
     text::{printable, quoted},
     time::Time,
-    write::split,
+    write::{Content, Path, split},
 };
 
 /// The webhooks' own condition, generated from the built-in rules for locks.
-const NOT_A_LOCK: &str = include_str!("not-a-lock.yaml");
+const NOT_A_LOCK: &str = include_str!("not-a-lock.cel");
 
-/// Who has made a block, when and why.
+/// Who has made a block, when, why and until when.
 pub struct Signature {
     pub by: String,
     pub at: Time,
     pub reason: String,
+    pub expires: Option<Time>,
 }
 
 impl Block {
     pub fn manifests(&self, signature: &Signature) -> String {
-        let (name, metadata) = (self.name(), self.metadata(signature));
-        let writers = Vec::from_iter(self.writers.iter().map(cel::is_by)).join(" ||\n");
-        let not_a_lock = NOT_A_LOCK.lines().map(|line| format!("{}\n", &line[2..]));
+        let name = self.name();
+        let metadata = self.metadata(signature);
+        let message = format!(
+            "loopguard block: this writer may not change {} here ({}). \
+             To lift the block: kubectl delete {KINDS} {name}",
+            self.any_field(),
+            signature.reason
+        );
         format!(
             "\
 apiVersion: admissionregistration.k8s.io/v1
@@ -34,13 +42,11 @@ kind: ValidatingAdmissionPolicy
 spec:
   failurePolicy: Ignore
   matchConstraints:
-{}  matchConditions:
-    - name: the-writer
-      expression: |
-{}    - name: not-being-deleted
-      expression: \"!has(oldObject.metadata.deletionTimestamp)\"
-{}  validations:
-{}---
+{constraints}  matchConditions:
+{conditions}  validations:
+    - reason: Forbidden
+      message: {message}
+{validation}---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 {metadata}
@@ -48,83 +54,104 @@ spec:
   policyName: {name}
   validationActions: [Deny]
 ",
-            self.constraints(),
-            expression(&writers),
-            String::from_iter(not_a_lock),
-            self.validations(&signature.reason),
+            constraints = self.constraints(),
+            conditions = self.conditions(signature.expires),
+            // The API server takes no line break in a message.
+            message = quoted(&printable(&message)),
+            validation = expression(&self.validation()),
         )
     }
 
-    fn metadata(&self, Signature { by, at, reason }: &Signature) -> String {
-        let notes = [
-            (REFUSES, &self.to_string()),
-            (MADE_BY, by),
-            (MADE_AT, &at.to_string()),
-            (REASON, reason),
+    fn metadata(&self, signature: &Signature) -> String {
+        let mut annotations = vec![
+            (REFUSES, self.to_string()),
+            (MADE_BY, signature.by.clone()),
+            (MADE_AT, signature.at.to_string()),
+            (REASON, signature.reason.clone()),
         ];
-        let notes = notes.map(|(key, text)| format!("\n    {key}: {}", quoted(text))).concat();
+        annotations.extend(signature.expires.map(|time| (EXPIRES_AT, time.to_string())));
+        let lines = annotations.iter().map(|(key, text)| format!("\n    {key}: {}", quoted(text)));
         format!(
-            "metadata:\n  name: {}\n  labels:\n    {LABEL}: \"true\"\n  annotations:{notes}",
-            self.name()
+            "metadata:\n  name: {}\n  labels:\n    {LABEL}: \"true\"\n  annotations:{}",
+            self.name(),
+            String::from_iter(lines)
         )
     }
 
     fn constraints(&self) -> String {
         let mut text = String::new();
-        if let Place::Namespace(namespace) = &self.place {
+        if let BlockScope::Namespace(namespace) = &self.scope {
             let label = format!("kubernetes.io/metadata.name: {}", quoted(namespace));
             text += &format!("    namespaceSelector:\n      matchLabels: {{{label}}}\n");
         }
         text += "    resourceRules:\n";
-        for (resource, names) in &self.objects {
-            // A field can also be written through `/status`, `/scale` and the like.
+        for (resource, objects) in &self.objects {
             let (plural, group) = split(resource);
-            let [group, plural, parts] = [group, plural, &format!("{plural}/*")].map(quoted);
-            let scope = if matches!(self.place, Place::Cluster) { "Cluster" } else { "\"*\"" };
+            // A field can also be written through a subresource, such as `/status` or `/scale`.
             text += &format!(
-                "      - apiGroups: [{group}]
-        apiVersions: [\"*\"]
-        resources: [{plural}, {parts}]
-        scope: {scope}
-        operations: [UPDATE]\n"
+                "      - apiGroups: [{}]
+        apiVersions: [{}]
+        resources: [{}, {}]
+        scope: {}
+        operations: [UPDATE]\n",
+                quoted(group),
+                quoted(objects.version.as_deref().unwrap_or("*")),
+                quoted(plural),
+                quoted(&format!("{plural}/*")),
+                quoted(if self.scope == BlockScope::Cluster { "Cluster" } else { "*" }),
             );
+            let names = objects.names.iter().filter_map(|name| name.rsplit('/').next());
+            let names = Vec::from_iter(BTreeSet::from_iter(names.map(quoted)));
             if !names.is_empty() {
-                let names = Vec::from_iter(names.iter().map(|name| quoted(name))).join(", ");
-                text += &format!("        resourceNames: [{names}]\n");
+                text += &format!("        resourceNames: [{}]\n", names.join(", "));
             }
         }
         text
     }
 
-    /// One for each field, so that a refusal names its field.
-    fn validations(&self, reason: &str) -> String {
-        let mut all = Vec::from_iter(
-            self.fields.iter().map(|field| (field.to_string(), cel::is_unchanged(field))),
-        );
+    /// The block applies to a write only if all of these hold.
+    fn conditions(&self, expires: Option<Time>) -> String {
+        let mut conditions = vec![
+            ("the-writer", Vec::from_iter(self.writers.iter().map(cel::is_by)).join(" ||\n")),
+            ("not-being-deleted", "!has(oldObject.metadata.deletionTimestamp)".into()),
+            ("not-a-lock", NOT_A_LOCK.into()),
+        ];
+        if self.scope == BlockScope::PerObject {
+            let objects = self.objects.iter().flat_map(|(resource, objects)| {
+                objects.names.iter().map(|name| format!("{}/{name}", split(resource).0))
+            });
+            conditions.push(("the-object", cel::is_one_of(objects)));
+        }
+        conditions.extend(expires.map(|time| ("not-expired", cel::is_before(time))));
+        conditions
+            .iter()
+            .map(|(name, cel)| format!("    - name: {name}\n{}", expression(cel)))
+            .collect()
+    }
+
+    /// Holds if the write may pass. There is only one, since the metrics count each that fails.
+    fn validation(&self) -> String {
+        let mut tests = Vec::from_iter(self.fields.iter().map(cel::is_unchanged));
         if self.covers_scale {
             let is_unchanged = cel::is_unchanged(&Field::replicas());
-            all.push((
-                "the scale".into(),
-                format!("request.kind.kind != 'Scale' ||\n{is_unchanged}"),
-            ));
+            tests.push(format!("(request.kind.kind != 'Scale' ||\n{is_unchanged})"));
         }
-        let validation = |(what, holds): (String, String)| {
-            let message = format!(
-                "loopguard block: this writer may not change {what} here ({reason}). \
-                 To lift the block: kubectl delete {KINDS} {}",
-                self.name()
-            );
-            // The API server takes no line break in a message.
-            let (holds, message) = (expression(&holds), quoted(&printable(&message)));
-            format!(
-                "    - expression: |\n{holds}      reason: Forbidden\n      message: {message}\n"
-            )
-        };
-        all.into_iter().map(validation).collect()
+        let is_unchanged = tests.join(" &&\n");
+        let has_data = self.objects.keys().any(|resource| Content::of(resource) != Content::Json);
+        let blocks_every_key = self.fields.iter().any(|field| {
+            ["data", "binaryData"].iter().any(|section| field.holds(Path::parse(section)))
+        });
+        if !has_data || blocks_every_key {
+            return is_unchanged;
+        }
+        // A certificate's renewal must get through, even if it also drops the blocked key.
+        let keys = self.fields.iter().filter_map(Field::data_key);
+        format!("{is_unchanged} ||\n{}", cel::changes_other_data(keys))
     }
 }
 
-/// The lines of a block scalar. No name in CEL has a line break of its own.
+/// The key `expression` with a block scalar. No name in CEL has a line break of its own.
 fn expression(cel: &str) -> String {
-    cel.lines().map(|line| format!("        {line}\n")).collect()
+    let lines = String::from_iter(cel.lines().map(|line| format!("        {line}\n")));
+    format!("      expression: |\n{lines}")
 }

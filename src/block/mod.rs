@@ -1,26 +1,25 @@
 //! Stops a fight with nothing installed.
 //!
-//! A block is a ValidatingAdmissionPolicy and its binding, with which the API server itself refuses
-//! some writers' changes of some fields. Nothing here writes to a cluster.
+//! A block is a ValidatingAdmissionPolicy and its binding, with which the API server itself rejects
+//! some writers' changes of some fields. A block request is what someone typed to get one. Nothing
+//! here writes to a cluster.
 
-mod accounts;
 mod cel;
+mod checks;
+mod context;
 mod field;
+mod installed;
 mod manifests;
 mod model;
-mod nearest;
 mod objects;
 mod offers;
-mod placed;
-mod resources;
-mod site;
+mod request;
 #[cfg(test)]
 mod tests;
-mod wish;
 
-pub use field::Field;
+pub use checks::Checked;
+pub use context::{Site, Workload, flag};
+pub use installed::InstalledBlock;
 pub use manifests::Signature;
 pub use offers::is_a_fight;
-pub use placed::Placed;
-pub use site::{Site, Workload, flag};
-pub use wish::{Checked, Scope, Wish};
+pub use request::BlockRequest;

@@ -1,100 +1,160 @@
 //! The commands that stop a fight, ready to paste.
+//!
+//! loopguard cannot know which value is right. Unless a person has named a keeper, it offers a
+//! block for every side of a fight, or for none.
 
 use std::collections::BTreeSet;
 
 use super::{
+    context::{Site, flag, wrapped},
     field::Field,
-    model::Writer,
-    site::{Site, flag, wrapped},
+    model::BlockedWriter,
+    request::writer_arg,
 };
 use crate::{
-    finding::{Fix, Loop, MAX_FIELDS, Sample, Side, Wrote},
-    text::{account, listed, shell},
-    write::service_account,
+    finding::{Basis, Choice, Fix, Loop, MAX_FIELDS, Sample, Wrote},
+    text::{account, shell},
+    write::{Content, Path, Section, service_account},
 };
 
-/// Copies of an object in more namespaces than this get one command for all, and not one each.
-const FEW_NAMESPACES: usize = 3;
+/// How long a printed block lasts: long enough to get a fix reviewed and rolled out.
+const LIFETIME: &str = "24h";
 
-/// The objects of a fight as the arguments of `block`.
-struct Reach {
-    /// For each command.
-    args: Vec<Vec<String>>,
-    /// What they take in, where that may be more than the fight's own objects.
-    excess: String,
+/// A finding lists this many other fields at most, so a full list may be incomplete.
+const MAX_OTHER_FIELDS: usize = 24;
+
+/// Copies of one object are named one by one up to this many, and beyond it with `-A`.
+const MAX_NAMED_COPIES: u64 = 100;
+
+/// The objects of a fight, as the arguments of `block`.
+struct ObjectArgs {
+    args: Vec<String>,
+    /// Words for the title, if the arguments name more or fewer than the fight's own objects.
+    difference: String,
+}
+
+/// One way to end a fight.
+struct BlockOffer {
+    /// What it leaves in place, with the evidence about that.
+    outcome: String,
+    writers: BTreeSet<BlockedWriter>,
+    /// It must also reject a writer whose account is unknown.
+    lacks_an_account: bool,
+    leaves_it_empty: bool,
 }
 
 impl Site {
     /// The blocks that would stop `found`, each with the blunter way beside it.
     pub fn offers(&self, found: &Loop) -> Vec<Fix> {
-        self.offers_for(found, true)
-    }
-
-    /// Only the blocks, or else the command that finds out what a block needs.
-    pub fn quickest_offers(&self, found: &Loop) -> Vec<Fix> {
-        self.offers_for(found, false)
-    }
-
-    fn offers_for(&self, found: &Loop, all: bool) -> Vec<Fix> {
-        if !is_a_fight(found) {
-            return Vec::new();
-        }
-        let Some(reach) = Reach::of(found) else { return Vec::new() };
-        if found.fields.is_empty() {
-            let title = "To stop it with `loopguard block`, first learn the field";
-            return vec![Fix::new(title, self.look_again(found, "1m"))];
-        }
-        let keys = match &found.fields {
-            // Where a Secret's keys cannot be seen, `data` stands for some of them.
-            fields if fields.iter().any(|field| field == "data") => " for every key",
-            // It may have others, on which it would go on.
-            fields if fields.len() >= MAX_FIELDS => " for the fields that are listed",
-            _ => "",
-        };
-        let mut fixes = Vec::new();
-        for (outcome, writers) in choices(found) {
-            let start = if fixes.is_empty() { "Stop it now" } else { "Or stop it" };
-            let commands = reach.args.iter().map(|objects| self.block(found, objects, &writers));
-            let title = format!("{start}{keys}{}, {outcome}", reach.excess);
-            fixes.push(Fix::new(title, Vec::from_iter(commands).join("\n")));
-            if all {
-                fixes.extend(writers.iter().filter_map(|one| self.scale_down(one)).flatten());
-            }
-        }
-        if (all || fixes.is_empty()) && found.sides.iter().any(|side| side.user.is_empty()) {
-            let title = "To learn the accounts, scan an audit log, or look for longer with the right to see requests in flight";
-            fixes.push(Fix::new(title, self.look_again(found, "5m")));
+        let mut fixes = self.quickest_offers(found);
+        if !fixes.is_empty() {
+            let users = found.users().into_iter();
+            let rivals = users.filter(|user| named_keeper(found).is_none_or(|kept| kept != *user));
+            fixes.extend(rivals.filter_map(|user| self.scale_down(user)).flatten());
         }
         fixes
     }
 
-    fn block(&self, found: &Loop, objects: &[String], writers: &BTreeSet<Writer>) -> String {
-        let mut args = objects.to_vec();
-        args.extend(writers.iter().map(|writer| match writer {
-            Writer::User(user) if service_account(user).is_some() => {
-                flag("--writer", account(user))
-            }
-            Writer::User(user) => flag("--user", user),
-            Writer::Manager(manager) => flag("--field-manager", manager),
-        }));
-        args.extend(found.fields.iter().map(|field| flag("--field", field)));
-        // Of several fields, each side may have some that it removes.
-        if found.fields.len() > 1 || found.sides.iter().any(|side| side.wrote == Wrote::Absent) {
-            args.push("--allow-missing-fields".into());
+    /// Only the blocks, or else the command that finds out what a block needs.
+    pub fn quickest_offers(&self, found: &Loop) -> Vec<Fix> {
+        if !is_a_fight(found) {
+            return Vec::new();
         }
-        args.push(flag("--reason", &found.name));
-        wrapped(
-            [self.command("loopguard block", args), self.command("| kubectl apply -f -", [])]
-                .concat(),
-        )
+        let Some(objects) = ObjectArgs::of(found) else { return Vec::new() };
+        // Where a Secret's keys cannot be seen, `data` stands for some of them.
+        if found.fields.is_empty() || found.fields.iter().any(|field| field == "data") {
+            let title = "To stop it with `loopguard block`, first learn the field";
+            return vec![Fix::new(title, self.watch_again(found, "1m"))];
+        }
+        if let [user] = found.users()[..]
+            && !user.is_empty()
+        {
+            // A controller that cannot write its status stops, and goes on showing the old one.
+            if found.parsed_fields().any(Path::is_status) {
+                return Vec::new();
+            }
+            let both = account(user);
+            let offer = BlockOffer {
+                outcome: format!("freeze the field as it then is: both writers are {both}."),
+                writers: BTreeSet::from([BlockedWriter::User(user.into())]),
+                lacks_an_account: false,
+                leaves_it_empty: false,
+            };
+            return vec![self.block(found, &objects, "Stop it now", &offer)];
+        }
+
+        let mut choices = found.choices();
+        choices.retain(|choice| named_keeper(found).is_none_or(|kept| kept == choice.side.user));
+        let mut offers = Vec::from_iter(choices.iter().map(|one| BlockOffer::keeping(one, found)));
+        // People paste the first command that works, which should not be one that empties the field.
+        offers.sort_by_key(|offer| (offer.lacks_an_account, offer.leaves_it_empty));
+        let Some(first) = offers.first() else { return Vec::new() };
+        let is_one_sided = offers.iter().any(|offer| offer.lacks_an_account);
+        if first.lacks_an_account || (is_one_sided && first.leaves_it_empty) {
+            return vec![self.learn_accounts(found)];
+        }
+        let starts = std::iter::once("Stop it now").chain(std::iter::repeat("Or stop it"));
+        starts
+            .zip(&offers)
+            .map(|(start, offer)| self.block(found, &objects, start, offer))
+            .collect()
     }
 
-    fn scale_down(&self, writer: &Writer) -> Option<[Fix; 2]> {
-        let Writer::User(user) = writer else { return None };
+    fn block(&self, found: &Loop, objects: &ObjectArgs, start: &str, offer: &BlockOffer) -> Fix {
+        let fields = blocked_fields(found);
+        let keys = if fields.contains("data") {
+            " for every key"
+        } else if found.fields.len() >= MAX_FIELDS {
+            // It may have others, on which it would go on.
+            " for the fields that are listed"
+        } else {
+            ""
+        };
+        let mut title = format!("{start}{keys}{}, and {}", objects.difference, offer.outcome);
+        if found.resource.split(',').any(|resource| Content::of(resource) == Content::Json) {
+            title += " A rejected write loses its other changes too.";
+        }
+
+        let mut args = objects.args.clone();
+        args.extend(offer.writers.iter().map(|writer| match writer {
+            BlockedWriter::User(user) if service_account(user).is_some() => {
+                flag("--writer", writer_arg(user))
+            }
+            BlockedWriter::User(user) => flag("--user", user),
+            BlockedWriter::Manager(manager) => flag("--field-manager", manager),
+        }));
+        if offer.lacks_an_account {
+            title += " First set WRITER to the unknown account, which an audit log names.";
+            args.push(r#"--writer "$WRITER""#.into());
+        }
+        args.extend(fields.iter().map(|field| flag("--field", field)));
+        // Of several fields, each side may have some that it removes.
+        if fields.len() > 1 || found.sides.iter().any(|side| side.wrote == Wrote::Absent) {
+            args.push("--allow-missing-fields".into());
+        }
+        args.push(flag("--for", LIFETIME));
+        args.push(flag("--reason", &found.name));
+        let mut command = self.command("loopguard block", args);
+        command.extend(self.command("| kubectl apply -f -", []));
+        Fix::new(title, wrapped(command))
+    }
+
+    fn learn_accounts(&self, found: &Loop) -> Fix {
+        let mut title = String::from("No block is offered, since a writer's account is unknown.");
+        for choice in found.choices() {
+            title += &format!(" For {}: {}", found.party_name(&choice.party), choice.evidence());
+        }
+        title += " To learn the account, scan an audit log, or watch for longer";
+        Fix::new(title, self.watch_again(found, "5m"))
+    }
+
+    fn scale_down(&self, user: &str) -> Option<[Fix; 2]> {
         let workload = self.workloads.get(user)?;
         let title = format!(
-            "Or stop all that {} {} does, which runs {writer}",
-            workload.kind, workload.name
+            "Or stop all that {} {} does, which runs {}",
+            workload.kind,
+            workload.name,
+            account(user)
         );
         Some([
             Fix::new(title, self.scale(workload, 0)),
@@ -102,12 +162,13 @@ impl Site {
         ])
     }
 
-    fn look_again(&self, found: &Loop, span: &str) -> String {
-        let namespace = only_namespace(found).map(|namespace| flag("-n", namespace));
-        let args = [shell(&found.resource).into()]
-            .into_iter()
-            .chain(namespace)
-            .chain([flag("--for", span)]);
+    fn watch_again(&self, found: &Loop, span: &str) -> String {
+        let mut args = vec![shell(&found.resource).into()];
+        args.extend(only_namespace(found).map(|namespace| flag("-n", namespace)));
+        if found.fields.iter().any(|field| field == "data") {
+            args.push("--read-secrets".into());
+        }
+        args.push(flag("--for", span));
         wrapped(self.command("loopguard watch", args))
     }
 }
@@ -116,48 +177,58 @@ pub fn is_a_fight(found: &Loop) -> bool {
     found.shape.has_sides() && found.sides.len() > 1
 }
 
-/// For each way to end the fight, what it leaves in place and whom it refuses.
-fn choices(found: &Loop) -> Vec<(String, BTreeSet<Writer>)> {
-    if let [user] = found.users()[..]
-        && !user.is_empty()
-    {
-        let outcome =
-            format!("and freeze the field as it then is: both writers are {}", account(user));
-        return vec![(outcome, [Writer::User(user.into())].into())];
-    }
-    let keeper = found.grounded_keeper();
-    let kept = found.sides.iter().filter(|side| keeper.is_none_or(|keeper| keeper.party.is(side)));
-    let choice = |kept: &Side| {
-        let rivals = found.sides.iter().filter(|side| !std::ptr::eq(*side, kept));
-        let writers = rivals.map(|rival| told_from(rival, kept, found)).collect::<Option<_>>()?;
-        let name = found.side_name(kept);
-        let outcome = match kept.wrote {
-            Wrote::Absent => format!("and leave the field removed, as {name} wants it"),
-            _ => format!("and leave in place what {name} writes"),
+/// The user whom a person or the policy has named as the keeper.
+fn named_keeper(found: &Loop) -> Option<&str> {
+    let keeper = found.keeper.as_ref()?;
+    matches!(keeper.why, Basis::Operator | Basis::Policy).then_some(&keeper.party.user)
+}
+
+impl BlockOffer {
+    fn keeping(choice: &Choice<'_>, found: &Loop) -> Self {
+        let kept = choice.side;
+        let name = found.party_name(&choice.party);
+        let unknown = if kept.user.is_empty() { " Its account is unknown." } else { "" };
+        let mut offer = Self {
+            outcome: format!("let {name} win. {}{unknown}", choice.evidence()),
+            writers: BTreeSet::new(),
+            lacks_an_account: false,
+            leaves_it_empty: kept.wrote == Wrote::Absent,
         };
-        Some((outcome, writers))
-    };
-    let mut all = Vec::from_iter(kept.filter_map(choice));
-    if let (Some((first, _)), Some(_), None) = (all.first_mut(), &found.keeper, keeper) {
-        *first += ". It is a tie, so paste only one";
-    }
-    all
-}
-
-/// What refuses `rival` and spares `kept`, if anything is known that does.
-fn told_from(rival: &Side, kept: &Side, found: &Loop) -> Option<Writer> {
-    // A write through `/scale` shows no manager.
-    let may_be_scaled = found.fields.contains(&Field::replicas().to_string());
-    match (rival.user.as_str(), &rival.manager) {
-        ("", Some(manager)) if rival.manager != kept.manager && !may_be_scaled => {
-            Some(Writer::Manager(manager.clone()))
+        // A write through `/scale` shows no manager.
+        let may_be_scaled = found.fields.contains(&Field::replicas().to_string());
+        for Choice { side: rival, .. } in found.choices() {
+            if !rival.user.is_empty() {
+                if rival.user != kept.user {
+                    offer.writers.insert(BlockedWriter::User(rival.user.clone()));
+                }
+            } else if let Some(manager) = &rival.manager
+                && rival.manager != kept.manager
+                && !may_be_scaled
+            {
+                offer.writers.insert(BlockedWriter::Manager(manager.clone()));
+            } else if !std::ptr::eq(rival, kept) {
+                offer.lacks_an_account = true;
+            }
         }
-        (user, _) if user.is_empty() || user == kept.user => None,
-        (user, _) => Some(Writer::User(user.into())),
+        offer
     }
 }
 
-/// The namespace of all of its objects, if they are in just one.
+/// A block lets a write through if it changes other data, so it must list every key that keeps
+/// changing along with the fight's own fields.
+fn blocked_fields(found: &Loop) -> BTreeSet<&str> {
+    let is_a_key = |field: &&str| Path::parse(field).across_resources().section == Section::Data;
+    let others = found.other_fields.as_deref().unwrap_or_default();
+    let mut fields = BTreeSet::from_iter(found.fields.iter().map(String::as_str));
+    fields.extend(others.iter().map(String::as_str).filter(is_a_key));
+    if others.len() >= MAX_OTHER_FIELDS && fields.iter().any(is_a_key) {
+        fields.retain(|field| !is_a_key(field));
+        fields.extend(["data", "binaryData"]);
+    }
+    fields
+}
+
+/// The namespace of all of a loop's objects, if they are in just one.
 fn only_namespace(found: &Loop) -> Option<&str> {
     let known = found.objects().known;
     let first = &known.first()?.namespace;
@@ -165,43 +236,42 @@ fn only_namespace(found: &Loop) -> Option<&str> {
     if is_only && !first.is_empty() { Some(first) } else { None }
 }
 
-impl Reach {
+impl ObjectArgs {
     fn of(found: &Loop) -> Option<Self> {
-        let mut objects = found.objects();
-        let named = |one: &Sample| shell(&format!("{}/{}", one.resource, one.name)).into_owned();
-        let copied = objects.copied();
-        objects.known.sort_by_key(|one| &one.namespace);
-        let by_namespace =
-            Vec::from_iter(objects.known.chunk_by(|a, b| a.namespace == b.namespace));
-        let has_namespaces = !objects.known.first()?.namespace.is_empty();
-        if objects.more == 0 && (copied.is_none() || by_namespace.len() <= FEW_NAMESPACES) {
-            let args = by_namespace.into_iter().map(|here| {
-                let mut args = Vec::from_iter(here.iter().map(|one| named(one)));
-                if !here[0].namespace.is_empty() {
-                    args.push(flag("-n", &here[0].namespace));
-                }
-                args
+        let objects = found.objects();
+        let first = *objects.known.first()?;
+        if found.object_count > MAX_NAMED_COPIES && objects.copied().is_some() {
+            return Some(Self {
+                args: vec![
+                    shell(&format!("{}/{}", first.resource, first.name)).into(),
+                    "-A".into(),
+                ],
+                difference: format!(" on {} in every namespace", first.name),
             });
-            return Some(Self { args: args.collect(), excess: String::new() });
         }
-        let (mut args, mut excess) = match copied {
-            Some(copy) => (vec![named(copy)], String::new()),
-            None => {
-                let args = vec![shell(&found.resource).into(), "--all".into()];
-                (args, format!(" on all {}", listed(found.resource.split(','))))
+        let has_one_resource = objects.known.iter().all(|one| one.resource == first.resource);
+        let has_one_namespace = objects.known.iter().all(|one| one.namespace == first.namespace);
+        let mut words = Vec::new();
+        if has_one_resource && !has_one_namespace {
+            words.push(first.resource.clone());
+        }
+        words.extend(objects.known.iter().map(|Sample { resource, namespace, name, .. }| {
+            if has_one_namespace {
+                format!("{resource}/{name}")
+            } else if has_one_resource {
+                format!("{namespace}/{name}")
+            } else {
+                format!("{resource}/{namespace}/{name}")
             }
+        }));
+        let mut args = Vec::from_iter(words.iter().map(|word| shell(word).into_owned()));
+        if has_one_namespace && !first.namespace.is_empty() {
+            args.push(flag("-n", &first.namespace));
+        }
+        let difference = match objects.more {
+            0 => String::new(),
+            _ => format!(" on {} of its {} objects", objects.known.len(), found.object_count),
         };
-        match only_namespace(found) {
-            Some(namespace) => {
-                args.push(flag("-n", namespace));
-                excess += &format!(" in {namespace}");
-            }
-            None if has_namespaces => {
-                args.push("-A".into());
-                excess += " in every namespace";
-            }
-            None => {}
-        }
-        Some(Self { args: vec![args], excess })
+        Some(Self { args, difference })
     }
 }

@@ -11,16 +11,17 @@ use kube::{
 
 use super::{page::Page, remote::Cluster};
 use crate::{
-    block::{Placed, Site, Workload, is_a_fight},
+    block::{InstalledBlock, Site, Workload, is_a_fight},
     clock::Clock,
     finding::{Loop, Side},
+    k8s::api::{self, Fault},
     write::service_account,
 };
 
 /// The look-ups only add detail, so they get little of the API server and of the reader's time.
 const MAX_SIDES: usize = 8;
 const MAX_PODS: usize = 10;
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Cluster {
     /// Its blocks, and the workloads behind the fights among `loops`.
@@ -29,18 +30,31 @@ impl Cluster {
             loops.into_iter().filter(|found| is_a_fight(found)).flat_map(|found| &found.sides);
         let found = futures::stream::iter(sides.take(MAX_SIDES))
             .filter_map(async |side| Some((side.user.clone(), self.scalable(side).await?)))
-            .take_until(tokio::time::sleep(PATIENCE));
-        let (workloads, blocks) = futures::join!(found.collect(), Placed::all(&self.0));
-        Site { flags: self.1.clone(), workloads, blocks }
+            .take_until(tokio::time::sleep(TIMEOUT));
+        let api = api::Api::new(self.0.clone());
+        let (workloads, blocks) = futures::join!(found.collect(), InstalledBlock::all(&api));
+        let blocks_unknown = blocks.as_ref().err().map(|fault| match fault {
+            Fault::Forbidden => {
+                "you may not list ValidatingAdmissionPolicies and their bindings".into()
+            }
+            other => other.to_string(),
+        });
+        Site {
+            flags: self.1.clone(),
+            workloads,
+            blocks: blocks.unwrap_or_default(),
+            blocks_unknown,
+        }
     }
 
     /// Blocks need no guard, so an `error` about the guard must not hide them.
     pub async fn with_blocks(&self, error: anyhow::Error) -> anyhow::Error {
-        let (blocks, now) = (Placed::all(&self.0).await, Clock::start().now());
+        let blocks = self.site([]).await.blocks;
         if blocks.is_empty() {
             return error;
         }
-        let blocks = Vec::from_iter(blocks.iter().map(|block| block.describe(now)));
+        let blocks =
+            Vec::from_iter(blocks.iter().map(|block| block.describe(Clock::start().now())));
         anyhow::anyhow!("{error}. Blocks in place: {}", blocks.join("; "))
     }
 
@@ -75,6 +89,9 @@ impl Cluster {
 }
 
 pub fn show_blocks(page: &mut Page, site: &Site) {
+    if let Some(cause) = &site.blocks_unknown {
+        page.line(&format!("Blocks are not shown: {cause}."));
+    }
     if site.blocks.is_empty() {
         return;
     }

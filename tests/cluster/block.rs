@@ -7,9 +7,10 @@ use axum::http::Request;
 use serde_json::{Value, json};
 use testbed::{Account, Cluster, Edit, until};
 
-use crate::{kinds::deployment, stage::*};
+use crate::{BINARY, kinds::deployment, stage::*};
 
 const MAPS: &str = "/api/v1/namespaces/shop/configmaps";
+const LEADER: &str = "annotations.control-plane.alpha.kubernetes.io/leader";
 const PLANTED: &str = "planted-value";
 
 /// Applies what `block` prints for these arguments, and gives that.
@@ -49,6 +50,11 @@ async fn assert_passes(who: &Account, path: &str, patch: Value) {
     assert_eq!(refusal(who, path, &patch).await, None, "{path} {patch}");
 }
 
+/// With no guard installed, `status` fails, and lists the blocks in its error.
+async fn listed_blocks(cluster: &Cluster) -> String {
+    failure(cluster, &["status"]).await
+}
+
 /// A cluster with the accounts `shop:sync` and `shop:other`.
 async fn shop() -> (Cluster, Account, Account) {
     let cluster = Cluster::start().await;
@@ -71,6 +77,8 @@ async fn a_block_refuses_that_accounts_change_of_that_field_and_nothing_else() {
     let (ca, change) = (&format!("{MAPS}/ca"), || json!({"data": {"ca.crt": "new"}}));
     assert_refused(sync, ca, change()).await;
     assert_refused(sync, ca, json!({"data": null})).await;
+    assert_refused(sync, ca, json!({"data": null, "metadata": {"labels": {"a": "b"}}})).await;
+    assert_passes(sync, ca, json!({"data": {"ca.crt": null, "renewed": "new"}})).await;
     assert_passes(other, ca, change()).await;
     assert_passes(sync, ca, json!({"data": {"ca.crt": PLANTED, "ca": "new"}})).await;
     assert_passes(sync, &format!("{MAPS}/beside"), change()).await;
@@ -87,16 +95,14 @@ async fn a_block_refuses_that_accounts_change_of_that_field_and_nothing_else() {
     cluster.kubectl(&Vec::from_iter(message.split_once(": kubectl ").unwrap().1.split(' ')));
     until("the block to be lifted", async || refusal(sync, ca, &change()).await.is_none()).await;
 
-    let manifests = block(cluster, "cm ca -nshop --writer shop:sync --field finalizers").await;
+    let args = "cm ca -nshop --writer shop:sync --field finalizers";
+    block(cluster, args).await;
     let release = || json!({"metadata": {"finalizers": null}});
     assert_refused(sync, ca, release()).await;
     maps.delete("ca", &Default::default()).await.unwrap();
     assert_passes(sync, ca, release()).await;
-    cluster.kubectl(&[
-        "delete",
-        "-f",
-        cluster.scratch().write("lift.yaml", manifests).to_str().unwrap(),
-    ]);
+    cluster.kubectl(&["-nshop", "delete", "serviceaccount/sync"]);
+    cluster.paste(BINARY, &format!("loopguard block {args} | kubectl delete -f -")).await;
     let left = ["get", "validatingadmissionpolicy,validatingadmissionpolicybinding", "-oname"];
     assert!(!cluster.kubectl(&left).contains("loopguard"));
 }
@@ -108,16 +114,19 @@ async fn a_wide_block_covers_other_namespaces_or_names_and_spares_locks() {
     for (namespace, name) in [("shop", "ca"), ("shop", "beside"), ("shop", "lock"), ("far", "ca")] {
         sync.create(namespace, name, &Edit::set("data.k", "old")).await;
     }
-    cluster.kubectl(&[
-        "-nshop",
-        "annotate",
-        "cm/lock",
-        "control-plane.alpha.kubernetes.io/leader=a",
-    ]);
+    sync.edit("shop", "lock", &Edit::set(LEADER, "a")).await.unwrap();
     cluster.kubectl(&["-nshop", "create", "secret", "generic", "tls", "--from-literal=k=old"]);
     let (far, change) = ("/api/v1/namespaces/far/configmaps/ca", || json!({"data": {"k": "AAAA"}}));
 
-    block(cluster, "cm/ca -A --writer shop:sync --field data.k").await;
+    block(cluster, "cm far/ca shop/beside --writer shop:other --field data.k --for 1s").await;
+    let expired = "It expired at";
+    until(expired, async || listed_blocks(cluster).await.contains(expired)).await;
+    assert_refused(other, far, json!({"data": null})).await;
+    assert_passes(other, &format!("{MAPS}/ca"), json!({"data": null})).await;
+    assert_passes(other, far, change()).await;
+    assert_has(&listed_blocks(cluster).await, &["has rejected 1 write under it"]);
+
+    block(cluster, "cm/ca -A --for 1h --writer shop:sync --field data.k").await;
     assert_refused(sync, far, change()).await;
     assert_passes(sync, &format!("{MAPS}/beside"), change()).await;
 
@@ -137,8 +146,8 @@ async fn a_wide_block_covers_other_namespaces_or_names_and_spares_locks() {
 }
 
 #[tokio::test]
-async fn a_block_holds_through_scale_and_status() {
-    let (cluster, sync, _) = &shop().await;
+async fn a_block_holds_through_scale_status_and_other_api_versions() {
+    let (cluster, sync, other) = &shop().await;
     let mut web = deployment(1, PLANTED);
     web["metadata"]["namespace"] = "shop".into();
     cluster.apply(&web.to_string());
@@ -173,25 +182,27 @@ async fn a_block_holds_through_scale_and_status() {
     }
     assert_passes(sync, scale, replicas(1)).await;
 
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let parts =
-        json!({"scale": {"specReplicasPath": ".spec.size", "statusReplicasPath": ".status.size"}});
-    let pools = json!({
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": "pools.example.com"},
-        "spec": {
-            "group": "example.com",
-            "scope": "Cluster",
-            "names": {"kind": "Pool", "plural": "pools", "shortNames": ["pl"]},
-            "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema, "subresources": parts}],
-        },
-    });
-    cluster.apply(&pools.to_string());
-    until("pools", async || {
-        cluster.kubectl(&["api-resources", "--api-group=example.com"]).contains("pools")
-    })
+    cluster.kubectl(&["-nshop", "autoscale", "deploy/web", "--max=3", "--cpu=50%"]);
+    let hpa = |version| {
+        format!("/apis/autoscaling/{version}/namespaces/shop/horizontalpodautoscalers/web")
+    };
+    let in_v1 = || json!({"spec": {"targetCPUUtilizationPercentage": 70}});
+    block(cluster, "hpa/web -n shop --writer shop:sync --field spec.metrics").await;
+    assert_refused(sync, &hpa("v1"), in_v1()).await;
+    assert_passes(sync, &hpa("v1"), json!({"spec": {"maxReplicas": 4}})).await;
+    block(
+        cluster,
+        "hpa/web -n shop --writer shop:other --field spec.targetCPUUtilizationPercentage",
+    )
     .await;
+    assert_refused(other, &hpa("v2"), json!({"spec": {"metrics": null}})).await;
+
+    cluster.define("example.com", "Pool", |spec| {
+        let scale = json!({"specReplicasPath": ".spec.size", "statusReplicasPath": ".status.size"});
+        spec["scope"] = "Cluster".into();
+        spec["names"]["shortNames"] = json!(["pl"]);
+        spec["versions"][0]["subresources"]["scale"] = scale;
+    });
     cluster.apply("apiVersion: example.com/v1\nkind: Pool\nmetadata: {name: big}\nspec: {size: 1}");
     block(cluster, "pl/big --writer shop:sync --field spec.size").await;
     assert_refused(sync, "/apis/example.com/v1/pools/big/scale", replicas(3)).await;

@@ -6,8 +6,8 @@ use testbed::{Cluster, ROOT, Serve, Webhook, parse, until};
 
 use crate::{BINARY, render::*};
 
-const MANIFESTS: [&str; 4] = [
-    "src/block/not-a-lock.yaml",
+const FOR_BLOCKS: &str = "src/block/not-a-lock.cel";
+const MANIFESTS: [&str; 3] = [
     "manifests/base/validating-webhook.yaml",
     "manifests/annotate/mutating-webhook.yaml",
     "manifests/chart/templates/webhooks.yaml",
@@ -16,6 +16,10 @@ const MANIFESTS: [&str; 4] = [
 /// What stands before the expression in each manifest, and the indent of each of its lines.
 const HEAD: &str = "- name: not-a-lock\n        expression: |\n";
 const INDENT: &str = "          ";
+
+/// The API server takes time that is quadratic in the number of keys that `exists` goes through, and
+/// no timeout bounds it. A lock with more keys than this reaches the guard, which exempts it itself.
+const MAX_KEYS: usize = 1000;
 
 /// The lines of a CEL expression that holds unless the object is a lock. The locks are the
 /// exempting rules that the built-in ones start with.
@@ -64,9 +68,10 @@ fn has_field(field: &str) -> String {
         .unwrap_or_else(|| panic!("no condition can be made from {field}"));
     // Another kind's `data` can be anything.
     let is_map = if *map == "data" { " && type(o.data) == map" } else { "" };
-    let has_key = match key.contains(['*', '?']) {
-        true => format!("o.{map}.exists(key, {})", glob("key", key)),
-        false => format!("'{key}' in o.{map}"),
+    let has_key = if key.contains(['*', '?']) {
+        format!("size(o.{map}) <= {MAX_KEYS} &&\n    o.{map}.exists(key, {})", glob("key", key))
+    } else {
+        format!("'{key}' in o.{map}")
     };
     format!("has(o.{map}){is_map} && {has_key}")
 }
@@ -85,17 +90,20 @@ fn glob(subject: &str, pattern: &str) -> String {
 #[test]
 fn the_generated_conditions_follow_the_built_in_rules() {
     let expression: String = condition().iter().map(|line| format!("{INDENT}{line}\n")).collect();
+    let mut files = vec![(FOR_BLOCKS, condition().join("\n") + "\n")];
     for manifest in MANIFESTS {
-        let path = format!("{ROOT}/{manifest}");
-        let text = std::fs::read_to_string(&path).unwrap();
+        let text = std::fs::read_to_string(format!("{ROOT}/{manifest}")).unwrap();
         let (before, after) = text.split_once(HEAD).expect(manifest);
         let rest: String =
             after.split_inclusive('\n').skip_while(|line| line.starts_with(INDENT)).collect();
-        let expected = format!("{before}{HEAD}{expression}{rest}");
+        files.push((manifest, format!("{before}{HEAD}{expression}{rest}")));
+    }
+    for (file, expected) in files {
+        let path = format!("{ROOT}/{file}");
         if std::env::var_os("UPDATE_GENERATED").is_some() {
             std::fs::write(&path, &expected).unwrap();
         }
-        assert!(std::fs::read_to_string(&path).unwrap() == expected, "{manifest} is out of date");
+        assert!(std::fs::read_to_string(&path).unwrap() == expected, "{file} is out of date");
     }
 }
 
@@ -173,6 +181,8 @@ async fn no_lock_reaches_the_guard_and_every_other_object_does() {
         labelled("settings"),
         of_flink("flink-config-etl"),
         with_data(json!({"leader.identity": "a"})),
+        // The condition does not go through so many keys.
+        with_data(Value::from_iter((0..=MAX_KEYS).map(|n| (format!("leader.pod.{n}"), "a")))),
         json!({"metadata": {"name": "bare-failover"}}),
         json!({"metadata": {"generateName": "app-", "annotations": {"initialize": "x"}}}),
     ] {

@@ -76,23 +76,7 @@ pub fn define_other_kinds(cluster: &Cluster) {
         kinds.extend([("cert-manager.io", "Certificate"), ("cert-manager.io", "Issuer")]);
     }
     for (group, kind) in kinds {
-        let plural = format!("{}s", kind.to_lowercase());
-        let schema = json!({"openAPIV3Schema": {
-            "type": "object",
-            "x-kubernetes-preserve-unknown-fields": true,
-        }});
-        let definition = json!({
-            "apiVersion": "apiextensions.k8s.io/v1",
-            "kind": "CustomResourceDefinition",
-            "metadata": {"name": format!("{plural}.{group}")},
-            "spec": {
-                "group": group,
-                "scope": "Namespaced",
-                "names": {"kind": kind, "plural": plural},
-                "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
-            },
-        });
-        cluster.apply(&definition.to_string());
+        cluster.define(group, kind, |_| {});
     }
     cluster.kubectl(&["wait", "--for=condition=Established", "crd", "--all", "--timeout=2m"]);
 }

@@ -14,7 +14,11 @@ rules:
     resources: [writeloops]
     verbs: {{ toJson $verbs }}
   - apiGroups: [admissionregistration.k8s.io]
-    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
+    resources:
+      - validatingwebhookconfigurations
+      - mutatingwebhookconfigurations
+      - validatingadmissionpolicies
+      - validatingadmissionpolicybindings
     verbs: [list]
   - apiGroups: [""]
     resources: [namespaces]

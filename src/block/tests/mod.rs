@@ -1,27 +1,23 @@
 mod offers;
 mod verdicts;
 
+use clap::Parser;
 use serde_json::{Value, json};
+use testbed::assert_has;
 
-use super::*;
+use super::{field::Field, model::Block, *};
 use crate::time::Time;
 
-fn wish(object: &str, scope: Scope, field: &str) -> Wish {
-    let (resource, name) = object.split_once('/').unwrap();
-    Wish {
-        objects: vec![(resource.into(), Some(name.into()))],
-        scope,
-        writers: vec!["ops:sync".into()],
-        users: Vec::new(),
-        managers: Vec::new(),
-        fields: vec![field.parse().unwrap()],
-        allows_missing_fields: false,
-    }
+/// The block of `ops:sync` for these arguments, with no cluster.
+fn block(args: &str, field: &str) -> anyhow::Result<Block> {
+    let args = args.split(' ').chain(["--writer", "ops:sync", "--field", field]);
+    let request = BlockRequest::try_parse_from(["block"].into_iter().chain(args))?;
+    Ok(request.unchecked("own", None)?.block)
 }
 
-fn printed(wish: &Wish, reason: &str) -> String {
-    let signature = Signature { by: "on-call".into(), at: Time::default(), reason: reason.into() };
-    wish.unchecked("own").unwrap().block.manifests(&signature)
+fn printed(block: &Block, reason: &str) -> String {
+    let by = "on-call".into();
+    block.manifests(&Signature { by, at: Time::default(), reason: reason.into(), expires: None })
 }
 
 #[test]
@@ -73,35 +69,34 @@ fn each_field_that_is_suggested_is_there_and_shows_no_value() {
 
 #[test]
 fn with_no_cluster_a_resource_is_known_by_its_usual_names() {
-    let said = |object, scope| {
-        wish(object, scope, "spec.a").unchecked("own").map(|it| it.block.to_string())
-    };
-    let shop = || Scope::Namespace("shop".into());
-    for (object, scope, end) in [
-        ("cm/a", Scope::Own, "configmaps/a in namespace own"),
-        ("Deployment.v1.apps/a", Scope::AllNamespaces, "deployments.apps/a in any namespace"),
-        ("node/a", shop(), "of nodes/a"),
-        ("widgets.example.com/a", shop(), "widgets.example.com/a in namespace shop"),
-        ("services.example.com/a", Scope::Own, "of services.example.com/a"),
+    for (args, end) in [
+        ("cm/a", "configmaps/a in namespace own"),
+        ("Deployment.v1.apps/a -A", "deployments.apps/a in any namespace"),
+        ("node/a -n shop", "of nodes/a"),
+        ("cm m/a n/b", "of configmaps/m/a and configmaps/n/b"),
+        ("widgets.v2.example.com/a -n shop", "widgets.example.com/a in namespace shop"),
+        ("services.example.com/a", "of services.example.com/a"),
     ] {
-        let said = said(object, scope).unwrap();
+        let said = block(args, "spec.a").unwrap().to_string();
         assert!(said.ends_with(end), "{said}");
     }
-    for (object, cause) in [
+    for (args, cause) in [
         ("confgmaps/a", "the nearest is configmaps"),
         ("config*/a", "is a pattern"),
+        ("cm m/a b", "write every name as NAMESPACE/NAME"),
+        ("cm m/a -A", "leave out -n and -A"),
+        ("cm m/../a", "is not RESOURCE/NAME"),
         ("leases.coordination.k8s.io/a", "is a lock"),
         ("validatingadmissionpolicies.admissionregistration.k8s.io/a", "no admission policy"),
     ] {
-        let error = said(object, shop()).unwrap_err().to_string();
-        assert!(error.contains(cause), "{error}");
+        assert_has(&block(args, "spec.a").unwrap_err().to_string(), &[cause]);
     }
 }
 
 #[test]
 fn the_manifests_fail_open_and_say_who_made_them_when_and_why() {
     const REASON: &str = "a\n---\n\"b\": 'c' # \\";
-    let text = printed(&wish("cm/no", Scope::Own, "data.ca.crt"), REASON);
+    let text = printed(&block("cm/no", "data.ca.crt").unwrap(), REASON);
     let [policy, binding] = &serde_saphyr::from_multiple::<Value>(&text).unwrap()[..] else {
         panic!("{text}")
     };
@@ -126,8 +121,9 @@ fn the_manifests_fail_open_and_say_who_made_them_when_and_why() {
 
 #[test]
 fn a_block_has_one_name_however_it_is_typed_and_no_other_block_has_that() {
-    let name =
-        |object, field| wish(object, Scope::Own, field).unchecked("own").unwrap().block.name();
+    let name = |object, field| block(object, field).unwrap().name();
+    // Blocks that are in clusters now are lifted by this name.
+    assert_eq!(name("cm/a", "data.k"), "loopguard-k-240f836b");
     assert_eq!(name("cm/a", "labels.k"), name("configmaps/a", "metadata.labels.k"));
     assert_ne!(name("cm/a", "labels.k"), name("cm/b", "labels.k"));
     assert_ne!(name("cm/a", "labels.k"), name("cm/a", "data.k"));
@@ -141,12 +137,7 @@ fn blocking_argo_cd_or_flux_gives_a_warning() {
         ("flux-system:helm-controller", 1),
         ("ops:sync", 0),
     ] {
-        let wish = Wish { writers: vec![writer.into()], ..wish("cm/a", Scope::Own, "data.k") };
-        let warnings = wish.unchecked("own").unwrap().warnings;
-        assert_eq!(
-            warnings.iter().filter(|text| text.contains("gives up")).count(),
-            count,
-            "{writer}"
-        );
+        let warnings = block(&format!("cm/a --writer {writer}"), "data.k").unwrap().warnings();
+        assert_eq!(warnings.concat().matches("gives up").count(), count, "{writer}");
     }
 }

@@ -1,109 +1,126 @@
 use super::*;
 use crate::finding::{Basis, Keeper, Loop, Sample, Wrote, tests::fight};
 
-/// Each offer as its title and its commands, unwrapped, less what all of them end in.
-fn offers(site: &Site, found: &Loop) -> Vec<[String; 2]> {
-    let end = format!(" --reason {}", found.name);
-    let bare = |text: String| {
-        text.replace(" \\\n ", "").replace(&end, "").replace(" | kubectl apply -f -", "")
-    };
-    site.offers(found).into_iter().map(|fix| [fix.title, bare(fix.text)]).collect()
+/// Each offer as its title and its command, unwrapped, less what every block ends in.
+fn offers(found: &Loop) -> Vec<[String; 2]> {
+    let end = format!(" --for 24h --reason {} | kubectl apply -f -", found.name);
+    let offers = Site::default().offers(found).into_iter();
+    offers.map(|fix| [fix.title, fix.text.replace(" \\\n ", "").replace(&end, "")]).collect()
 }
 
-fn kept(why: Basis) -> Loop {
-    let mut found = fight(&["x:a", "x:b"]);
-    found.keeper = Some(Keeper { party: found.sides[0].party(found.grouping()), why });
-    found
+fn commands(found: &Loop) -> Vec<String> {
+    offers(found).into_iter().map(|[_, command]| command).collect()
+}
+
+fn over(field: &str, users: [&str; 2]) -> Loop {
+    Loop { fields: vec![field.into()], ..fight(&users) }
 }
 
 #[test]
-fn a_keeper_gets_one_command_and_a_tie_one_for_each_side() {
+fn every_side_is_offered_with_its_evidence_unless_a_keeper_is_named() {
+    let mut found = fight(&["system:owner", "x:injector"]);
+    found.sides[0].wrote = Wrote::Absent;
+    found.sides[0].owns = Some(true);
+    found.sides[0].reaction_ms = Some(180);
     let block = |writer| {
-        format!("loopguard block secrets/tls -n shop --writer {writer} --field data.ca.crt")
-    };
-    let one = offers(&Site::default(), &kept(Basis::StandsLongest));
-    assert_eq!(one, [["Stop it now, and leave in place what x:a writes".into(), block("x:b")]]);
-    let tie = offers(&Site::default(), &kept(Basis::Tie));
-    assert!(
-        tie[0][0].contains("what x:a writes. It is a tie")
-            && tie[1][0].ends_with("what x:b writes")
-    );
-    assert_eq!(Vec::from_iter(tie.into_iter().map(|[_, text]| text)), [block("x:b"), block("x:a")]);
-}
-
-#[test]
-fn a_command_reaches_the_fights_objects_and_its_title_tells_of_any_others() {
-    let on = |count, objects: &[(&str, &str)]| {
-        let sample = |&(namespace, name): &(&str, &str)| {
-            let [uid, resource, namespace, name] =
-                ["", "secrets", namespace, name].map(String::from);
-            Sample { uid, resource, namespace, name }
-        };
-        let sample_objects = objects.iter().map(sample).collect();
-        let found = Loop { object_count: count, sample_objects, ..kept(Basis::Policy) };
-        let [title, text] = offers(&Site::default(), &found).remove(0);
-        let text =
-            text.replace("loopguard block ", "").replace(" --writer x:b --field data.ca.crt", "");
-        format!("{}: {text}", title.split(',').next().unwrap())
-    };
-    assert_eq!(
-        on(3, &[("m", "a"), ("m", "b"), ("n", "a")]),
-        "Stop it now: secrets/a secrets/b -n m\nsecrets/a -n n"
-    );
-    assert_eq!(on(600, &[("m", "a"), ("n", "a")]), "Stop it now in every namespace: secrets/a -A");
-    assert_eq!(
-        on(600, &[("m", "a"), ("m", "b")]),
-        "Stop it now on all secrets in m: secrets --all -n m"
-    );
-    assert_eq!(
-        on(600, &[("m", "a"), ("n", "b")]),
-        "Stop it now on all secrets in every namespace: secrets --all -A"
-    );
-    assert_eq!(on(1, &[("", "a")]), "Stop it now: secrets/a");
-}
-
-#[test]
-fn a_manager_stands_in_for_an_account_only_where_it_tells_the_sides_apart() {
-    let commands = |managers: [Option<&str>; 2], field: &str| {
-        let mut found = Loop { fields: vec![field.into()], ..fight(&["x:a", "x:b"]) };
-        for (side, manager) in found.sides.iter_mut().zip(managers) {
-            (side.user, side.manager) = (String::new(), manager.map(Into::into));
-        }
-        let mut all = offers(&Site::default(), &found);
-        let [title, text] = all.pop().unwrap();
-        assert!(
-            title.starts_with("To learn the accounts")
-                && text == "loopguard watch secrets -n shop --for 5m"
-        );
-        Vec::from_iter(
-            all.iter().map(|[_, text]| text.split(' ').skip(5).take(2).collect::<String>()),
+        format!(
+            "loopguard block secrets/tls -n shop --writer {writer} --field data.ca.crt \
+             --allow-missing-fields"
         )
     };
-    assert_eq!(
-        commands([Some("a"), Some("b")], "data.k"),
-        ["--field-managerb", "--field-managera"]
-    );
-    assert_eq!(commands([Some("a"), None], "data.k"), ["--field-managera"]);
-    assert_eq!(commands([Some("manager"); 2], "data.k"), [""; 0]);
-    assert_eq!(commands([Some("a"), Some("b")], "spec.replicas"), [""; 0]);
+    let expected = [
+        [
+            "Stop it now, and let x:injector win. It writes the same non-empty value each time, \
+             which is in place 90% of the time.",
+            // `system:owner` would be a user.
+            &block("system:serviceaccount:system:owner"),
+        ],
+        [
+            "Or stop it, and let system:owner win. It leaves the field empty or missing, which is \
+             in place 10% of the time. It created or owns the object.",
+            &block("x:injector"),
+        ],
+    ];
+    assert_eq!(offers(&found), expected);
+    found.keeper =
+        Some(Keeper { party: found.sides[1].party(found.grouping()), why: Basis::Policy });
+    assert_eq!(offers(&found), expected[..1]);
 }
 
 #[test]
-fn an_offer_says_what_it_leaves_and_none_is_made_for_what_is_no_fight() {
-    let site = Site::default();
-    let mut removed = kept(Basis::Operator);
-    removed.sides[0].wrote = Wrote::Absent;
-    let [title, text] = offers(&site, &removed).remove(0);
-    assert!(title.contains("leave the field removed") && text.ends_with("--allow-missing-fields"));
-    assert!(offers(&site, &fight(&["x:a", "x:a"]))[0][0].contains("freeze the field"));
-    let hidden = Loop { fields: vec!["data".into()], ..kept(Basis::Policy) };
-    assert!(offers(&site, &hidden)[0][0].starts_with("Stop it now for every key"));
-    let many =
-        Loop { fields: (0..8).map(|n| format!("data.k{n}")).collect(), ..kept(Basis::Policy) };
-    assert!(offers(&site, &many)[0][0].starts_with("Stop it now for the fields that are listed"));
-    let blind = Loop { fields: Vec::new(), ..kept(Basis::Tie) };
-    assert!(offers(&site, &blind)[0][0].ends_with("first learn the field"));
-    assert!(offers(&site, &fight(&["x:a"])).is_empty());
+fn a_command_names_the_fights_objects_and_its_title_tells_of_any_difference() {
+    let all = [("m", "a"), ("m", "b"), ("n", "a")];
+    let copies = [("m", "a"), ("n", "a")];
+    for (object_count, objects, expected) in [
+        (2, &all[..2], "Stop it now: secrets/a secrets/b -n m"),
+        (3, &all, "Stop it now: secrets m/a m/b n/a"),
+        (600, &all, "Stop it now on 3 of its 600 objects: secrets m/a m/b n/a"),
+        (30, &copies, "Stop it now on 2 of its 30 objects: secrets m/a n/a"),
+        (600, &copies, "Stop it now on a in every namespace: secrets/a -A"),
+        (1, &[("", "a")], "Stop it now: secrets/a"),
+    ] {
+        let found = fight(&["x:a", "x:b"]);
+        let samples = objects.iter().map(|&(namespace, name)| Sample {
+            namespace: namespace.into(),
+            name: name.into(),
+            ..found.sample_objects[0].clone()
+        });
+        let found = Loop { object_count, sample_objects: samples.collect(), ..found };
+        let [title, command] = offers(&found).remove(0);
+        let objects = command.split(" --writer").next().unwrap().replace("loopguard block", "");
+        assert_eq!(format!("{}:{objects}", title.split(',').next().unwrap()), expected);
+    }
+}
+
+#[test]
+fn an_unknown_account_is_pointed_out_and_its_rival_is_never_blocked_as_the_only_answer() {
+    let unnamed = |managers: [Option<&str>; 2], field| {
+        let mut found = over(field, ["x:a", "x:b"]);
+        for (side, manager) in found.sides.iter_mut().zip(managers) {
+            side.user.clear();
+            side.manager = manager.map(Into::into);
+        }
+        found
+    };
+    let both = offers(&unnamed([Some("a"), Some("b")], "data.k"));
+    assert_has(&both[0].concat(), &["Its account is unknown", "--field-manager b"]);
+    assert_has(&both[1].concat(), &["Its account is unknown", "--field-manager a"]);
+
+    let mut one = unnamed([Some("a"), None], "data.k");
+    assert_has(&offers(&one)[0].concat(), &["let an unknown writer win", "--field-manager a"]);
+    assert_has(&offers(&one)[1].concat(), &["First set WRITER", r#"--writer "$WRITER""#]);
+
+    one.sides[1].wrote = Wrote::Absent;
+    let alike = unnamed([Some("manager"); 2], "data.k");
+    for found in [one, alike, unnamed([Some("a"), Some("b")], "spec.replicas")] {
+        let [[title, command]] = &offers(&found)[..] else { panic!("{:?}", offers(&found)) };
+        assert_has(title, &["account is unknown", "50% of the time"]);
+        assert_eq!(command, "loopguard watch secrets -n shop --for 5m");
+    }
+}
+
+#[test]
+fn an_offer_says_what_else_it_rejects_and_none_is_made_where_it_would_do_harm() {
+    assert_has(&offers(&fight(&["x:a", "x:a"]))[0][0], &["freeze the field"]);
+    let service = Loop { resource: "services".into(), ..over("status.ip", ["x:a", "x:b"]) };
+    assert_has(&offers(&service)[0][0], &["loses its other changes"]);
+    assert!(offers(&over("status.ip", ["x:a", "x:a"])).is_empty());
+    assert!(offers(&fight(&["x:a"])).is_empty());
+
+    let hidden = over("data", ["x:a", "x:b"]);
+    assert_eq!(commands(&hidden), ["loopguard watch secrets -n shop --read-secrets --for 1m"]);
+    assert_has(&offers(&Loop { fields: Vec::new(), ..hidden })[0][0], &["first learn the field"]);
+
+    let beside = |others: Vec<String>| {
+        offers(&Loop { other_fields: Some(others), ..fight(&["x:a", "x:b"]) })[0].concat()
+    };
+    let stamped = beside(vec!["data.time".into(), "metadata.labels.time".into()]);
+    assert_has(&stamped, &["--field data.ca.crt --field data.time --allow"]);
+    let many = beside((0..24).map(|n| format!("data.k{n}")).collect());
+    assert_has(&many, &["Stop it now for every key", "--field binaryData --field data --allow"]);
+    let fields = (0..8).map(|n| format!("data.k{n}")).collect();
+    let full = Loop { fields, ..fight(&["x:a", "x:b"]) };
+    assert_has(&offers(&full)[0][0], &["Stop it now for the fields that are listed"]);
 }
 
 #[test]
@@ -114,10 +131,14 @@ fn every_command_goes_to_the_cluster_that_was_looked_at() {
         name: "b".into(),
         replicas: 2,
     };
-    let workloads = [("system:serviceaccount:x:b".into(), workload)].into();
-    let site = Site { flags: vec![flag("--context", "my prod")], workloads, blocks: Vec::new() };
-    let texts = Vec::from_iter(site.offers(&kept(Basis::Policy)).into_iter().map(|fix| fix.text));
+    let context = Site {
+        flags: vec![flag("--context", "my prod")],
+        workloads: [("system:serviceaccount:x:b".into(), workload)].into(),
+        ..Site::default()
+    };
+    let offers = context.offers(&fight(&["x:a", "x:b"]));
+    let texts = Vec::from_iter(offers.into_iter().map(|fix| fix.text));
     assert_eq!(texts[0].matches("--context 'my prod'").count(), 2);
     let scale = |to| format!("kubectl scale deployment/b -n x --replicas={to} --context 'my prod'");
-    assert_eq!(texts[1..], [scale(0), scale(2)]);
+    assert_eq!(texts[2..], [scale(0), scale(2)]);
 }

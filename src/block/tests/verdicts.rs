@@ -118,28 +118,11 @@ async fn is_refused(who: &Account, object: &Value) -> bool {
     true
 }
 
-async fn define_widgets(cluster: &Cluster) {
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let definition = json!({
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": RESOURCE},
-        "spec": {
-            "group": "example.com",
-            "scope": "Namespaced",
-            "names": {"kind": "Widget", "plural": "widgets"},
-            "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
-        },
-    });
-    cluster.apply(&definition.to_string());
-    until("widgets to be served", async || cluster.admin().get(WIDGETS).await.is_ok()).await;
-}
-
 #[tokio::test]
 async fn the_api_server_refuses_just_the_writes_in_which_our_differ_finds_the_field_changed() {
     let cluster = Cluster::start().await;
     let (admin, blocked) = (cluster.admin(), cluster.account("ops", "sync").await);
-    define_widgets(&cluster).await;
+    cluster.define("example.com", "Widget", |_| {});
     let (mut cases, mut manifests) = (Vec::new(), Vec::new());
     for seed in 0..CASES {
         let (rng, name) = (&mut Rng::with_seed(seed), format!("w{seed}"));
@@ -159,9 +142,8 @@ async fn the_api_server_refuses_just_the_writes_in_which_our_differ_finds_the_fi
             }
         }
         let field = changes(&old, &news[0]).remove(0);
-        let wish =
-            wish(&format!("{RESOURCE}/{name}"), Scope::Namespace("ops".into()), &field.to_string());
-        manifests.push(printed(&wish, word(rng)));
+        let args = format!("{RESOURCE}/{name} -n ops");
+        manifests.push(printed(&block(&args, &field.to_string()).unwrap(), word(rng)));
         cases.push((field, old, news));
     }
     cluster.apply(&manifests.join("---\n"));

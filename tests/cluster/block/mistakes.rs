@@ -3,7 +3,6 @@
 use testbed::Options;
 
 use super::*;
-use crate::BINARY;
 
 fn words(args: &str) -> Vec<&str> {
     ["block"].into_iter().chain(args.split(' ')).collect()
@@ -13,43 +12,30 @@ fn words(args: &str) -> Vec<&str> {
 async fn each_mistake_is_named_with_the_nearest_match_and_prints_no_manifest() {
     let (cluster, sync, _) = &shop().await;
     sync.create("shop", "bundle", &Edit::set("data.ca.crt", PLANTED)).await;
-    sync.create(
-        "shop",
-        "lock",
-        &Edit::set("annotations.control-plane.alpha.kubernetes.io/leader", "a"),
-    )
-    .await;
-    cluster.kubectl(&[
-        "-nshop",
-        "create",
-        "secret",
-        "generic",
-        "tls",
-        "--from-literal=tls.key=planted-value",
-    ]);
+    sync.create("shop", "lock", &Edit::set(LEADER, "a")).await;
+    let literal = format!("--from-literal=tls.key={PLANTED}");
+    cluster.kubectl(&["-nshop", "create", "secret", "generic", "tls", &literal]);
+    cluster.account("system", "sync").await;
     let good = "cm/bundle -n shop --writer shop:sync --field data.ca.crt";
     for (right, wrong, said) in [
-        ("cm/", "confgmap/", "no resource `confgmap`; the nearest is configmaps"),
-        ("cm/", "tokenreviews/", "never updated"),
+        ("cm/", "confgmap/", "no resource `confgmap` to block; the nearest is configmaps"),
+        ("cm/", "tokenreviews/", "no resource `tokenreviews` to block"),
         ("bundle", "bundel", "no configmaps/bundel in namespace shop; the nearest is bundle"),
         ("bundle -n shop", "none -A", "there is no configmaps/none"),
         ("-n shop", "-n shpo", "no namespace shpo; the nearest is shop"),
         ("shop:sync", "shop:snyc", "no service account shop:snyc; the nearest is shop:sync"),
         ("shop:sync", "sohp:sync", "the nearest is shop:sync"),
-        ("shop:sync", "sync", "the nearest service account is shop:sync"),
+        ("shop:sync", "other", "no service account other; the nearest is shop:other"),
+        ("shop:sync", "system:sync", "the nearest is system:serviceaccount:system:sync"),
         ("shop:sync", "system:serviceacount:shop:sync", "the nearest is shop:sync"),
         (
             "shop:sync",
             "system:kube-controller-manger",
             "the nearest is system:kube-controller-manager",
         ),
-        (
-            "data.ca.crt",
-            "data.ca.cert",
-            "bundle has no field data.ca.cert; the nearest is data.ca.crt",
-        ),
-        ("cm/bundle", "secret/tls", "tls has no field data.ca.crt; the nearest is data.tls.key"),
-        ("cm/bundle", "secrets --all", "has no field data.ca.crt"),
+        ("data.ca.crt", "data.ca.cert", "has a field data.ca.cert; the nearest is data.ca.crt"),
+        ("cm/bundle", "secret/tls", "has a field data.ca.crt; the nearest is data.tls.key"),
+        ("cm/bundle", "secrets --all", "has a field data.ca.crt"),
         ("cm/bundle", "cm", "or say --all"),
         ("cm/bundle", "cm/bundle --all", "--all takes resources only"),
         ("cm/bundle", "cm/lock", "configmaps/lock is a lock"),

@@ -4,22 +4,29 @@ use std::time::Duration;
 
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::Secret};
 use kube::api::{Patch, PatchParams};
-use testbed::{Serve, Wakes, assert_is_a_short_answer, eventually_within, under};
+use testbed::{Options, ROOT, Serve, Wakes, assert_is_a_short_answer, eventually_within, under};
 
 use super::*;
-use crate::{
-    BINARY,
-    watch::writers::{autoscaler_against_a_sync, inject},
-};
+use crate::watch::writers::{autoscaler_against_a_sync, inject};
 
-/// Pastes the first block that `watch` prints for `resource`, and then watches again. Gives the command.
+const AUDIT_POLICY: &str = "
+apiVersion: audit.k8s.io/v1
+kind: Policy
+rules:
+  - level: RequestResponse
+    resources: [{group: apps}, {resources: [configmaps]}]";
+
+/// Pastes the first block that `watch` prints for `resource`.
 async fn stop(cluster: &Cluster, resource: &str) -> String {
-    // Samples are a matter of luck, so it may take several looks to name the accounts.
-    let command = eventually_within(
-        Duration::from_secs(300),
-        &format!("a block for {resource}"),
-        async || under(&loopguard(cluster, &["watch", resource, "--for=15s"]).await, "Stop it now"),
-    )
+    stop_after(cluster, resource, &["watch", resource, "--for=15s"]).await
+}
+
+/// Pastes the first block that a run with `args` prints, and then watches. Gives the command.
+async fn stop_after(cluster: &Cluster, resource: &str, args: &[&str]) -> String {
+    // Samples are a matter of luck, so it may take several runs to name the accounts.
+    let command = eventually_within(Duration::from_secs(300), "a block", async || {
+        under(&loopguard(cluster, args).await, "Stop it now")
+    })
     .await;
     cluster.paste(BINARY, &command).await;
     until("the writes to end", async || {
@@ -46,9 +53,11 @@ async fn what_watch_prints_stops_two_controller_managers() {
         Some(said).filter(|said| said.starts_with(verdict))
     })
     .await;
-    assert_is_a_short_answer(&short, verdict);
+    // Each of the two commands takes three lines to name the objects.
+    let prose = Vec::from_iter(short.lines().filter(|line| !line.contains("/kube-root-ca.crt ")));
+    assert_is_a_short_answer(&prose.join("\n"), verdict);
     let command = stop(cluster, "configmaps").await;
-    assert_has(&command, &["configmaps/kube-root-ca.crt -A", "--field data.ca.crt"]);
+    assert_has(&command, &["default/kube-root-ca.crt", "--field data.ca.crt", "--for 24h"]);
     let is_green = command.contains("--writer green:ca-publisher");
     let [blocked, kept] = [is_green, !is_green].map(|green| &rivals[usize::from(green)]);
     let stored =
@@ -57,8 +66,8 @@ async fn what_watch_prints_stops_two_controller_managers() {
     blocked.account.edit("default", testbed::ROOT_CA, &Edit::set("labels.a", "b")).await.unwrap();
 
     let report = loopguard(cluster, &["watch", "configmaps", "--for=2s"]).await;
-    assert_has(&report, &["Blocks in place", " s old: ", "Made by admin: fight-ca-crt"]);
-    assert_has(&failure(cluster, &["status"]).await, &["no writeloops", " s old: "]);
+    let facts = [" s old: ", "Made by admin: fight-ca-crt", "has rejected", "expires in 23 h"];
+    assert_has(&listed_blocks(cluster).await, &[&facts[..], &["no writeloops"]].concat());
     cluster.paste(BINARY, &under(&report, "Blocks in place").unwrap()).await;
     let ca = "/api/v1/namespaces/default/configmaps/kube-root-ca.crt";
     let change = json!({"data": {"ca.crt": "new"}});
@@ -87,8 +96,11 @@ async fn tend(account: &Account, adds: bool) {
 }
 
 #[tokio::test]
-async fn what_watch_prints_stops_an_autoscaler_a_secret_fight_and_two_injectors() {
-    let cluster = &Cluster::start().await;
+async fn what_is_printed_stops_an_autoscaler_a_secret_fight_and_two_injectors() {
+    let options = Options { audit_policy: Some(AUDIT_POLICY.into()), ..Options::default() };
+    let cluster = &Cluster::start_with(options).await;
+    let log = cluster.audit_log();
+    let scan = |resource| ["scan", log.to_str().unwrap(), "--resource", resource];
     let (a, b) = (&cluster.account("ops", "a").await, &cluster.account("ops", "b").await);
     let label = || json!({"metadata": {"labels": {"other": "write"}}});
     let others_pass = async |path| {
@@ -97,10 +109,8 @@ async fn what_watch_prints_stops_an_autoscaler_a_secret_fight_and_two_injectors(
     };
 
     let fight = autoscaler_against_a_sync(cluster, a, b).await;
-    assert_has(
-        &stop(cluster, "deployments.apps").await,
-        &["deployments.apps/web -n ops", "spec.replicas"],
-    );
+    let command = stop_after(cluster, "deployments.apps", &scan("deployments")).await;
+    assert_has(&command, &["deployments.apps/web -n ops", "spec.replicas"]);
     others_pass("/apis/apps/v1/namespaces/ops/deployments/web").await;
     fight.0.answers();
     drop(fight);
@@ -141,20 +151,12 @@ async fn explain_offers_a_block_and_a_scale_and_status_and_doctor_list_the_block
     let _sides = [(&stage.a, 10, "a"), (&stage.b, 500, "b")].map(|(who, millis, value)| {
         stage.control(who, Wakes::After(millis), Edit::set("data.k", value))
     });
-    let explained = testbed::eventually("a keeper", async || {
-        let row = cluster
-            .writeloops()
-            .await
-            .pop()
-            .filter(|row| row["keeper"]["why"] == "stands-longest")?;
+    let explained = testbed::eventually("a WriteLoop", async || {
+        let row = cluster.writeloops().await.pop()?;
         Some(loopguard(cluster, &["explain", row["name"].as_str()?, "--context", "testbed"]).await)
     })
     .await;
-    assert_has(
-        &explained,
-        &["Stop it now, and leave in place what shop:a writes", "--context testbed"],
-    );
-    assert_eq!(explained.matches("loopguard block").count(), 1, "{explained}");
+    assert_has(&explained, &["let shop:a win", "let shop:b win", "--context testbed"]);
 
     for (words, replicas) in [("Or stop all that Deployment web does", 0), ("bring it back", 2)] {
         cluster.paste(BINARY, &under(&explained, words).expect(&explained)).await;
@@ -163,11 +165,33 @@ async fn explain_offers_a_block_and_a_scale_and_status_and_doctor_list_the_block
     }
     cluster.paste(BINARY, &under(&explained, "Stop it now").unwrap()).await;
     assert_refused(&stage.b, &format!("{MAPS}/{NAME}"), json!({"data": {"k": "new"}})).await;
+
+    let viewer = cluster.plain_account("shop", "viewer").await;
+    let as_viewer = async |args: &[&str]| {
+        let kubeconfig = ["--kubeconfig", viewer.kubeconfig.to_str().unwrap()];
+        String::from_utf8(run(cluster, &[args, &kubeconfig].concat()).await.stdout).unwrap()
+    };
+    let bind = |kind, role: &str| {
+        let role_flag = format!("--clusterrole={role}");
+        cluster.kubectl(&[
+            "-nshop",
+            "create",
+            kind,
+            role,
+            &role_flag,
+            "--serviceaccount=shop:viewer",
+        ]);
+    };
+    bind("rolebinding", "cluster-admin");
+    until("a tenant's list", async || {
+        as_viewer(&["status", "-nshop"]).await.contains("Blocks are not shown: you may not list")
+    })
+    .await;
+    cluster.kubectl(&["apply", "-f", &format!("{ROOT}/manifests/base/roles.yaml")]);
+    bind("clusterrolebinding", "loopguard-viewer");
+    until("the role", async || as_viewer(&["status"]).await.contains("Blocks in place")).await;
     for command in ["status", "doctor"] {
-        let said = String::from_utf8(run(cluster, &[command]).await.stdout).unwrap();
-        assert_has(
-            &said,
-            &["loopguard-k-", " old: shop:b may not change data.k", "kubectl delete"],
-        );
+        let listed = ["loopguard-k-", " old: shop:b may not change data.k", "kubectl delete"];
+        assert_has(&as_viewer(&[command]).await, &listed);
     }
 }

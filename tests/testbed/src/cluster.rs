@@ -137,6 +137,28 @@ impl Cluster {
         self.kubectl(&["apply", "--server-side", "-f", &file.to_string_lossy()])
     }
 
+    /// Defines a namespaced custom resource that takes any fields, after `edit` of the CRD's spec.
+    pub fn define(&self, group: &str, kind: &str, edit: impl FnOnce(&mut Value)) {
+        let plural = format!("{}s", kind.to_lowercase());
+        let name = format!("{plural}.{group}");
+        let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+        let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}});
+        let mut definition = json!({
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": name},
+            "spec": {
+                "group": group,
+                "scope": "Namespaced",
+                "names": {"kind": kind, "plural": plural},
+                "versions": [version],
+            },
+        });
+        edit(&mut definition["spec"]);
+        self.apply(&definition.to_string());
+        self.kubectl(&["wait", "--for=condition=Established", "crd", &name, "--timeout=2m"]);
+    }
+
     /// Creates a namespace, unless it exists.
     pub async fn namespace(&self, name: &str) {
         let namespace = json!({"metadata": {"name": name}});

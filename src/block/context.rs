@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{model::KINDS, placed::Placed};
+use super::{installed::InstalledBlock, model::KINDS};
 use crate::text::shell;
 
 /// The columns that a command should fit in, under the indent that a terminal gives it.
@@ -19,7 +19,10 @@ pub struct Site {
     #[serde(skip)]
     pub workloads: BTreeMap<String, Workload>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub blocks: Vec<Placed>,
+    pub blocks: Vec<InstalledBlock>,
+    /// Why the blocks could not be listed.
+    #[serde(rename = "blocksUnknown", skip_serializing_if = "Option::is_none")]
+    pub blocks_unknown: Option<String>,
 }
 
 /// What runs a writer, and can be scaled.
@@ -41,7 +44,7 @@ impl Site {
         [program.into()].into_iter().chain(args).chain(self.flags.iter().cloned()).collect()
     }
 
-    pub fn lift(&self, block: &Placed) -> String {
+    pub fn lift(&self, block: &InstalledBlock) -> String {
         wrapped(self.command("kubectl delete", [KINDS.into(), shell(&block.name).into()]))
     }
 
