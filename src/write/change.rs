@@ -2,6 +2,8 @@
 
 use std::{borrow::Cow, cmp::Ordering};
 
+use serde::{Deserialize, Serialize};
+
 use super::{
     id::FieldId,
     path::{Path, Section},
@@ -46,6 +48,8 @@ impl Effect {
             _ if after > before => Self::AddsItems,
             _ if after < before => Self::RemovesItems,
             None => Self::Other,
+            // A number and a string may have the same text.
+            Some((from, to)) if from.order() == to.order() => Self::Other,
             Some((from, to)) if from.is_same_but_for(to, Ignored::WhiteSpace) => Self::Respaces,
             Some((from, to)) if from.is_same_but_for(to, Ignored::Order) => Self::Reorders,
             // Two values may hold the same second, and then the later one has not gone back.
@@ -65,6 +69,26 @@ pub enum Ignored {
     Times,
 }
 
+/// A value's hashes. One is zero if the value has nothing of its kind to compare.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Hashes {
+    #[serde(with = "postcard::fixint::le")]
+    pub without_order: u32,
+    #[serde(with = "postcard::fixint::le")]
+    pub without_white_space: u32,
+    pub without_times: u32,
+}
+
+impl Hashes {
+    pub fn without(self, ignored: Ignored) -> u32 {
+        match ignored {
+            Ignored::Order => self.without_order,
+            Ignored::WhiteSpace => self.without_white_space,
+            Ignored::Times => self.without_times,
+        }
+    }
+}
+
 /// A field's value. A review works each answer out of the text when it is asked, and a snapshot has
 /// stored those same answers, so the two cannot disagree.
 pub trait Value: Copy {
@@ -79,8 +103,11 @@ pub trait Value: Copy {
     /// The items of a list. It is zero for any other value.
     fn items(self) -> usize;
 
-    /// `None` if the value has nothing of the kind to leave out.
-    fn hash_without(self, ignored: Ignored) -> Option<u32>;
+    fn hashes(self) -> Hashes;
+
+    fn hash_without(self, ignored: Ignored) -> u32 {
+        self.hashes().without(ignored)
+    }
 
     /// A shortcut that saves the hashing. It is false only where the two hashes would differ.
     fn may_match(self, _other: Self, _ignored: Ignored) -> bool {
@@ -88,10 +115,11 @@ pub trait Value: Copy {
     }
 
     fn is_same_but_for(self, other: Self, ignored: Ignored) -> bool {
-        self.may_match(other, ignored)
-            && self
-                .hash_without(ignored)
-                .is_some_and(|own| other.hash_without(ignored) == Some(own))
+        if !self.may_match(other, ignored) {
+            return false;
+        }
+        let own = self.hash_without(ignored);
+        own != 0 && own == other.hash_without(ignored)
     }
 }
 

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::{
-    change::{Ignored, Value},
+    change::{Hashes, Ignored, Value},
     path::Section,
     pieces,
     slicer::Slicer,
@@ -41,13 +41,6 @@ impl<'a, 'k> Literal<'a, 'k> {
         Self { text, is_base64: false, is_list: json.starts_with('[') && !text.is_empty(), keys }
     }
 
-    /// Its hashes in the order of [`Ignored`], from one decoding.
-    pub fn hashes(self) -> [Option<u32>; 3] {
-        let content = self.content();
-        [Ignored::Order, Ignored::WhiteSpace, Ignored::Times]
-            .map(|ignored| hash_without(&content, ignored, self.keys))
-    }
-
     /// The bytes that it stands for.
     fn content(self) -> Cow<'a, [u8]> {
         self.decode(self.text.as_bytes())
@@ -68,31 +61,8 @@ impl<'a, 'k> Literal<'a, 'k> {
     }
 }
 
-fn hash_without(content: &[u8], ignored: Ignored, keys: &Keys) -> Option<u32> {
-    match ignored {
-        Ignored::Order => {
-            Some(keys.short((content.len(), byte_sum(content), pieces::hash(content, keys))))
-        }
-        Ignored::WhiteSpace => hash_of_trimmed_lines(content, keys),
-        Ignored::Times => times::hash_without(content, keys),
-    }
-}
-
 fn byte_sum(content: &[u8]) -> u8 {
     content.iter().fold(0, |sum, byte| sum.wrapping_add(*byte))
-}
-
-fn hash_of_trimmed_lines(content: &[u8], keys: &Keys) -> Option<u32> {
-    let mut hash = None;
-    let mut start = 0;
-    for end in memchr::memchr_iter(b'\n', content).chain([content.len()]) {
-        let line = content[start..end].trim_ascii();
-        if !line.is_empty() {
-            hash = Some(keys.short((hash, line)));
-        }
-        start = end + 1;
-    }
-    hash
 }
 
 impl Value for Literal<'_, '_> {
@@ -117,8 +87,26 @@ impl Value for Literal<'_, '_> {
         if self.is_list { Slicer::default().children(self.text).count() } else { 0 }
     }
 
-    fn hash_without(self, ignored: Ignored) -> Option<u32> {
-        hash_without(&self.content(), ignored, self.keys)
+    fn hashes(self) -> Hashes {
+        let content = self.content();
+        let pieces = pieces::hashes(&content, self.keys);
+        Hashes {
+            without_order: self.keys.short((
+                content.len(),
+                byte_sum(&content),
+                pieces.in_any_order,
+            )),
+            without_white_space: pieces.in_order,
+            without_times: times::hash_without(&content, self.keys),
+        }
+    }
+
+    /// This spares a stamped value the search for its pieces.
+    fn hash_without(self, ignored: Ignored) -> u32 {
+        match ignored {
+            Ignored::Times => times::hash_without(&self.content(), self.keys),
+            _ => self.hashes().without(ignored),
+        }
     }
 
     fn may_match(self, other: Self, ignored: Ignored) -> bool {

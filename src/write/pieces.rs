@@ -17,9 +17,13 @@ struct Group {
 }
 
 impl Group {
-    fn add_text(&mut self, text: &[u8], keys: &Keys) {
-        if !text.trim_ascii().is_empty() {
-            self.current = keys.short((self.current, text.trim_ascii()));
+    /// Adds text to the piece that has not ended, and to the hash of all that came `in_order`.
+    fn add_text(&mut self, text: &[u8], in_order: &mut u32, keys: &Keys) {
+        let text = text.trim_ascii();
+        if !text.is_empty() {
+            let hash = keys.short(text);
+            self.current = followed_by(self.current, hash);
+            *in_order = followed_by(*in_order, hash);
         }
     }
 
@@ -37,12 +41,26 @@ impl Group {
     }
 }
 
-/// A hash that is the same in any order of the pieces. Those are lines and the items of lists, or
-/// where a value has neither, its words. Those within brackets or quotes may change places only with
-/// each other.
-pub fn hash(bytes: &[u8], keys: &Keys) -> u32 {
+/// Extends a hash by another. The parts are keyed already, so this only has to depend on their order.
+fn followed_by(hash: u32, next: u32) -> u32 {
+    (hash.rotate_left(13) ^ next).wrapping_mul(0x9e37_79b1)
+}
+
+/// Hashes of a value's pieces, without the white space around them.
+pub struct Hashes {
+    pub in_any_order: u32,
+    /// Zero if the value is blank.
+    pub in_order: u32,
+}
+
+/// The pieces are lines and the items of lists, or where a value has neither, its words. Those
+/// within brackets or quotes may change places only with each other.
+pub fn hashes(bytes: &[u8], keys: &Keys) -> Hashes {
     let has_lines_or_items = memchr::memchr2(b'\n', b',', bytes.trim_ascii()).is_some();
-    let (mut group, mut outer, mut start) = (Group::default(), Vec::new(), 0);
+    let mut group = Group::default();
+    let mut outer = Vec::new();
+    let mut start = 0;
+    let mut in_order = 0;
     for (at, byte) in punctuation(bytes, !has_lines_or_items) {
         let is_mark = match byte {
             b'"' if bytes[..at].ends_with(b"\\") => false,
@@ -54,7 +72,10 @@ pub fn hash(bytes: &[u8], keys: &Keys) -> u32 {
         if !is_mark {
             continue;
         }
-        group.add_text(&bytes[start..at], keys);
+        group.add_text(&bytes[start..at], &mut in_order, keys);
+        if !byte.is_ascii_whitespace() {
+            in_order = followed_by(in_order, byte.into());
+        }
         start = at + 1;
         match byte {
             b']' | b'}' => group.close(&mut outer, keys),
@@ -71,11 +92,11 @@ pub fn hash(bytes: &[u8], keys: &Keys) -> u32 {
             _ => _ = group.end_piece(),
         }
     }
-    group.add_text(&bytes[start..], keys);
+    group.add_text(&bytes[start..], &mut in_order, keys);
     while !outer.is_empty() {
         group.close(&mut outer, keys);
     }
-    group.end_piece()
+    Hashes { in_any_order: group.end_piece(), in_order }
 }
 
 /// The bytes that may part pieces, with their places.

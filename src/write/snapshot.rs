@@ -7,7 +7,7 @@ use std::hash::Hash;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    change::{Ignored, Value},
+    change::{Hashes, Value},
     document::Json,
     kinds::is_workload,
     literal::Literal,
@@ -66,8 +66,7 @@ pub(super) struct Mask<'a> {
     #[serde(with = "serde_bytes")]
     rank: &'a [u8],
     items: usize,
-    /// In the order of [`Ignored`]. No hash is zero, so that stands for none.
-    hashes: [[u8; 4]; 3],
+    hashes: Hashes,
 }
 
 /// Takes the values out of one object.
@@ -213,7 +212,7 @@ impl Rank {
             ordinal: value.ordinal().map(|number| number.wrapping_add(self.salt.into())),
             rank: &self.bytes,
             items: value.items(),
-            hashes: value.hashes().map(|hash| hash.unwrap_or(0).to_le_bytes()),
+            hashes: value.hashes(),
         }
     }
 }
@@ -249,8 +248,8 @@ impl Value for Mask<'_> {
         self.items
     }
 
-    fn hash_without(self, ignored: Ignored) -> Option<u32> {
-        Some(u32::from_le_bytes(self.hashes[ignored as usize])).filter(|hash| *hash != 0)
+    fn hashes(self) -> Hashes {
+        self.hashes
     }
 }
 

@@ -124,6 +124,8 @@ fn a_review_and_a_snapshot_read_each_change_alike_in_text_and_in_base64() {
         (&long, &format!("{long}\n"), Respaces, false),
         (&long, &long.replace('\n', "\r\n  "), Respaces, false),
         (&long, &format!("{long}\nmore"), Other, false),
+        (r#"{"a":[1,2]}"#, "{\n  \"a\": [1, 2]\n}", Respaces, false),
+        ("a,b", "a;b", Other, false),
         ("a b", "ab", Other, false),
         ("2026-01-31T23:59:59Z", "2026-02-01T00:00:00.25Z", Rises, true),
         ("2025-03-01T10:00:00Z", "2025-03-01T10:00:00.0001Z", Rises, true),

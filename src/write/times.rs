@@ -1,8 +1,8 @@
 //! Finds the times in a value, in the forms that programs write them.
 
-use std::ops::Range;
+use std::{ops::Range, sync::LazyLock};
 
-use memchr::{memchr_iter, memmem};
+use memchr::{memchr_iter, memmem::Finder};
 use smallvec::SmallVec;
 
 use super::value::Keys;
@@ -13,14 +13,16 @@ pub const MAX_VALUE: usize = 16 << 10;
 /// What may stand between two parts of a date and time. A label can hold no colon and no space.
 const SEPARATORS: &[u8] = b"-_./: Tt";
 
+static CENTURY: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new("20"));
+
 pub fn has_any(text: &[u8]) -> bool {
     !times(text).is_empty()
 }
 
-/// A hash of what is around a value's times. `None` if it has none.
-pub fn hash_without(text: &[u8], keys: &Keys) -> Option<u32> {
+/// A hash of what is around a value's times. Zero if it has none.
+pub fn hash_without(text: &[u8], keys: &Keys) -> u32 {
     if text.len() > MAX_VALUE {
-        return None;
+        return 0;
     }
     let mut hash = None;
     let mut from = 0;
@@ -30,7 +32,7 @@ pub fn hash_without(text: &[u8], keys: &Keys) -> Option<u32> {
         }
         from = time.end.max(from);
     }
-    Some(keys.short((hash?, &text[from..])))
+    hash.map_or(0, |hash| keys.short((hash, &text[from..])))
 }
 
 /// A number that rises with the first date and time in `text`.
@@ -61,7 +63,7 @@ fn times(text: &[u8]) -> SmallVec<[Range<usize>; 4]> {
 
 /// Each year of this century with its month, day, hour, minute and perhaps second.
 fn dated_times(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
-    memmem::find_iter(text, b"20").filter_map(|start| {
+    CENTURY.find_iter(text).filter_map(|start| {
         if text[..start].last().is_some_and(u8::is_ascii_digit) {
             return None;
         }
