@@ -1,5 +1,7 @@
 //! A block's conditions, in the API server's expression language. Every name goes in as a string.
 
+use std::borrow::Cow;
+
 use serde_json::Value;
 
 use super::{field::Field, model::BlockedWriter};
@@ -24,7 +26,7 @@ pub fn is_unchanged(field: &Field) -> String {
 }
 
 /// Holds if the write changes data of a ConfigMap or a Secret under any other key than `keys`.
-pub fn changes_other_data<'a>(keys: impl Iterator<Item = &'a str>) -> String {
+pub fn changes_other_data<'a>(keys: impl Iterator<Item = Cow<'a, str>>) -> String {
     format!(
         "\
 request.kind.kind in ['ConfigMap', 'Secret'] &&
@@ -32,7 +34,7 @@ request.kind.kind in ['ConfigMap', 'Secret'] &&
   section in o && size(o[section]) <= {MAX_KEYS} && o[section].exists(key,
     !(key in [{}]) &&
     dyn(object)[?section][?key] != dyn(oldObject)[?section][?key])))",
-        Vec::from_iter(keys.map(string)).join(", ")
+        Vec::from_iter(keys.map(|key| string(&key))).join(", ")
     )
 }
 

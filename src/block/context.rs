@@ -35,44 +35,26 @@ pub struct Workload {
 }
 
 impl Site {
-    /// The parts of a command for this cluster. Each of `args` is quoted already.
-    pub(super) fn command(
-        &self,
-        program: &str,
-        args: impl IntoIterator<Item = String>,
-    ) -> Vec<String> {
-        [program.into()].into_iter().chain(args).chain(self.flags.iter().cloned()).collect()
+    /// A pipeline of commands for this cluster, broken into lines. Each word is quoted already.
+    pub(super) fn command(&self, stages: &[&[String]]) -> String {
+        let words = stages.iter().flat_map(|stage| stage.iter().chain(&self.flags));
+        let mut lines: Vec<String> = Vec::new();
+        for word in words {
+            match lines.last_mut() {
+                Some(line) if line.len() + word.len() < WIDTH => *line += &format!(" {word}"),
+                Some(_) => lines.push(format!("  {word}")),
+                None => lines.push(word.clone()),
+            }
+        }
+        lines.join(" \\\n")
     }
 
     pub fn lift(&self, block: &InstalledBlock) -> String {
-        wrapped(self.command("kubectl delete", [KINDS.into(), shell(&block.name).into()]))
-    }
-
-    pub(super) fn scale(&self, workload: &Workload, replicas: i32) -> String {
-        let object = format!("{}/{}", workload.kind.to_lowercase(), workload.name);
-        let args = [
-            shell(&object).into(),
-            flag("-n", &workload.namespace),
-            format!("--replicas={replicas}"),
-        ];
-        wrapped(self.command("kubectl scale", args))
+        self.command(&[&["kubectl delete".into(), KINDS.into(), shell(&block.name).into()]])
     }
 }
 
 /// A flag with its value, which stays a value even if it starts with a dash.
 pub fn flag(name: &str, value: &str) -> String {
     format!("{name}{}{}", if value.starts_with('-') { '=' } else { ' ' }, shell(value))
-}
-
-/// Breaks a command between its parts.
-pub fn wrapped(parts: impl IntoIterator<Item = String>) -> String {
-    let mut lines: Vec<String> = Vec::new();
-    for part in parts {
-        match lines.last_mut() {
-            Some(line) if line.len() + part.len() < WIDTH => *line += &format!(" {part}"),
-            Some(_) => lines.push(format!("  {part}")),
-            None => lines.push(part),
-        }
-    }
-    lines.join(" \\\n")
 }

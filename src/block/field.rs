@@ -1,6 +1,6 @@
 //! A field as a finding spells it, and as an object has it.
 
-use std::{fmt, str::FromStr};
+use std::{borrow::Cow, fmt, str::FromStr};
 
 use serde_json::Value;
 
@@ -74,8 +74,8 @@ impl Field {
 
     /// Its value in `object`. A null is none.
     pub fn find<'v>(&self, object: &'v Value) -> Option<&'v Value> {
-        let at = |path: Path<'_>| path.steps().try_fold(object, |node, step| child(node, &step));
-        self.spellings().into_iter().filter_map(at).find(|value| !value.is_null())
+        let paths = self.spellings().into_iter();
+        paths.filter_map(|path| Step::find(path.steps(), object)).find(|value| !value.is_null())
     }
 
     pub fn is_in_any(&self, objects: &[Value]) -> bool {
@@ -83,61 +83,36 @@ impl Field {
     }
 
     /// Its key, if it is one key of a ConfigMap's or a Secret's data.
-    pub fn data_key(&self) -> Option<&str> {
-        let path = self.path().across_resources();
-        (path.section == Section::Data).then_some(path.key)
+    pub fn data_key(&self) -> Option<Cow<'_, str>> {
+        let is_data = ["data", "binaryData"].map(|name| Some(Step::Member(name.into())));
+        let mut steps = self.path().steps();
+        if is_data.contains(&steps.next()) { steps.next()?.into_member() } else { None }
     }
 
     /// The fields that `object` has, with items known by their name or type.
     pub fn all_in(object: &Value) -> Vec<String> {
-        let mut all = Vec::new();
-        for section in Section::NAMED {
-            let node = Step::all(section.path()).try_fold(object, |node, step| child(node, &step));
-            match node {
-                Some(Value::Object(map)) => {
-                    all.extend(map.keys().map(|key| Path { section, key }.to_string()));
-                }
-                Some(_) => all.push(section.path().into()),
-                None => {}
-            }
-        }
-        for (key, node) in object.as_object().into_iter().flatten() {
-            if !["apiVersion", "kind", "metadata", "data", "binaryData"].contains(&key.as_str()) {
-                let step = Step::Member(key.into()).to_string();
-                collect(step.trim_start_matches('.'), node, &mut all);
-            }
-        }
-        all
+        let mut paths = Vec::new();
+        collect("", object, &mut paths);
+        paths.retain(|path| path.parse::<Self>().is_ok());
+        paths
     }
 }
 
-fn child<'v>(node: &'v Value, step: &Step<'_>) -> Option<&'v Value> {
-    // A path does not tell the number 80 from the string.
-    let has = |item: &Value, key: &str, wanted: &str| match &item[key] {
-        Value::String(text) => text == wanted,
-        other => serde_json::from_str::<Value>(wanted)
-            .is_ok_and(|wanted| !wanted.is_null() && wanted == *other),
-    };
-    match step {
-        Step::Member(key) => node.get(&**key),
-        Step::Item(pairs) => node
-            .as_array()?
-            .iter()
-            .find(|item| pairs.iter().all(|(key, wanted)| has(item, key, wanted))),
-    }
-}
-
-fn collect(path: &str, node: &Value, all: &mut Vec<String>) {
-    all.push(path.into());
+fn collect(path: &str, node: &Value, paths: &mut Vec<String>) {
+    let path = path.trim_start_matches('.');
+    paths.push(path.into());
+    let is_a_section = Section::NAMED.iter().any(|section| section.path() == path);
     for (key, member) in node.as_object().into_iter().flatten() {
-        collect(&format!("{path}{}", Step::Member(key.into())), member, all);
+        if is_a_section {
+            paths.push(format!("{path}.{key}"));
+        } else {
+            collect(&format!("{path}{}", Step::Member(key.into())), member, paths);
+        }
     }
     for item in node.as_array().into_iter().flatten() {
-        let pair = ["name", "type"]
-            .into_iter()
-            .find_map(|key| Some((key.into(), item[key].as_str()?.into())));
-        if let Some(pair) = pair {
-            collect(&format!("{path}{}", Step::Item(vec![pair])), item, all);
+        let mut keys = ["name", "type"].into_iter();
+        if let Some(pair) = keys.find_map(|key| Some((key.into(), item[key].as_str()?.into()))) {
+            collect(&format!("{path}{}", Step::Item(vec![pair])), item, paths);
         }
     }
 }

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    context::{Site, flag, wrapped},
+    context::{Site, Workload, flag},
     field::Field,
     model::BlockedWriter,
     request::writer_arg,
@@ -115,7 +115,8 @@ impl Site {
             title += " A rejected write loses its other changes too.";
         }
 
-        let mut args = objects.args.clone();
+        let mut args = vec!["loopguard block".into()];
+        args.extend(objects.args.clone());
         args.extend(offer.writers.iter().map(|writer| match writer {
             BlockedWriter::User(user) if service_account(user).is_some() => {
                 flag("--writer", writer_arg(user))
@@ -134,9 +135,7 @@ impl Site {
         }
         args.push(flag("--for", LIFETIME));
         args.push(flag("--reason", &found.name));
-        let mut command = self.command("loopguard block", args);
-        command.extend(self.command("| kubectl apply -f -", []));
-        Fix::new(title, wrapped(command))
+        Fix::new(title, self.command(&[&args, &["| kubectl apply -f -".into()]]))
     }
 
     fn learn_accounts(&self, found: &Loop) -> Fix {
@@ -149,27 +148,27 @@ impl Site {
     }
 
     fn scale_down(&self, user: &str) -> Option<[Fix; 2]> {
-        let workload = self.workloads.get(user)?;
-        let title = format!(
-            "Or stop all that {} {} does, which runs {}",
-            workload.kind,
-            workload.name,
-            account(user)
-        );
-        Some([
-            Fix::new(title, self.scale(workload, 0)),
-            Fix::new("And later bring it back", self.scale(workload, workload.replicas)),
-        ])
+        let Workload { kind, namespace, name, replicas } = self.workloads.get(user)?;
+        let object = shell(&format!("{}/{name}", kind.to_lowercase())).into_owned();
+        let scale = |count| {
+            let count = format!("--replicas={count}");
+            self.command(&[&["kubectl scale".into(), object.clone(), flag("-n", namespace), count]])
+        };
+        let title = format!("Or stop all that {kind} {name} does, which runs {}", account(user));
+        Some([Fix::new(title, scale(0)), Fix::new("And later bring it back", scale(*replicas))])
     }
 
     fn watch_again(&self, found: &Loop, span: &str) -> String {
-        let mut args = vec![shell(&found.resource).into()];
-        args.extend(only_namespace(found).map(|namespace| flag("-n", namespace)));
+        let mut args = vec!["loopguard watch".into(), shell(&found.resource).into()];
+        let first = found.sample_objects.first().filter(|object| !object.namespace.is_empty());
+        if found.namespace_count.unwrap_or(1) == 1 {
+            args.extend(first.map(|object| flag("-n", &object.namespace)));
+        }
         if found.fields.iter().any(|field| field == "data") {
             args.push("--read-secrets".into());
         }
         args.push(flag("--for", span));
-        wrapped(self.command("loopguard watch", args))
+        self.command(&[&args])
     }
 }
 
@@ -228,14 +227,6 @@ fn blocked_fields(found: &Loop) -> BTreeSet<&str> {
     fields
 }
 
-/// The namespace of all of a loop's objects, if they are in just one.
-fn only_namespace(found: &Loop) -> Option<&str> {
-    let known = found.objects().known;
-    let first = &known.first()?.namespace;
-    let is_only = found.more_namespaces() == 0 && known.iter().all(|one| one.namespace == *first);
-    if is_only && !first.is_empty() { Some(first) } else { None }
-}
-
 impl ObjectArgs {
     fn of(found: &Loop) -> Option<Self> {
         let objects = found.objects();
@@ -251,20 +242,20 @@ impl ObjectArgs {
         }
         let has_one_resource = objects.known.iter().all(|one| one.resource == first.resource);
         let has_one_namespace = objects.known.iter().all(|one| one.namespace == first.namespace);
-        let mut words = Vec::new();
+        let mut args = Vec::new();
         if has_one_resource && !has_one_namespace {
-            words.push(first.resource.clone());
+            args.push(shell(&first.resource).into());
         }
-        words.extend(objects.known.iter().map(|Sample { resource, namespace, name, .. }| {
-            if has_one_namespace {
+        for Sample { resource, namespace, name, .. } in &objects.known {
+            let word = if has_one_namespace {
                 format!("{resource}/{name}")
             } else if has_one_resource {
                 format!("{namespace}/{name}")
             } else {
                 format!("{resource}/{namespace}/{name}")
-            }
-        }));
-        let mut args = Vec::from_iter(words.iter().map(|word| shell(word).into_owned()));
+            };
+            args.push(shell(&word).into());
+        }
         if has_one_namespace && !first.namespace.is_empty() {
             args.push(flag("-n", &first.namespace));
         }

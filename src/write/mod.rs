@@ -42,6 +42,8 @@ pub use path::{Path, Section};
 pub use request::{ObjectRef, Operation, Part, Request, User, Writer, service_account};
 pub use snapshot::Snapshot;
 pub use steps::Step;
+#[cfg(test)]
+pub use tree::tests::changed;
 pub use typed::ResourcePattern;
 pub use value::{Fingerprint, Keys};
 pub use write::{FieldSet, Write};

@@ -4,6 +4,8 @@
 
 use std::{borrow::Cow, fmt};
 
+use serde_json::Value;
+
 use crate::json::{Text, string_length};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -53,6 +55,22 @@ impl<'a> Step<'a> {
             }
             rest = rest.strip_prefix(',')?;
         }
+    }
+
+    /// The value that `steps` lead to from `root`.
+    pub fn find(mut steps: impl Iterator<Item = Self>, root: &Value) -> Option<&Value> {
+        // A path does not tell the number 80 from the string.
+        let is_spelt = |value: &Value, text: &str| match value {
+            Value::String(string) => string == text,
+            other => !other.is_null() && text.parse::<Value>().is_ok_and(|it| it == *other),
+        };
+        steps.try_fold(root, |node, step| match step {
+            Self::Member(key) => node.get(&*key),
+            Self::Item(pairs) => node
+                .as_array()?
+                .iter()
+                .find(|item| pairs.iter().all(|(key, text)| is_spelt(&item[&**key], text))),
+        })
     }
 
     pub fn into_member(self) -> Option<Cow<'a, str>> {

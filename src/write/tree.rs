@@ -108,4 +108,4 @@ impl Walk<'_> {
 }
 
 #[cfg(test)]
-mod tests;
+pub mod tests;

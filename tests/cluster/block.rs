@@ -13,10 +13,13 @@ const MAPS: &str = "/api/v1/namespaces/shop/configmaps";
 const LEADER: &str = "annotations.control-plane.alpha.kubernetes.io/leader";
 const PLANTED: &str = "planted-value";
 
+fn words(args: &str) -> Vec<&str> {
+    ["block"].into_iter().chain(args.split(' ')).collect()
+}
+
 /// Applies what `block` prints for these arguments, and gives that.
 async fn block(cluster: &Cluster, args: &str) -> String {
-    let manifests =
-        loopguard(cluster, &Vec::from_iter(["block"].into_iter().chain(args.split(' ')))).await;
+    let manifests = loopguard(cluster, &words(args)).await;
     cluster.apply(&manifests);
     manifests
 }
@@ -58,8 +61,8 @@ async fn listed_blocks(cluster: &Cluster) -> String {
 /// A cluster with the accounts `shop:sync` and `shop:other`.
 async fn shop() -> (Cluster, Account, Account) {
     let cluster = Cluster::start().await;
-    let (sync, other) =
-        (cluster.account("shop", "sync").await, cluster.account("shop", "other").await);
+    let sync = cluster.account("shop", "sync").await;
+    let other = cluster.account("shop", "other").await;
     (cluster, sync, other)
 }
 
@@ -126,7 +129,7 @@ async fn a_wide_block_covers_other_namespaces_or_names_and_spares_locks() {
     assert_passes(other, far, change()).await;
     assert_has(&listed_blocks(cluster).await, &["has rejected 1 write under it"]);
 
-    block(cluster, "cm/ca -A --for 1h --writer shop:sync --field data.k").await;
+    block(cluster, r#"cm/ca -A --for 1h --writer shop:sync --field data["k"]"#).await;
     assert_refused(sync, far, change()).await;
     assert_passes(sync, &format!("{MAPS}/beside"), change()).await;
 

@@ -5,7 +5,6 @@ use fastrand::Rng;
 use testbed::{Account, Cluster, until};
 
 use super::*;
-use crate::write::{self, Keys, Object, ObjectRef, Operation, Part, Path, Write, Writer};
 
 const CASES: u64 = 40;
 const EDITS: usize = 12;
@@ -91,14 +90,7 @@ fn edited(rng: &mut Rng, object: &Value) -> Value {
 
 /// The fields in which our differ finds that two objects differ.
 fn changes(old: &Value, new: &Value) -> Vec<Field> {
-    let texts = [old, new].map(Value::to_string);
-    let objects = texts.each_ref().map(|text| Object::parse(text, RESOURCE, Part::Object).unwrap());
-    let object = ObjectRef { uid: "", resource: RESOURCE, namespace: "ops", name: "" };
-    let (operation, part, writer) = (Operation::Update, Part::Object, Writer::Unknown);
-    let request = write::Request { operation, object, part, writer, dry_run: false };
-    let write =
-        Write::of_objects(request, objects.each_ref().map(Some), &Keys::default(), Time::default());
-    write.paths().map(|path: Path<'_>| path.to_string().parse().unwrap()).collect()
+    crate::write::changed(old, new).iter().map(|path| path.parse().unwrap()).collect()
 }
 
 async fn send(who: &Account, method: Method, path: &str, body: &Value) -> kube::Result<Value> {
@@ -125,7 +117,8 @@ async fn the_api_server_refuses_just_the_writes_in_which_our_differ_finds_the_fi
     cluster.define("example.com", "Widget", |_| {});
     let (mut cases, mut manifests) = (Vec::new(), Vec::new());
     for seed in 0..CASES {
-        let (rng, name) = (&mut Rng::with_seed(seed), format!("w{seed}"));
+        let rng = &mut Rng::with_seed(seed);
+        let name = format!("w{seed}");
         let old = json!({
             "apiVersion": "example.com/v1",
             "kind": "Widget",

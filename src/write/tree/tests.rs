@@ -26,7 +26,7 @@ fn changed_through(part: Part, old: &Value, new: &Value) -> Vec<String> {
     direct
 }
 
-fn changed(old: &Value, new: &Value) -> Vec<String> {
+pub fn changed(old: &Value, new: &Value) -> Vec<String> {
     changed_through(Part::Object, old, new)
 }
 
@@ -145,15 +145,6 @@ fn mutate(rng: &mut Rng, node: &mut Value) {
     }
 }
 
-fn find<'a>(root: &'a Value, path: &str) -> Option<&'a Value> {
-    Step::all(path).try_fold(root, |node, step| match step {
-        Step::Member(key) => node.get(&*key),
-        Step::Item(pairs) => node.as_array()?.iter().find(|item| {
-            pairs.iter().all(|(key, value)| item[&**key].to_string().trim_matches('"') == value)
-        }),
-    })
-}
-
 #[test]
 fn a_change_is_found_exactly_when_objects_differ_and_its_path_leads_to_a_difference() {
     let (mut rng, mut differing) = (Rng::with_seed(1), 0);
@@ -163,7 +154,9 @@ fn a_change_is_found_exactly_when_objects_differ_and_its_path_leads_to_a_differe
         mutate(&mut rng, &mut new["spec"]);
         let fields = changed(&old, &new);
         assert_eq!(fields.is_empty(), old == new, "{old} {new}");
-        assert!(fields.iter().all(|path| find(&old, path) != find(&new, path)), "{old} {new}");
+        for path in &fields {
+            assert_ne!(Step::find(Step::all(path), &old), Step::find(Step::all(path), &new));
+        }
         differing += u32::from(old != new);
     }
     assert!((1000..4000).contains(&differing), "{differing}");

@@ -4,10 +4,6 @@ use testbed::Options;
 
 use super::*;
 
-fn words(args: &str) -> Vec<&str> {
-    ["block"].into_iter().chain(args.split(' ')).collect()
-}
-
 #[tokio::test]
 async fn each_mistake_is_named_with_the_nearest_match_and_prints_no_manifest() {
     let (cluster, sync, _) = &shop().await;

@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::{apps::v1::Deployment, core::v1::Secret};
-use kube::api::{Patch, PatchParams};
+use k8s_openapi::api::apps::v1::Deployment;
 use testbed::{Options, ROOT, Serve, Wakes, assert_is_a_short_answer, eventually_within, under};
 
 use super::*;
-use crate::watch::writers::{autoscaler_against_a_sync, inject};
+use crate::watch::writers::{autoscaler_against_a_sync, inject, keystore_fight};
 
 const AUDIT_POLICY: &str = "
 apiVersion: audit.k8s.io/v1
@@ -77,24 +76,6 @@ async fn what_watch_prints_stops_two_controller_managers() {
     .await;
 }
 
-/// Keeps a keystore in the Secret `tls`, or keeps it out, and goes on after a refusal.
-async fn tend(account: &Account, adds: bool) {
-    let params =
-        PatchParams { field_manager: Some(format!("adds-{adds}")), ..PatchParams::default() };
-    let secrets = account.api::<Secret>("ops");
-    loop {
-        if secrets.get("tls").await.unwrap().data.unwrap().contains_key("keystore.jks") != adds {
-            let keystore =
-                if adds { json!(format!("{:016x}", fastrand::u64(..))) } else { Value::Null };
-            let patch = Patch::Merge(json!({"data": {"keystore.jks": keystore}}));
-            if let Err(error) = secrets.patch("tls", &params, &patch).await {
-                assert_has(&error.to_string(), &["loopguard block"]);
-            }
-        }
-        tokio::time::sleep(Duration::from_millis(100)).await;
-    }
-}
-
 #[tokio::test]
 async fn what_is_printed_stops_an_autoscaler_a_secret_fight_and_two_injectors() {
     let options = Options { audit_policy: Some(AUDIT_POLICY.into()), ..Options::default() };
@@ -124,12 +105,12 @@ async fn what_is_printed_stops_an_autoscaler_a_secret_fight_and_two_injectors() 
         .await;
     drop(injectors);
 
-    cluster.kubectl(&["-nops", "create", "secret", "generic", "tls", "--from-literal=tls.key=a"]);
-    tokio::select! {
-        command = stop(cluster, "secrets") => assert_has(&command, &["--field data.keystore.jks"]),
-        _ = futures::future::join(tend(a, true), tend(b, false)) => unreachable!(),
-    }
-    others_pass("/api/v1/namespaces/ops/secrets/tls").await;
+    let _fight = keystore_fight(cluster, a, b, a).await;
+    assert_has(&stop(cluster, "secrets").await, &["--writer ops:b", "--field data.keystore.jks"]);
+    let secret = "/api/v1/namespaces/ops/secrets/a-tls";
+    assert_refused(b, secret, json!({"data": {"keystore.jks": null}})).await;
+    assert_passes(b, secret, json!({"data": {"keystore.jks": null, "tls.key": "AAAA"}})).await;
+    others_pass(secret).await;
 }
 
 #[tokio::test]
@@ -139,8 +120,8 @@ async fn explain_offers_a_block_and_a_scale_and_status_and_doctor_list_the_block
     let stage = Stage::on(cluster, "shop", &serve).await;
     let cluster = &stage.cluster;
     let mut web = deployment(2, "none");
-    (web["metadata"]["namespace"], web["spec"]["template"]["spec"]["serviceAccountName"]) =
-        ("shop".into(), "b".into());
+    web["metadata"]["namespace"] = "shop".into();
+    web["spec"]["template"]["spec"]["serviceAccountName"] = "b".into();
     cluster.apply(&web.to_string());
     let manager = cluster.controller_manager(cluster.admin(), &["deployment", "replicaset"], &[]);
     until("two pods", async || {
@@ -171,24 +152,17 @@ async fn explain_offers_a_block_and_a_scale_and_status_and_doctor_list_the_block
         let kubeconfig = ["--kubeconfig", viewer.kubeconfig.to_str().unwrap()];
         String::from_utf8(run(cluster, &[args, &kubeconfig].concat()).await.stdout).unwrap()
     };
-    let bind = |kind, role: &str| {
-        let role_flag = format!("--clusterrole={role}");
-        cluster.kubectl(&[
-            "-nshop",
-            "create",
-            kind,
-            role,
-            &role_flag,
-            "--serviceaccount=shop:viewer",
-        ]);
+    let bind = async |kind, role| {
+        let flags = format!("-nshop --clusterrole={role} --serviceaccount=shop:viewer");
+        cluster.paste(BINARY, &format!("kubectl create {kind} viewer {flags}")).await;
     };
-    bind("rolebinding", "cluster-admin");
+    bind("rolebinding", "cluster-admin").await;
     until("a tenant's list", async || {
         as_viewer(&["status", "-nshop"]).await.contains("Blocks are not shown: you may not list")
     })
     .await;
     cluster.kubectl(&["apply", "-f", &format!("{ROOT}/manifests/base/roles.yaml")]);
-    bind("clusterrolebinding", "loopguard-viewer");
+    bind("clusterrolebinding", "loopguard-viewer").await;
     until("the role", async || as_viewer(&["status"]).await.contains("Blocks in place")).await;
     for command in ["status", "doctor"] {
         let listed = ["loopguard-k-", " old: shop:b may not change data.k", "kubectl delete"];

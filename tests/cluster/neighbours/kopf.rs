@@ -30,12 +30,7 @@ async fn change(guarded: &Guarded, name: &str, patch: Value) {
 
 /// kopf's operators agree which of them acts through heartbeats in a KopfPeering.
 async fn install_peering(guarded: &Guarded) {
-    let definition = crate::watch::operators::definition("KopfPeering");
-    let mut definition: Value =
-        serde_json::from_str(&definition.replace("example.com", "kopf.dev")).unwrap();
-    definition["spec"]["versions"][0]["subresources"].take();
-    guarded.cluster.apply(&definition.to_string());
-    guarded.cluster.kubectl(&["wait", "--for=condition=Established", "crd", "--all"]);
+    guarded.cluster.define("kopf.dev", "KopfPeering", |_| {});
     let metadata = json!({"name": "default", "namespace": NAMESPACE});
     let peering = json!({"apiVersion": "kopf.dev/v1", "kind": "KopfPeering", "metadata": metadata});
     guarded.cluster.apply(&peering.to_string());

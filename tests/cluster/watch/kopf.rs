@@ -23,7 +23,7 @@ def checked(namespace: str, **_: object) -> dict[str, str]:
 #[ignore = "make neighbours"]
 async fn a_kopf_timer_fails_only_if_it_returns_the_time() {
     let cluster = &Cluster::start().await;
-    cluster.apply(&definition("Widget"));
+    define(cluster, "Widget");
     let handlers = cluster.scratch().write("handlers.py", HANDLERS);
     let mut command = cluster.command(testbed::from_pypi("neighbours", "kopf"));
     command.args(["run", "--standalone", "--all-namespaces"]).arg(handlers);

@@ -11,27 +11,10 @@ const SECRETS: &str = "api/v1/secrets";
 const ROLES: &str = "apis/rbac.authorization.k8s.io/v1/roles";
 const DEPLOYMENTS: &str = "apis/apps/v1/deployments";
 
-pub fn definition(kind: &str) -> String {
-    let plural = format!("{}s", kind.to_lowercase());
-    let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
-    let definition = json!({
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{plural}.example.com")},
-        "spec": {
-            "group": "example.com",
-            "scope": "Namespaced",
-            "names": {"kind": kind, "plural": plural},
-            "versions": [{
-                "name": "v1",
-                "served": true,
-                "storage": true,
-                "subresources": {"status": {}},
-                "schema": {"openAPIV3Schema": schema},
-            }],
-        },
+pub fn define(cluster: &Cluster, kind: &str) {
+    cluster.define("example.com", kind, |spec| {
+        spec["versions"][0]["subresources"] = json!({"status": {}});
     });
-    definition.to_string()
 }
 
 #[derive(Clone)]

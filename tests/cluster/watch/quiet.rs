@@ -102,7 +102,7 @@ async fn judge(cluster: &Cluster, name: &'static str, expected: &str) -> JoinSet
 #[tokio::test]
 async fn broken_operators_fail_and_sound_ones_pass_side_by_side() {
     let cluster = &Cluster::start().await;
-    cluster.apply(&definition("Widget"));
+    define(cluster, "Widget");
     cluster.namespace("blocked").await;
     cluster.kubectl(&["-nblocked", "create", "quota", "a"]);
     let block =
@@ -114,7 +114,7 @@ async fn broken_operators_fail_and_sound_ones_pass_side_by_side() {
 #[tokio::test]
 async fn a_check_that_could_have_missed_a_write_does_not_pass() {
     let cluster = &Cluster::start().await;
-    cluster.apply(&definition("Widget"));
+    define(cluster, "Widget");
     let (admin, operator) = (cluster.admin(), Operator::install(cluster, "idles").await);
     let junit = cluster.scratch().join("absent.xml");
     let args = ["watch", "--expect-quiet", "-nabsent", "--junit", junit.to_str().unwrap()];
@@ -130,7 +130,7 @@ async fn a_check_that_could_have_missed_a_write_does_not_pass() {
     let ended = check(cluster, admin, "idles", &["cm"]).await;
     ended.0.signal(Signal::TERM);
     let early = check(cluster, admin, "idles", &[]).await;
-    cluster.apply(&definition("Gadget"));
+    define(cluster, "Gadget");
     let gadgets = async {
         for n in 0.. {
             let metadata = json!({"name": format!("g-{n}")});

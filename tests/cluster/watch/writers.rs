@@ -104,7 +104,8 @@ pub async fn keystore_fight(
                     let keystore =
                         adds.then(|| encoded(&format!("{PLANTED}{}", fastrand::u64(..))));
                     let patch = Patch::Merge(json!({"data": {"keystore.jks": keystore}}));
-                    api.patch("a-tls", &params, &patch).await.unwrap();
+                    // A block may reject it.
+                    api.patch("a-tls", &params, &patch).await.ok();
                 }
             }
         });
