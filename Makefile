@@ -68,7 +68,7 @@ deny: ## Check the dependencies' licences and sources
 soak: ## Run the tests that take many minutes
 	@$(TOOL) $(CONTROL_PLANE) >/dev/null
 	SIM_SEEDS=1 cargo test --locked --lib sim::
-	$(TEST_CLUSTER) -- soak:: watch::a_fight_over_600 --ignored --nocapture --test-threads 1
+	$(TEST_CLUSTER) -- soak:: rate_limit:: watch::a_fight_over_600 --ignored --nocapture --test-threads 1
 
 neighbours: ## Run Patroni, kopf, helm and others beside the guard. Needs Linux, and a conda client
 	@$(TOOL) $(CONTROL_PLANE) helm tofu postgres >/dev/null

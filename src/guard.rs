@@ -11,9 +11,9 @@ use parking_lot::{Mutex, RwLock};
 
 use crate::{
     detect::{Detector, Handling, Outcome, Progress, Shape, Step},
-    enforce::{Decision, Gates, Ground, Limits, Mark, Marks, Review, Ruling},
+    enforce::{Enforcer, Ground, Mark, Marks, Review, Ruling},
     finding::{Loop, Loops, Moment, Recorder, Row, Stats, Top, Transition, Verdict},
-    policy::{Mode, Namespaces, Policy, Settings},
+    policy::{DecisionRule, Mode, ModeSource, Namespaces, Policy, Settings},
     time::Time,
     write::{Keys, Write},
 };
@@ -33,70 +33,53 @@ struct Rules {
     namespaces: Namespaces,
 }
 
-impl Rules {
-    fn set(&mut self, policy: Arc<Policy>) {
-        self.namespaces.on_policy(policy.label_keys());
-        self.policy = policy;
-    }
-}
-
 /// The stages that a write goes through. Each returns a value, and none calls another.
 struct Core {
     detector: Detector,
-    gates: Gates,
-    limits: Limits,
+    enforcer: Enforcer,
     marks: Marks,
     recorder: Recorder,
 }
 
 impl Core {
     fn judge(&mut self, write: &Write<'_>, settings: &Settings<'_>) -> Verdict {
-        let (step, decision) = self.decide(write, settings);
+        let (step, ruling) = self.decide(write, settings);
         let review = review(write, settings, &step, &self.detector);
-        let verdict = self.recorder.verdict(review, decision);
-        if write.dry_run {
+        let verdict = self.recorder.verdict(review, ruling);
+        // Flux sends a dry run first, and nothing more if that is rejected. So a rejection counts.
+        if write.dry_run && verdict.outcome != Outcome::Refused {
             return verdict;
         }
         if verdict.warn {
             self.recorder.on_warned(review, verdict.outcome);
         }
-        self.record(write, settings, &step, decision);
+        self.record(write, settings, &step, ruling);
         verdict
     }
 
-    fn decide(&mut self, write: &Write<'_>, settings: &Settings<'_>) -> (Step, Decision) {
+    fn decide(&self, write: &Write<'_>, settings: &Settings<'_>) -> (Step, Ruling) {
         let step = self.detector.read(write, settings);
-        let review = review(write, settings, &step, &self.detector);
-        let decision = self.gates.rule(review);
-        let ruling = self.limits.rule(review, decision.ruling, &self.detector);
-        (step, Decision { ruling, ..decision })
+        let ruling = self.enforcer.rule(review(write, settings, &step, &self.detector));
+        (step, ruling)
     }
 
-    fn record(
-        &mut self,
-        write: &Write<'_>,
-        settings: &Settings<'_>,
-        step: &Step,
-        decision: Decision,
-    ) {
+    fn record(&mut self, write: &Write<'_>, settings: &Settings<'_>, step: &Step, ruling: Ruling) {
         if step.progress == Progress::Overtaken {
             return;
         }
-        let outcome = decision.ruling.outcome(settings.mode);
         let handling = Handling {
-            is_refused: outcome == Outcome::Refused,
-            is_over_limit: matches!(decision.ruling, Ruling::Refuse(Ground::Limit(_))),
+            is_refused: ruling.outcome(settings.mode) == Outcome::Refused,
+            is_over_limit: matches!(ruling, Ruling::Reject(Ground::WriteLimit(_))),
         };
         let recorded = self.detector.record(write, settings, step, handling);
         let review = review(write, settings, step, &self.detector);
-        self.gates.record(review, decision, &recorded);
-        self.limits.record(review, decision.ruling);
+        self.enforcer.record(review, ruling);
         self.marks.record(review, &self.detector);
-        self.recorder.note(review, decision, &recorded, &self.detector);
+        self.recorder.note(review, ruling, &recorded, &self.detector);
     }
 
     fn moment(&self, is_paused: bool, now: Time) -> Moment<'_> {
-        Moment { detector: &self.detector, gates: &self.gates, is_paused, now }
+        Moment { detector: &self.detector, is_paused, now }
     }
 }
 
@@ -117,8 +100,7 @@ impl Guard {
     pub fn with_keys(policy: Policy, ceiling: Mode, keys: Keys) -> Self {
         let core = Core {
             detector: Detector::new(&keys, &policy),
-            gates: Gates::new(),
-            limits: Limits::new(),
+            enforcer: Enforcer::new(),
             marks: Marks::new(keys.clone()),
             recorder: Recorder::new(keys.clone()),
         };
@@ -142,9 +124,11 @@ impl Guard {
         self.ceiling
     }
 
-    /// Lowers the ceiling to `audit`, or puts it back.
+    /// Only audits, as a guard must while it does not know what operators have decided.
     pub fn set_only_audits(&self, only_audits: bool) {
-        self.only_audits.store(only_audits, Relaxed);
+        if self.only_audits.swap(only_audits, Relaxed) != only_audits {
+            self.core.lock().recorder.on_policy();
+        }
     }
 
     pub fn is_paused(&self) -> bool {
@@ -155,8 +139,8 @@ impl Guard {
     /// counts what `enforce` would have done.
     pub fn observe(&self, write: Write<'_>) {
         self.with(write, Mode::Audit, |core, write, settings| {
-            let (step, decision) = core.decide(write, settings);
-            core.record(write, settings, &step, decision);
+            let (step, ruling) = core.decide(write, settings);
+            core.record(write, settings, &step, ruling);
         });
     }
 
@@ -173,7 +157,7 @@ impl Guard {
         self.core.lock().recorder.undecided_rollouts(now)
     }
 
-    /// Decides a write and, unless it is a dry run, remembers it.
+    /// Decides a write and, unless it is a dry run that passes, remembers it.
     pub fn judge(&self, write: Write<'_>) -> Verdict {
         if is_a_free_guess(&write) {
             return Verdict::ALLOWED;
@@ -202,27 +186,45 @@ impl Guard {
             let Rules { policy, namespaces } = &*self.rules.read();
             (Arc::clone(policy), namespaces.get(write.object.namespace))
         };
-        let ceiling = if self.only_audits.load(Relaxed) { Mode::Audit } else { ceiling };
-        let settings = policy.apply_in(labels, &mut write, ceiling);
-        let settings = if self.is_paused() { settings.paused() } else { settings };
+        let mut settings = policy.apply_in(labels, &mut write, ceiling);
+        if self.is_paused() {
+            settings = settings.audited(&ModeSource::Pause);
+        } else if self.only_audits.load(Relaxed) && settings.mode != Mode::Audit {
+            settings = settings.audited(&ModeSource::UnknownDecisions);
+        }
         then(&mut self.core.lock(), &write, &settings)
     }
 
     /// To be called about once a second. Says which loops have started, changed or ended.
     pub fn tick(&self, now: Time) -> Vec<Transition> {
-        let Core { detector, gates, marks, recorder, .. } = &mut *self.core.lock();
+        let Core { detector, enforcer, marks, recorder } = &mut *self.core.lock();
         let closed = detector.tick(now);
-        gates.tick(detector, now);
+        enforcer.tick(detector, now);
         marks.tick(detector);
-        recorder.tick(&closed, Moment { detector, gates, is_paused: self.is_paused(), now })
+        recorder.tick(&closed, Moment { detector, is_paused: self.is_paused(), now })
     }
 
-    pub fn set_policy(&self, policy: Policy) {
-        let policy = Arc::new(policy);
-        self.rules.write().set(Arc::clone(&policy));
+    /// Replaces the policy's rules. Operators' decisions stay.
+    pub fn set_policy(&self, mut policy: Policy) {
+        let policy = {
+            let mut rules = self.rules.write();
+            policy.decisions.clone_from(&rules.policy.decisions);
+            rules.namespaces.on_policy(policy.label_keys());
+            rules.policy = Arc::new(policy);
+            Arc::clone(&rules.policy)
+        };
         let mut core = self.core.lock();
         core.detector.on_policy(&policy);
         core.recorder.on_policy();
+    }
+
+    /// Applies operators' decisions, the latest first, from the next write on.
+    pub fn set_decisions(&self, decisions: Vec<DecisionRule>, paused: bool) {
+        self.paused.store(paused, Relaxed);
+        if self.rules.read().policy.decisions != decisions {
+            Arc::make_mut(&mut self.rules.write().policy).decisions = decisions;
+            self.core.lock().recorder.on_decisions();
+        }
     }
 
     /// See [`Namespaces::demand`].
@@ -235,19 +237,21 @@ impl Guard {
         change(&mut self.rules.write().namespaces);
     }
 
-    /// Takes in what the WriteLoops say.
-    pub fn adopt(&self, rows: Vec<Row>, paused: bool, now: Time) {
-        self.paused.store(paused, Relaxed);
+    /// Takes in what the WriteLoops say of their loops.
+    pub fn adopt(&self, rows: Vec<Row>, now: Time) {
         let (rollouts, rows): (Vec<_>, Vec<_>) =
             rows.into_iter().partition(|row| row.summary.shape == Shape::Rollout);
-        let inherited = |row: &Row| Some((row.summary.name.clone(), row.inherited(now)?));
-        let holds: Vec<_> = rows.iter().filter_map(inherited).collect();
-        let rows: Vec<_> = rows.into_iter().map(|row| row.into_stored(&self.keys)).collect();
-        let mut core = self.core.lock();
-        core.gates.inherit(holds);
-        core.marks.adopt(&rows);
-        core.detector.adopt(rows);
-        core.recorder.adopt(rollouts);
+        let stored: Vec<_> = rows.iter().map(|row| row.stored(&self.keys)).collect();
+        let Core { detector, enforcer, marks, recorder } = &mut *self.core.lock();
+        for row in rows.iter().filter(|row| row.is_inherited) {
+            row.deleters().for_each(|account| enforcer.inherit_deleter(account));
+            if let Some(extent) = row.limit() {
+                enforcer.inherit_limit(&row.summary.name, extent, now);
+            }
+        }
+        marks.adopt(&stored);
+        detector.adopt(stored);
+        recorder.adopt(rollouts, detector);
     }
 
     /// The loops that go on.

@@ -99,6 +99,35 @@ impl Share {
     }
 }
 
+/// The median of the last `N` spans of time, to the millisecond.
+#[derive(Clone, Copy)]
+pub struct Median<const N: usize> {
+    /// The latest first.
+    millis: [u32; N],
+    known: u8,
+}
+
+impl<const N: usize> Default for Median<N> {
+    fn default() -> Self {
+        Self { millis: [0; N], known: 0 }
+    }
+}
+
+impl<const N: usize> Median<N> {
+    pub fn add(&mut self, span: Duration) {
+        self.millis.rotate_right(1);
+        self.millis[0] = span.as_millis().try_into().unwrap_or(u32::MAX);
+        self.known = (self.known + 1).min(N as u8);
+    }
+
+    pub fn get(mut self) -> Option<Duration> {
+        let known = &mut self.millis[..usize::from(self.known)];
+        known.sort_unstable();
+        let middle = known.len().checked_sub(1)? / 2;
+        Some(Duration::from_millis(known[middle].into()))
+    }
+}
+
 /// Tells when something that keeps happening has gone quiet.
 #[derive(Clone, Copy, Default)]
 pub struct Pulse {
@@ -161,17 +190,22 @@ impl Pace {
 #[derive(Clone, Copy, Default)]
 pub struct Meter {
     level: f64,
+    is_throttled: bool,
     started: Option<Time>,
     latest: [Option<Time>; 4],
 }
 
 impl Meter {
-    /// The seconds over which an event fades to about a third.
-    const MEMORY: f64 = 20.0;
+    /// A meter for events that come in batches from `now` on. It averages over several of those.
+    pub fn throttled(now: Time) -> Self {
+        let mut meter = Self { is_throttled: true, ..Self::default() };
+        meter.add(now);
+        meter
+    }
 
-    /// A meter that has long had no event. Unlike a new one, it takes no first few for a trend.
-    pub fn at_rest() -> Self {
-        Self { started: Some(Time::default()), ..Self::default() }
+    /// The seconds over which an event fades to about a third.
+    fn memory(&self) -> f64 {
+        if self.is_throttled { 60.0 } else { 20.0 }
     }
 
     pub fn add(&mut self, now: Time) {
@@ -186,14 +220,14 @@ impl Meter {
         // A few events far apart say more than what is left of them. A burst that is over does not.
         if let [Some(last), .., Some(fourth_last)] = self.latest
             && level < 3.0
-            && last.since(fourth_last).as_secs_f64() > Self::MEMORY
+            && last.since(fourth_last).as_secs_f64() > self.memory()
         {
             return 3.0 / now.since(fourth_last).as_secs_f64();
         }
         let age = now.since(started).as_secs_f64().max(0.1);
         // The first event only starts the clock.
-        let first = (-age / Self::MEMORY).exp();
-        (level - first).max(0.0) / (Self::MEMORY * (1.0 - first))
+        let first = (-age / self.memory()).exp();
+        (level - first).max(0.0) / (self.memory() * (1.0 - first))
     }
 
     pub fn per_minute(&self, now: Time) -> f64 {
@@ -202,7 +236,7 @@ impl Meter {
 
     fn level_at(&self, now: Time) -> f64 {
         let idle = self.latest[0].map_or(0.0, |last| now.since(last).as_secs_f64());
-        self.level * (-idle / Self::MEMORY).exp()
+        self.level * (-idle / self.memory()).exp()
     }
 }
 

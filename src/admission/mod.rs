@@ -45,7 +45,7 @@ impl Hook {
 
 pub struct Answer {
     pub body: Vec<u8>,
-    /// `None` unless a real write was judged.
+    /// `None` unless a real write was judged, or a dry run was rejected.
     pub verdict: Option<Outcome>,
     pub patched: bool,
 }
@@ -79,8 +79,9 @@ pub fn answer(
     Ok(match (hook, old.and(new)) {
         (Hook::Validate, _) => {
             let verdict = guard.judge(write());
+            let counts = !request.dry_run || verdict.outcome == Outcome::Refused;
             Answer {
-                verdict: (!request.dry_run).then_some(verdict.outcome),
+                verdict: counts.then_some(verdict.outcome),
                 ..Response::judged(uid, &verdict).into()
             }
         }

@@ -31,7 +31,7 @@ fn ask(guard: &Guard, body: &[u8]) -> Result<Value, Error> {
     ask_at(guard, body, Time::from_millis(1_020_000))
 }
 
-/// The responses to 40 turns of a fight, each at the time in milliseconds that `when` gives it,
+/// The responses to 90 turns of a fight, each at the time in milliseconds that `when` gives it,
 /// and each review changed by `change`.
 fn fight_at(guard: &Guard, when: impl Fn(u64) -> u64, change: impl Fn(&mut Value)) -> Vec<Value> {
     let turn = |version: u32| {
@@ -42,12 +42,12 @@ fn fight_at(guard: &Guard, when: impl Fn(u64) -> u64, change: impl Fn(&mut Value
         guard.tick(now);
         ask_at(guard, review.to_string().as_bytes(), now).unwrap()
     };
-    (0..40).map(turn).collect()
+    (0..90).map(turn).collect()
 }
 
-/// The same, at two turns a second.
+/// The same, at five turns a second.
 fn fight(guard: &Guard, change: impl Fn(&mut Value)) -> Vec<Value> {
-    fight_at(guard, |turn| 1_000_000 + turn * 500, change)
+    fight_at(guard, |turn| 1_000_000 + turn * 200, change)
 }
 
 fn is_refused(responses: &[Value]) -> bool {
@@ -72,6 +72,7 @@ fn a_refusal_says_what_to_do_and_carries_no_retry_after() {
             "ops:a",
             "ops:b",
             "writes/min",
+            "loopguard keep fight-k-",
             "loopguard allow fight-k-",
         ] {
             assert!(message.contains(part), "{message}");
@@ -83,14 +84,16 @@ fn a_refusal_says_what_to_do_and_carries_no_retry_after() {
 fn warnings_are_rate_limited_and_audit_annotations_are_not() {
     let responses = fight(&guard(Mode::Audit, ""), |_| {});
     assert!(responses.iter().all(|response| response["allowed"] == true));
-    assert_eq!(responses.iter().filter(|response| response["warnings"].is_array()).count(), 5);
-    assert_eq!(responses[39]["auditAnnotations"]["verdict"], "would-refuse");
-    let told = |key: &str| responses[39]["auditAnnotations"][key].as_str().unwrap();
+    assert_eq!(responses.iter().filter(|response| response["warnings"].is_array()).count(), 6);
+    assert_eq!(responses[89]["auditAnnotations"]["verdict"], "would-refuse");
+    let told = |key: &str| responses[89]["auditAnnotations"][key].as_str().unwrap();
     assert_eq!([told("shape"), told("field"), &told("loop")[..8]], ["fight", "data.k", "fight-k-"]);
     let [a, b] =
         ["a", "b"].map(|name| json!({"user": format!("system:serviceaccount:ops:{name}")}));
-    assert_eq!([told("writers"), told("keeper")], [json!([a, b]).to_string(), a.to_string()]);
-    assert_eq!(responses[39]["auditAnnotations"], responses[37]["auditAnnotations"]);
+    assert_eq!(told("writers"), json!([a, b]).to_string());
+    assert!(told("message").ends_with(&format!("loopguard keep {} WRITER", told("loop"))));
+    assert!(responses[89]["auditAnnotations"]["keeper"].is_null());
+    assert_eq!(responses[89]["auditAnnotations"], responses[87]["auditAnnotations"]);
 }
 
 #[test]
@@ -175,7 +178,7 @@ fn a_clock_that_jumps_does_not_make_a_slow_fight_fast() {
     const HOUR: u64 = 3_600_000;
     for jump in [0, HOUR, 24 * HOUR, 30 * 24 * HOUR] {
         for is_back in [false, true] {
-            let [slow, fast] = [5000, 500].map(|step| {
+            let [slow, fast] = [5000, 250].map(|step| {
                 let when =
                     |turn| (1 << 40) + turn * step + if (turn < 8) == is_back { jump } else { 0 };
                 is_refused(&fight_at(&guard(Mode::Enforce, ""), when, |_| {}))

@@ -12,7 +12,7 @@ use super::{
     request::writer_arg,
 };
 use crate::{
-    finding::{Basis, Choice, Fix, Loop, MAX_FIELDS, Sample, Wrote},
+    finding::{Choice, Fix, Loop, MAX_FIELDS, Sample, Wrote},
     text::{account, shell},
     write::{Content, Path, Section, service_account},
 };
@@ -178,8 +178,7 @@ pub fn is_a_fight(found: &Loop) -> bool {
 
 /// The user whom a person or the policy has named as the keeper.
 fn named_keeper(found: &Loop) -> Option<&str> {
-    let keeper = found.keeper.as_ref()?;
-    matches!(keeper.why, Basis::Operator | Basis::Policy).then_some(&keeper.party.user)
+    Some(&found.keeper.as_ref()?.party.user)
 }
 
 impl BlockOffer {

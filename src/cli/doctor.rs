@@ -11,7 +11,7 @@ use super::{
     page::layout::within,
     remote::{Cluster, Remote, unreadable},
     replicas::{Replicas, pods},
-    troubles::{Editions, Trouble, stray_keeper, unknown_labels},
+    troubles::{Editions, Trouble, stray_keeper, unread},
     webhooks::{Registered, ask_the_replicas, home, is_annotated, registered, sent},
 };
 use crate::{
@@ -186,7 +186,7 @@ fn check_policy(report: &mut Checks, echoes: &[Echo], rows: &[WriteLoop], home: 
         report.ok("policy", summary);
     }
     report.troubles(troubles);
-    report.troubles(unknown_labels(echoes));
+    report.troubles(unread(echoes));
     report.troubles(rows.iter().filter_map(|row| stray_keeper(row, clock::now())));
 }
 

@@ -18,6 +18,7 @@ use crate::{
     clock::Clock,
     cluster::WriteLoop,
     finding::{Loop, Workloads},
+    policy::Scope,
     text::{listed, shell},
     time::Time,
     write::ANNOTATION,
@@ -41,7 +42,7 @@ pub async fn run(cluster: &Cluster, name: &str, output: Output) -> anyhow::Resul
     };
     let Some(found) = row.finding(now) else {
         if let Some(fault) = unreadable(&row) {
-            bail!("{fault}. `allow` and `keep` still work on it");
+            bail!("{fault}. Its decisions stay in force");
         }
         bail!("the guard has not reported on `{name}` yet: try again in a few seconds");
     };
@@ -54,12 +55,14 @@ pub async fn run(cluster: &Cluster, name: &str, output: Output) -> anyhow::Resul
         }
         for decision in row.decisions(now) {
             page.line(&decision.describe(now).to_string());
+            page.facts(decision.scope.iter().flat_map(Scope::describe));
             page.line("");
         }
         answer(page, &found);
         evidence(page, &found, workloads);
+        show_fixes(page, found.commands());
         show_fixes(page, site.offers(&found));
-        show_fixes(page, found.fixes().into_iter().chain(found.commands()));
+        show_fixes(page, found.fixes());
     })
 }
 

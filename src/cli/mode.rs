@@ -13,7 +13,7 @@ impl ValueEnum for Mode {
         Some(PossibleValue::new(self.name()).help(match self {
             Self::Audit => "Report loops, and what enforce would refuse",
             Self::Annotate => "Also mark looping objects",
-            Self::Enforce => "Also refuse the side that is not the keeper",
+            Self::Enforce => "Also slow fights down, and refuse the rivals of a named keeper",
         }))
     }
 }

@@ -11,7 +11,8 @@ use crate::{
         WriteLoop,
         canary::{Echo, PolicyLoad, PolicyVersion},
     },
-    finding::{Basis, Keeper},
+    finding::Keeper,
+    policy::NamedBy,
     text::{counted, listed},
     time::Time,
 };
@@ -121,14 +122,25 @@ fn differences<'a>(values: impl Iterator<Item = (&'a str, &'a str)>) -> Option<S
     (groups.len() > 1).then(|| groups.join("; "))
 }
 
-/// A replica that should know the namespaces' labels, and does not.
-pub fn unknown_labels(echoes: &[Echo]) -> Option<Trouble> {
-    let replica = echoes.iter().find(|echo| echo.get("labels") == "unknown")?.get("replica");
-    let detail = format!(
-        "the policy uses namespaceLabels, and {replica} cannot read namespaces, so it only audits"
-    );
-    let fix = "its log says why; apply manifests/base/rbac.yaml, or upgrade the chart";
-    Some(Trouble::new("labels", detail, fix))
+/// The things that a leader cannot read, each of which makes it only audit.
+pub fn unread(echoes: &[Echo]) -> Vec<Trouble> {
+    let causes = [
+        (
+            "decisions",
+            "cannot read WriteLoops, and so any pause, allow or keep",
+            "its log says why; install the CRD again, or apply manifests/base/rbac.yaml",
+        ),
+        (
+            "labels",
+            "cannot read namespaces, and the policy uses namespaceLabels",
+            "its log says why; apply manifests/base/rbac.yaml, or upgrade the chart",
+        ),
+    ];
+    let troubles = causes.into_iter().filter_map(|(name, cause, fix)| {
+        let replica = echoes.iter().find(|echo| echo.get(name) == "unknown")?.get("replica");
+        Some(Trouble::new(name, format!("{replica} {cause}, so it only audits"), fix))
+    });
+    troubles.collect()
 }
 
 /// A keeper that is named for an active loop and is none of its sides, and so has no effect.
@@ -139,11 +151,14 @@ pub fn stray_keeper(row: &WriteLoop, now: Time) -> Option<Trouble> {
     }
     let (name, grouping) = (row.name_any(), found.grouping());
     let is_no_side =
-        |glob: &_| Keeper::named(glob, Basis::Operator, found.shape, &found.sides).is_none();
-    let (keeper, who, fix) = match row.named_keeper(now).filter(is_no_side) {
-        Some(glob) => (glob.to_string(), "an operator", format!("`loopguard keep {name} WRITER`")),
-        None => (found.stray_keeper.clone()?, "the policy", "correct the rule's keeper".into()),
-    };
+        |glob: &_| Keeper::named(glob, NamedBy::Operator, found.shape, &found.sides).is_none();
+    let (keeper, who, fix) =
+        match row.decisions(now).filter_map(|made| row.keeper_of(&made)).find(is_no_side) {
+            Some(glob) => {
+                (glob.to_string(), "an operator", format!("`loopguard keep {name} WRITER`"))
+            }
+            None => (found.stray_keeper.clone()?, "the policy", "correct the rule's keeper".into()),
+        };
     let sides = listed(found.sides.iter().map(|side| side.party(grouping).short()));
     let detail = format!(
         "{who} names `{keeper}` as the keeper of {name}, but that is no side of it: its sides \

@@ -1,16 +1,18 @@
-//! Who has paused the guard, allowed a loop or named its keeper, and why, and until when.
+//! What an operator has decided: to pause the guard, to allow a loop, or to name its keeper.
 
 use std::{fmt, time::Duration};
 
 use kube::api::ObjectMeta;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    policy::Scope,
     text::{account, span},
     time::Time,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     Pause,
@@ -19,7 +21,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// The annotation of a WriteLoop that holds the terms of such a decision, as JSON.
+    /// The annotation in which version 0.1 stored the terms of such a decision, as JSON.
     pub fn annotation(self) -> &'static str {
         match self {
             Self::Pause => "loopguard.dev/pause",
@@ -29,13 +31,14 @@ impl Kind {
     }
 }
 
-/// A decision that was made with kubectl has none of these.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Terms {
+    /// Who says that they made it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub at: Option<Time>,
+    /// When it ends by itself.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub until: Option<Time>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -43,9 +46,20 @@ pub struct Terms {
 }
 
 impl Terms {
-    pub fn of(kind: Kind, row: &ObjectMeta) -> Self {
+    /// The terms that version 0.1 stored for the key `spec_key`. They do not apply to a value that
+    /// another client has written since, as `kubectl patch` does.
+    pub fn upgrade(kind: Kind, spec_key: &str, row: &ObjectMeta) -> Self {
+        let is_rewritten = row.managed_fields.iter().flatten().any(|entry| {
+            let Some(fields) = entry.fields_v1.as_ref().map(|fields| &fields.0) else {
+                return false;
+            };
+            let annotations = &fields["f:metadata"]["f:annotations"];
+            fields["f:spec"].get(format!("f:{spec_key}")).is_some()
+                && annotations.get(format!("f:{}", kind.annotation())).is_none()
+        });
         let json = row.annotations.as_ref().and_then(|all| all.get(kind.annotation()));
-        json.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+        let terms = json.and_then(|json| serde_json::from_str(json).ok());
+        terms.filter(|_| !is_rewritten).unwrap_or_default()
     }
 
     pub fn have_run_out(&self, now: Time) -> bool {
@@ -53,19 +67,28 @@ impl Terms {
     }
 }
 
-/// One that is in force.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Decision {
     pub kind: Kind,
-    #[serde(rename = "loop", skip_serializing_if = "Option::is_none")]
+    /// The WriteLoop that holds it. Only the commands' output has this.
+    #[serde(rename = "loop", skip_serializing_if = "Option::is_none", skip_deserializing)]
+    #[schemars(skip)]
     pub name: Option<String>,
+    /// For keep, the side that wins: a user, a pod, or in a self-fight A or B.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub keeper: Option<String>,
+    /// The writes that it covers. Without this, it covers status.decisionScope.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scope: Option<Scope>,
     #[serde(flatten)]
     pub terms: Terms,
 }
 
 impl Decision {
+    pub fn new(kind: Kind, keeper: Option<String>, terms: Terms) -> Self {
+        Self { kind, name: None, keeper, scope: None, terms }
+    }
+
     /// Such as "kim paused the guard 5 min ago, for another 55 min: the upgrade".
     pub fn describe(&self, now: Time) -> impl fmt::Display {
         fmt::from_fn(move |f| {

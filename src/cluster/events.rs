@@ -35,12 +35,10 @@ const MAX_INSTANCE: usize = 128;
 pub fn between(before: &WriteLoop, row: &WriteLoop, replica: &str, now: Time) -> Vec<Event> {
     let Some(after) = row.summary() else { return Vec::new() };
     let known = before.summary().filter(|found| found.is_active());
-    let keeper =
-        |found: &Loop| found.held_since.and(found.keeper.clone()).map(|keeper| keeper.party);
     let period = |time: Time| time.since(row.created()).as_secs() / REMINDER.as_secs();
     let is_due = period(before.updated()) < period(now);
     let is_as_before = known.is_some_and(|before| {
-        after.is_active() && before.action == after.action && keeper(before) == keeper(after)
+        after.is_active() && before.action == after.action && before.keeper == after.keeper
     });
     let reason = match (known, after.is_active()) {
         (None, false) => return Vec::new(),
@@ -113,6 +111,7 @@ fn seen_from(found: &Loop, sample: &Sample) -> Loop {
         reason: found.reason.clone(),
         limit: found.limit.clone(),
         keeper: found.keeper.clone(),
+        rate_limited: found.rate_limited,
         wide: found.wide,
         held_since: found.held_since,
         first_seen: found.first_seen,
@@ -135,7 +134,9 @@ fn about(found: &Loop, sample: &Sample) -> Event {
         ),
         None => format!(". Run: loopguard explain {}", found.name),
     };
-    let gist = format!("{}: {state}", found.headline());
+    // The end has the commands, so it is the headline that gives way.
+    let end = format!(": {}{advice}", clipped(&state, MAX_NOTE / 2));
+    let note = format!("{}{end}", clipped(&found.headline(), MAX_NOTE.saturating_sub(end.len())));
     let json = serde_json::to_string(found).expect("a finding is plain data");
     Event {
         metadata: ObjectMeta {
@@ -155,7 +156,7 @@ fn about(found: &Loop, sample: &Sample) -> Event {
         }),
         type_: Some(kind.into()),
         action: Some("Update".into()),
-        note: Some(format!("{}{advice}", clipped(&gist, MAX_NOTE.saturating_sub(advice.len())))),
+        note: Some(note),
         reporting_controller: Some(CONTROLLER.into()),
         ..Event::default()
     }

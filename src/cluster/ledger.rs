@@ -1,10 +1,11 @@
-//! The decider's copy of the WriteLoops, and the next thing to write.
+//! The leader's copy of the WriteLoops, and the next thing to write.
 //!
 //! There is no I/O here, so the simulator runs the same code as `serve`. Only Events wait in a
 //! queue. Every other write is worked out afresh from what the guard sees and the rows lack, so
 //! an outage leaves nothing to replay.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
@@ -22,8 +23,10 @@ use super::{
     secrets,
 };
 use crate::{
-    finding::{Basis, Loop, Row, State},
+    detect::{Decided, Spared},
+    finding::{Loop, Row, State},
     guard::Guard,
+    policy::DecisionRule,
     time::{MINUTE, SECOND, Time},
 };
 
@@ -56,7 +59,8 @@ pub type Done = Result<Option<Box<WriteLoop>>, Failure>;
 /// Most urgent first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Urgency {
-    Restore,
+    /// A command is waiting to hear that its decision is in force.
+    Confirm,
     Introduce,
     Change,
     Create,
@@ -109,12 +113,15 @@ impl Ledger {
         }
         let mut known = self.for_guard(now);
         let mut runs = BTreeMap::<_, Vec<_>>::new();
-        for found in guard.entries(now) {
-            let name = self.row_of(&found, &mut known);
+        let entries = guard.entries(now);
+        let active = entries.iter().filter(|found| found.is_active());
+        let running: BTreeSet<_> = active.map(|found| found.name.clone()).collect();
+        for found in entries {
+            let name = self.row_of(&found, &mut known, &running);
             self.records.entry(name.clone()).or_default();
             runs.entry(name).or_default().push(found);
         }
-        guard.adopt(known, self.rows.in_force().any(|(_, row)| row.pauses(now)), now);
+        guard.adopt(known, now);
 
         self.homeless.clear();
         self.records.retain(|name, record| {
@@ -127,21 +134,40 @@ impl Ledger {
             row.is_some() || record.has_runs()
         });
         self.left_out.retain(|name| self.records.contains_key(name));
-        self.homeless.sort_by_key(|found| std::cmp::Reverse(found.severity()));
+        self.homeless.sort_by_key(|found| Reverse(found.severity()));
+        let is_paused = self.rows.get(PAUSED).is_some_and(|row| row.pauses(now));
+        guard.set_decisions(self.decision_rules(now), is_paused);
     }
 
-    /// The rows as the guard takes them. Of two that fit one loop, a steered one comes first.
+    /// The decisions in force, the latest first. One that was made with kubectl has no time, and
+    /// goes before the others.
+    fn decision_rules(&self, now: Time) -> Vec<DecisionRule> {
+        let mut rules = Vec::new();
+        for (name, row) in self.rows.loops() {
+            let seen = self.records.get(name).filter(|record| record.has_runs());
+            for decision in row.decisions(now) {
+                let rule = row.rule(&decision, seen.map(Record::summary));
+                rules.extend(rule.map(|rule| (decision.terms.at.map(Reverse), rule)));
+            }
+        }
+        rules.sort_by_key(|(made, _)| *made);
+        rules.into_iter().map(|(_, rule)| rule).collect()
+    }
+
+    /// The rows as the guard takes them. Of two that fit one loop, one with a decision comes first.
     fn for_guard(&self, now: Time) -> Vec<Row> {
-        let mut rows: Vec<_> = self.rows.in_force().filter(|(name, _)| *name != PAUSED).collect();
-        rows.retain(|(_, row)| row.status.is_some() || row.is_steered(now));
-        rows.sort_by_key(|(name, row)| (!row.is_steered(now), row.created(), *name));
+        let mut rows: Vec<_> = self.rows.loops().collect();
+        rows.retain(|(_, row)| row.summary().is_some() || row.has_a_decision(now));
+        rows.sort_by_cached_key(|(name, row)| (!row.has_a_decision(now), row.created(), *name));
         // A row with no status has only its name to say which loop its `spec` is for.
         let blank = || Loop { state: State::Ended, ..Loop::default() };
         let told = |(name, row): (&String, &WriteLoop)| Row {
             summary: Loop { name: name.clone(), ..row.summary().cloned().unwrap_or_else(blank) },
             aliases: Vec::new(),
-            allow: row.allows(now),
-            keeper: row.named_keeper(now),
+            decision: row
+                .decisions(now)
+                .next()
+                .map(|latest| row.keeper_of(&latest).map_or(Decided::Allow, Decided::Keep)),
             fresh: row.is_fresh(now),
             is_inherited: !self.records.get(name).is_some_and(Record::is_written),
         };
@@ -150,11 +176,15 @@ impl Ledger {
 
     /// The name of the row that `found` belongs in. A loop that has come back, or that a new
     /// decider has found, may have named itself after other writers or fields than its row.
-    fn row_of(&self, found: &Loop, known: &mut [Row]) -> String {
+    /// It does not join a loop that is `running` under a decision, which may not cover it.
+    fn row_of(&self, found: &Loop, known: &mut [Row], running: &BTreeSet<String>) -> String {
         let has_its_own = self.rows.get(&found.name).is_some()
             || self.records.contains_key(&found.name)
             || known.iter().any(|row| row.summary.name == found.name);
-        if !has_its_own && let Some(row) = known.iter_mut().find(|r| r.summary.is_same_as(found)) {
+        let mut free = known
+            .iter_mut()
+            .filter(|row| row.decision.is_none() || !running.contains(&row.summary.name));
+        if !has_its_own && let Some(row) = free.find(|row| row.summary.is_same_as(found)) {
             if found.is_active() {
                 row.aliases.push(found.name.clone());
             }
@@ -169,11 +199,11 @@ impl Ledger {
             return None;
         }
         let upkeep = self.rows.loops().filter_map(|(name, row)| self.upkeep(name, row, now));
-        let restoration =
-            self.rows.to_restore().map(|row| (Urgency::Restore, now, Task::Create(row)));
-        let lapsed = self.rows.get(PAUSED).filter(|row| !row.pauses(now));
-        let lapsed = lapsed.map(|row| (Urgency::Tidy, now, Task::Delete(row.clone())));
-        let mut tasks: Vec<_> = restoration.chain(upkeep).chain(lapsed).collect();
+        let pause = self.rows.get(PAUSED).and_then(|row| match row.pauses(now) {
+            true => confirmation(row, now),
+            false => Some((Urgency::Tidy, now, Task::Delete(row.clone()))),
+        });
+        let mut tasks: Vec<_> = upkeep.chain(pause).collect();
         self.forget_needless_retries(tasks.iter().map(|(.., task)| task));
         tasks.retain(|(.., task)| {
             task.row().is_none_or(|row| self.retries.is_due(&row.name_any(), now))
@@ -225,7 +255,7 @@ impl Ledger {
         let removable = self
             .rows
             .loops()
-            .filter(|(name, row)| !row.is_steered(now) && self.retries.is_due(name, now));
+            .filter(|(name, row)| !row.has_a_decision(now) && self.retries.is_due(name, now));
         let least = removable.filter_map(|(_, row)| Some((row.finding(now)?, row)));
         let least = least.min_by_key(|(found, _)| {
             (found.is_active().then(|| found.severity()), found.last_seen)
@@ -261,6 +291,9 @@ impl Ledger {
             Some((urgency, row.updated(), self.update(row, summary.clone(), now)))
         };
         match (self.records.get(name).map(Record::summary), stored) {
+            (Some(next), _) if !row.is_observed() && row.metadata.generation > Some(1) => {
+                write(Urgency::Confirm, next)
+            }
             (Some(next), None) => write(Urgency::Introduce, next),
             (Some(next), Some(stored)) if gist(next) != gist(stored) || row.fault().is_some() => {
                 write(Urgency::Change, next)
@@ -278,6 +311,7 @@ impl Ledger {
             (Some(next), Some(stored)) if next.totals != stored.totals => {
                 write(Urgency::Change, next)
             }
+            _ if !row.is_observed() && row.fault().is_none() => confirmation(row, now),
             _ => Some((Urgency::Tidy, now, self.tidying(row, now)?)),
         }
     }
@@ -294,7 +328,7 @@ impl Ledger {
         let end = stored.map_or(row.created() + LEAST_LIFETIME, |found| {
             found.last_seen.max(row.created()) + KEPT
         });
-        let is_needed = row.is_steered(now) || stored.is_some_and(Loop::is_active) || now < end;
+        let is_needed = row.has_a_decision(now) || stored.is_some_and(Loop::is_active) || now < end;
         if is_needed { None } else { Some(Task::Delete(row.clone())) }
     }
 
@@ -340,25 +374,21 @@ impl Ledger {
         // The watch may already have brought this version, or a later one.
         let cached = self.rows.get(&name);
         if cached.and_then(ResourceExt::resource_version) == sent.resource_version() {
-            self.rows.applied(row.into());
+            self.rows.applied(*row);
         }
         self.dropped += self.events.add(events);
     }
 }
 
-/// What an operator or the next decider would act on, and so should hear at once.
+/// The write that says of a row only that its `spec` is being applied, if it does not say so yet.
+fn confirmation(row: &WriteLoop, now: Time) -> Option<(Urgency, Time, Task)> {
+    let task = Task::UpdateStatus { row: row.observed(), events: Vec::new() };
+    (!row.is_observed()).then_some((Urgency::Confirm, now, task))
+}
+
+/// What an operator or the next leader would act on, and so should hear at once.
 fn gist(found: &Loop) -> impl PartialEq + '_ {
-    let keeper = found
-        .keeper
-        .as_ref()
-        .filter(|keeper| found.held_since.is_some() || keeper.why != Basis::Tie);
-    let flags = [found.wide, found.held_since.is_some()];
-    (
-        found.state,
-        found.action,
-        flags,
-        keeper.map(|keeper| &keeper.party),
-        found.users(),
-        found.sides.iter().map(|side| side.news).collect::<Vec<_>>(),
-    )
+    let flags = [found.rate_limited, found.wide, found.held_since.is_some()];
+    let deleters = found.sides.iter().filter(|side| side.shield == Some(Spared::Deletes)).count();
+    (found.state, found.action, flags, &found.keeper, found.users(), deleters)
 }

@@ -4,7 +4,6 @@ pub mod canary;
 pub mod client;
 mod columns;
 pub mod decision;
-mod definition;
 mod events;
 mod history;
 mod labels;
@@ -36,5 +35,4 @@ pub use watching::watch_failure;
 pub use self::{
     ledger::{Done, Ledger, Task},
     retries::Failure,
-    rows::Fate,
 };

@@ -1,6 +1,7 @@
 //! Keeps a ledger in step with the API server, off the request path.
 
 use std::{
+    convert::Infallible,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -8,36 +9,52 @@ use std::{
     time::Duration,
 };
 
+use axum::http::StatusCode;
 use futures::{StreamExt, TryStreamExt};
 use kube::{
     Api, Client, ResourceExt,
+    api::{ListParams, WatchEvent, WatchParams},
     core::DeserializeGuard,
-    runtime::{
-        reflector::{self, ObjectRef},
-        watcher::{self, DefaultBackoff, Event},
-    },
+    runtime::watcher::DefaultBackoff,
 };
 use parking_lot::Mutex;
-use tokio::{
-    sync::Notify,
-    time::{sleep, timeout},
-};
-use tokio_util::sync::CancellationToken;
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
 use super::{
-    definition,
+    client::cause,
     labels::LabelWatch,
     ledger::{Ledger, Task},
     request::{REQUEST_TIMEOUT, attempt},
     resource::WriteLoop,
     retries::Failure,
-    watching::{WATCH_RETRY, WATCH_SECONDS, cause, watch_failure},
+    watching::WATCH_RETRY,
 };
 use crate::{clock::Clock, guard::Guard, time::SECOND};
 
 /// Coalesces a burst of watch events.
 const SYNC_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Each watch asks the API server to end it after this long. That end proves that the connection
+/// was alive, and that no decision has been missed.
+const WATCH_SECONDS: u32 = 10;
+
+/// A leader that has had no such proof for this long only audits, since it may have been paused.
+const LONGEST_IGNORANCE: Duration = Duration::from_secs(30);
+
+#[derive(Debug, thiserror::Error)]
+enum WatchError {
+    #[error("{}", cause(.0))]
+    Api(#[from] kube::Error),
+    #[error("the API server did not answer in time")]
+    Silence(#[from] tokio::time::error::Elapsed),
+}
+
+impl WatchError {
+    fn is(&self, code: StatusCode) -> bool {
+        matches!(self, Self::Api(kube::Error::Api(status)) if status.code == code)
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Activity {
@@ -52,31 +69,29 @@ pub struct Reporter {
     clock: Clock,
     ledger: Mutex<Ledger>,
     changed: AtomicBool,
-    /// Rows may have vanished, and someone must find out why.
-    vanished: Notify,
     /// The first list has succeeded or failed.
     started: AtomicBool,
-    /// Set once the guard has the rows' decisions, or there is known to be no such kind.
-    informed: CancellationToken,
+    /// When the ledger's rows were last known to be current. `None` while it has none.
+    current_at: Mutex<Option<Instant>>,
     failing: Mutex<Vec<Activity>>,
     labels: LabelWatch,
 }
 
 impl Reporter {
-    /// `guard` must be new: all that it counts is added to what the rows hold.
+    /// `guard` must be new: all that it counts is added to what the rows hold. It only audits
+    /// until the rows have been read.
     pub fn new(client: Client, guard: Arc<Guard>, clock: Clock, replica: &str) -> Self {
-        let (changed, vanished, started, failing, labels) = Default::default();
+        guard.set_only_audits(true);
         Self {
             client,
             guard,
             clock,
             ledger: Ledger::new(replica).into(),
-            changed,
-            vanished,
-            started,
-            informed: CancellationToken::new(),
-            failing,
-            labels,
+            changed: false.into(),
+            started: false.into(),
+            current_at: None.into(),
+            failing: Mutex::default(),
+            labels: LabelWatch::default(),
         }
     }
 
@@ -84,9 +99,9 @@ impl Reporter {
         self.started.load(Relaxed)
     }
 
-    /// Resolves once the guard knows of any pause, `allow` and keeper.
-    pub async fn informed(&self) {
-        self.informed.cancelled().await;
+    /// Whether the guard knows of any pause, `allow` and keeper. Otherwise it only audits.
+    pub fn knows_decisions(&self) -> bool {
+        self.current_at.lock().is_some_and(|time| time.elapsed() < LONGEST_IGNORANCE)
     }
 
     pub fn is_up(&self) -> bool {
@@ -109,7 +124,7 @@ impl Reporter {
 
     pub async fn run(&self) {
         let labels = self.labels.run(&self.client, &self.guard);
-        tokio::join!(self.watch(), self.inquire(), self.follow(), self.write(), labels);
+        tokio::join!(self.watch(), self.follow(), self.write(), labels);
     }
 
     /// Stores what the guard has counted since each row's last refresh. Call it once `run` is over.
@@ -124,75 +139,76 @@ impl Reporter {
         futures::stream::iter(tasks).for_each_concurrent(AT_ONCE, send).await;
     }
 
-    /// Lists anew after each error: a resumed watch says nothing until a row changes, whereas a
-    /// list shows that it works.
+    /// Keeps the ledger's rows current, and lists them anew after each error.
     async fn watch(&self) {
         for wait in DefaultBackoff::default() {
-            if let Err(error) = self.reflect().await {
-                if cause(&error).is_some_and(definition::is_missing) {
-                    self.ledger.lock().rows().definition_removed();
-                    self.informed.cancel();
-                }
-                self.started.store(true, Relaxed);
-                self.note(Activity::Watching, watch_failure(&error));
+            let Err(error) = self.list_and_watch().await;
+            if error.is(StatusCode::NOT_FOUND) {
+                self.ledger.lock().rows().definition_removed();
+                *self.current_at.lock() = None;
             }
+            self.started.store(true, Relaxed);
+            // A watch that has fallen behind ends with 410, which is routine.
+            self.note(Activity::Watching, (!error.is(StatusCode::GONE)).then(|| error.to_string()));
             sleep(wait.min(WATCH_RETRY)).await;
         }
     }
 
-    /// Copies the rows to the ledger until the watch fails.
-    async fn reflect(&self) -> watcher::Result<()> {
+    async fn list_and_watch(&self) -> Result<Infallible, WatchError> {
         let api = Api::<DeserializeGuard<WriteLoop>>::all(self.client.clone());
-        let watch = watcher::watcher(api, watcher::Config::default().timeout(WATCH_SECONDS));
-        let (store, writer) = reflector::store();
-        let mut events = reflector::reflector(writer, watch.map_ok(unguarded)).boxed();
-        while let Some(event) = events.try_next().await? {
+        let list = timeout(LONGEST_IGNORANCE, api.list(&ListParams::default())).await??;
+        let mut version = list.metadata.resource_version.unwrap_or_default();
+        {
             let mut ledger = self.ledger.lock();
-            match event {
-                Event::Init | Event::InitApply(_) => continue,
-                Event::InitDone => {
-                    ledger.rows().listed(store.state());
-                    ledger.reconnected();
-                    ledger.sync(&self.guard, self.clock.now());
-                    self.informed.cancel();
-                    self.started.store(true, Relaxed);
-                    self.note(Activity::Watching, None);
-                    // No Event may be due for days. If they still fail, the next one says so.
-                    self.note(Activity::WritingEvents, None);
-                }
-                Event::Apply(row) => {
-                    let shared = store.get(&ObjectRef::from_obj(&row));
-                    ledger.rows().applied(shared.unwrap_or_else(|| row.into()));
-                }
-                Event::Delete(row) => ledger.rows().deleted(&row.name_any()),
-            }
-            self.changed.store(true, Relaxed);
-            self.vanished.notify_one();
+            ledger.rows().listed(list.items.into_iter().map(WriteLoop::from));
+            ledger.reconnected();
+            ledger.sync(&self.guard, self.clock.now());
         }
-        Ok(())
+        self.note(Activity::Watching, None);
+        // No Event may be due for days. If they still fail, the next one says so.
+        self.note(Activity::WritingEvents, None);
+        loop {
+            *self.current_at.lock() = Some(Instant::now());
+            self.guard.set_only_audits(false);
+            self.started.store(true, Relaxed);
+            let longest = SECOND * WATCH_SECONDS + REQUEST_TIMEOUT;
+            // A server that ends each watch at once must not make us spin.
+            let watch = timeout(longest, self.watch_once(&api, &mut version));
+            tokio::join!(watch, sleep(SYNC_INTERVAL)).0??;
+        }
     }
 
-    /// Finds out whether decisions that have vanished were withdrawn, or went with the CRD.
-    async fn inquire(&self) {
-        loop {
-            let names = self.ledger.lock().rows().in_doubt();
-            if names.is_empty() {
-                self.vanished.notified().await;
-            } else if let Ok(Some(fate)) =
-                timeout(REQUEST_TIMEOUT, definition::fate(&self.client)).await
-            {
-                self.ledger.lock().rows().settle(&names, fate);
-                self.changed.store(true, Relaxed);
-            } else {
-                sleep(WATCH_RETRY).await;
+    /// Copies the changes after `version` to the ledger, until the API server ends the watch.
+    async fn watch_once(
+        &self,
+        api: &Api<DeserializeGuard<WriteLoop>>,
+        version: &mut String,
+    ) -> kube::Result<()> {
+        let params = WatchParams::default().timeout(WATCH_SECONDS);
+        let mut events = api.watch(&params, version).await?.boxed();
+        while let Some(event) = events.try_next().await? {
+            match event {
+                WatchEvent::Added(row) | WatchEvent::Modified(row) => {
+                    *version = row.resource_version().unwrap_or_default();
+                    self.ledger.lock().rows().applied(row.into());
+                }
+                WatchEvent::Deleted(row) => {
+                    *version = row.resource_version().unwrap_or_default();
+                    self.ledger.lock().rows().deleted(&row.name_any());
+                }
+                WatchEvent::Bookmark(bookmark) => *version = bookmark.metadata.resource_version,
+                WatchEvent::Error(status) => return Err(kube::Error::Api(status)),
             }
+            self.changed.store(true, Relaxed);
         }
+        Ok(())
     }
 
     /// Passes the rows on to the guard, also while a write hangs.
     async fn follow(&self) {
         for beat in (0..4).cycle() {
             sleep(SYNC_INTERVAL).await;
+            self.guard.set_only_audits(!self.knows_decisions());
             if self.changed.swap(false, Relaxed) || beat == 0 {
                 self.ledger.lock().sync(&self.guard, self.clock.now());
             }
@@ -240,15 +256,5 @@ impl Reporter {
             None if !was_up && failing.is_empty() => info!("reporting to the cluster again"),
             None => {}
         }
-    }
-}
-
-fn unguarded(event: Event<DeserializeGuard<WriteLoop>>) -> Event<WriteLoop> {
-    match event {
-        Event::Init => Event::Init,
-        Event::InitApply(row) => Event::InitApply(row.into()),
-        Event::InitDone => Event::InitDone,
-        Event::Apply(row) => Event::Apply(row.into()),
-        Event::Delete(row) => Event::Delete(row.into()),
     }
 }

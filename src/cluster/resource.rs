@@ -1,4 +1,4 @@
-//! The WriteLoop: one loop as the decider reports it, and what operators have decided on it.
+//! The WriteLoop: one loop as the leader reports it, and what operators have decided on it.
 
 #![expect(clippy::duplicated_attributes, reason = "several columns have the same type")]
 
@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     finding::{Action, Loop},
-    policy::Glob,
+    policy::{DecisionRule, Glob, Scope},
     text::clipped,
     time::Time,
 };
@@ -39,74 +39,116 @@ const SPEC: &str = "spec";
 #[kube(printcolumn(name = "Action", type_ = "string", json_path = ".status.columns.action"))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 pub struct Spec {
-    /// Neither refuse nor annotate this loop's writes.
+    /// Neither refuse nor annotate the writes in status.decisionScope. This goes before decisions.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub allow: bool,
-    /// The side that is never refused: a user, a pod, or in a self-fight A or B.
+    /// The side that wins in status.decisionScope: a user, a pod, or in a self-fight A or B. This
+    /// goes before decisions.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub keeper: Option<String>,
+    /// What the commands keep, allow and pause have stored, the latest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub decisions: Vec<Decision>,
 }
 
 /// A row whose `spec` cannot be read stands in as allowed: someone may have decided just that.
 impl From<DeserializeGuard<Self>> for WriteLoop {
     fn from(row: DeserializeGuard<Self>) -> Self {
-        let mut row = row.0.unwrap_or_else(|invalid| Self {
+        row.0.unwrap_or_else(|invalid| Self {
             metadata: invalid.metadata,
-            spec: Spec { allow: true, keeper: None },
+            spec: Spec { allow: true, ..Spec::default() },
             status: Some(Status::unreadable(SPEC)),
-        });
-        row.status.take_if(|status| *status == Status::default());
-        row
+        })
     }
 }
 
 impl WriteLoop {
-    /// Whether an operator's decision is written in it, be that in force or not.
-    pub fn has_a_decision(&self) -> bool {
-        self.spec != Spec::default() || self.is_the_pause()
-    }
-
     fn is_the_pause(&self) -> bool {
         self.metadata.name.as_deref() == Some(PAUSED)
     }
 
-    fn holds(&self, kind: Kind, now: Time) -> bool {
-        let is_made = match kind {
-            Kind::Pause => self.is_the_pause(),
-            Kind::Allow => self.spec.allow,
-            Kind::Keep => self.spec.keeper.is_some(),
+    /// All that are written in it, in whichever form, the one that goes first at the front.
+    fn written_decisions(&self) -> Vec<Decision> {
+        let plain = |kind, spec_key, keeper| {
+            Decision::new(kind, keeper, Terms::upgrade(kind, spec_key, &self.metadata))
         };
-        is_made && !Terms::of(kind, &self.metadata).have_run_out(now)
+        let listed = self.spec.decisions.iter().cloned();
+        if self.is_the_pause() {
+            let pause = listed.into_iter().find(|decision| decision.kind == Kind::Pause);
+            return vec![pause.unwrap_or_else(|| plain(Kind::Pause, "", None))];
+        }
+        let mut all = Vec::new();
+        if self.spec.allow {
+            all.push(plain(Kind::Allow, "allow", None));
+        }
+        if self.spec.keeper.is_some() {
+            all.push(plain(Kind::Keep, "keeper", self.spec.keeper.clone()));
+        }
+        all.extend(listed.filter(|decision| match decision.kind {
+            Kind::Pause => false,
+            Kind::Allow => true,
+            Kind::Keep => decision.keeper.is_some(),
+        }));
+        all
     }
 
-    /// Those that are in force.
+    /// Those that are in force, each with its scope if that is known.
     pub fn decisions(&self, now: Time) -> impl Iterator<Item = Decision> {
-        let kinds = [Kind::Pause, Kind::Allow, Kind::Keep].into_iter();
-        kinds.filter(move |kind| self.holds(*kind, now)).map(|kind| {
-            let (name, keeper) = match kind {
-                Kind::Pause => (None, None),
-                Kind::Allow => (Some(self.name_any()), None),
-                Kind::Keep => (Some(self.name_any()), self.spec.keeper.clone()),
-            };
-            Decision { kind, name, keeper, terms: Terms::of(kind, &self.metadata) }
+        let all = self.written_decisions().into_iter();
+        all.filter(move |decision| !decision.terms.have_run_out(now)).map(|mut decision| {
+            if decision.kind != Kind::Pause {
+                decision.name = Some(self.name_any());
+                decision.scope = decision.scope.or_else(|| self.decision_scope());
+            }
+            decision
         })
     }
 
+    pub fn has_a_decision(&self, now: Time) -> bool {
+        self.decisions(now).next().is_some()
+    }
+
     pub fn pauses(&self, now: Time) -> bool {
-        self.holds(Kind::Pause, now)
+        self.is_the_pause() && self.has_a_decision(now)
     }
 
-    pub fn allows(&self, now: Time) -> bool {
-        self.holds(Kind::Allow, now)
+    /// The scope of a decision that has none of its own. Once the leader has read the decision it
+    /// stays as it is, however the loop grows.
+    fn decision_scope(&self) -> Option<Scope> {
+        let status = self.status.as_ref()?;
+        let settled = status.decision_scope.clone().filter(|_| self.is_observed());
+        let current = self.summary().filter(|_| self.fault().is_none()).map(Loop::scope);
+        settled.or(current).filter(|scope| !scope.objects.is_empty())
     }
 
-    pub fn is_steered(&self, now: Time) -> bool {
-        self.allows(now) || self.holds(Kind::Keep, now)
+    /// One of its decisions as a rule. Where the row gives no scope, that of the loop as the leader
+    /// has `seen` it applies.
+    pub fn rule(&self, decision: &Decision, seen: Option<&Loop>) -> Option<DecisionRule> {
+        let scope = decision.scope.clone().or_else(|| seen.map(Loop::scope))?;
+        Some(DecisionRule::new(&scope, self.keeper_of(decision)))
     }
 
-    pub fn named_keeper(&self, now: Time) -> Option<Glob> {
-        let name = self.spec.keeper.as_ref()?;
-        self.holds(Kind::Keep, now).then(|| self.keeper_by(name))
+    pub fn keeper_of(&self, decision: &Decision) -> Option<Glob> {
+        let name = decision.keeper.as_ref().filter(|_| decision.kind == Kind::Keep)?;
+        Some(self.keeper_by(name))
+    }
+
+    /// Whether the leader has said that it applies the present `spec`.
+    pub fn is_observed(&self) -> bool {
+        let observed = self.status.as_ref().and_then(|status| status.observed_generation);
+        observed == self.metadata.generation
+    }
+
+    /// This row with the leader's word that it applies the `spec`.
+    pub fn observed(&self) -> Self {
+        let needs_a_scope = !self.is_the_pause()
+            && self.written_decisions().iter().any(|decision| decision.scope.is_none());
+        let status = Status {
+            observed_generation: self.metadata.generation,
+            decision_scope: self.decision_scope().filter(|_| needs_a_scope),
+            ..self.status.clone().unwrap_or_default()
+        };
+        Self { metadata: self.metadata.clone(), spec: self.spec.clone(), status: Some(status) }
     }
 
     /// `name` as a pattern, unless it is a side's very name: a user may be called `*`.
@@ -134,7 +176,7 @@ impl WriteLoop {
     }
 
     pub fn summary(&self) -> Option<&Loop> {
-        self.status.as_ref().map(|status| &status.summary)
+        self.status.as_ref().filter(|status| status.tells_of_a_loop()).map(|status| &status.summary)
     }
 
     pub fn history(&self) -> History {
@@ -174,16 +216,26 @@ impl WriteLoop {
             ),
         ];
         let columns = Columns::of(&summary);
-        let (updated, expires) = (Some(now), Some(now + lifetime));
         let mut history = self.history();
         if let Some(stored) = self.summary()
             && self.fault().is_none()
         {
             history.add(stored, &summary);
         }
-        let status =
-            Status { summary, columns, conditions, updated, expires, history, fault: None };
-        Self { metadata: self.metadata.clone(), spec: self.spec.clone(), status: Some(status) }
+        let status = Status {
+            summary,
+            columns,
+            conditions,
+            updated: Some(now),
+            expires: Some(now + lifetime),
+            history,
+            fault: None,
+            ..self.observed().status.unwrap_or_default()
+        };
+        let row =
+            Self { metadata: self.metadata.clone(), spec: self.spec.clone(), status: Some(status) };
+        // The row may have had no loop to take a scope from until now.
+        row.observed()
     }
 
     fn condition(

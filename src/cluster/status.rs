@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 use super::{columns::Columns, history::History};
 use crate::{
     finding::{Loop, State},
+    policy::Scope,
     time::Time,
 };
 
@@ -16,7 +17,7 @@ use crate::{
 const MAX_NUMBER: f64 = (1_u64 << 48) as f64;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, remote = "Self")]
+#[serde(default, remote = "Self", rename_all = "camelCase")]
 // Until an upgrade is over, the totals of a stored row hang on keys that are not listed here.
 #[schemars(!default, !remote, extend("x-kubernetes-preserve-unknown-fields" = true))]
 pub struct Status {
@@ -33,6 +34,13 @@ pub struct Status {
     #[serde(skip_serializing_if = "History::is_empty")]
     #[schemars(with = "Option<History>")]
     pub history: History,
+    /// The generation whose decisions the leader is applying.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// The scope of each decision that has none of its own: the loop as it was when the leader
+    /// first read that decision.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decision_scope: Option<Scope>,
     /// The path of the first value that could not be read.
     #[serde(skip)]
     pub fault: Option<String>,
@@ -41,6 +49,11 @@ pub struct Status {
 impl Status {
     pub fn unreadable(path: &str) -> Self {
         Self::default().with_fault(path.into())
+    }
+
+    /// Whether it has more than the leader's word that it has read the `spec`.
+    pub fn tells_of_a_loop(&self) -> bool {
+        *self != Self { observed_generation: self.observed_generation, ..Self::default() }
     }
 
     /// Defaults are no ground for a refusal. An ended summary only says which loop this is.
@@ -93,7 +106,10 @@ impl<'de> Deserialize<'de> for Status {
 
 impl Serialize for Status {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        Self::serialize(self, serializer)
+        if self.tells_of_a_loop() {
+            return Self::serialize(self, serializer);
+        }
+        json!({"observedGeneration": self.observed_generation}).serialize(serializer)
     }
 }
 

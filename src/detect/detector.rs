@@ -43,11 +43,6 @@ impl Detector {
         &self.loops
     }
 
-    /// The loop that tells of this writer's writes over a limit.
-    pub fn limited_loop(&self, write: &Write<'_>) -> Option<&Loop> {
-        self.loops.get(self.sideless.limited(write)?)
-    }
-
     pub fn is_in_loop(&self, object: ObjectId, id: LoopId) -> bool {
         let links = self.objects.get(object).map_or(&[][..], Linked::links);
         links.iter().any(|link| link.loop_id == id)
@@ -69,7 +64,6 @@ impl Detector {
         if write.is_exempt || !write.is_live_update() || step.progress == Progress::Overtaken {
             return step;
         }
-        step.challengers = history.challengers(write.writer_id.account).collect();
         step.readings = history.read(write, &self.fights.crowd, settings.thresholds.gap);
         for reading in &mut step.readings {
             reading.track.fight = self.fights.loop_of(write, reading, history, &self.loops);
@@ -125,7 +119,7 @@ impl Detector {
             self.fights.on_create(write);
         } else {
             self.objects.forget(write.object_id.status());
-            recorded.has_left = self.objects.forget(write.object_id).is_some();
+            self.objects.forget(write.object_id);
         }
         recorded
     }
@@ -143,12 +137,12 @@ impl Detector {
         let pause = history.on_update(write, !is_refused);
         let is_counted = step.progress == Progress::New && !is_refused;
         let updates = is_counted.then(|| history.count_update(write));
-        let has_left = history.drop_exempt_fields(write);
+        history.drop_exempt_fields(write);
         let mut turns = fights.record((write, settings, step), is_refused, history, loops);
 
         // A side's other changes to the object are part of its fight, and no churn.
         let is_its_fight = |(_, found): (LoopId, &Loop)| {
-            found.shape().has_sides() && found.is_actionable() && found.has_writer(write)
+            found.shape().has_sides() && found.name().is_some() && found.has_writer(write)
         };
         let is_fighting = loops.linked(history.links()).any(is_its_fight);
         let churn = step
@@ -174,7 +168,7 @@ impl Detector {
         if let Some(undo) = &step.undo {
             loops.update(undo.loop_id, |found| found.on_ruled(is_refused));
         }
-        Recorded { turns, updates, has_left }
+        Recorded { turns, updates }
     }
 
     pub fn on_policy(&mut self, policy: &Policy) {

@@ -10,13 +10,13 @@ use super::{
     link::{Linked, LoopId},
     loops::{Loop, LoopKey, Loops},
     shapes::{self, Shape},
-    step::{Lead, News, Rival, Step, Turn, Undo},
+    step::{Blanks, Lead, Rival, Step, Turn, Undo},
     writers::{Name, Writers},
 };
 use crate::{
     policy::Settings,
     table::table,
-    write::{AccountId, Change, Effect, Keys, ObjectId, Section, Write},
+    write::{AccountId, Change, Effect, FieldSet, Keys, ObjectId, Section, Write},
 };
 
 /// Undos in one field at which it is in a fight. One undo is an everyday rollback.
@@ -25,7 +25,7 @@ const UNDOS_OF_A_FIGHT: u16 = 2;
 /// A writer that has gone against fewer values than this may be a passer-by.
 const OVERWRITES_OF_A_SIDE: u8 = 3;
 
-/// Objects whose creator is remembered, to break a tie between their writers.
+/// Objects whose creator is remembered, as evidence for whoever chooses a keeper.
 const CREATORS: usize = 20_000;
 
 pub struct Fights {
@@ -88,51 +88,64 @@ impl Fights {
             }
             _ => reading.is_undo() || reading.meaning == Meaning::Rise,
         };
-        let fought = step.readings.iter().filter(is_fought);
+        let in_loop = step.readings.iter().filter(is_fought);
+        // While the fight is over data, a label or an annotation that changes too is only a stamp.
+        let is_over_data =
+            in_loop.clone().filter(is_against).any(|one| !is_metadata(&write.changes[one.change]));
+        let is_stamp = |change: &Change<'_>| is_over_data && is_metadata(change);
+        let fought = in_loop.filter(|one| !is_stamp(&write.changes[one.change]));
         let against = fought.clone().filter(is_against);
-        let Some(lead) = against.clone().next() else { return };
+        let Some(first) = against.clone().next() else { return };
 
-        let is_rest = |(index, _): &(usize, _)| fought.clone().all(|one| one.change != *index);
+        let is_rest = |(index, change): &(usize, &Change<'_>)| {
+            !is_stamp(change) && fought.clone().all(|one| one.change != *index)
+        };
         let rest = write.changes.iter().enumerate().filter(is_rest).map(|(_, change)| change);
         let hash = |change: &Change<'_>| self.keys.short((change.field, change.to));
         step.rest = rest.clone().map(hash).fold(0, u32::wrapping_add);
-        let is_major = |change: &Change<'_>| {
-            !matches!(change.path().section, Section::Labels | Section::Annotations)
-                && !found.has_field(change.field)
-        };
-        let has_other_work = step.rest != 0 && lead.own.is_none_or(|own| own.rest != step.rest);
-        let news = if has_other_work && rest.clone().any(is_major) {
-            News::Major
-        } else if has_other_work || fought.clone().any(|one| one.is_new) {
-            News::Minor
-        } else {
-            News::None
-        };
+        let others = rest.filter(|change| !is_metadata(change) && !found.has_field(change.field));
 
-        let longest_rest = found.longest_rest(write.writer_id, write.time);
+        let undone = against.clone().map(|one| &write.changes[one.change]);
+        let all = write.changes.iter().filter(|change| !is_stamp(change));
+        let lead = Lead {
+            is_new: fought.clone().any(|one| one.is_new),
+            blanks: blanks(undone, all),
+            changes_more: step.rest != 0 && first.own.is_none_or(|own| own.rest != step.rest),
+            ..self.lead(write, first)
+        };
         let known = self.writers.get(write.writer_id);
         let is_a_side = known.is_some_and(|known| known.overwrites >= OVERWRITES_OF_A_SIDE);
         step.undo = Some(Undo {
             loop_id: id,
-            lead: Lead { news, longest_rest, ..self.lead(write, lead) },
+            lead,
             name: known
                 .map_or_else(|| Name::of(write.writer).into(), |known| Arc::clone(&known.name)),
             rivals: self.rivals(write, &against),
-            attempt: lead.attempt,
-            pause: history.since_undo(write.time),
+            attempt: first.attempt,
+            other_fields: FieldSet::of(others.map(|change| change.field)),
             has_fought: history.links().iter().any(|link| link.loop_id == id),
-            is_passing_by: lead.own.is_none() || !is_a_side,
+            is_passing_by: first.own.is_none() || !is_a_side,
         });
     }
 
+    /// What one change says, apart from the rest of its write.
     fn lead(&self, write: &Write<'_>, reading: &Reading) -> Lead {
-        let Reading { change, meaning, is_new, stood, .. } = *reading;
+        let Reading { change, meaning, rival, is_new, age, stood, .. } = *reading;
         let is_a_side =
             |creator: &&AccountId| reading.track.writers().any(|id| id.account == **creator);
         let creator = self.creators.peek(&write.object_id).filter(is_a_side);
-        let is_by_creator = creator.map(|creator| *creator == write.writer_id.account);
-        let news = if is_new { News::Minor } else { News::None };
-        Lead { change, meaning, is_new, stood, longest_rest: None, news, is_by_creator }
+        let only = std::iter::once(&write.changes[change]);
+        Lead {
+            change,
+            meaning,
+            rival,
+            is_new,
+            age,
+            stood,
+            blanks: blanks(only.clone(), only),
+            changes_more: false,
+            is_by_creator: creator.map(|creator| *creator == write.writer_id.account),
+        }
     }
 
     fn rivals<'a>(
@@ -147,12 +160,7 @@ impl Fights {
                 && let Some(known) = self.writers.get(id)
             {
                 let is_undone = readings.clone().any(|reading| reading.rival == Some(id));
-                rivals.push(Rival {
-                    id,
-                    name: Arc::clone(&known.name),
-                    is_person: known.is_person,
-                    is_undone,
-                });
+                rivals.push(Rival { id, name: Arc::clone(&known.name), is_undone });
             }
         }
         rivals
@@ -169,7 +177,7 @@ impl Fights {
         // A write that is tried again, or that contends with another, has been counted.
         let counts = is_refused || step.readings.iter().all(|one| one.attempt == Attempt::First);
         if counts && step.readings.iter().any(|one| one.rival.is_some() || one.is_undo()) {
-            self.writers.on_overwrite(write, settings);
+            self.writers.on_overwrite(write);
         }
         let (pause, mut turns) = (history.since_undo(write.time), SmallVec::<[Turn; 2]>::new());
         for reading in &step.readings {
@@ -235,7 +243,6 @@ impl Fights {
                     .for_each(|known| found.add_account(&known.name));
             }
             found.keep_alive(pause, thresholds.gap, now);
-            found.on_undo(write.writer_id, now);
             match found.shape() {
                 _ if !has_two_sides => false,
                 Shape::Fight => shapes::is_fight(undos, found.spread(now), thresholds),
@@ -252,6 +259,26 @@ impl Fights {
         if is_loop == Some(true) {
             loops.report(id, now);
         }
+    }
+}
+
+fn is_metadata(change: &Change<'_>) -> bool {
+    matches!(change.path().section, Section::Labels | Section::Annotations)
+}
+
+/// What a write does about empty values, given the changes that are `undone` among `all` of them.
+fn blanks<'a>(
+    mut undone: impl Iterator<Item = &'a Change<'a>> + Clone,
+    mut all: impl Iterator<Item = &'a Change<'a>>,
+) -> Blanks {
+    let fills = |change: &Change<'_>| change.from.is_blank() && !change.to.is_blank();
+    let empties = |change: &Change<'_>| change.to.is_blank() && !change.from.is_blank();
+    if undone.clone().all(fills) && !all.any(empties) {
+        Blanks::Fills
+    } else if undone.all(empties) && !all.any(fills) {
+        Blanks::Empties
+    } else {
+        Blanks::Neither
     }
 }
 

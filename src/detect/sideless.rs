@@ -117,10 +117,6 @@ impl Sideless {
         self.deleted.peek(&ObjectId::named(write.object, &self.keys)).map(Linked::links)
     }
 
-    pub fn limited(&self, write: &Write<'_>) -> Option<LoopId> {
-        self.limited.peek(&write.writer_id.account).copied()
-    }
-
     /// Counts an update that undoes nothing. `updates` are its account's in the last ten minutes, and
     /// `joined` is the reported churn that it is in already.
     pub fn on_rewrite(
@@ -161,7 +157,8 @@ impl Sideless {
     /// Reports a write over a limit as churn, so that its refusal shows.
     pub fn on_over_limit(&mut self, entry: Entry<'_>, history: &mut History) -> Option<LoopId> {
         let key = entry.key(Shape::Churn);
-        let earlier = self.limited(entry.write).filter(|id| entry.loops.get(*id).is_some());
+        let earlier = self.limited.peek(&entry.write.writer_id.account).copied();
+        let earlier = earlier.filter(|id| entry.loops.get(*id).is_some());
         let known = entry.loops.find(&key, history.links()).or(earlier);
         let id = known.unwrap_or_else(|| entry.loops.open(&key, entry.thresholds.gap));
         self.limited.put(entry.write.writer_id.account, id);

@@ -11,7 +11,7 @@ use super::{
     link::LoopId,
     writers::Name,
 };
-use crate::write::{Change, Write, WriterId};
+use crate::write::{Change, FieldSet, Write, WriterId};
 
 /// A write, read against what is known.
 #[derive(Default)]
@@ -21,9 +21,6 @@ pub struct Step {
     pub subject: Option<LoopId>,
     /// How it goes against another side of that loop, if it does.
     pub undo: Option<Undo>,
-    /// If a write against its account's value in this object has been refused, and none has passed
-    /// since: the writers of that field.
-    pub challengers: SmallVec<[WriterId; 4]>,
     /// One for each change of a field that is being followed.
     pub(super) readings: Readings,
     /// A hash of what it changes in fields that are not fought over. Zero if there is nothing.
@@ -45,8 +42,8 @@ pub struct Undo {
     /// The other recent writers of the fields that it undoes.
     pub rivals: SmallVec<[Rival; 2]>,
     pub attempt: Attempt,
-    /// The time since the last undo on its object.
-    pub pause: Duration,
+    /// The fields outside the fight that it changes, but for labels and annotations.
+    pub other_fields: FieldSet,
     /// Its object was in the loop before this write.
     pub has_fought: bool,
     /// Its writer has hardly taken part.
@@ -57,7 +54,6 @@ pub struct Undo {
 pub struct Rival {
     pub id: WriterId,
     pub name: Arc<Name>,
-    pub is_person: bool,
     /// It wrote a value that the undo replaces.
     pub is_undone: bool,
 }
@@ -68,26 +64,30 @@ pub struct Lead {
     /// Its place among the write's changes.
     pub change: usize,
     pub meaning: Meaning,
-    /// The field has not had its value lately.
+    /// The writer whose value it replaces, unless that is its own writer.
+    pub rival: Option<WriterId>,
+    /// A field that is fought over gets a value that it has not had lately.
     pub is_new: bool,
-    /// How long the value that it undoes had stood, if this is the first write against it.
+    /// How long the value that it undoes has been in place.
+    pub age: Duration,
+    /// The same, if this is the first write against that value.
     pub stood: Option<Duration>,
-    /// The longest that its writer has lately gone without an undo in this loop, on any object.
-    pub longest_rest: Option<Duration>,
-    /// What the whole write brings.
-    pub news: News,
+    pub blanks: Blanks,
+    /// The write also changes something outside the fight, and not just as it did the last time.
+    pub changes_more: bool,
     /// Whether its writer created the object, if one of the field's writers is known to have.
     pub is_by_creator: Option<bool>,
 }
 
-/// What a write brings beside going back on its rival.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum News {
-    None,
-    /// A new value in a field that is fought over, or another change to labels or annotations.
-    Minor,
-    /// Another change to anything else.
-    Major,
+/// Whether an undo is between a value and an empty or missing one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blanks {
+    /// It only puts values where there were none.
+    Fills,
+    /// It only empties or removes values.
+    Empties,
+    /// It does neither, or some of each.
+    Neither,
 }
 
 /// What became of a write.
@@ -119,8 +119,6 @@ pub struct Recorded {
     pub turns: SmallVec<[Turn; 2]>,
     /// Its account's updates of its object in the last minute and the last ten, if it is one.
     pub updates: Option<[u32; 2]>,
-    /// It has taken its object out of its fights, by deleting it or by an exempt change.
-    pub has_left: bool,
 }
 
 /// A write that counts in a loop.
@@ -150,6 +148,14 @@ impl Direction {
     /// The direction of a side that has gone both this way and `other`.
     pub fn and(self, other: Self) -> Self {
         if self == other { self } else { Self::Both }
+    }
+
+    pub fn opposite(self) -> Self {
+        match self {
+            Self::Up => Self::Down,
+            Self::Down => Self::Up,
+            Self::Both => Self::Both,
+        }
     }
 
     /// The name of this side of a self-fight.

@@ -53,6 +53,7 @@ pub enum Spared {
     SystemUser,
     RequiresKeeper,
     Rising,
+    Deletes,
 }
 
 impl Spared {
@@ -70,7 +71,6 @@ impl Spared {
 #[derive(Clone)]
 pub struct Known {
     pub name: Arc<Name>,
-    pub is_person: bool,
     /// How often it has gone against a value, on any object.
     pub overwrites: u8,
 }
@@ -86,10 +86,9 @@ impl Writers {
         self.0.peek(&id)
     }
 
-    pub fn on_overwrite(&mut self, write: &Write<'_>, settings: &Settings<'_>) {
-        let new = || Known { name: Name::of(write.writer).into(), is_person: false, overwrites: 0 };
+    pub fn on_overwrite(&mut self, write: &Write<'_>) {
+        let new = || Known { name: Name::of(write.writer).into(), overwrites: 0 };
         let known = self.0.get_or_insert_mut(write.writer_id, new);
-        known.is_person = Spared::of(write, settings) == Some(Spared::Person);
         known.overwrites = known.overwrites.saturating_add(1);
     }
 }

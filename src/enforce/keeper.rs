@@ -1,115 +1,28 @@
-//! The keeper: the side of a fight that is never refused.
+//! The keeper: the side of a fight that a person has named to win it.
+//!
+//! Its rivals are rejected at any rate. Now and then one of their writes is let through as a
+//! *probe*, because a keeper that has gone must not freeze its objects for ever.
 
 use std::time::Duration;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use foldhash::HashMap;
 
-use super::{habits::Behaviour, scope::Side};
+use super::{
+    ruling::{Fight, Ground, Ruling, Why},
+    side::Side,
+};
 use crate::{
-    detect::{Direction, Meaning, Name, Spared, Undo},
+    detect::{Attempt, Detector, Direction, LoopId, Name, Undo},
     policy::Glob,
-    write::{Write, WriterId, service_account},
+    time::{MINUTE, Time},
+    write::Write,
 };
 
-/// How much quicker a side must be for that to be more than jitter, beside a quarter of its time.
-const LEAD: Duration = Duration::from_millis(50);
+/// However slow a loop is, its rivals get only one round in this many.
+const ROUNDS_PER_PROBE: u32 = 10;
 
-/// Times that are this many times apart show a lead, however short they are. The few milliseconds
-/// beside it cover the rounding of the shortest.
-const CLEAR_RATIO: u32 = 3;
-const ROUNDING: Duration = Duration::from_millis(2);
-
-/// How much quicker a rival must be to replace the keeper, beside half of its own time.
-const LEAD_TO_REPLACE_KEEPER: Duration = Duration::from_millis(150);
-
-/// What makes a side the keeper.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Basis {
-    Operator,
-    Policy,
-    NeverRefused,
-    StandsLongest,
-    Present,
-    Owner,
-    Tie,
-}
-
-impl Basis {
-    pub fn is_named(self) -> bool {
-        matches!(self, Self::Operator | Self::Policy)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Keeper {
-    pub(super) side: Side,
-    /// `side` is the one that is refused, and on each object its rival keeps.
-    pub(super) is_any_rival: bool,
-    pub basis: Basis,
-}
-
-impl Keeper {
-    pub(super) fn new(side: Side, basis: Basis) -> Self {
-        Self { side, is_any_rival: false, basis }
-    }
-
-    /// The first of an undo's sides that `is_named`, starting with its own.
-    pub(super) fn named(
-        write: &Write<'_>,
-        undo: &Undo,
-        basis: Basis,
-        naming: impl Fn(&Name, Option<Direction>) -> Option<Naming>,
-    ) -> Option<Self> {
-        let own = write.writer_id;
-        let values: &[_] = match undo.lead.meaning {
-            Meaning::SelfUndo => &[Some(Direction::Up), Some(Direction::Down)],
-            _ => &[None],
-        };
-        let rivals = undo.rivals.iter().map(|rival| (rival.id, &rival.name, None));
-        let mut sides = values.iter().map(|value| (own, &undo.name, *value)).chain(rivals);
-        sides.find_map(|(writer, name, value)| {
-            let account = Side::account(writer);
-            let side = match naming(name, value)? {
-                Naming::Account => account,
-                Naming::Pod => Side { pod: Some(writer.pod), ..account },
-                Naming::Value => Side { value, ..account },
-            };
-            Some(Self::new(side, basis))
-        })
-    }
-
-    /// Its name among the sides of `undo`, with its pod or its value if that tells it from them.
-    pub fn name<'a>(
-        self,
-        write: &Write<'_>,
-        undo: &'a Undo,
-    ) -> Option<(&'a Name, Option<&'a str>, Option<Direction>)> {
-        let rivals = undo.rivals.iter().map(|rival| (rival.id, &rival.name));
-        let mut sides = [(write.writer_id, &undo.name)].into_iter().chain(rivals);
-        let (_, name) = sides.find(|(writer, _)| self.has_writer(*writer))?;
-        Some((name, self.side.pod.and(name.pod.as_deref()), self.side.value))
-    }
-
-    /// Whether a change by `writer` that goes in `direction` is the keeper's.
-    pub fn has(self, writer: WriterId, direction: Direction) -> bool {
-        let is_its_value = self.side.value.is_none_or(|value| value == direction);
-        (self.side.has(writer) && is_its_value) != self.is_any_rival
-    }
-
-    /// Whether `writer` is the keeper, with one value or the other.
-    pub(super) fn has_writer(self, writer: WriterId) -> bool {
-        self.side.has(writer) != self.is_any_rival
-    }
-
-    /// Whether the keeper fights over a field that `undo` changes.
-    pub(super) fn fights_in(self, write: &Write<'_>, undo: &Undo) -> bool {
-        // A side's rivals may also fight each other, which is none of its business.
-        let mut rivals = undo.rivals.iter().filter(|rival| rival.is_undone || !self.is_any_rival);
-        self.side.has(write.writer_id) || rivals.any(|rival| self.side.has(rival.id))
-    }
-}
+/// A keeper has gone if it leaves its rivals' values in place for this long, and for two rounds.
+const LONGEST_SILENCE: Duration = MINUTE.saturating_mul(5);
 
 /// What a keeper's name stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -120,17 +33,21 @@ pub enum Naming {
 }
 
 impl Naming {
-    /// How `name` stands for a side: as its user, `NAMESPACE:ACCOUNT`, a pod, or a value's letter.
+    /// How `name` stands for a side: as a writer in a policy rule, a pod, or a value's letter.
+    ///
+    /// Anyone can choose the name of a pod, so a wildcard picks one only where the pods of one
+    /// account fight each other.
     pub fn of<'a>(
         name: &Glob,
         user: &str,
         pods: impl IntoIterator<Item = &'a str>,
         value: Option<Direction>,
+        is_among_pods: bool,
     ) -> Option<Self> {
-        let short = service_account(user).and(user.splitn(3, ':').last());
-        if name.matches(user) || short.is_some_and(|short| name.matches(short)) {
+        let may_name_a_pod = is_among_pods || !name.has_wildcards();
+        if name.matches_writer(user) {
             Some(Self::Account)
-        } else if pods.into_iter().any(|pod| name.matches(pod)) {
+        } else if may_name_a_pod && pods.into_iter().any(|pod| name.matches(pod)) {
             Some(Self::Pod)
         } else if value.is_some_and(|value| name.matches(value.letter())) {
             Some(Self::Value)
@@ -140,108 +57,150 @@ impl Naming {
     }
 }
 
-/// The place of the keeper among `sides`, each of which comes with its name.
-pub fn choose<N: Ord>(sides: &[(N, Behaviour)]) -> Option<(usize, Basis)> {
-    type Test = fn(&Behaviour, &[Behaviour]) -> bool;
-    let tests: [(Basis, Test); 5] = [
-        (Basis::NeverRefused, |own, _| {
-            matches!(own.spared, Some(Spared::Rising | Spared::SystemUser))
-        }),
-        (Basis::StandsLongest, |own, all| !all.iter().any(|other| is_quicker(other, own))),
-        (Basis::Present, |own, _| !own.removes),
-        (Basis::NeverRefused, |own, _| own.spared.is_some()),
-        (Basis::Owner, |own, _| own.owns),
-    ];
-    if sides.len() < 2 {
-        return None;
-    }
-    let mut left: Vec<_> = (0..sides.len()).collect();
-    for (basis, passes) in tests {
-        let all: Vec<_> = left.iter().map(|&at| sides[at].1).collect();
-        if all.iter().any(|own| passes(own, &all)) {
-            left.retain(|&at| passes(&sides[at].1, &all));
-        }
-        if let [only] = left[..] {
-            return Some((only, basis));
-        }
-    }
-    left.into_iter().min_by_key(|&at| &sides[at].0).map(|at| (at, Basis::Tie))
-}
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Keeper(Side);
 
-/// Whether a rival's reaction is so much quicker than the keeper's that it should keep instead.
-pub fn should_replace(rivals: Option<Duration>, keepers: Option<Duration>) -> bool {
-    rivals
-        .zip(keepers)
-        .is_some_and(|(rivals, keepers)| rivals + rivals / 2 + LEAD_TO_REPLACE_KEEPER < keepers)
-}
-
-/// Whether `one` reacts sooner than `other` by more than jitter explains.
-fn is_quicker(one: &Behaviour, other: &Behaviour) -> bool {
-    one.reaction.zip(other.reaction).is_some_and(|(one, other)| {
-        one + one / 4 + LEAD < other || one * CLEAR_RATIO + ROUNDING < other
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::{Basis::*, *};
-
-    /// `50` is a side that reacts in 50 ms. After the number, `-` is a side that removes the field,
-    /// `^` one that raises a number, `!` a person, and `*` the object's owner.
-    fn chosen(text: &str) -> Option<(char, Basis)> {
-        let behaviour = |word: &str| Behaviour {
-            reaction: word
-                .trim_matches(['-', '^', '!', '*'])
-                .parse()
-                .ok()
-                .map(Duration::from_millis),
-            removes: word.contains('-'),
-            owns: word.contains('*'),
-            spared: [('^', Spared::Rising), ('!', Spared::Person)]
-                .into_iter()
-                .find_map(|(sign, spared)| word.find(sign).map(|_| spared)),
-            ..Behaviour::default()
+impl Keeper {
+    /// The first side of the fight that an operator has named, or else the policy.
+    pub(super) fn of(fight: Fight<'_>) -> Option<Self> {
+        let Fight { write, undo, .. } = fight;
+        let own_values: &[_] = match undo.lead.rival {
+            None => &[Some(Direction::Up), Some(Direction::Down)],
+            Some(_) => &[None],
         };
-        let sides: Vec<_> = ('a'..).zip(text.split(' ').map(behaviour)).collect();
-        choose(&sides).map(|(at, basis)| (sides[at].0, basis))
+        let own = own_values.iter().map(|value| (write.writer_id, &*undo.name, *value));
+        let rivals = undo.rivals.iter().map(|rival| (rival.id, &*rival.name, None));
+        let sides = own.chain(rivals);
+        keeper_names(fight).find_map(|name| {
+            sides.clone().find_map(|(writer, side, value)| {
+                let account = Side::account(writer);
+                Some(Self(match naming(fight, name, side, value)? {
+                    Naming::Account => account,
+                    Naming::Pod => Side { pod: Some(writer.pod), ..account },
+                    Naming::Value => Side { value, ..account },
+                }))
+            })
+        })
     }
 
-    #[test]
-    fn the_first_test_that_tells_the_sides_apart_picks_the_keeper() {
-        for (text, expected) in [
-            ("5 900^", ('b', NeverRefused)),
-            ("1950 50-", ('b', StandsLongest)),
-            ("550 400", ('a', Tie)),
-            ("551 400", ('b', StandsLongest)),
-            // A clear ratio counts however small the times are.
-            ("18 5", ('b', StandsLongest)),
-            ("17 5", ('a', Tie)),
-            ("2 0", ('a', Tie)),
-            ("1950- 1900", ('b', Present)),
-            ("50* 50!", ('b', NeverRefused)),
-            ("900! 50", ('b', StandsLongest)),
-            ("50 50*", ('b', Owner)),
-            ("50* 50*", ('a', Tie)),
-            ("900 50 50", ('b', Tie)),
-        ] {
-            assert_eq!(chosen(text), Some(expected), "{text}");
-        }
-        assert_eq!(chosen("50"), None);
+    /// Its name, with its pod or its value if that is what tells it from the other sides.
+    pub fn name<'a>(
+        self,
+        write: &Write<'_>,
+        undo: &'a Undo,
+    ) -> Option<(&'a Name, Option<&'a str>, Option<Direction>)> {
+        let rivals = undo.rivals.iter().map(|rival| (rival.id, &rival.name));
+        let mut sides = [(write.writer_id, &undo.name)].into_iter().chain(rivals);
+        let (_, name) = sides.find(|(writer, _)| self.0.has(*writer))?;
+        Some((name, self.0.pod.and(name.pod.as_deref()), self.0.value))
     }
 
-    #[test]
-    fn a_keeper_is_named_by_its_user_its_account_its_pod_or_its_value() {
-        for (name, value, expected) in [
-            ("system:serviceaccount:ops:b", None, Some(Naming::Account)),
-            ("ops:b", None, Some(Naming::Account)),
-            ("b-*", None, Some(Naming::Pod)),
-            ("b", None, None),
-            ("A", None, None),
-            ("A", Some(Direction::Up), Some(Naming::Value)),
-        ] {
-            let found =
-                Naming::of(&name.parse().unwrap(), "system:serviceaccount:ops:b", ["b-0"], value);
-            assert_eq!(found, expected, "{name}");
+    /// Why the undo passes, if it is the keeper's own.
+    pub(super) fn spares(self, fight: Fight<'_>) -> Option<Why> {
+        let Fight { write, undo, .. } = fight;
+        let is_its_value = self.0.value.is_none_or(|value| value == undo.direction(write));
+        if !self.0.has(write.writer_id) || !is_its_value {
+            return None;
         }
+        let mut undone = undo.rivals.iter().filter(|rival| rival.is_undone);
+        let all_are_named = undone.all(|rival| {
+            keeper_names(fight).any(|name| naming(fight, name, &rival.name, None).is_some())
+        });
+        Some(if all_are_named && self.0.value.is_none() { Why::AllAreKeepers } else { Why::Keeper })
+    }
+}
+
+fn keeper_names(Fight { write, settings, undo, .. }: Fight<'_>) -> impl Iterator<Item = &Glob> {
+    let users = undo.rivals.iter().map(|rival| &*rival.name.user).chain([&*undo.name.user]);
+    settings.keepers(write, users).map(|(name, _)| name)
+}
+
+fn naming(fight: Fight<'_>, name: &Glob, side: &Name, value: Option<Direction>) -> Option<Naming> {
+    let is_among_pods = fight.undo.rivals.iter().all(|rival| rival.name.user == side.user)
+        && fight.undo.name.user == side.user;
+    Naming::of(name, &side.user, side.pod.as_deref(), value, is_among_pods)
+}
+
+/// The probes of each keeper, in each loop.
+#[derive(Default)]
+pub struct Probes(HashMap<(LoopId, Keeper), Probe>);
+
+struct Probe {
+    /// How long the loop's rounds took before anything was rejected.
+    round: Duration,
+    last: Time,
+    /// The first time that a rival's value was stored, since the keeper was last seen at work.
+    unanswered: Option<Time>,
+}
+
+impl Probe {
+    /// Whether the undo finds a value that the keeper has stored since a rival's. The keeper's own
+    /// review would not prove that, because a later webhook may deny its write.
+    fn is_answered(&self, keeper: Keeper, fight: Fight<'_>) -> bool {
+        let Fight { write, undo, .. } = fight;
+        let holder = undo.lead.rival.unwrap_or(write.writer_id);
+        let is_later = self.unanswered.is_some_and(|time| undo.lead.age <= write.time.since(time));
+        undo.attempt == Attempt::First && keeper.0.has(holder) && is_later
+    }
+}
+
+impl Probes {
+    /// Rules on an undo by one of the keeper's rivals.
+    pub fn rule(&self, keeper: Keeper, fight: Fight<'_>) -> Ruling {
+        let rejection = Ruling::Reject(Ground::Keeper(keeper));
+        let Some(probe) = self.0.get(&(fight.undo.loop_id, keeper)) else { return rejection };
+        let now = fight.write.time;
+        let silence = probe.unanswered.map_or(Duration::ZERO, |since| now.since(since));
+        if silence > LONGEST_SILENCE.max(probe.round * 2) && !probe.is_answered(keeper, fight) {
+            return Ruling::Allow(Why::KeeperIsGone);
+        }
+        let interval = fight.settings.thresholds.longest_probe.max(probe.round * ROUNDS_PER_PROBE);
+        if now.since(probe.last) >= interval { Ruling::Probe } else { rejection }
+    }
+
+    /// Takes in an undo by one of the keeper's rivals. Any that passes serves as a probe.
+    pub fn record(&mut self, keeper: Keeper, fight: Fight<'_>, ruling: Ruling) {
+        let now = fight.write.time;
+        let key = (fight.undo.loop_id, keeper);
+        let passes = !matches!(ruling, Ruling::Reject(_));
+        if passes && !self.0.contains_key(&key) {
+            return;
+        }
+        let probe = self.0.entry(key).or_insert_with(|| Probe {
+            round: fight.found.pause(),
+            last: now,
+            unanswered: None,
+        });
+        if probe.is_answered(keeper, fight) {
+            probe.unanswered = None;
+        }
+        if passes {
+            probe.last = now;
+            probe.unanswered.get_or_insert(now);
+        }
+    }
+
+    /// Forgets the loops that have ended.
+    pub fn tick(&mut self, detector: &Detector) {
+        self.0.retain(|(id, _), _| detector.loops().get(*id).is_some());
+    }
+}
+
+#[test]
+fn a_keeper_is_named_as_a_writer_is_or_by_its_pod_or_its_value() {
+    for (name, value, is_among_pods, expected) in [
+        ("system:serviceaccount:ci-tools:b", None, false, Some(Naming::Account)),
+        ("ci-tools:b", None, false, Some(Naming::Account)),
+        ("ci-*:*", None, false, Some(Naming::Account)),
+        ("ci-*", None, false, None),
+        ("ci-*", None, true, Some(Naming::Pod)),
+        ("ci-0", None, false, Some(Naming::Pod)),
+        ("b", None, true, None),
+        ("A", None, false, None),
+        ("A", Some(Direction::Up), false, Some(Naming::Value)),
+    ] {
+        let user = "system:serviceaccount:ci-tools:b";
+        let found = Naming::of(&Glob::new(name), user, ["ci-0"], value, is_among_pods);
+        assert_eq!(found, expected, "{name}");
     }
 }

@@ -47,8 +47,8 @@ impl Marks {
             return Mark::Leave;
         }
         let is_running = |found: &Loop| {
-            found.is_actionable()
-                && (found.is_seen() || found.stored().is_some_and(|row| row.is_active))
+            (found.is_seen() || found.stored().is_some_and(|row| row.is_active))
+                && !settings.is_allowed(write)
         };
         let running = |name| detector.loops().named(name).filter(|(_, found)| is_running(found));
         let by_name = || ObjectId::named(write.object, &self.keys);
@@ -70,7 +70,7 @@ impl Marks {
                     && let Some(found) = detector.loops().get(id)
                     && step.undoes()
                     && found.shape().has_sides()
-                    && found.is_actionable() =>
+                    && !settings.is_allowed(write) =>
             {
                 found.name().map_or(Mark::Leave, |name| Mark::Set(name.into()))
             }
@@ -102,7 +102,10 @@ impl Marks {
         } else if is_in_a_fight {
             self.marked.put(write.object_id, ());
         }
-        if let (Some(name), None, false, true) = (old, new, is_in_a_fight, write.is_live_update())
+        let stripped = old.filter(|_| new.is_none());
+        if !is_in_a_fight
+            && write.is_live_update()
+            && let Some(name) = stripped
             && let Some((id, found)) = detector.loops().named(name)
             && found.has_writer(write)
         {

@@ -1,39 +1,38 @@
-//! Whether to refuse or annotate a write.
+//! Whether to reject or annotate a write. docs/rejecting.md has the rules, with an example of each.
 //!
-//! A hold is an experiment, with six rules that docs/detection.md gives in full:
+//! The guard cannot know which side of a fight is right. By itself it only slows the fight down,
+//! and the sides take turns to wait. Once a person has named a *keeper*, it rejects the others.
 //!
 //! | Rule | File |
 //! |---|---|
-//! | 1. Load starts a hold | `load` |
-//! | 2. An object has one keeper | `keeper` |
-//! | 3. The keeper must go quiet | `hold` |
-//! | 4. A probe must come round again | `hold` |
-//! | 5. A hold that ended is earned afresh | `load` |
-//! | 6. Anything else in a write passes | `gates` |
+//! | The order of the rules, and who is never rejected | `enforcer` |
+//! | A fight that stays too fast is limited | `throttle` |
+//! | The writers take turns to wait | `shares` |
+//! | Over many objects, the limit is a trial | `rate_limit` |
+//! | Other changes get through | `passes` |
+//! | A writer that deletes after a rejection is spared | `deleters` |
+//! | A named keeper ends the fight | `keeper` |
 //!
 //! Everything here is ruled as if the mode were `enforce`. The mode is applied last, so `audit`
 //! says what `enforce` would do.
 
-mod gates;
-mod habits;
-mod hold;
-mod inherited;
+mod deleters;
+mod enforcer;
 mod keeper;
-mod limit;
-mod load;
 mod mark;
-mod named;
+mod passes;
+mod rate_limit;
 mod ruling;
-mod scope;
+mod shares;
+mod side;
 #[cfg(test)]
 mod tests;
+mod throttle;
+mod write_limit;
 
-pub use gates::{Gates, Held};
-pub use habits::{Behaviour, Habits};
-pub use inherited::Inherited;
-pub use keeper::{Basis, Keeper, Naming, choose};
-pub use limit::Limits;
-pub use load::Bar;
+pub use enforcer::Enforcer;
+pub use keeper::{Keeper, Naming};
 pub use mark::{Mark, Marks};
-pub use ruling::{Decision, Ground, Limit, Review, Ruling, Why};
-pub use scope::Scope;
+pub use rate_limit::Extent;
+pub use ruling::{Ground, Limit, Review, Ruling, Why};
+pub use throttle::UndoLimit;

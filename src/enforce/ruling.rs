@@ -1,8 +1,8 @@
 //! What is ruled about a write, and why.
 
-use super::{keeper::Keeper, load::Bar, scope::Scope};
+use super::{keeper::Keeper, rate_limit::Extent, throttle::UndoLimit};
 use crate::{
-    detect::{Loop, Outcome, Spared, Step},
+    detect::{Loop, Outcome, Spared, Step, Undo},
     policy::{Mode, Settings},
     write::Write,
 };
@@ -13,23 +13,32 @@ pub struct Review<'a> {
     pub write: &'a Write<'a>,
     pub settings: &'a Settings<'a>,
     pub step: &'a Step,
-    /// The step's subject.
+    /// The loop that the write is part of.
     pub found: Option<&'a Loop>,
 }
 
+/// The review of a write that undoes another side of a loop.
 #[derive(Clone, Copy)]
-pub struct Decision {
-    pub ruling: Ruling,
-    /// The hold that the write falls under.
-    pub hold: Option<(Scope, Keeper)>,
+pub(super) struct Fight<'a> {
+    pub write: &'a Write<'a>,
+    pub settings: &'a Settings<'a>,
+    pub undo: &'a Undo,
+    pub found: &'a Loop,
+}
+
+impl<'a> Review<'a> {
+    pub(super) fn fight(self) -> Option<Fight<'a>> {
+        let Self { write, settings, step, found } = self;
+        Some(Fight { write, settings, undo: step.undo.as_ref()?, found: found? })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Ruling {
     Allow(Why),
-    /// Let through, to see whether the loop is still there.
+    /// Let through, to see whether the keeper is still there.
     Probe,
-    Refuse(Ground),
+    Reject(Ground),
 }
 
 impl Ruling {
@@ -38,17 +47,18 @@ impl Ruling {
         match self {
             Self::Allow(_) => Outcome::Allowed,
             Self::Probe => Outcome::Probe,
-            Self::Refuse(_) if mode == Mode::Enforce => Outcome::Refused,
-            Self::Refuse(_) => Outcome::WouldRefuse,
+            Self::Reject(_) if mode == Mode::Enforce => Outcome::Refused,
+            Self::Reject(_) => Outcome::WouldRefuse,
         }
     }
 }
 
-/// Why a write is refused.
+/// Why a write is rejected.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Ground {
-    Hold,
-    Limit(Limit),
+    RateLimit(Extent),
+    Keeper(Keeper),
+    WriteLimit(Limit),
 }
 
 /// A write limit, in updates a second.
@@ -63,25 +73,25 @@ pub enum Limit {
 pub enum Why {
     /// It undoes nothing in a reported loop.
     NoFight,
-    /// An operator has allowed its loop.
+    /// An operator has allowed it.
     Allowed,
     Keeper,
     /// The keeper was named in a way that covers every side.
     AllAreKeepers,
-    /// Its writer is never refused, or only once someone has named the keeper.
+    /// The keeper no longer undoes its rivals.
+    KeeperIsGone,
+    /// Its writer is never rejected, or only once someone has named the keeper.
     Spared(Spared),
     /// Its writer has hardly taken part.
     PasserBy,
-    /// The keeper is a person, and nobody has named them.
-    KeeperIsPerson,
-    /// The keeper that someone has named no longer answers probes.
-    KeeperIsGone,
-    /// It writes a status, and its writer would have no other way to tell of the refusal.
+    /// It writes a status, and its writer would have no other way to tell of the rejection.
     Status,
-    /// Its object has not had this load.
-    Below(Bar),
-    /// It brings news, and its writer has a pass.
-    News,
+    /// This limit does not make it wait.
+    Within(UndoLimit),
+    /// The limit on its loop has been tried, and no object bounced.
+    DrivenByTimers,
+    /// It also changes something outside the fight.
+    OtherChange,
     /// It is another try at a write that was let through.
     Retried,
 }

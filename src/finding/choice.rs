@@ -44,11 +44,11 @@ impl Choice<'_> {
     pub fn evidence(&self) -> String {
         let mut text = String::from(match self.side.wrote {
             Wrote::Absent => "It leaves the field empty or missing",
-            Wrote::Same => "It writes the same non-empty value each time",
-            Wrote::New => "It writes a new non-empty value each time",
+            Wrote::Same => "It leaves one fixed value",
+            Wrote::New => "It leaves a new value each time",
         });
         if let Some(share) = self.share {
-            text += &format!(", which is in place {} of the time", percent(share));
+            text += &format!(", in place {} of the time", percent(share));
         }
         text.push('.');
         if self.side.owns == Some(true) {
@@ -75,8 +75,8 @@ fn each_side_is_offered_with_its_evidence() {
     found.sides[1].owns = Some(true);
     let evidence: Vec<_> = found.choices().iter().map(Choice::evidence).collect();
     let expected = [
-        "It writes the same non-empty value each time, which is in place 96% of the time.",
-        "It leaves the field empty or missing, which is in place 4% of the time. \
+        "It leaves one fixed value, in place 96% of the time.",
+        "It leaves the field empty or missing, in place 4% of the time. \
          It created or owns the object.",
     ];
     assert_eq!(evidence, expected);

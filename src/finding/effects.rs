@@ -16,7 +16,7 @@ impl Loop {
         let stands_alone = matches!(self.shape, Shape::Fight | Shape::Rollout)
             || self.held_since.is_some()
             || self.totals.refused + self.totals.would_refuse > 0
-            || self.keeper.as_ref().is_some_and(|keeper| keeper.why.is_named());
+            || self.keeper.is_some();
         let overlaps = self.first_seen <= rollout.last_seen && rollout.first_seen <= self.last_seen;
         if stands_alone || !overlaps || rollout.shape != Shape::Rollout {
             return false;

@@ -1,62 +1,55 @@
-//! The keeper as a WriteLoop names it. The rules that pick one are in `enforce`.
+//! The side of a fight that a person has named to win it, as a WriteLoop shows it.
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
+use serde_json::Value;
 
 use super::side::{Grouping, Party, Side};
 use crate::{
     detect::Shape,
-    enforce::{Basis, Naming, choose},
-    policy::Glob,
+    enforce::Naming,
+    policy::{Glob, NamedBy},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Keeper {
     #[serde(flatten)]
     pub party: Party,
-    pub why: Basis,
+    /// Who has named it: "operator" or "policy".
+    // The schema takes any text, since a leader of version 0.1 writes others during an upgrade.
+    #[schemars(with = "String")]
+    pub why: NamedBy,
 }
 
 impl Keeper {
     /// The side that `name` stands for: a user, `NAMESPACE:ACCOUNT`, a pod, or a value's letter.
-    pub fn named(name: &Glob, why: Basis, shape: Shape, sides: &[Side]) -> Option<Self> {
+    pub fn named(name: &Glob, why: NamedBy, shape: Shape, sides: &[Side]) -> Option<Self> {
+        let finest = Side::grouping(shape, sides);
         sides.iter().find_map(|side| {
-            let value = if shape == Shape::SelfFight { Some(side.direction) } else { None };
-            let grouping =
-                match Naming::of(name, &side.user, side.pods.iter().map(String::as_str), value)? {
-                    Naming::Account => Grouping::Account,
-                    Naming::Pod | Naming::Value => Side::grouping(shape, sides),
-                };
+            let value = (shape == Shape::SelfFight).then_some(side.direction);
+            let pods = side.pods.iter().map(String::as_str);
+            let grouping = match Naming::of(name, &side.user, pods, value, finest == Grouping::Pod)?
+            {
+                Naming::Account => Grouping::Account,
+                Naming::Pod | Naming::Value => finest,
+            };
             Some(Self { party: side.party(grouping), why })
         })
     }
 
-    /// The side that a hold would keep.
-    pub fn choose(shape: Shape, sides: &[Side]) -> Option<Self> {
-        let grouping = Side::grouping(shape, sides);
-        let has_regulars = sides.iter().filter(|side| side.has_a_part()).count() > 1;
-        let sides = sides.iter().filter(|side| side.has_a_part() || !has_regulars);
-        let mut sides: Vec<_> =
-            sides.map(|side| (side.party(grouping), side.behaviour())).collect();
-        let (at, why) = choose(&sides)?;
-        Some(Self { party: sides.swap_remove(at).0, why })
-    }
-
     pub fn explain(&self) -> &'static str {
         match self.why {
-            Basis::Operator => "an operator named it",
-            Basis::Policy => "the policy names it",
-            Basis::StandsLongest => {
-                "its value stands longest, so it is what readers have been seeing"
-            }
-            Basis::Present => "the other writer only removes or empties the field",
-            Basis::NeverRefused => "it cannot be refused",
-            Basis::Owner => {
-                "the values stand about equally long, and it created or owns the object"
-            }
-            Basis::Tie => {
-                "a tie: nothing tells the writers apart, so the name that sorts first keeps"
-            }
+            NamedBy::Operator => "an operator named it",
+            NamedBy::Policy => "the policy names it",
+        }
+    }
+
+    /// Reads a stored keeper. Version 0.1 also stored one that it had guessed, which is dropped.
+    pub(super) fn upgrade<'de, D: Deserializer<'de>>(stored: D) -> Result<Option<Self>, D::Error> {
+        let stored = Value::deserialize(stored)?;
+        match stored["why"].as_str() {
+            Some("never-refused" | "stands-longest" | "present" | "owner" | "tie") => Ok(None),
+            _ => serde_json::from_value(stored).map_err(D::Error::custom),
         }
     }
 }

@@ -8,8 +8,13 @@ use super::{
 };
 use crate::{
     detect::Shape,
-    text::{account, counted, listed, printable, rate},
+    text::{account, counted, listed, printable, rate, shell},
 };
+
+/// The command that ends the fight `name`. Only a person can say which writer should win.
+pub fn keep_command(name: &str) -> String {
+    format!("loopguard keep {} WRITER", shell(name))
+}
 
 impl Loop {
     /// The loop in one sentence, without a full stop.
@@ -138,8 +143,42 @@ impl Loop {
         self.stance().split(' ').map(account).collect::<Vec<_>>().join(" ")
     }
 
+    /// Whether its writes are being refused by the rate limit, or in audit mode would be.
+    pub fn is_rate_limited(&self) -> bool {
+        let has_no_other_cause = self.keeper.is_none() && self.limit.is_none();
+        self.is_active()
+            && matches!(self.action, Action::Refusing | Action::WouldRefuse)
+            && (self.rate_limited || has_no_other_cause)
+    }
+
+    /// What the rate limit does to it, without a full stop.
+    fn rate_limit(&self) -> String {
+        let place = match self.object_count {
+            ..=1 => "",
+            _ if self.wide => " in all",
+            _ => " on each object",
+        };
+        if self.action == Action::Refusing {
+            return format!("slowed to about one write a second{place}");
+        }
+        let pace = rate(self.rates.writes_per_minute);
+        let doubt = if self.wide { ", unless timers turn out to drive it" } else { "" };
+        format!("enforce would slow {pace} writes a minute to about 60{place}{doubt}")
+    }
+
+    /// The same as a sentence of its own, without a full stop.
+    pub fn rate_limit_sentence(&self) -> String {
+        match self.action {
+            Action::Refusing => format!("It is {}", self.rate_limit()),
+            _ => self.rate_limit().replacen("enforce", "Enforce", 1),
+        }
+    }
+
     /// What the guard does about it, without a full stop.
     pub fn stance(&self) -> String {
+        if self.is_rate_limited() {
+            return format!("{}; to end it, run: {}", self.rate_limit(), keep_command(&self.name));
+        }
         let keeper =
             self.keeper.as_ref().map(|keeper| keeper.party.to_string()).unwrap_or_default();
         let refused = match &self.limit {

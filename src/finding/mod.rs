@@ -37,6 +37,7 @@ pub use detail::Detail;
 pub use effects::fold_effects;
 pub use fixes::{Fix, GitOps};
 pub use keeper::Keeper;
+pub use message::keep_command;
 pub use model::{Action, Loop, Loops, MAX_SAMPLES, State, Totals, Turn, keep_smallest};
 pub use namespace::{MAX_NAMESPACES, Namespace};
 pub use notice::{Cause, Verdict};
@@ -50,7 +51,4 @@ pub use top::{Stats, Top};
 pub use webhook::Webhook;
 pub use workloads::{PodName, Workloads};
 
-pub use crate::{
-    detect::{MAX_FIELDS, Outcome, Shape, fnv},
-    enforce::Basis,
-};
+pub use crate::detect::{MAX_FIELDS, Outcome, Shape, fnv};

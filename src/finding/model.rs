@@ -112,22 +112,27 @@ pub struct Loop {
     /// Why nothing is refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// The write limit under which its writes are refused, where no hold is the cause.
+    /// The write limit under which its writes are refused, where nothing else is the cause.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limit: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    /// The side that a person has named to win.
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "Keeper::upgrade")]
     pub keeper: Option<Keeper>,
     /// The keeper that the policy names, if that is none of the sides.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stray_keeper: Option<String>,
-    /// One verdict covers all of its objects.
+    /// The rate limit is slowing some of its objects, or in audit mode would.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[schemars(with = "Option<bool>")]
+    pub rate_limited: bool,
+    /// One rate limit covers all of its objects.
     pub wide: bool,
-    /// Since when it has been fast or wide enough to refuse.
+    /// Since when its undos have been refused, or in audit mode would have been.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held_since: Option<Time>,
     pub first_seen: Time,
     pub last_seen: Time,
-    /// The evidence from which the keeper is chosen.
+    /// The evidence about each writer, for whoever names a keeper.
     pub sides: Vec<Side>,
     pub timeline: Vec<Turn>,
 }
@@ -253,6 +258,7 @@ impl Loop {
     pub fn end(&mut self) {
         (self.state, self.reason, self.limit) = (State::Ended, None, None);
         self.held_since = None;
+        self.rate_limited = false;
         if matches!(self.action, Action::Refusing | Action::Annotated | Action::Paused) {
             self.action = Action::Reported;
         }

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Write as _};
 
-use super::{sample::Sample, side::Party};
+use super::{message::keep_command, sample::Sample, side::Party};
 use crate::{
     detect::{Outcome, Shape},
     enforce::Limit,
@@ -41,6 +41,8 @@ pub struct Notice {
     pub field: Option<String>,
     pub writers: Vec<Party>,
     pub keeper: Option<Party>,
+    /// The rate limit is slowing its loop, or in audit mode would.
+    pub is_rate_limited: bool,
     /// Attempts a minute when the loop was found. It never changes, since the API server lets a
     /// retried call set an audit annotation only to the value that it had.
     pub per_minute: f64,
@@ -67,20 +69,29 @@ impl Notice {
     }
 
     pub fn refusal(&self) -> String {
-        let keeper = self.keeper.as_ref().map(Party::to_string).unwrap_or_default();
-        // Whoever reads this may have rights in one namespace alone.
+        let name = &self.name;
+        let gist = self.gist(None);
+        let verdict = match &self.keeper {
+            Some(keeper) => format!(
+                "loopguard refused this write to stop a {gist}. The keeper is {}. Make the \
+                 writers agree.",
+                printable(&keeper.to_string())
+            ),
+            None => format!(
+                "loopguard refused this write to slow a {gist}. A retry will pass. To end the \
+                 fight, make the writers agree, or have the one that should win named with `{}`.",
+                keep_command(name)
+            ),
+        };
+        // Whoever reads this may have permissions in one namespace alone.
         let for_anyone = match self.object.namespace.as_str() {
             "" => String::new(),
             namespace => format!(" For details run `loopguard status -n {}`.", shell(namespace)),
         };
         format!(
-            "loopguard refused this write to stop a {gist}. The keeper is {keeper}. Make the writers \
-             agree.{for_anyone} A cluster operator can see more with `loopguard explain {name}`, \
-             and lift the refusal with `loopguard allow {name}` or a policy rule with \
-             `exempt: true`.",
-            gist = self.gist(None),
-            keeper = printable(&keeper),
-            name = self.name,
+            "{verdict}{for_anyone} A cluster operator can see more with `loopguard explain \
+             {name}`, and lift the refusal with `loopguard allow {name}` or a policy rule with \
+             `exempt: true`."
         )
     }
 
@@ -98,10 +109,16 @@ impl Notice {
     }
 
     fn remark_within(&self, would_refuse: bool, room: Option<usize>) -> String {
-        let lead = if would_refuse { "enforce would refuse this write: " } else { "" };
+        let gist = self.gist(room);
         let mut text = String::with_capacity(2 * MAX_WARNING);
-        write!(text, "{lead}{}; run: loopguard explain {}", self.gist(room), self.name)
-            .expect("a String takes any write");
+        let written = if self.is_rate_limited {
+            let lead = if would_refuse { "enforce would slow this " } else { "" };
+            write!(text, "{lead}{gist}; end it: {}", keep_command(&self.name))
+        } else {
+            let lead = if would_refuse { "enforce would refuse this write: " } else { "" };
+            write!(text, "{lead}{gist}; run: loopguard explain {}", self.name)
+        };
+        written.expect("a String takes any write");
         text
     }
 }

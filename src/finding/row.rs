@@ -1,12 +1,10 @@
 //! A WriteLoop on its way in to the core.
 
-use super::{model::Loop, side::Party};
+use super::model::Loop;
 use crate::{
-    detect::Stored,
-    enforce::Inherited,
-    policy::Glob,
-    time::Time,
-    write::{Keys, ObjectId},
+    detect::{Decided, Spared, Stored},
+    enforce::Extent,
+    write::{AccountId, Keys, ObjectId},
 };
 
 /// One WriteLoop, as the ledger reads it.
@@ -16,49 +14,39 @@ pub struct Row {
     pub summary: Loop,
     /// Other names that the same loop has gone by.
     pub aliases: Vec<String>,
-    pub allow: bool,
-    pub keeper: Option<Glob>,
-    /// A decider has refreshed it lately.
+    pub decision: Option<Decided>,
+    /// A leader has refreshed it lately.
     pub fresh: bool,
-    /// An earlier decider wrote it, so its keeper and its hold are news to this one.
+    /// An earlier leader wrote it, so it tells of things that this one has not seen.
     pub is_inherited: bool,
 }
 
 impl Row {
-    /// The hold that an earlier decider had on its loop.
-    pub fn inherited(&self, now: Time) -> Option<Inherited> {
-        let found = &self.summary;
-        let keeper = found.keeper.as_ref().filter(|keeper| !keeper.why.is_named())?;
-        if !(self.is_inherited && self.fresh) {
-            return None;
-        }
-        let Party { user, pod, value, .. } = keeper.party.clone();
-        Some(Inherited {
-            user,
-            pod,
-            letter: value,
-            basis: keeper.why,
-            has_news: found.sides.iter().any(|side| side.behaviour().brings_news),
-            wide: if found.wide { Some(found.object_count) } else { None },
-            held_since: found.held_since?,
-            learnt: now,
-        })
+    /// How its loop is being limited, if it is.
+    pub fn limit(&self) -> Option<Extent> {
+        let extent = if self.summary.wide { Extent::WholeLoop } else { Extent::EachObject };
+        (self.fresh && self.summary.held_since.is_some()).then_some(extent)
     }
 
-    pub fn into_stored(self, keys: &Keys) -> Stored {
-        let Self { summary, aliases, allow, keeper, fresh, .. } = self;
-        let listed = summary.namespaces().iter().map(|namespace| &namespace.sample);
-        let objects = summary.sample_objects.iter().chain(listed);
+    /// The accounts that have answered a rejection by deleting the object.
+    pub fn deleters(&self) -> impl Iterator<Item = AccountId> {
+        let sides = self.summary.sides.iter();
+        let deleters = sides.filter(|side| side.shield == Some(Spared::Deletes));
+        deleters.map(|side| AccountId::named(&side.user, None))
+    }
+
+    pub fn stored(&self, keys: &Keys) -> Stored {
+        let summary = &self.summary;
+        let objects = summary.objects().known.into_iter();
         Stored {
+            name: summary.name.clone(),
+            aliases: self.aliases.clone(),
             key: summary.key(),
+            paths: summary.fields.clone(),
             objects: objects.map(|sample| ObjectId::named(sample.object(), keys)).collect(),
-            is_active: summary.is_active() && fresh,
+            is_active: summary.is_active() && self.fresh,
             per_minute: summary.pressure(),
-            name: summary.name,
-            paths: summary.fields,
-            aliases,
-            allow,
-            keeper,
+            decision: self.decision.clone(),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The sides of a loop, and what has been seen of each.
 
-use std::{borrow::Cow, fmt, time::Duration};
+use std::{borrow::Cow, fmt};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 use super::origin::Origin;
 use crate::{
     detect::{Direction, Shape, Spared},
-    enforce::Behaviour,
     text::account,
     time::Time,
 };
@@ -16,9 +15,6 @@ use crate::{
 /// How many of each a finding lists. They bound the size of a WriteLoop.
 pub const MAX_SIDES: usize = 8;
 pub(super) const MAX_PODS: usize = 3;
-
-/// A side with fewer writes than this may be a passer-by.
-const WRITES_OF_A_SIDE: u64 = 3;
 
 /// What makes two writes the same side's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -155,21 +151,6 @@ pub struct Side {
 }
 
 impl Side {
-    pub(super) fn behaviour(&self) -> Behaviour {
-        Behaviour {
-            reaction: self.reaction_ms.map(Duration::from_millis),
-            removes: self.wrote == Wrote::Absent,
-            renews: self.wrote == Wrote::New,
-            brings_news: self.news.unwrap_or(self.wrote == Wrote::New),
-            owns: self.owns == Some(true),
-            spared: self.shield,
-        }
-    }
-
-    pub(super) fn has_a_part(&self) -> bool {
-        self.attempts >= WRITES_OF_A_SIDE
-    }
-
     pub(super) fn grouping(shape: Shape, sides: &[Self]) -> Grouping {
         Grouping::of(shape, sides.iter().all(|side| side.account() == sides[0].account()))
     }

@@ -1,6 +1,7 @@
 use super::{notice::Notice, *};
 use crate::{
     detect::Direction,
+    policy::NamedBy,
     time::{SECOND, Time},
 };
 
@@ -61,18 +62,22 @@ fn a_name_is_an_object_name_and_never_changes() {
 #[test]
 fn a_warning_fits_and_still_says_what_to_do() {
     let found = fight(&[&"a".repeat(300), &"b".repeat(300)]);
-    let notice = Notice {
+    let mut notice = Notice {
         name: found.name.clone(),
         shape: found.shape,
         object: Sample { name: "n".repeat(253), ..found.sample_objects[0].clone() },
         field: Some("f\n".repeat(150)),
         writers: found.sides.iter().map(|side| side.party(Grouping::Account)).collect(),
         keeper: None,
+        is_rate_limited: false,
         per_minute: 2400.0,
     };
     let warning = notice.warning(true);
     assert!(warning.len() <= 256 && !warning.contains('\n'));
     assert!(warning.ends_with(&format!("loopguard explain {}", found.name)), "{warning}");
+    notice.is_rate_limited = true;
+    let warning = notice.warning(true);
+    assert!(warning.len() <= 256 && warning.ends_with(&keep_command(&found.name)), "{warning}");
 }
 
 #[test]
@@ -82,7 +87,7 @@ fn refusals_stay_with_the_side_that_had_them_when_another_keeper_is_named() {
     let mut name_keeper = |name: &str, refusals: [u64; 2]| {
         (found.sides[0].refusals, found.sides[1].refusals) = refusals.map(Some).into();
         found.keeper =
-            Keeper::named(&name.parse().unwrap(), Basis::Operator, found.shape, &found.sides);
+            Keeper::named(&name.parse().unwrap(), NamedBy::Operator, found.shape, &found.sides);
         (
             crate::text::listed(found.refused_rivals().iter().map(Party::short)),
             found.has_changed_keeper(),

@@ -52,6 +52,10 @@ impl Glob {
         }
     }
 
+    pub fn has_wildcards(&self) -> bool {
+        self.wild.is_some()
+    }
+
     pub fn matches(&self, text: &str) -> bool {
         let Some(Wild { span, pattern }) = &self.wild else { return self.text == text };
         text.starts_with(&self.text[..span.start])
@@ -104,6 +108,12 @@ pub struct FieldGlob {
 }
 
 impl FieldGlob {
+    /// Matches this path alone.
+    pub fn exactly(path: &str) -> Self {
+        let Path { section, key } = Path::parse(path);
+        Self { section: Some(section), key: Glob::exactly(key) }
+    }
+
     pub fn matches(&self, path: Path<'_>) -> bool {
         self.section.is_none_or(|section| section == path.section) && self.key.matches(path.key)
     }
@@ -212,6 +222,12 @@ impl<T> Patterns<T> {
 impl<T> Default for Patterns<T> {
     fn default() -> Self {
         Self(Vec::new())
+    }
+}
+
+impl<T> FromIterator<T> for Patterns<T> {
+    fn from_iter<I: IntoIterator<Item = T>>(patterns: I) -> Self {
+        Self(patterns.into_iter().collect())
     }
 }
 

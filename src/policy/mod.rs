@@ -2,6 +2,7 @@
 
 mod checked;
 mod cut;
+mod decision;
 mod file;
 mod glob;
 mod lint;
@@ -15,6 +16,7 @@ mod thresholds;
 
 pub use checked::{Carrier, Checked};
 pub use cut::Cut;
+pub use decision::{DecisionRule, NamedBy, Objects, Scope};
 pub use file::Error;
 pub use glob::Glob;
 pub use lock::is_lock;

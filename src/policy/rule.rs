@@ -6,6 +6,7 @@ use schemars::{JsonSchema, Schema};
 use serde::Deserialize;
 
 use super::{
+    decision::{Objects, Scope},
     glob::{FieldGlob, Glob, Patterns},
     namespaces::Labels,
     scalar::{Code, Flag, Mode, Rate, Text},
@@ -33,7 +34,7 @@ pub struct Rule {
     /// Report no self-fight and no churn of these writes. A fight between writers still is.
     #[schemars(with = "Option<Flag>")]
     pub exempt_alone: Option<bool>,
-    /// The writer, or its pod, that is never refused in a fight.
+    /// The writer, or its pod, that wins a fight. Its rivals are refused at any rate.
     pub keeper: Option<Glob>,
     /// Refuse these writes only in a fight whose keeper someone has named.
     #[schemars(with = "Option<Flag>")]
@@ -110,6 +111,21 @@ fn nothing_is_required(schema: &mut Schema) {
 }
 
 impl Matcher {
+    /// Matches the writes that `scope` covers on some of its objects. `None` if a resource's name
+    /// is not valid.
+    pub(super) fn exactly(scope: &Scope, objects: &Objects) -> Option<Self> {
+        let globs = |names: &[String]| names.iter().map(|name| Glob::exactly(name)).collect();
+        let resources = objects.resources.iter().map(|name| name.parse().ok());
+        Some(Self {
+            resource: resources.collect::<Option<_>>()?,
+            namespace: globs(&objects.namespaces),
+            name: globs(&objects.names),
+            writer: globs(&scope.writers),
+            field: scope.fields.iter().map(|path| FieldGlob::exactly(path)).collect(),
+            ..Self::default()
+        })
+    }
+
     pub fn is_for(&self, resource: &str) -> bool {
         self.resource.allow(|pattern| pattern.matches(resource))
     }

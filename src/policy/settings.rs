@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, fmt, sync::Arc};
 use smallvec::SmallVec;
 
 use super::{
+    decision::{DecisionRule, NamedBy},
     file::File,
     glob::Glob,
     namespaces::Labels,
@@ -36,6 +37,8 @@ pub enum ModeSource {
     /// The `--mode` of `serve`, also where it lowers what the policy asks for.
     Ceiling,
     Pause,
+    /// The guard does not know what operators have decided.
+    UnknownDecisions,
     /// The policy uses `namespaceLabels`, and those of the write's namespace are not known.
     UnknownLabels,
 }
@@ -47,6 +50,7 @@ impl fmt::Display for ModeSource {
             Self::Policy => "the policy's mode",
             Self::Ceiling => "serve's --mode",
             Self::Pause => "a pause",
+            Self::UnknownDecisions => "the WriteLoops being unreadable",
             Self::UnknownLabels => "the namespace's labels being unknown",
         })
     }
@@ -65,6 +69,8 @@ pub struct Policy {
     /// For each usual resource, the places of the rules that are for it.
     usual_rules: [Vec<usize>; 2],
     label_keys: BTreeSet<String>,
+    /// What operators have decided, the latest first. These come before the rules.
+    pub decisions: Vec<DecisionRule>,
 }
 
 impl Default for Policy {
@@ -100,6 +106,7 @@ impl From<File> for Policy {
             }),
             label_keys: keys.cloned().collect(),
             rules,
+            decisions: Vec::new(),
         }
     }
 }
@@ -221,26 +228,40 @@ pub struct Settings<'p> {
 }
 
 impl<'p> Settings<'p> {
-    /// The settings while an operator has paused the guard.
-    pub fn paused(self) -> Self {
-        Self { mode: Mode::Audit, mode_source: &ModeSource::Pause, ..self }
+    /// The same settings in audit mode, because of `source`.
+    pub fn audited(self, source: &'p ModeSource) -> Self {
+        Self { mode: Mode::Audit, mode_source: source, ..self }
     }
 
     pub fn annotates(&self) -> bool {
         self.mode != Mode::Audit && !self.is_other_kind
     }
 
-    /// The keepers that rules name for a fight among `users`, best first. A rule that matches one
-    /// side as its writer speaks for the whole fight.
+    /// Whether the latest decision that covers `write` is to allow it.
+    pub fn is_allowed(&self, write: &Write<'_>) -> bool {
+        let mut decisions = self.policy.decisions.iter();
+        let latest = decisions.find(|decision| decision.covers(write, write.writer.user()));
+        latest.is_some_and(|decision| decision.keeper.is_none())
+    }
+
+    /// The keepers that decisions and rules name for a fight among `users`, best first. One that
+    /// matches any side as its writer speaks for the whole fight.
     pub fn keepers<'s>(
         &'s self,
         write: &'s Write<'_>,
         users: impl Iterator<Item = &'s str> + Clone + 's,
-    ) -> impl Iterator<Item = &'p Glob> + 's {
-        self.policy.rules_for(write.object.resource).filter_map(move |(_, rule)| {
+    ) -> impl Iterator<Item = (&'p Glob, NamedBy)> + 's {
+        let decided_users = users.clone();
+        let by_operators = self.policy.decisions.iter().filter_map(move |decision| {
+            let keeper = decision.keeper.as_ref()?;
+            let applies = decided_users.clone().any(|user| decision.covers(write, user));
+            applies.then_some((keeper, NamedBy::Operator))
+        });
+        let by_rules = self.policy.rules_for(write.object.resource).filter_map(move |(_, rule)| {
             let keeper = rule.keeper.as_ref()?;
             let matches = |user| rule.matcher.matches(write, user, self.namespace.as_ref());
-            users.clone().any(matches).then_some(keeper)
-        })
+            users.clone().any(matches).then_some((keeper, NamedBy::Policy))
+        });
+        by_operators.chain(by_rules)
     }
 }

@@ -6,14 +6,19 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::scalar::{Count, Rate, Span};
-use crate::time::{MINUTE, SECOND, TEN_SECONDS};
+use crate::time::{MINUTE, TEN_SECONDS};
 
 /// The thresholds that stored policies may set and that have no effect, each with what applies.
-pub const RETIRED: [(&str, &str); 3] = [
-    ("wideObjects", "a fight over any number of objects is held after `refuseBatchAfter`"),
-    ("wideUndosPerSecond", "a fight over many objects is held from `pacedUndosPerSecond`"),
-    ("wideProbe", "a hold over many objects probes by `firstProbe` and `pacedProbe`"),
+pub const RETIRED: [(&str, &str); 5] = [
+    ("wideObjects", "a fight over any number of objects is limited after `refuseBatchAfter`"),
+    ("wideUndosPerSecond", "a fight over many objects is limited at twice `pacedUndosPerSecond`"),
+    ("wideProbe", NO_PROBES),
+    ("firstProbe", NO_PROBES),
+    ("pacedProbe", NO_PROBES),
 ];
+
+const NO_PROBES: &str = "a fight is slowed to 20 undos in 20 s, with no probes; `longestProbe` \
+                         applies once you name a keeper";
 
 /// Declares each threshold once: its meaning, its type in a file and in use, and its default.
 macro_rules! thresholds {
@@ -38,12 +43,16 @@ macro_rules! thresholds {
         #[serde(deny_unknown_fields, rename_all = "camelCase")]
         pub struct Overrides {
             $($(#[$doc])* $name: Option<$written>,)*
-            /// Has no effect: a fight over any number of objects can be held.
+            /// Has no effect: a fight over any number of objects can be limited.
             wide_objects: Option<Count>,
-            /// Has no effect: pacedUndosPerSecond applies.
+            /// Has no effect: twice pacedUndosPerSecond applies.
             wide_undos_per_second: Option<Rate>,
-            /// Has no effect: firstProbe and pacedProbe apply.
+            /// Has no effect: a limited fight has no probes.
             wide_probe: Option<Span>,
+            /// Has no effect: a limited fight has no probes.
+            first_probe: Option<Span>,
+            /// Has no effect: a limited fight has no probes.
+            paced_probe: Option<Span>,
         }
 
         impl Overrides {
@@ -65,16 +74,17 @@ thresholds! {
     spread_objects: Count => u32 = 20,
     /// Undos on each of those objects at which a fight is reported.
     spread_undos: Count => u32 = 3,
-    /// How long rivals must have kept up their load on one object before one is refused.
+    /// How long rivals on one object must stay over their limit before they are slowed.
     refuse_after: Span => Duration = TEN_SECONDS,
     /// The same for one writer against itself, and for a fight over many objects. A batch looks
     /// like those, and ends.
     refuse_batch_after: Span => Duration = MINUTE.saturating_mul(5),
-    /// Undos a second at which a fight is paced: on one object if it carries news, or over many.
+    /// The limit in undos a second for rivals that write new values to one object. Twice this is
+    /// the limit over many objects.
     paced_undos_per_second: Rate => f64 = 4.0,
-    /// Undos in a minute on one object at which a fight that only repeats is held.
-    fight_undos_per_minute: Count => u32 = 20,
-    /// Undos in ten seconds on one object at which a self-fight is paced.
+    /// The limit in undos a minute for rivals that repeat old values on one object.
+    fight_undos_per_minute: Count => u32 = 60,
+    /// The limit in undos in ten seconds for one writer against itself, on one object.
     self_fight_undos_per_ten_seconds: Count => u32 = 100,
     /// Undos in a minute at which a self-fight is reported once it has five times reportUndos.
     slow_self_fight_undos_per_minute: Count => u32 = 4,
@@ -90,10 +100,6 @@ thresholds! {
     recreate_rounds: Count => u32 = 6,
     /// Unchanged or conflicting updates a second that watch and scan report from mere counts.
     no_op_writes_per_second: Rate => f64 = 2.0,
-    /// The wait for a hold's first probe. It doubles each time.
-    first_probe: Span => Duration = SECOND.saturating_mul(5),
-    /// The longest wait between a hold's probes.
+    /// How often a named keeper's rival gets a write through, to check that the keeper is there.
     longest_probe: Span => Duration = MINUTE.saturating_mul(5),
-    /// The same where the loop is paced.
-    paced_probe: Span => Duration = TEN_SECONDS,
 }

@@ -9,12 +9,15 @@ use crate::{
         History,
         decision::{Decision, Kind},
     },
-    finding::{Action, Basis, Keeper, Loop, Party, Side},
+    finding::{Action, Keeper, Loop, Party, Side},
+    policy::NamedBy,
     time::{MINUTE, SECOND},
 };
 
 /// A refused writer backs off for up to 1,000 s. A namespace that is still for longer is not held.
 const LONGEST_SILENCE: Duration = MINUTE.saturating_mul(20);
+
+pub const NO_KEEPER: &str = "nobody has named a keeper";
 
 /// A loop, and what operators have decided on it. An ended loop's summary does not show that.
 pub struct Row {
@@ -33,8 +36,8 @@ impl Row {
     pub(super) fn apply_keeper(&mut self) {
         let Loop { shape, sides, keeper, .. } = &mut self.found;
         let name = self.decisions.iter().find_map(|made| made.keeper.as_ref()?.parse().ok());
-        let named = name.and_then(|name| Keeper::named(&name, Basis::Operator, *shape, sides));
-        *keeper = named.or(keeper.take().filter(|keeper| keeper.why != Basis::Operator));
+        let named = name.and_then(|name| Keeper::named(&name, NamedBy::Operator, *shape, sides));
+        *keeper = named.or(keeper.take().filter(|keeper| keeper.why != NamedBy::Operator));
     }
 
     /// The namespaces in which its writes are being refused now, and none is only counted.
@@ -120,29 +123,27 @@ pub fn unsettled(row: &Row, refusals: &[Refusal]) -> Option<Unsettled> {
     let found = &row.found;
     let blocks = refusals.iter().any(|refusal| refusal.name == found.name);
     let is_named = match found.keeper.as_ref().map(|keeper| keeper.why) {
-        Some(Basis::Operator) => row.lasting(Kind::Keep).is_some(),
-        why => why == Some(Basis::Policy),
+        Some(NamedBy::Operator) => row.lasting(Kind::Keep).is_some(),
+        why => why == Some(NamedBy::Policy),
     };
     // Without sides, only a named keeper or a write limit refuses, and someone has asked for either.
-    let is_asked_for = is_named || found.limit.is_some() || (blocks && !found.shape.has_sides());
+    let is_asked_for = (is_named && !found.rate_limited)
+        || found.limit.is_some()
+        || (blocks && !found.shape.has_sides());
     if row.lasting(Kind::Allow).is_some() || is_asked_for || !(blocks || found.is_active()) {
         return None;
     }
     let named = row.decisions.iter().find_map(|made| made.keeper.as_ref());
-    let reason = match (named.or(found.stray_keeper.as_ref()), &found.keeper) {
+    let reason = match named.or(found.stray_keeper.as_ref()) {
         _ if let Some(until) = row.decisions.iter().find_map(|made| made.terms.until) => {
             format!("what was decided on it ends at {until}")
         }
-        (Some(name), _) => format!("{name} is named as the keeper, but is none of its writers"),
+        Some(_) if found.keeper.is_some() => "its keeper is named for only part of it".into(),
+        Some(name) => format!("{name} is named as the keeper, but is none of its writers"),
         _ if !found.is_active() => {
             format!("it ended at {}, but nothing says that it was fixed", found.last_seen)
         }
-        (_, Some(keeper)) if blocks => format!(
-            "nobody has confirmed the guard's choice of keeper, {}: {}",
-            found.party_name(&keeper.party),
-            keeper.explain()
-        ),
-        _ if blocks => "nobody has named a keeper".into(),
+        _ if blocks => NO_KEEPER.into(),
         _ if found.action == Action::Paused => "it goes on while the guard is paused".into(),
         _ => format!(
             "it goes on, and nothing is refused: {}",

@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use self::loops::{Unsettled, refusals, unsettled};
 pub use self::{
-    loops::{Refusal, Row},
+    loops::{NO_KEEPER, Refusal, Row},
     readiness::{Listed, Readiness, Verdict},
 };
 use crate::{

@@ -4,8 +4,8 @@ use crate::{
         History,
         decision::{Kind, Terms},
     },
-    finding::{Action, Basis, Keeper, Namespace, Party, Shape, State, tests::fight},
-    policy::Policy,
+    finding::{Action, Keeper, Namespace, Party, Shape, State, tests::fight},
+    policy::{NamedBy, Policy},
     time::MINUTE,
 };
 
@@ -17,7 +17,7 @@ const NOW: Time = Time::from_millis(SINCE.millis() + 7 * 24 * 3_600_000);
 fn decide(row: &mut Row, keeper: Option<&str>, until: Option<Time>) {
     let kind = if keeper.is_some() { Kind::Keep } else { Kind::Allow };
     let (keeper, terms) = (keeper.map(Into::into), Terms { until, ..Terms::default() });
-    row.decisions.push(Decision { kind, name: None, keeper, terms });
+    row.decisions.push(Decision::new(kind, keeper, terms));
 }
 
 /// Has the row written again, an hour on, with more writes refused or counted in `shop`.
@@ -38,7 +38,6 @@ fn row() -> Row {
     let mut found = fight(&["x:a", "x:b"]);
     (found.first_seen, found.last_seen) = (SINCE, SINCE + MINUTE);
     (found.totals.would_refuse, found.sides[1].refusals) = (9, Some(9));
-    found.keeper = Some(Keeper { party: found.sides[0].party(found.grouping()), why: Basis::Tie });
     let (name, last_seen, sample) =
         ("shop".into(), found.last_seen, found.sample_objects[0].clone());
     found.add_namespaces(
@@ -82,7 +81,10 @@ fn a_namespace_is_ready_once_someone_has_decided_on_all_that_would_be_refused_th
         ("kept by no side", |row| decide(row, Some("x:c"), None), [NotReady, Ready]),
         (
             "kept by policy",
-            |row| row.found.keeper.as_mut().unwrap().why = Basis::Policy,
+            |row| {
+                let party = row.found.choices().remove(0).party;
+                row.found.keeper = Some(Keeper { party, why: NamedBy::Policy });
+            },
             [Ready, Ready],
         ),
         ("allowed for a while", |row| decide(row, None, Some(NOW + MINUTE)), [NotReady, Ready]),

@@ -209,7 +209,7 @@ fn collect(all: &mut HashMap<String, Loop>, mut found: Loop) {
         found.settle();
     }
     // How the loop stood as it ended says nothing of its height.
-    if found.totals.would_refuse > 0 && found.keeper.is_some() {
+    if found.totals.would_refuse > 0 && found.has_sides() {
         (found.action, found.reason) = (Action::WouldRefuse, None);
     }
     make_room(all, MAX_LOOPS, |found| (found.totals.writes, found.last_seen));

@@ -34,27 +34,16 @@ impl ActiveGuard {
         Self { is_leader: false, ..Self::standalone(guard) }
     }
 
-    /// The holder of the Lease. It only audits until it knows whether someone has paused it.
+    /// The holder of the Lease. Its reporter has it only audit while decisions cannot be read.
     pub fn leader(guard: Arc<Guard>, clock: Clock, reporter: Reporter, faults: Counter) -> Self {
-        guard.set_only_audits(true);
         let reporter = Arc::new(reporter);
-        let active = Self {
-            clock,
-            reporter: Some(Arc::clone(&reporter)),
-            ..Self::standalone(Arc::clone(&guard))
-        };
+        let active =
+            Self { clock, reporter: Some(Arc::clone(&reporter)), ..Self::standalone(guard) };
         tokio::spawn(active.stopped.clone().run_until_cancelled_owned(async move {
-            let enforce = async {
-                reporter.informed().await;
-                guard.set_only_audits(false);
-            };
-            let report = async {
-                while AssertUnwindSafe(reporter.run()).catch_unwind().await.is_err() {
-                    faults.inc();
-                    sleep(SECOND * 5).await;
-                }
-            };
-            tokio::join!(enforce, report);
+            while AssertUnwindSafe(reporter.run()).catch_unwind().await.is_err() {
+                faults.inc();
+                sleep(SECOND * 5).await;
+            }
         }));
         active
     }
@@ -83,6 +72,8 @@ impl ActiveGuard {
             Some(true) => " labels=ok",
             Some(false) => " labels=unknown",
         };
-        format!("reporting={reporting}{labels}")
+        let is_uninformed = self.reporter.as_ref().is_some_and(|one| !one.knows_decisions());
+        let decisions = if is_uninformed { " decisions=unknown" } else { "" };
+        format!("reporting={reporting}{labels}{decisions}")
     }
 }

@@ -24,6 +24,19 @@ pub enum Trigger {
     Every(Duration),
 }
 
+/// What a controller does when the guard rejects its write.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum OnError {
+    /// It backs off, as client-go does.
+    Retry,
+    /// Its reconcile covers all objects. It stops at this one, and backs off as a whole.
+    StopReconcile,
+    /// Its pod exits, and another takes its place ten seconds later.
+    Exit,
+    /// It deletes the object and creates it again.
+    Recreate,
+}
+
 #[derive(Clone)]
 pub struct Controller {
     pub user: String,
@@ -38,8 +51,11 @@ pub struct Controller {
     pub interval: Duration,
     /// Retries of one object before it waits for its next trigger.
     pub retries: u32,
+    pub on_error: OnError,
     pub writes_anyway: bool,
     pub dry_run: bool,
+    /// It sends a dry run before each write, and gives up if that is rejected, as Flux does.
+    pub tries_first: bool,
     /// Another webhook denies its writes, after the guard has seen them.
     pub denied_later: bool,
 }
@@ -59,7 +75,9 @@ impl Controller {
             interval: Duration::from_millis(50),
             retries: u32::MAX,
             writes_anyway: false,
+            on_error: OnError::Retry,
             dry_run: false,
+            tries_first: false,
             denied_later: false,
         }
     }
@@ -105,8 +123,6 @@ impl Controller {
 pub struct Running {
     pub spec: Controller,
     pub not_before: Time,
-    /// When the guard last let a write to each object through.
-    pub passed: HashMap<usize, Time>,
     queue: VecDeque<usize>,
     queued: HashSet<usize>,
     failures: HashMap<usize, u32>,
@@ -117,18 +133,15 @@ pub struct Running {
 
 impl Running {
     pub fn new(spec: Controller) -> Self {
-        let (not_before, queue, queued, failures, retries, retries_paid_until, busy) =
-            Default::default();
         Self {
             spec,
-            passed: HashMap::new(),
-            not_before,
-            queue,
-            queued,
-            failures,
-            retries,
-            retries_paid_until,
-            busy,
+            not_before: Time::default(),
+            queue: VecDeque::new(),
+            queued: HashSet::new(),
+            failures: HashMap::new(),
+            retries: HashMap::new(),
+            retries_paid_until: Time::default(),
+            busy: false,
         }
     }
 
@@ -173,9 +186,9 @@ impl Running {
         self.retries.get(&object) == Some(&now) && self.retries.remove(&object).is_some()
     }
 
-    /// What Retry-After does: the worker sleeps, and then sends the same write.
-    pub fn wait_inside_the_call(&mut self, object: usize, now: Time) {
-        self.not_before = now + SECOND;
+    /// Puts off all work until `time`, and then starts with `object`.
+    pub fn put_off(&mut self, object: usize, time: Time) {
+        self.not_before = self.not_before.max(time);
         self.queue.push_front(object);
     }
 }

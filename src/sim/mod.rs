@@ -20,7 +20,7 @@ use fastrand::Rng;
 use testbed::{Edit, Moment};
 
 use self::{
-    controller::{Controller, Running, Trigger},
+    controller::{Controller, OnError, Running, Trigger},
     forms::Form,
     replicas::Replicas,
     store::{Answer, Attempt, Store},
@@ -55,15 +55,8 @@ struct Count {
     stored: u32,
     refused: u32,
     would_refuse: u32,
-    /// The longest that a refused write came after the controller's last one that passed there.
-    longest_wait: Duration,
-}
-
-/// A controller's write that the guard let through.
-struct Passed {
-    time: Time,
-    controller: usize,
-    object: usize,
+    requests: u32,
+    deletes: u32,
 }
 
 /// Each controller's count, in the order in which they were started.
@@ -77,6 +70,10 @@ impl Tally {
 
     fn refused(&self) -> u32 {
         self.0.iter().map(|count| count.refused).sum()
+    }
+
+    fn requests(&self) -> u32 {
+        self.0.iter().map(|count| count.requests).sum()
     }
 
     /// The controllers that were refused.
@@ -97,8 +94,6 @@ struct Sim {
     tally: Tally,
     /// The controllers' writes at Metadata level, if a test asks for them.
     audit_log: Option<String>,
-    /// The writes that were let through, if a test asks for them.
-    passed: Option<Vec<Passed>>,
     /// The reviews so far, when a test last checked that there were some.
     checked_reviews: u64,
 }
@@ -116,7 +111,6 @@ impl Sim {
             in_flight: HashMap::new(),
             tally: Tally::default(),
             audit_log: None,
-            passed: None,
             checked_reviews: 0,
             rng,
         }
@@ -189,22 +183,37 @@ impl Sim {
     fn send(&mut self, writer: &Controller, mut attempt: Attempt) -> Answer {
         let answer = self.replicas.admit(writer, &mut attempt, self.now);
         if answer.allowed && !writer.dry_run {
-            self.commit(attempt);
+            self.commit(attempt, None);
         }
         answer
     }
 
-    fn commit(&mut self, attempt: Attempt) -> bool {
+    /// Stores a write of the controller `writer`, and wakes those that watch its object.
+    fn commit(&mut self, attempt: Attempt, writer: Option<usize>) -> bool {
         let object = attempt.object;
         let stored = self.store.commit(attempt);
         for controller in (0..self.controllers.len()).filter(|_| stored) {
             let spec = &self.controllers[controller].spec;
-            if let (Trigger::Watch(delay), true) = (spec.trigger, spec.objects.contains(&object)) {
+            let Trigger::Watch(delay) = spec.trigger else { continue };
+            if !spec.objects.contains(&object) {
+                continue;
+            }
+            // A controller that is content with its own write must not answer the next one early.
+            if writer != Some(controller) || !self.is_content(controller, object) {
                 let delay = self.jitter(delay);
                 self.after(delay, Event::Enqueue { controller, object });
             }
         }
         stored
+    }
+
+    fn is_content(&mut self, controller: usize, object: usize) -> bool {
+        let moment = self.moment();
+        let spec = &self.controllers[controller].spec;
+        let stored = self.store.get(object);
+        let mut wanted = stored.clone();
+        spec.edit.apply(&mut wanted, moment);
+        wanted == *stored && !spec.writes_anyway
     }
 
     fn handle(&mut self, event: Event) {
@@ -250,34 +259,47 @@ impl Sim {
                 self.controllers[index].forget(object);
                 continue;
             }
-            let (answer, interval) =
-                (self.replicas.admit(spec, &mut attempt, self.now), spec.interval);
+            let interval = spec.interval;
+            let asker = spec.tries_first.then(|| Controller { dry_run: true, ..spec.clone() });
+            let tried = asker.map(|asker| self.replicas.admit(&asker, &mut attempt, self.now));
+            let answer = match tried {
+                Some(answer) if !answer.allowed => answer,
+                _ => self.replicas.admit(spec, &mut attempt, self.now),
+            };
             self.controllers[index].not_before = self.now + self.jitter(interval);
-            self.count(index, object, &answer);
+            let count = &mut self.tally.0[index];
+            count.requests += 1;
+            count.refused += u32::from(!answer.allowed);
+            count.would_refuse += u32::from(answer.would_refuse);
             if answer.allowed && !self.controllers[index].spec.denied_later {
                 self.in_flight.insert(index, attempt);
                 return self.after(COMMIT, Event::Commit(index));
             }
-            if answer.retry_after {
-                self.controllers[index].wait_inside_the_call(object, self.now);
-            } else {
-                self.retry(index, object);
-            }
+            self.on_error(index, object, &answer);
             return self.resume(index);
         }
     }
 
-    fn count(&mut self, controller: usize, object: usize, answer: &Answer) {
-        let (count, time) = (&mut self.tally.0[controller], self.now);
-        count.would_refuse += u32::from(answer.would_refuse);
-        let last = self.controllers[controller].passed.entry(object).or_insert(time);
-        if answer.has_passed {
-            *last = time;
-            self.passed.iter_mut().for_each(|all| all.push(Passed { time, controller, object }));
-        }
-        if !answer.allowed {
-            count.refused += 1;
-            count.longest_wait = count.longest_wait.max(time.since(*last));
+    fn on_error(&mut self, index: usize, object: usize, answer: &Answer) {
+        let controller = &mut self.controllers[index];
+        match controller.spec.on_error {
+            // With Retry-After the worker sleeps, and then sends the same write.
+            _ if answer.retry_after => controller.put_off(object, self.now + SECOND),
+            OnError::Retry => self.retry(index, object),
+            OnError::StopReconcile => {
+                let due = controller.back_off(object, self.now);
+                controller.put_off(object, due.unwrap_or(self.now));
+            }
+            OnError::Exit => {
+                controller.spec.pod = Some(format!("pod-{}", self.rng.u32(..)).leak());
+                controller.put_off(object, self.now + SECOND * 10);
+            }
+            OnError::Recreate => {
+                let writer = controller.spec.clone();
+                self.tally.0[index].deletes += 1;
+                self.delete(&writer, object);
+                self.write(&writer, object, &writer.edit);
+            }
         }
     }
 
@@ -297,7 +319,7 @@ impl Sim {
         } else {
             self.controllers[index].forget(object);
             let is_real = !self.controllers[index].spec.dry_run;
-            self.tally.0[index].stored += u32::from(is_real && self.commit(attempt));
+            self.tally.0[index].stored += u32::from(is_real && self.commit(attempt, Some(index)));
         }
         self.resume(index);
     }

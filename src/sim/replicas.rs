@@ -1,8 +1,7 @@
-//! The decider: one guard with its ledger, and the WriteLoops that outlive both.
+//! The leader: one guard with its ledger, and the WriteLoops that outlive both.
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    sync::Arc,
     time::Duration,
 };
 
@@ -17,7 +16,10 @@ use super::{
 };
 use crate::{
     admission::{self, Hook},
-    cluster::{Done, Failure, Fate, Ledger, Spec, Task, WriteLoop},
+    cluster::{
+        Done, Failure, Ledger, Spec, Task, WriteLoop,
+        decision::{Decision, Kind, Terms},
+    },
     finding::{Loop, Transition},
     guard::Guard,
     policy::{Mode, Policy},
@@ -26,16 +28,16 @@ use crate::{
 };
 
 /// What the decider's watch tells it.
-enum News {
-    Applied(Arc<WriteLoop>),
-    Deleted(String, Fate),
+enum WatchEvent {
+    Applied(Box<WriteLoop>),
+    Deleted(String),
 }
 
 pub struct Replicas {
     pub guard: Guard,
     pub ledger: Ledger,
     /// What the watch has yet to bring, and when.
-    unheard: VecDeque<(Time, News)>,
+    unheard: VecDeque<(Time, WatchEvent)>,
     pub rows: BTreeMap<String, WriteLoop>,
     pub events: Vec<Event>,
     /// What the guard has logged.
@@ -125,7 +127,7 @@ impl Replicas {
             && self.retried_admissions > 0.0
             && self.rng.f64() < self.retried_admissions
         {
-            answer = Answer { has_passed: true, ..self.call(Hook::Validate, &review, now).into() };
+            answer = self.call(Hook::Validate, &review, now).into();
         }
         answer
     }
@@ -155,13 +157,10 @@ impl Replicas {
 
     fn hear(&mut self) {
         let rows = self.ledger.rows();
-        while let Some((_, news)) = self.unheard.pop_front_if(|(due, _)| *due <= self.last_tick) {
-            match news {
-                News::Applied(row) => rows.applied(row),
-                News::Deleted(name, fate) => {
-                    rows.deleted(&name);
-                    rows.settle(&[name], fate);
-                }
+        while let Some((_, event)) = self.unheard.pop_front_if(|(due, _)| *due <= self.last_tick) {
+            match event {
+                WatchEvent::Applied(row) => rows.applied(*row),
+                WatchEvent::Deleted(name) => rows.deleted(&name),
             }
         }
     }
@@ -196,27 +195,23 @@ impl Replicas {
         let second = Time::from_millis(now.millis() / 1000 * 1000);
         row.metadata.creation_timestamp.get_or_insert(meta::Time(second.timestamp()));
         row.metadata.uid.get_or_insert_with(|| self.rng.u64(..).to_string());
+        let old = self.rows.get(&row.name_any());
+        let generation = old.and_then(|old| old.metadata.generation).unwrap_or(0);
+        let is_new_spec = old.is_none_or(|old| old.spec != row.spec);
+        row.metadata.generation = Some(if is_new_spec { generation + 1 } else { generation });
         row.metadata.resource_version = Some(self.rng.u64(..).to_string());
-        self.announce(News::Applied(row.clone().into()));
+        self.announce(WatchEvent::Applied(row.clone().into()));
         self.rows.insert(row.name_any(), row.clone());
         row
     }
 
     pub fn remove(&mut self, name: &str) {
         self.rows.remove(name);
-        self.announce(News::Deleted(name.into(), Fate::Withdrawn));
+        self.announce(WatchEvent::Deleted(name.into()));
     }
 
-    /// Deletes the CRD, and every row with it. Setting `connected` installs it again.
-    pub fn remove_definition(&mut self) {
-        self.connected = false;
-        for name in std::mem::take(&mut self.rows).into_keys() {
-            self.announce(News::Deleted(name, Fate::Lost));
-        }
-    }
-
-    fn announce(&mut self, news: News) {
-        self.unheard.push_back((self.last_tick + self.watch_lag, news));
+    fn announce(&mut self, event: WatchEvent) {
+        self.unheard.push_back((self.last_tick + self.watch_lag, event));
         self.hear();
     }
 
@@ -225,10 +220,20 @@ impl Replicas {
         self.put(serde_json::from_value::<DeserializeGuard<WriteLoop>>(row).unwrap().into(), now);
     }
 
-    /// Writes the spec of the only loop, as an operator would.
+    /// Writes the spec of the only loop, as an operator would with kubectl.
     pub fn steer(&mut self, spec: Spec, now: Time) {
         let row = self.rows[&self.only_loop().name].clone();
         self.put(WriteLoop { spec, ..row }, now);
+    }
+
+    /// Does what `loopguard keep` does to the only loop, or without a keeper `loopguard allow`.
+    pub fn decide(&mut self, keeper: Option<&str>, until: Option<Time>, now: Time) {
+        let kind = if keeper.is_some() { Kind::Keep } else { Kind::Allow };
+        let terms = Terms { at: Some(now), until, ..Terms::default() };
+        let scope = Some(self.only_loop().scope());
+        let decision = Decision { scope, ..Decision::new(kind, keeper.map(Into::into), terms) };
+        self.steer(Spec { decisions: vec![decision], ..Spec::default() }, now);
+        self.ledger.sync(&self.guard, now);
     }
 
     /// What `status` lists.
@@ -256,7 +261,7 @@ fn boot(
     rng: &mut Rng,
 ) -> (Guard, Ledger) {
     let mut ledger = Ledger::new("decider");
-    ledger.rows().listed(rows.values().cloned().map(Arc::new));
+    ledger.rows().listed(rows.values().cloned());
     (Guard::with_keys(policy.clone(), mode, Keys::seeded(rng.u64(..))), ledger)
 }
 

@@ -49,8 +49,6 @@ pub struct Attempt {
 #[derive(Debug)]
 pub struct Answer {
     pub allowed: bool,
-    /// Some call allowed it, although a retried one may not have.
-    pub has_passed: bool,
     pub would_refuse: bool,
     pub retry_after: bool,
     /// The AdmissionReview that came back.
@@ -239,8 +237,7 @@ impl Attempt {
 
 impl Answer {
     pub fn unseen() -> Self {
-        let (allowed, has_passed) = (true, true);
-        Self { allowed, has_passed, would_refuse: false, retry_after: false, review: String::new() }
+        Self { allowed: true, would_refuse: false, retry_after: false, review: String::new() }
     }
 }
 
@@ -251,7 +248,6 @@ impl From<admission::Answer> for Answer {
         let allowed = review.contains(r#""allowed":true"#);
         Self {
             allowed,
-            has_passed: allowed,
             would_refuse: review.contains(r#""verdict":"would-refuse""#),
             retry_after: !allowed && review.contains(r#""retryAfterSeconds":"#),
             review,

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{history::ObservedWrite, matching::MatchedRequest};
 use crate::{
-    finding::{Action, Chain, Keeper, Loop, Party, Shape, Side},
+    finding::{Action, Chain, Loop, Party, Shape, Side},
     write::{FieldId, ObjectRef},
 };
 
@@ -132,8 +132,6 @@ fn sign(found: &mut Loop, users: &[Option<&str>]) {
         // The guard took a writer without an account for a person.
         (side.user, side.shield) = (user.unwrap_or_default().into(), None);
     }
-    let can_name_one = found.shape.has_sides() && users.iter().all(Option::is_some);
-    found.keeper = if can_name_one { Keeper::choose(found.shape, &found.sides) } else { None };
     (found.action, found.reason) = (Action::Reported, None);
     found.name = found.natural_name();
     found.settle();

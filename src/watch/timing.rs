@@ -65,6 +65,9 @@ pub fn suspected(history: &History, thresholds: &Thresholds, keys: &Keys, now: T
     loops
 }
 
+/// A heartbeat is slower than this.
+const FIGHT_WRITES_PER_MINUTE: f64 = 20.0;
+
 fn is_churn(tally: Tally, thresholds: &Thresholds) -> bool {
     tally.lasted() >= TEN_SECONDS
         && per_minute(tally.writes, tally.lasted()) >= thresholds.churn_writes_per_second * 60.0
@@ -73,7 +76,7 @@ fn is_churn(tally: Tally, thresholds: &Thresholds) -> bool {
 fn is_as_fast_as_a_fight(burst: Tally, thresholds: &Thresholds) -> bool {
     burst.writes > thresholds.report_undos.into()
         && burst.lasted() >= SHORTEST_BURST
-        && per_minute(burst.writes, burst.lasted()) >= thresholds.fight_undos_per_minute.into()
+        && per_minute(burst.writes, burst.lasted()) >= FIGHT_WRITES_PER_MINUTE
 }
 
 fn finding(object: &Sample, hidden: &HiddenChanges) -> Loop {

@@ -2,7 +2,7 @@
 
 use super::{
     change::Change,
-    id::{ObjectId, Version, WriterId},
+    id::{FieldId, ObjectId, Version, WriterId},
     kinds::is_workload,
     object::Object,
     outline::Outline,
@@ -165,17 +165,19 @@ impl<'a> Write<'a> {
 pub struct FieldSet(u64);
 
 impl FieldSet {
-    pub const ALL: Self = Self(u64::MAX);
-
-    pub fn of(write: &Write<'_>) -> Self {
-        Self(write.changes.iter().fold(0, |bits, change| bits | change.field.bit()))
+    pub fn of(fields: impl Iterator<Item = FieldId>) -> Self {
+        Self(fields.fold(0, |bits, field| bits | field.bit()))
     }
 
-    pub fn with(self, other: Self) -> Self {
-        Self(self.0 | other.0)
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
     }
 
-    pub fn meets(self, other: Self) -> bool {
-        self.0 & other.0 != 0
+    pub fn common(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+
+    pub fn includes(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
     }
 }

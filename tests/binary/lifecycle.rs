@@ -76,7 +76,7 @@ async fn a_reload_keeps_history_and_a_bad_policy_keeps_the_last_good_one() {
     let audit = format!("{IMPATIENT}\nmode: audit");
     let guard = Guard::start(&Serve::new(BINARY, "enforce").policy(&audit)).await;
     assert!(!refuses_a_fight(&guard.hooks, 1).await);
-    let keeper = "rules: [{keeper: 'ops:a', thresholds: {firstProbe: 10m}}]";
+    let keeper = "rules: [{keeper: 'ops:a', thresholds: {longestProbe: 10m}}]";
     guard.replica.swap_policy(&format!("{IMPATIENT}\n{keeper}"));
     reloads(&guard, "ok", 1).await;
     let mut refused = false;

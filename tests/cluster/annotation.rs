@@ -29,7 +29,7 @@ async fn an_owner_that_repairs_annotations_is_not_drawn_into_a_loop_nor_on_a_cop
     let owner =
         stage.control(&stage.a, Wakes::After(1), Edit::set("data.k", "a").and(exact_owner()));
     let sides = [owner, stage.control(&stage.b, Wakes::After(10), Edit::set("data.k", "b"))];
-    assert_stopped(&sides).await;
+    assert_limited(&sides).await;
 
     let name = stage.only_loop("refusing").await["name"].take();
     stage
@@ -50,6 +50,6 @@ async fn an_owner_that_repairs_annotations_is_not_drawn_into_a_loop_nor_on_a_cop
 async fn it_is_left_out_where_it_would_not_fit() {
     let stage = Stage::new("full", "enforce").await;
     stage.edit(&stage.a, &Edit::set("annotations.x", &"y".repeat(256 * 1024 - 101))).await.unwrap();
-    assert_stopped(&stage.rivals()).await;
+    assert_limited(&stage.rivals()).await;
     assert_eq!(mark(&stage.object().await), None);
 }

@@ -52,9 +52,17 @@ async fn an_operator_reads_and_steers_a_loop_on_every_replica() {
     let status: Value =
         serde_json::from_str(&loopguard(cluster, &["status", "-o", "json"]).await).unwrap();
     assert_eq!(status["loops"][0]["sampleObjects"][0]["name"], NAME);
+    let keep = |account| format!("loopguard keep {name} default:{account}");
     assert_has(
         &loopguard(cluster, &["explain", "fight-k"]).await,
-        &["a-1", "Keeper", "Latest turns", "exempt: true", "loopguard keep"],
+        &["a-1", "Latest turns", "exempt: true", "of the time", &keep("a"), &keep("b")],
+    );
+    assert_has(&loopguard(cluster, &["status"]).await, &[&format!("loopguard keep {name} WRITER")]);
+    let rule = loopguard(cluster, &["keep", &name, "default:b", "--print-rule"]).await;
+    assert_has(&rule, &["name: \"shared\"", "data.k", "keeper: \"default:b\""]);
+    assert_has(
+        &failure(cluster, &["allow", &name, "-nother"]).await,
+        &["not known to be in other"],
     );
     assert_has(&failure(cluster, &["explain", "nothing"]).await, &["no loop is named `nothing`"]);
     assert_has(
@@ -92,13 +100,14 @@ async fn an_operator_reads_and_steers_a_loop_on_every_replica() {
     for (command, expected, restart) in [
         (vec!["keep", &name, "default:b"], [true, false], true),
         (vec!["keep", &name, "a-1"], [false, true], false),
-        (vec!["allow", &name], [false, false], true),
+        (vec!["allow", &name, "-ndefault"], [false, false], true),
         (vec!["allow", &name, "--undo"], [false, true], false),
         (vec!["pause"], [false, false], true),
         (vec!["resume"], [false, true], false),
     ] {
         loopguard(cluster, &command).await;
-        pause(5).await;
+        // Only `resume` does not wait for the leader. A write may have been on its way, though.
+        pause(if command == ["resume"] { 5 } else { 1 }).await;
         assert_eq!(refused().await, expected, "{command:?}");
         if restart {
             cluster.install_reporting().await;

@@ -148,7 +148,9 @@ async fn resume_from(file: &str) -> [Facts; 2] {
             );
         }
         assert_eq!((users(was), &was["namespaces"]), (users(&shown), &shown["namespaces"]));
-        assert_eq!(was["keeper"], shown["keeper"]);
+        // A keeper that the guard had only guessed is dropped.
+        let is_named = was["keeper"]["why"] == "operator" || was["keeper"]["why"] == "policy";
+        assert_eq!(if is_named { &was["keeper"] } else { &Value::Null }, &shown["keeper"]);
         json.extend(facts::keys("explain", &shown));
     }
 

@@ -15,6 +15,22 @@ use crate::{BINARY, stage::*};
 const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/loopguard/leases/loopguard";
 const NO_DECIDER: &str = "outcome=\"no-decider\"";
 
+const NO_RENEWALS: &str = "
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: no-renewals}
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [coordination.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [leases]}
+  validations: [{expression: \"object.metadata.name != 'loopguard'\"}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: no-renewals}
+spec: {policyName: no-renewals, validationActions: [Deny]}
+";
+
 /// The API server calls only the standby, `stage.guard`, and fails a write if that fails.
 struct Held {
     stage: Stage,
@@ -30,7 +46,7 @@ async fn reporting() -> (Cluster, Serve) {
 }
 
 fn sync_and_injector(stage: &Stage) -> [Controller; 2] {
-    [(&stage.a, 400, "git"), (&stage.b, 40, "injected")].map(|(who, period, value)| {
+    [(&stage.a, 400, ""), (&stage.b, 40, "injected")].map(|(who, period, value)| {
         stage.control(who, Wakes::Every(period), Edit::set("data.k", value))
     })
 }
@@ -71,7 +87,7 @@ impl Held {
         until("a refusal", async || self.sides[0].counts().refused > before).await;
         let counts = self.sides.each_ref().map(Controller::counts);
         assert!(counts.iter().all(|side| side.error.is_none()), "{counts:?}");
-        assert_eq!(counts[1].refused, 0, "the keeper is never refused");
+        assert_eq!(counts[1].refused, 0, "an empty value is never left in place");
         start.elapsed()
     }
 
@@ -90,7 +106,6 @@ impl Held {
         for key in ["name", "firstSeen"] {
             assert_eq!(row[key], before[key]);
         }
-        assert_eq!(row["keeper"]["user"], before["keeper"]["user"]);
         // Left alone, the two would store 300 writes a minute.
         assert!(row["rates"]["writesPerMinute"].as_f64() < Some(330.0), "{row}");
     }
@@ -120,7 +135,9 @@ async fn a_standby_takes_over_from_a_decider_that_is_killed() {
 
 #[tokio::test]
 async fn a_decider_that_shuts_down_hands_over_at_once_and_passes_its_last_reviews_on() {
-    let mut held = Held::start().await;
+    let (cluster, serve) = reporting().await;
+    let serve = serve.policy("rules: [{keeper: 'default:b'}]");
+    let mut held = Held::of(cluster, &serve, &serve).await;
     let (before, stopped) = (held.row().await, Instant::now());
     held.decider.process.signal(Signal::TERM);
     until("the handover", async || held.stage.guard.decides().await).await;
@@ -199,7 +216,7 @@ async fn a_standby_that_is_cut_off_allows_writes_and_leaves_the_lease_alone() {
 }
 
 #[tokio::test]
-async fn the_decider_goes_on_refusing_while_no_replica_can_renew_or_read_the_lease() {
+async fn the_leader_goes_on_refusing_without_its_lease_for_as_long_as_it_can_read_decisions() {
     let cluster = Cluster::start().await;
     let mut account = cluster.install_reporting().await;
     let network = Relay::to(cluster.url().rsplit(':').next().unwrap().parse().unwrap());
@@ -210,14 +227,19 @@ async fn the_decider_goes_on_refusing_while_no_replica_can_renew_or_read_the_lea
     let held = Held::of(cluster, &serve, &serve).await;
     let first = holder(&held.stage.cluster).await;
 
-    network.stall(true);
-    // Many times the Lease's duration, and long enough for three requests to time out.
-    let stalled = Instant::now();
-    while stalled.elapsed() < Duration::from_secs(33) {
+    let cluster = &held.stage.cluster;
+    cluster.apply(NO_RENEWALS);
+    // Many times the Lease's duration, and longer than a leader may go without reading decisions.
+    let denied = Instant::now();
+    while denied.elapsed() < Duration::from_secs(33) {
         held.refuses_again().await;
         assert!(held.decider.decides().await && held.decider.admin.is_ok("/readyz").await);
     }
     held.decider.logged("cannot read or renew the Lease").await;
+    cluster.kubectl(&["delete", "validatingadmissionpolicybinding/no-renewals"]);
+
+    network.stall(true);
+    until("audit mode", async || held.decider.loops().await[0]["action"] == "would-refuse").await;
     network.stall(false);
     pause(5).await;
     held.refuses_again().await;
@@ -231,7 +253,9 @@ async fn the_decider_goes_on_refusing_while_no_replica_can_renew_or_read_the_lea
 #[tokio::test]
 async fn a_new_decider_refuses_nothing_until_it_has_read_the_decisions() {
     let (cluster, serve) = reporting().await;
-    loopguard(&cluster, &["pause"]).await;
+    cluster.apply(
+        "{apiVersion: loopguard.dev/v1alpha1, kind: WriteLoop, metadata: {name: paused}, spec: {}}",
+    );
     cluster.kubectl(&["delete", "clusterrolebinding/loopguard"]);
     let stage = Stage::on(cluster, "default", &serve.policy(IMPATIENT)).await;
     let sides = sync_and_injector(&stage);

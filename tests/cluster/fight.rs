@@ -9,7 +9,7 @@ const AUDIT: &str =
     "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: Metadata, verbs: [update]}]";
 
 #[tokio::test]
-async fn their_fight_is_reported_then_annotated_then_stopped() {
+async fn their_fight_is_reported_then_annotated_then_limited() {
     let cluster =
         Cluster::start_with(Options { audit_policy: Some(AUDIT.into()), ..Options::default() })
             .await;
@@ -21,9 +21,9 @@ async fn their_fight_is_reported_then_annotated_then_stopped() {
         cluster.register(&guard.webhook()).await;
         guard
     };
-    let stored_in_ten_seconds = async || {
+    let stored_in = async |seconds| {
         let before = cluster.revision().await;
-        pause(10).await;
+        pause(seconds).await;
         cluster.revision().await - before
     };
 
@@ -32,7 +32,7 @@ async fn their_fight_is_reported_then_annotated_then_stopped() {
     let found = eventually("a report", async || only(audit.loops().await, "would-refuse")).await;
     assert_eq!(users(&found), ["blue:ca-publisher", "green:ca-publisher"]);
     assert_eq!((&found["shape"], &found["fields"][0]), (&"fight".into(), &"data.ca.crt".into()));
-    let unguarded = stored_in_ten_seconds().await;
+    let unguarded = stored_in(10).await;
     assert_eq!(mark(&maps.get(ROOT_CA).await.unwrap()), None);
     assert_eq!(audit.metric("loopguard_verdicts_total", &["\"refused\""]).await, 0.0);
     assert_has(
@@ -54,20 +54,16 @@ async fn their_fight_is_reported_then_annotated_then_stopped() {
 
     let enforce = start("enforce").await;
     let found = eventually("refusals", async || only(enforce.loops().await, "refusing")).await;
-    // Past the second probe.
-    pause(22).await;
-    let guarded = stored_in_ten_seconds().await;
-    eprintln!("{unguarded} stored writes in ten seconds of audit, {guarded} in ten of enforce");
-    assert!(guarded * 20 <= unguarded, "{guarded} of {unguarded}");
+    assert!(found["rateLimited"] == true && found["keeper"].is_null(), "{found}");
+    // Each object is limited by itself, and then stores a batch of 20 in 20 s.
+    pause(20).await;
+    let guarded = stored_in(20).await;
+    eprintln!("{unguarded} stored writes in 10 s of audit, {guarded} in 20 s of enforce");
+    assert!(guarded <= 30 * found["objectCount"].as_u64().unwrap(), "{guarded} of {unguarded}");
 
-    // Left alone, the refused one must be the one that serves a new namespace.
-    let [loser] = rivals
-        .into_iter()
-        .filter(|rival| found["keeper"]["user"] != *rival.account.username)
-        .collect::<Vec<_>>()
-        .try_into()
-        .ok()
-        .unwrap();
+    // Whichever of them is left must serve a new namespace, although it has been refused.
+    let [loser, other] = rivals;
+    drop(other);
     let asked = std::time::Instant::now();
     cluster.namespace("new").await;
     let map = eventually("a root CA", async || {

@@ -63,11 +63,6 @@ impl Fight {
 
     /// Plays `turns` on each object, and gives the sides that were refused.
     async fn play(self, cluster: &Cluster, turns: usize) -> BTreeSet<usize> {
-        self.play_with(cluster, turns, [10, 10]).await
-    }
-
-    /// The same, where each side's value stands for so many milliseconds.
-    async fn play_with(self, cluster: &Cluster, turns: usize, stands: [u64; 2]) -> BTreeSet<usize> {
         let mut refused = BTreeSet::new();
         for (turn, (name, section)) in
             (0..turns).flat_map(|t| self.objects.iter().map(move |o| (t, o)))
@@ -89,7 +84,7 @@ impl Fight {
                 refused.insert(turn % 2);
             }
             if self.objects.ends_with(&[(name, section)]) {
-                tokio::time::sleep(Duration::from_millis(stands[turn % 2])).await;
+                tokio::time::sleep(Duration::from_millis(10)).await;
             }
         }
         refused
@@ -114,7 +109,7 @@ fn printed_rules(explanation: &str, heading: &str) -> Value {
     documents(&lines.collect::<Vec<_>>().join("\n"))[0]["rules"].take()
 }
 
-/// A new guard, with no history, that goes by these rules. No load lasts long enough to be held.
+/// A new guard, with no history, that goes by these rules. No load lasts long enough to be limited.
 async fn guard_with(cluster: &Cluster, rules: &[Value]) -> Replica {
     let rules = Vec::from_iter(rules.iter().flat_map(|rules| rules.as_array().unwrap()));
     let policy = json!({"thresholds": {"refuseAfter": "1h"}, "rules": rules}).to_string();
@@ -137,8 +132,7 @@ async fn each_printed_rule_settles_its_whole_loop_and_no_other() {
     let serve = Serve::new(BINARY, "audit").reporting_as(&cluster.install_reporting().await);
     let auditor = serve.start(cluster).await;
     cluster.register(&auditor.webhook()).await;
-    // No rule names a keeper that is only a tie.
-    join_all(LOOPS.map(|fight| fight.play_with(cluster, 24, [500, 10]))).await;
+    play_all(24).await;
     let (mut keepers, mut exemptions) = (Vec::new(), Vec::new());
     for fight in LOOPS {
         let whole = fight.find_in(&auditor.loops().await).expect(fight.namespace);
@@ -148,7 +142,7 @@ async fn each_printed_rule_settles_its_whole_loop_and_no_other() {
                 .filter(|row| row["totals"] == whole["totals"])
         });
         let said = loopguard(cluster, &["explain", row.await["name"].as_str().unwrap()]).await;
-        keepers.push(printed_rules(&said, "Name the keeper"));
+        keepers.push(printed_rules(&said, ", in the policy"));
         exemptions.push(printed_rules(&said, "exempt it in the policy"));
     }
 
@@ -173,7 +167,8 @@ async fn each_printed_rule_settles_its_whole_loop_and_no_other() {
     assert!(beside.iter().all(BTreeSet::is_empty), "{beside:?} under {keepers:#?}");
     for ((fight, rule), refused) in LOOPS.iter().zip(&keepers).zip(refused) {
         assert_eq!(fight.find_in(&loops).unwrap()["keeper"]["why"], "policy", "{rule}");
-        // The first side's value has stood longest.
-        assert_eq!(refused, [1].into(), "{rule}");
+        // The first rule that is printed is for the side whose name, or value's letter, sorts first.
+        let is_alone = fight.writers[0] == fight.writers[1];
+        assert_eq!(refused, [if is_alone { 0 } else { 1 }].into(), "{rule}");
     }
 }

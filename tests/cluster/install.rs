@@ -65,7 +65,7 @@ pub async fn stops_a_fight(cluster: &Cluster) {
     let sides = [(a, "a"), (b, "b")].map(|(who, value)| {
         who.control("shop", NAME, Wakes::After(10), Edit::set("data.k", value))
     });
-    assert_stopped(&sides).await;
+    assert_limited(&sides).await;
     assert_eq!(users(&only_row(cluster, "refusing").await), ["shop:a", "shop:b"]);
     until("an Event", async || {
         !cluster.admin().items("/api/v1/namespaces/shop/events").await.is_empty()

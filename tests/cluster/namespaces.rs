@@ -95,7 +95,13 @@ async fn each_reader_sees_a_loop_as_far_as_their_rights_reach() {
     let mut said = said_to(cluster, &tenant, &command).await;
     assert_has(
         &said,
-        &[&name, "configmap shop/of-shop", "data.k", "Refusing apps:", "the keeper is"],
+        &[
+            &name,
+            "configmap shop/of-shop",
+            "data.k",
+            "It is slowed",
+            &format!("keep {name} WRITER"),
+        ],
     );
     said += &said_to(cluster, &tenant, &["status", "-nshop", "-ojson"]).await;
     said += &Value::from(tenant.items("/api/v1/namespaces/shop/events").await).to_string();
@@ -121,11 +127,11 @@ async fn each_reader_sees_a_loop_as_far_as_their_rights_reach() {
 async fn a_viewer_reads_every_form(cluster: &Cluster, viewer: &Account, name: &str) {
     let status =
         async |args: &[&str]| said_to(cluster, viewer, &[&["status"], args].concat()).await;
-    assert_has(&status(&[]).await, &["NAMESPACE", name, "bank,mail,shop,+2", "writes so far"]);
+    assert_has(&status(&[]).await, &["NAMESPACE", name, "bank,mail,shop,+2", "refused so far"]);
     assert_has(&status(&["-nzoo"]).await, &["zoo,bank", "configmap zoo/of-zoo"]);
     assert_has(&status(&["-napps"]).await, &["No active loops in apps."]);
     let wide = status(&["-owide"]).await;
-    assert_has(&wide, &["KEEPER", " REFUSED", "bank,mail,shop,wiki,zoo", "apps:a,apps:b"]);
+    assert_has(&wide, &[" REFUSED", "bank,mail,shop,wiki,zoo", "apps:a,apps:b"]);
     assert!(wide.lines().count() == 2 && !wide.contains("WOULD-REFUSE"), "{wide}");
     for format in ["-ojson", "-oyaml"] {
         let listing = documents(&status(&[format]).await).remove(0);
@@ -135,5 +141,8 @@ async fn a_viewer_reads_every_form(cluster: &Cluster, viewer: &Account, name: &s
         &said_to(cluster, viewer, &["report", "-omarkdown", "--details"]).await,
         &[name, "zoo"],
     );
-    assert_has(&said_to(cluster, viewer, &["explain", name, "-otext"]).await, &["Keeper"]);
+    assert_has(
+        &said_to(cluster, viewer, &["explain", name, "-otext"]).await,
+        &["Keep apps:a", "Keep apps:b"],
+    );
 }

@@ -24,7 +24,7 @@ fn assert_stripped(binary: &Path) {
 
 async fn judges_a_fight(cluster: Cluster, binary: &Path) -> Stage {
     let stage = Stage::on(cluster, "shop", &Serve::new(binary, "enforce")).await;
-    assert_stopped(&stage.rivals()).await;
+    assert_limited(&stage.rivals()).await;
     stage
 }
 

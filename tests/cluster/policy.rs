@@ -213,10 +213,7 @@ async fn doctor_and_status_show_a_policy_that_is_not_what_was_written() {
             .unwrap()
     };
     let said = String::from_utf8(piped(&[]).stdout).unwrap();
-    assert_has(
-        &said,
-        &["warning: line 6: keeper", "\"platform:injector\"", "ConfigMap", "is valid"],
-    );
+    assert_has(&said, &["warning: line 6: keeper", "NAMESPACE:ACCOUNT", "ConfigMap", "is valid"]);
     assert_eq!(
         [piped(&[]), piped(&["--strict"])].map(|said| said.status.code()),
         [Some(0), Some(1)]

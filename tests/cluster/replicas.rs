@@ -3,7 +3,7 @@
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::WatchParams;
-use testbed::{Cluster, Controller, Edit, Replica, Serve, Wakes, Webhook, eventually, until};
+use testbed::{Cluster, Edit, Replica, Serve, Wakes, Webhook, eventually, until};
 
 use crate::{BINARY, stage::*};
 
@@ -171,33 +171,34 @@ async fn agree(count: usize, how: Split) {
     };
 
     let sides = stage.rivals();
-    let loser = assert_stopped(&sides).await;
+    assert_limited(&sides).await;
     let found = eventually("one row", async || row("data.k").await).await;
     assert_eq!(users(&found), ["shop:a", "shop:b"]);
-    assert_eq!(found["keeper"]["user"], *[&stage.b, &stage.a][loser].username);
+    loopguard(&stage.cluster, &["keep", found["name"].as_str().unwrap(), "shop:a"]).await;
 
     // Writers that do not back off, so that a restart meets them at once.
     drop(sides);
     let eager = [(&stage.a, "a"), (&stage.b, "b")]
         .map(|(who, value)| stage.control(who, Wakes::Every(50), Edit::set("data.k", value)));
     for replica in &mut replicas {
-        let before = eager.each_ref().map(Controller::counts);
+        let stored_before = stored(&eager);
+        let refused_before = refused(&eager);
         replica.restart().await;
-        until("refusals", async || eager[loser].counts().refused > before[loser].refused + 40)
-            .await;
-        let stored =
-            (0..2).map(|side| eager[side].counts().stored - before[side].stored).sum::<u32>();
+        until("refusals", async || refused(&eager) > refused_before + 40).await;
+        let stored = stored(&eager) - stored_before;
         assert!(stored <= 10, "{stored} writes were stored across a restart");
     }
-    assert_eq!(eager[1 - loser].counts().refused, 0);
+    assert_eq!(eager[0].counts().refused, 0);
     drop(eager);
 
-    // Other accounts on another object, since a loop and an object each have one keeper.
+    // Other accounts on another object, which the decision does not cover.
     let (a, b) = (stage.cluster.account("ops", "a").await, stage.cluster.account("ops", "b").await);
     a.create("shop", "bundle", &Edit::nothing()).await;
-    let sync = a.control("shop", "bundle", Wakes::Every(1500), Edit::set("data.bundle", ""));
+    let sync = a.control("shop", "bundle", Wakes::Every(500), Edit::set("data.bundle", ""));
     let injector = b.control("shop", "bundle", Wakes::After(50), Edit::set("data.bundle", "roots"));
-    assert_eq!(assert_stopped(&[sync, injector]).await, 0);
+    let sides = [sync, injector];
+    assert_limited(&sides).await;
+    assert_eq!(sides[1].counts().refused, 0);
     for writer in legitimate.map(|writer| writer.counts()) {
         assert!(writer.stored > 30 && writer.refused == 0, "{writer:?}");
     }

@@ -160,10 +160,7 @@ async fn the_worst_loop_fits_a_screen(cluster: &Cluster) {
         &Vec::from_iter(of_the_worst).join("\n\n"),
         "Ready for enforce: 0 of ",
     );
-    assert_has(
-        &short,
-        &["2 loops need your decision", "Enforce would refuse shop:", "loopguard keep"],
-    );
+    assert_has(&short, &["2 loops need your decision", "Enforce would slow", "loopguard keep"]);
 }
 
 async fn an_ended_loop_ages_out_and_keeps_its_counts(cluster: &Cluster, accounts: [&Account; 2]) {

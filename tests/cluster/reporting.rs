@@ -10,7 +10,7 @@ use crate::{BINARY, stage::*};
 const TROUBLE: &str = "cannot report to the cluster";
 
 #[tokio::test]
-async fn without_its_crd_or_its_api_server_it_judges_and_catches_up() {
+async fn without_its_crd_or_its_api_server_it_goes_on_and_catches_up() {
     let cluster = Cluster::start().await;
     let account = cluster.plain_account("loopguard", "loopguard").await;
     cluster.kubectl(&["apply", "--server-side", "-f", &format!("{ROOT}/manifests/base/rbac.yaml")]);
@@ -20,38 +20,39 @@ async fn without_its_crd_or_its_api_server_it_judges_and_catches_up() {
         .start(&cluster)
         .await;
     let hook = Http::new(&guard.url, cluster.authority());
-    let fight = async |object: u64| {
+    let fight = async |object: u64, verdict: &str| {
         let mut last = Value::Null;
-        for version in 0..30 {
+        for version in 0..60 {
             tokio::time::sleep(Duration::from_millis(10)).await;
             let turn = Review::turn(object, version);
             let review = Review { account: format!("{}{object}", turn.account), ..turn };
             last = serde_json::from_str(&hook.post("/validate", review.body()).await.unwrap().1)
                 .unwrap();
-            if last["response"]["allowed"] == false {
+            if last["response"]["auditAnnotations"]["verdict"] == verdict {
                 break;
             }
         }
-        assert_eq!(last["response"]["allowed"], false);
+        assert_eq!(last["response"]["auditAnnotations"]["verdict"], verdict);
         assert!(guard.admin.is_ok("/readyz").await);
     };
     let rows =
         async |count| until("the rows", async || cluster.writeloops().await.len() == count).await;
 
     guard.logged("no writeloops.loopguard.dev").await;
-    fight(1).await;
+    fight(1, "would-refuse").await;
     assert_has(&failure(&cluster, &["status"]).await, &["no writeloops.loopguard.dev"]);
     pause(5).await;
-    fight(2).await;
+    fight(2, "would-refuse").await;
     assert_eq!(guard.process.log().matches(TROUBLE).count(), 1);
     assert_eq!(guard.metric("loopguard_reporting_up", &[]).await, 0.0);
     cluster.install_reporting().await;
     rows(2).await;
 
     cluster.api_server().signal(Signal::STOP);
-    fight(3).await;
+    fight(3, "refused").await;
     until("the timeout", async || guard.process.log().matches(TROUBLE).count() == 2).await;
-    fight(4).await;
+    until("audit mode", async || guard.loops().await[0]["mode"].is_null()).await;
+    fight(4, "would-refuse").await;
     cluster.restart_api_server().await;
     rows(4).await;
     until("reporting", async || guard.metric("loopguard_reporting_up", &[]).await == 1.0).await;

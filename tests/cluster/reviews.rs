@@ -159,7 +159,7 @@ async fn a_client_is_warned_but_not_on_every_write() {
     }
     assert_has(
         &printed,
-        &["Warning: enforce would refuse this write", "warnings/shared", "loopguard explain"],
+        &["Warning: enforce would slow this fight", "warnings/shared", "loopguard keep"],
     );
     assert!(printed.lines().count() < 15, "{printed}");
 }

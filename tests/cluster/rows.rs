@@ -1,4 +1,4 @@
-//! Rows that cannot be read or written, or that went with their CRD.
+//! Rows that cannot be read or written, or whose CRD has gone.
 
 use std::time::Duration;
 
@@ -114,7 +114,7 @@ async fn a_status_that_cannot_be_read_hides_no_decision_and_is_mended() {
 }
 
 #[tokio::test]
-async fn a_row_that_nobody_mends_is_counted_named_and_steered() {
+async fn a_row_that_nobody_mends_is_counted_and_named() {
     let stage = reporting_stage().await;
     let cluster = &stage.cluster;
     set_status_schema(cluster, &any_status());
@@ -132,8 +132,9 @@ async fn a_row_that_nobody_mends_is_counted_named_and_steered() {
         (&listing["loops"][0]["name"], &listing["incomplete"][0]["name"]),
         (&json!(name), &json!("spiral-1"))
     );
-    assert_has(&failure(cluster, &["explain", "spiral"]).await, &["cannot read", "still work"]);
-    assert_has(&loopguard(cluster, &["keep", "spiral", "shop:a"]).await, &["check the spelling"]);
+    assert_has(&failure(cluster, &["explain", "spiral"]).await, &["cannot read", "stay in force"]);
+    let said = failure(cluster, &["keep", "spiral", "shop:a"]).await;
+    assert_has(&said, &["no leader has confirmed", "status.shape"]);
     assert_eq!(stage.guard.metric(UP, &[]).await, 1.0);
 }
 
@@ -165,38 +166,68 @@ async fn a_row_that_cannot_be_written_shows_although_the_others_go_on() {
 }
 
 #[tokio::test]
-async fn decisions_outlast_their_crd_and_then_end_as_ever() {
+async fn without_its_crd_the_guard_only_audits_and_without_a_guard_a_decision_fails() {
     let mut stage = reporting_stage().await;
-    let (allowed, paused) = (fight(&stage, "one").await, fight(&stage, "two").await);
+    let sides = fight(&stage, "one").await;
+    row_showing(&stage.cluster, "one", "refusing").await;
+    stage.cluster.kubectl(&["delete", "crd", CRD]);
+    let found = stage.only_loop("would-refuse").await;
+    assert_eq!(found["modeSetBy"], "the WriteLoops being unreadable");
+    assert_free(&sides).await;
+    let said = failure(&stage.cluster, &["doctor", "-nshop", "-ojson"]).await;
+    assert_has(&said, &["cannot read WriteLoops", "only audits", "install the CRD"]);
+
+    stage.cluster.install_reporting().await;
     let name = row_showing(&stage.cluster, "one", "refusing").await;
-    row_showing(&stage.cluster, "two", "refusing").await;
-    loopguard(&stage.cluster, &["allow", &name]).await;
-    loopguard(&stage.cluster, &["pause"]).await;
-    row_showing(&stage.cluster, "two", "paused").await;
-    let refused =
-        |sides: &[Controller; 2]| sides.iter().map(|side| side.counts().refused).sum::<u32>();
-    let before = (refused(&allowed), refused(&paused));
+    stage.guard.process.kill();
+    let said = failure(&stage.cluster, &["allow", &name]).await;
+    assert_has(&said, &["is stored, but no leader has confirmed", "No guard is reporting"]);
+}
 
-    for seconds_away in [8, 0] {
-        stage.cluster.kubectl(&["delete", "crd", CRD]);
-        pause(seconds_away).await;
-        assert_eq!(stage.guard.metric("loopguard_paused", &[]).await, 1.0);
-        stage.cluster.install_reporting().await;
-        row_showing(&stage.cluster, "two", "paused").await;
-        assert_eq!(row_showing(&stage.cluster, "one", "allowed").await, name);
-        assert_eq!(row(&stage.cluster, &name).await["spec"], json!({"allow": true}));
-        assert_has(&loopguard(&stage.cluster, &["status"]).await, &["Paused:"]);
+#[tokio::test]
+async fn a_timed_keeper_of_version_0_1_holds_and_its_end_cancels_no_later_one() {
+    let stage = reporting_stage().await;
+    let cluster = &stage.cluster;
+    let sides = fight(&stage, "one").await;
+    let name = row_showing(cluster, "one", "refusing").await;
+    let write = |manager: &str, patch: Value| {
+        let manager = format!("--field-manager={manager}");
+        cluster.kubectl(&[
+            "patch",
+            "writeloop",
+            &name,
+            "--type=merge",
+            &manager,
+            "-p",
+            &patch.to_string(),
+        ]);
+    };
+    let keeper_is = async |user: Value| {
+        until("the keeper", async || row(cluster, &name).await["status"]["keeper"]["user"] == user)
+            .await;
+    };
+    for (until, keeper) in [("2999", json!(stage.a.username)), ("2020", Value::Null)] {
+        let terms = json!({"by": "admin", "until": format!("{until}-01-01T00:00:00Z")}).to_string();
+        let annotations = json!({"loopguard.dev/keep": terms});
+        write(
+            "unknown",
+            json!({"metadata": {"annotations": annotations}, "spec": {"keeper": "shop:a"}}),
+        );
+        keeper_is(keeper).await;
     }
-    stage.guard.restart().await;
-    assert_free(&paused).await;
-    assert_eq!(stage.guard.metric("loopguard_paused", &[]).await, 1.0);
-    assert_eq!((refused(&allowed), refused(&paused)), before);
+    write("kubectl-patch", json!({"spec": {"keeper": "shop:b"}}));
+    keeper_is(json!(stage.b.username)).await;
+    pause(1).await;
+    let [a, b] = sample(&sides).await;
+    assert!(a.0 == 0 && a.1 > 0 && b.1 == 0, "{a:?} {b:?}");
 
-    stage.cluster.kubectl(&["delete", "writeloop", "paused"]);
-    until("refusals", async || refused(&paused) > before.1).await;
-    assert_free(&allowed).await;
-    stage.cluster.kubectl(&["delete", "writeloop", &name]);
-    until("refusals", async || refused(&allowed) > before.0).await;
+    // The command moves it into the list, with its scope.
+    loopguard(cluster, &["allow", &name, "--for=1h"]).await;
+    let spec = row(cluster, &name).await["spec"].take();
+    let objects = json!([{"resources": ["configmaps"], "namespaces": ["shop"], "names": ["one"]}]);
+    assert!(spec["keeper"].is_null() && spec["decisions"][0]["until"].is_string(), "{spec}");
+    assert_eq!(spec["decisions"][1]["keeper"], "shop:b");
+    assert_eq!(spec["decisions"][1]["scope"]["objects"], objects);
 }
 
 #[tokio::test]

@@ -9,12 +9,13 @@ use testbed::{Cluster, Controller, Edit, Moment, Serve, Wakes, until};
 use crate::{BINARY, stage::*};
 
 #[tokio::test]
-async fn a_fight_is_stopped_and_ends_when_its_keeper_goes() {
+async fn a_fight_is_limited_and_ends_when_one_side_goes() {
     let stage = Stage::new("two-values", "enforce").await;
     let (sides, start) = (stage.rivals(), Instant::now());
     until("a refusal", async || sides.iter().any(|side| side.counts().refused > 0)).await;
     assert!(start.elapsed().as_secs() >= 10, "a fight must last before it is refused");
-    let loser = assert_stopped(&sides).await;
+    assert_limited(&sides).await;
+    let loser = usize::from(sides[1].counts().refused > sides[0].counts().refused);
     let refusal = sides[loser].counts().last_refusal.unwrap();
     assert_eq!(
         (refusal.code, refusal.details.as_ref().map_or(0, |details| details.retry_after_seconds)),
@@ -28,6 +29,7 @@ async fn a_fight_is_stopped_and_ends_when_its_keeper_goes() {
             "two-values:a",
             "two-values:b",
             "writes/min",
+            "loopguard keep fight-k-",
             "loopguard allow",
         ],
     );
@@ -37,18 +39,18 @@ async fn a_fight_is_stopped_and_ends_when_its_keeper_goes() {
         .edit(stage.cluster.admin(), &Edit::set("data.k", value))
         .await
         .expect("a person's edit passes");
-    until("the keeper's answer", async || stage.object().await.data.unwrap()["k"] != value).await;
     let _loser = sides.into_iter().nth(loser);
-    until("the probe to stand", async || stage.object().await.data.unwrap()["k"] == value).await;
+    until("the other side's value", async || stage.object().await.data.unwrap()["k"] == value)
+        .await;
     stage.guard.logged("loop ended").await;
     let object = stage.edit(&stage.a, &Edit::set("data.other", "new")).await.unwrap();
     assert_eq!(mark(&object), None);
 }
 
-async fn stopped(namespace: &'static str, a: Edit, b: Edit, field: &str) {
+async fn limited(namespace: &'static str, a: Edit, b: Edit, field: &str) {
     let stage = Stage::new(namespace, "enforce").await;
     let sides = stage.fight(a, b);
-    assert_stopped(&sides).await;
+    assert_limited(&sides).await;
     let found = stage.only_loop("refusing").await;
     assert_eq!((&found["shape"], &found["fields"][0]), (&"fight".into(), &field.into()));
     stage
@@ -61,30 +63,30 @@ async fn stopped(namespace: &'static str, a: Edit, b: Edit, field: &str) {
 }
 
 #[tokio::test]
-async fn values_that_never_return_are_stopped() {
+async fn values_that_never_return_are_limited() {
     tokio::join!(
-        stopped("keystore", Edit::issue("data.jks", "a"), Edit::strip("data.jks"), "data.jks"),
-        stopped("issuers", Edit::issue("data.crt", "a"), Edit::issue("data.crt", "b"), "data.crt"),
+        limited("keystore", Edit::issue("data.jks", "a"), Edit::strip("data.jks"), "data.jks"),
+        limited("issuers", Edit::issue("data.crt", "a"), Edit::issue("data.crt", "b"), "data.crt"),
     );
 }
 
 #[tokio::test]
-async fn fights_over_metadata_are_stopped() {
+async fn fights_over_metadata_are_limited() {
     tokio::join!(
-        stopped(
+        limited(
             "finalizers",
             Edit::finalizers(&["a.io/hold"]),
             Edit::finalizers(&[]),
             "metadata.finalizers"
         ),
-        stopped("labels", Edit::set("labels.x", "a"), Edit::strip("labels.x"), "metadata.labels.x"),
-        stopped(
+        limited("labels", Edit::set("labels.x", "a"), Edit::strip("labels.x"), "metadata.labels.x"),
+        limited(
             "notes",
             Edit::set("annotations.x", "a"),
             Edit::strip("annotations.x"),
             "metadata.annotations.x"
         ),
-        stopped(
+        limited(
             "owners",
             Edit::owners(&["x", "y"]),
             Edit::owners(&["y", "x"]),
@@ -99,7 +101,7 @@ async fn two_pods_of_one_account_are_named() {
     (stage.a, stage.b) =
         (stage.cluster.pod(&stage.a, "old").await, stage.cluster.pod(&stage.a, "new").await);
     let sides = stage.rivals();
-    assert_stopped(&sides).await;
+    assert_limited(&sides).await;
     let found = stage.only_loop("refusing").await;
     assert_eq!(
         [&found["shape"], &found["writers"][0]["pods"][0], &found["writers"][1]["pods"][0]],
@@ -114,23 +116,15 @@ async fn one_writer_with_two_minds_fights_itself() {
         ("no-pods", Edit::set("data.k", "a"), Edit::set("data.k", "b")),
         ("two-owners", serve("a"), serve("b")),
     ] {
-        // By default a probe must come round in 200 ms, which an API server on busy cores misses.
+        // An API server on busy cores may not reach the default of 10 undos a second.
         let policy = "thresholds: {refuseBatchAfter: 10s, selfFightUndosPerTenSeconds: 20}";
         let serve = Serve::new(BINARY, "enforce").policy(policy);
         let mut stage = Stage::on(Cluster::shared().await, namespace, &serve).await;
         stage.b = stage.a.clone();
         let sides = stage.fight(a, b);
-        assert_stopped(&sides).await;
+        assert_limited(&sides).await;
         assert_eq!(stage.only_loop("refusing").await["shape"], "self-fight");
     }
-}
-
-#[tokio::test]
-async fn the_injector_keeps_against_a_slow_sync() {
-    let stage = Stage::new("bundle", "enforce").await;
-    let sync = stage.control(&stage.a, Wakes::Every(2000), Edit::set("data.bundle", ""));
-    let injector = stage.control(&stage.b, Wakes::After(50), Edit::set("data.bundle", "roots"));
-    assert_eq!(assert_stopped(&[sync, injector]).await, 0);
 }
 
 #[tokio::test]
@@ -183,7 +177,7 @@ async fn a_token_rotator_beside_a_labeller_and_a_worker_with_a_mutex_are_never_r
         stage.a.control(stage.namespace, "mutex", Wakes::Every(167), mutex),
     ];
     let counts = || writers.each_ref().map(Controller::counts);
-    until("enough turns for a hold", async || counts().iter().all(|side| side.stored >= 30)).await;
+    until("enough turns for a limit", async || counts().iter().all(|side| side.stored >= 30)).await;
     assert!(counts().iter().all(|side| side.refused == 0), "{:?}", counts());
     let loops = stage.guard.loops().await;
     let seen =
@@ -192,12 +186,12 @@ async fn a_token_rotator_beside_a_labeller_and_a_worker_with_a_mutex_are_never_r
 }
 
 #[tokio::test]
-async fn a_calm_object_with_the_writers_and_the_key_of_a_held_one_is_not_refused() {
+async fn a_calm_object_with_the_writers_and_the_key_of_a_limited_one_is_not_refused() {
     let cluster = Cluster::start().await;
     let serve = Serve::new(BINARY, "enforce").reporting_as(&cluster.install_reporting().await);
     let stage = Stage::on(cluster, "calm", &serve).await;
     let sides = stage.rivals();
-    let loser = assert_stopped(&sides).await;
+    assert_limited(&sides).await;
     only_row(&stage.cluster, "refusing").await;
     stage.a.create(stage.namespace, "calm", &Edit::nothing()).await;
     for (account, value) in [(&stage.a, "a"), (&stage.b, "b")].repeat(6) {
@@ -208,11 +202,10 @@ async fn a_calm_object_with_the_writers_and_the_key_of_a_held_one_is_not_refused
         pause(1).await;
     }
     assert_eq!(only_row(&stage.cluster, "refusing").await["objectCount"], 2);
-    assert_eq!(sides[1 - loser].counts().refused, 0);
 }
 
 #[tokio::test]
-async fn an_injector_keeps_against_an_operator_that_is_quick_too_whatever_their_names() {
+async fn a_bundle_stays_filled_against_an_operator_that_is_quick_too_whatever_their_names() {
     let play = async |namespace, is_first| {
         let stage = Stage::new(namespace, "enforce").await;
         let (operator, injector) =
@@ -221,7 +214,8 @@ async fn an_injector_keeps_against_an_operator_that_is_quick_too_whatever_their_
             stage.control(operator, Wakes::After(50), Edit::set("data.ca.crt", "")),
             stage.control(injector, Wakes::After(5), Edit::set("data.ca.crt", "roots")),
         ];
-        assert_eq!(assert_stopped(&sides).await, 0);
+        assert_limited(&sides).await;
+        assert_eq!(sides[1].counts().refused, 0);
         until("the bundle", async || stage.object().await.data.unwrap()["ca.crt"] == "roots").await;
     };
     tokio::join!(play("resetter-first", true), play("resetter-last", false));

@@ -24,8 +24,8 @@ async fn stored_in(cluster: &Cluster, seconds: u64) -> u64 {
 }
 
 /// The two controller-managers over 600 namespaces, where no object alone is fast enough to refuse.
-/// Says how long it took to be refused.
-async fn wide_fight(count: usize, how: Split) -> Duration {
+/// It is followed for `minutes` after that. Says how long it took to be refused.
+async fn wide_fight(count: usize, how: Split, minutes: u64) -> Duration {
     let cluster = Cluster::start().await;
     let serve = Serve::new(BINARY, "enforce").reporting_as(&cluster.install_reporting().await);
     let names: Vec<_> = (0..600).map(|n| format!("team-{n}")).collect();
@@ -44,33 +44,36 @@ async fn wide_fight(count: usize, how: Split) -> Duration {
     // Twice the time of seven writes to each object leaves room for chance.
     let earned = Duration::from_secs(120 * 7 * 600 / alone) * 2 + BATCH;
     let refusing = async || only(cluster.writeloops().await, "refusing");
-    let found =
-        eventually_within(earned.saturating_sub(started.elapsed()), "refusals", refusing).await;
+    eventually_within(earned.saturating_sub(started.elapsed()), "refusals", refusing).await;
     let waited = started.elapsed();
-    pause(90).await;
-    let stored = stored_in(&cluster, 120).await;
+    assert!(waited >= BATCH);
     eprintln!(
-        "{count} replicas: refusing after {waited:.0?}; 90 s later, {stored} stored writes of any \
-         kind in 120 s, where the fight alone made {alone}"
+        "{count} replicas: refusing after {waited:.0?}; the fight made {alone} writes in 120 s"
     );
-    assert!(waited >= BATCH && stored <= alone / 20);
+    pause(60).await;
+    for _ in 0..minutes / 2 {
+        let stored = stored_in(&cluster, 120).await;
+        eprintln!("{:.0?}: {stored} stored writes of any kind in 120 s", started.elapsed());
+        assert!(stored <= alone / 10);
+    }
     let row = only_row(&cluster, "refusing").await;
-    assert!(
-        row["wide"] == true
-            && row["objectCount"].as_u64() > Some(500)
-            && row["keeper"] == found["keeper"],
-        "{row}"
-    );
+    assert!(row["wide"] == true && row["objectCount"].as_u64() > Some(500), "{row}");
     assert_eq!(users(&row), ["ops:a", "ops:b"]);
     waited
 }
 
 #[tokio::test]
 #[ignore = "takes half an hour"]
-async fn a_wide_fight_is_stopped_as_soon_by_several_replicas_as_by_one() {
-    let alone = wide_fight(1, Split::Spread).await;
+async fn a_wide_fight_stays_down_past_its_trial() {
+    wide_fight(1, Split::Spread, 24).await;
+}
+
+#[tokio::test]
+#[ignore = "takes half an hour"]
+async fn a_wide_fight_is_limited_as_soon_by_several_replicas_as_by_one() {
+    let alone = wide_fight(1, Split::Spread, 2).await;
     for (count, how) in [(2, Split::Pinned), (3, Split::Spread)] {
-        let waited = wide_fight(count, how).await;
+        let waited = wide_fight(count, how, 2).await;
         assert!(waited <= alone.mul_f64(1.1), "{waited:?} on {count} replicas, {alone:?} on one");
     }
 }
@@ -92,8 +95,8 @@ async fn ten_minutes_of_fights_renewals_and_kills_refuse_no_legitimate_write() {
         stage.cluster.register(&webhook).await;
     }
     let legitimate = Legitimate::start(&stage).await;
-    // The value of `b` stands longest here, as it does on the calm object of the same loop.
-    let fighters = [(&stage.a, 400, "a"), (&stage.b, 40, "b")].map(|(who, period, value)| {
+    // An empty value is never left in place, so only `a` waits.
+    let fighters = [(&stage.a, 400, ""), (&stage.b, 40, "b")].map(|(who, period, value)| {
         stage.control(who, Wakes::Every(period), Edit::set("data.k", value))
     });
     let _rivals = stage.cluster.rivals().await;
@@ -118,11 +121,11 @@ async fn ten_minutes_of_fights_renewals_and_kills_refuse_no_legitimate_write() {
 /// The guard can only let through a write that is tried, and client-go tries ever more seldom.
 #[tokio::test]
 #[ignore = "takes a quarter of an hour"]
-async fn a_refused_client_go_writer_waits_less_than_twice_the_longest_probe() {
+async fn a_keepers_rival_waits_less_than_twice_the_longest_probe() {
     let longest_wait = async |longest_probe: u64, span: u64| {
         let cluster = Cluster::start().await;
         let policy = format!(
-            "{{thresholds: {{longestProbe: {longest_probe}s}}, rules: [{{mode: enforce}}]}}"
+            "{{thresholds: {{longestProbe: {longest_probe}s}}, rules: [{{mode: enforce, keeper: 'blue:*'}}]}}"
         );
         let guard = Serve::new(BINARY, "enforce").policy(&policy).start(&cluster).await;
         cluster.register(&guard.webhook().only_in("default")).await;

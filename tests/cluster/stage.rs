@@ -100,19 +100,23 @@ pub async fn pause(seconds: u64) {
     tokio::time::sleep(Duration::from_secs(seconds)).await;
 }
 
-/// Waits for refusals, checks that little is stored from then on, and gives the refused side.
-pub async fn assert_stopped(sides: &[Controller; 2]) -> usize {
-    let counts = || sides.each_ref().map(Controller::counts);
-    let stored = || counts().iter().map(|side| side.stored).sum::<u32>();
-    until("refusals", async || counts().iter().any(|side| side.refused >= 6)).await;
-    let before = stored();
+/// Waits for refusals, and checks that no more than one batch is stored in the next few seconds.
+pub async fn assert_limited(sides: &[Controller]) {
+    until("refusals", async || refused(sides) >= 6).await;
+    let before = stored(sides);
     pause(8).await;
-    // A probe and its answer, on each of three replicas, and twice.
-    assert!(stored() - before <= 12, "{:?}", counts());
-    assert!(counts().iter().all(|side| side.error.is_none()), "{:?}", counts());
-    let loser = usize::from(counts()[1].refused > 0);
-    assert_eq!(counts()[1 - loser].refused, 0, "the keeper is never refused");
-    loser
+    let counts: Vec<_> = sides.iter().map(Controller::counts).collect();
+    // Beside the batch, each side may pass once with another change, and be undone.
+    assert!(stored(sides) - before <= 20 + 2 * sides.len() as u32, "{counts:?}");
+    assert!(counts.iter().all(|side| side.error.is_none()), "{counts:?}");
+}
+
+pub fn stored(writers: &[Controller]) -> u32 {
+    writers.iter().map(|writer| writer.counts().stored).sum()
+}
+
+pub fn refused(writers: &[Controller]) -> u32 {
+    writers.iter().map(|writer| writer.counts().refused).sum()
 }
 
 /// Runs `loopguard` against `cluster`, off this thread so that controllers keep running.

@@ -42,10 +42,87 @@ spec:
             description: What operators have decided. The guard only reads it.
             properties:
               allow:
-                description: Neither refuse nor annotate this loop's writes.
+                description: >-
+                  Neither refuse nor annotate the writes in status.decisionScope. This goes
+                  before decisions.
                 type: boolean
+              decisions:
+                description: What the commands keep, allow and pause have stored, the latest first.
+                items:
+                  properties:
+                    at:
+                      format: date-time
+                      nullable: true
+                      type: string
+                    by:
+                      description: Who says that they made it.
+                      nullable: true
+                      type: string
+                    keeper:
+                      description: "For keep, the side that wins: a user, a pod, or in a self-fight A or B."
+                      nullable: true
+                      type: string
+                    kind:
+                      enum:
+                      - pause
+                      - allow
+                      - keep
+                      type: string
+                    reason:
+                      nullable: true
+                      type: string
+                    scope:
+                      description: The writes that it covers. Without this, it covers status.decisionScope.
+                      nullable: true
+                      properties:
+                        fields:
+                          description: A write must change one of these. Without any, every write is covered.
+                          items:
+                            type: string
+                          type: array
+                        objects:
+                          items:
+                            description: >-
+                              Each of these names in each of these namespaces. A list that is left out stands
+                              for any.
+                            properties:
+                              names:
+                                items:
+                                  type: string
+                                type: array
+                              namespaces:
+                                items:
+                                  type: string
+                                type: array
+                              resources:
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - resources
+                            type: object
+                          type: array
+                        writers:
+                          description: User names. Without any, every writer is covered.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - objects
+                      type: object
+                    until:
+                      description: When it ends by itself.
+                      format: date-time
+                      nullable: true
+                      type: string
+                  required:
+                  - kind
+                  type: object
+                type: array
               keeper:
-                description: "The side that is never refused: a user, a pod, or in a self-fight A or B."
+                description: |-
+                  The side that wins in status.decisionScope: a user, a pod, or in a self-fight A or B. This
+                  goes before decisions.
                 nullable: true
                 type: string
             type: object
@@ -321,6 +398,47 @@ spec:
                   - type
                   type: object
                 type: array
+              decisionScope:
+                description: |-
+                  The scope of each decision that has none of its own: the loop as it was when the leader
+                  first read that decision.
+                nullable: true
+                properties:
+                  fields:
+                    description: A write must change one of these. Without any, every write is covered.
+                    items:
+                      type: string
+                    type: array
+                  objects:
+                    items:
+                      description: >-
+                        Each of these names in each of these namespaces. A list that is left out stands
+                        for any.
+                      properties:
+                        names:
+                          items:
+                            type: string
+                          type: array
+                        namespaces:
+                          items:
+                            type: string
+                          type: array
+                        resources:
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - resources
+                      type: object
+                    type: array
+                  writers:
+                    description: User names. Without any, every writer is covered.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - objects
+                type: object
               detail:
                 description: |-
                   What most of its writes do: "reordered" for the same content in another order, or
@@ -348,7 +466,7 @@ spec:
                 format: date-time
                 type: string
               heldSince:
-                description: Since when it has been fast or wide enough to refuse.
+                description: Since when its undos have been refused, or in audit mode would have been.
                 format: date-time
                 nullable: true
                 type: string
@@ -408,7 +526,7 @@ spec:
                 nullable: true
                 type: array
               keeper:
-                description: Names a side.
+                description: The side that a person has named to win.
                 nullable: true
                 properties:
                   manager:
@@ -426,15 +544,7 @@ spec:
                     nullable: true
                     type: string
                   why:
-                    description: What makes a side the keeper.
-                    enum:
-                    - operator
-                    - policy
-                    - never-refused
-                    - stands-longest
-                    - present
-                    - owner
-                    - tie
+                    description: "Who has named it: \"operator\" or \"policy\"."
                     type: string
                 required:
                 - user
@@ -462,7 +572,9 @@ spec:
                 format: date-time
                 type: string
               limit:
-                description: The write limit under which its writes are refused, where no hold is the cause.
+                description: >-
+                  The write limit under which its writes are refused, where nothing else is the
+                  cause.
                 nullable: true
                 type: string
               mode:
@@ -535,6 +647,11 @@ spec:
                 format: uint64
                 minimum: 0.0
                 type: integer
+              observedGeneration:
+                description: The generation whose decisions the leader is applying.
+                format: int64
+                nullable: true
+                type: integer
               origins:
                 description: The origins on which all sides agree. Each side lists its own in full.
                 items:
@@ -584,6 +701,10 @@ spec:
                   type: string
                 nullable: true
                 type: array
+              rateLimited:
+                description: The rate limit is slowing some of its objects, or in audit mode would.
+                nullable: true
+                type: boolean
               rates:
                 description: Recent while the loop is active, and over its whole life once it has ended.
                 properties:
@@ -644,7 +765,7 @@ spec:
                 - rollout
                 type: string
               sides:
-                description: The evidence from which the keeper is chosen.
+                description: The evidence about each writer, for whoever names a keeper.
                 items:
                   properties:
                     attempts:
@@ -725,6 +846,7 @@ spec:
                       - system-user
                       - requires-keeper
                       - rising
+                      - deletes
                       - null
                       nullable: true
                       type: string
@@ -853,7 +975,7 @@ spec:
                 nullable: true
                 type: string
               wide:
-                description: One verdict covers all of its objects.
+                description: One rate limit covers all of its objects.
                 type: boolean
               writers:
                 items:

@@ -1,5 +1,8 @@
 use super::*;
-use crate::finding::{Basis, Keeper, Loop, Sample, Wrote, tests::fight};
+use crate::{
+    finding::{Keeper, Loop, Sample, Wrote, tests::fight},
+    policy::NamedBy,
+};
 
 /// Each offer as its title and its command, unwrapped, less what every block ends in.
 fn offers(found: &Loop) -> Vec<[String; 2]> {
@@ -30,8 +33,8 @@ fn every_side_is_offered_with_its_evidence_unless_a_keeper_is_named() {
     };
     let expected = [
         [
-            "Stop it now, and let x:injector win. It writes the same non-empty value each time, \
-             which is in place 90% of the time.",
+            "Stop it now, and let x:injector win. It leaves one fixed value, \
+             in place 90% of the time.",
             // `system:owner` would be a user.
             &block("system:serviceaccount:system:owner"),
         ],
@@ -43,7 +46,7 @@ fn every_side_is_offered_with_its_evidence_unless_a_keeper_is_named() {
     ];
     assert_eq!(offers(&found), expected);
     found.keeper =
-        Some(Keeper { party: found.sides[1].party(found.grouping()), why: Basis::Policy });
+        Some(Keeper { party: found.sides[1].party(found.grouping()), why: NamedBy::Policy });
     assert_eq!(offers(&found), expected[..1]);
 }
 

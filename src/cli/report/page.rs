@@ -8,7 +8,7 @@ use crate::{
         output::{BAD, GOOD, Page, WARN},
     },
     finding::Loop,
-    report::{Cluster, Guard, Readiness, Refusal, Report, Verdict},
+    report::{Cluster, Guard, NO_KEEPER, Readiness, Refusal, Report, Verdict},
     text::{counted, listed, span},
 };
 
@@ -129,7 +129,11 @@ fn in_short(page: &mut Page, cluster: &Cluster) {
     if let Some((found, reason)) = worst {
         page.line("");
         answer(page, found);
-        page.line(&format!("  {}It needs a decision, since {reason}.", cost(cluster, found)));
+        // The commands below ask for the first decision on a limited fight.
+        let is_new = found.is_rate_limited() && reason == NO_KEEPER;
+        let need =
+            if is_new { String::new() } else { format!("It needs a decision, since {reason}.") };
+        page.line(format!("  {}{need}", cost(cluster, found)).trim_end());
         show_fixes(page, found.commands());
     }
     let is_shown = |found: &Loop| worst.is_some_and(|(worst, _)| worst.name == found.name);
@@ -153,6 +157,9 @@ fn in_short(page: &mut Page, cluster: &Cluster) {
 fn cost(cluster: &Cluster, found: &Loop) -> String {
     let all = Vec::from_iter(cluster.refusals.iter().filter(|refusal| refusal.name == found.name));
     let Some(first) = all.first() else { return String::new() };
+    if found.is_rate_limited() {
+        return format!("{}. ", found.rate_limit_sentence());
+    }
     let has = |count: fn(&Refusal) -> u64| all.iter().any(|refusal| count(refusal) > 0);
     let deed = match (has(|refusal| refusal.refused), has(|refusal| refusal.would_refuse)) {
         (true, true) => "The guard has refused, or would have,",

@@ -12,7 +12,7 @@ use crate::{
     cli::{
         remote::{Cluster, unreadable},
         replicas::Replicas,
-        troubles::{Editions, Trouble, stray_keeper, unknown_labels},
+        troubles::{Editions, Trouble, stray_keeper, unread},
         webhooks::{ask_the_replicas, home, registered, sent},
     },
     clock::Clock,
@@ -129,7 +129,7 @@ pub struct Incomplete {
 impl Incomplete {
     fn of(row: &WriteLoop) -> Option<Self> {
         let name = row.name_any();
-        let reason = match row.status {
+        let reason = match row.summary() {
             None => format!("the guard has not reported on {name} yet"),
             Some(_) => unreadable(row)?,
         };
@@ -174,7 +174,7 @@ impl Listing {
 
         let mut troubles = std::mem::take(&mut empty.troubles);
         troubles.extend(Editions::of(answers.echoes()).troubles(&answers.home));
-        troubles.extend(unknown_labels(answers.echoes()));
+        troubles.extend(unread(answers.echoes()));
         let is_here = |row: &&WriteLoop| here.iter().any(|found| found.name == row.name_any());
         troubles.extend(rows.iter().filter(is_here).filter_map(|row| stray_keeper(row, now)));
         let shown = rows.iter().filter(|row| namespace.is_none() || is_here(row));

@@ -23,7 +23,7 @@ use kube::{
 use serde::de::DeserializeOwned;
 use tokio::time::{interval, timeout};
 
-use self::listing::{Answers, Listing};
+use self::listing::{Answers, Health, Listing};
 use super::{
     blocks::show_blocks,
     output::{Format, Offer, Output, print},
@@ -61,10 +61,19 @@ impl Offer for Formats {
     const FORMATS: &[&str] = &["text", "wide", "json", "yaml"];
 }
 
-fn namespace(text: &str) -> Result<String, &'static str> {
+pub fn namespace(text: &str) -> Result<String, &'static str> {
     let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     let is_name = !text.is_empty() && text.chars().all(is_allowed);
     is_name.then(|| text.into()).ok_or("a namespace's name has lower-case letters, digits and -")
+}
+
+/// Why no leader has written a WriteLoop, as far as a dry-run write in `namespace` can tell.
+pub async fn why_no_leader_reports(cluster: &Cluster, namespace: Option<&str>) -> String {
+    let listing = Listing::of_rows(Vec::new(), None, &Answers::ask(cluster, namespace).await);
+    match listing.health {
+        Health::Reporting { .. } => "The leader may be from an older release.".into(),
+        _ => listing.describe_health(),
+    }
 }
 
 /// What the loops are read from: WriteLoops, or else one namespace's Events.

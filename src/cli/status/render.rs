@@ -10,7 +10,7 @@ use crate::{
         Columns,
         decision::{Decision, Kind},
     },
-    finding::{Action, Loop, Party},
+    finding::{Action, Loop, Party, keep_command},
     text::{account, clipped, counted, listed, printable, rate, span},
 };
 
@@ -103,6 +103,10 @@ impl Listing {
             lines.iter().for_each(|line| page.line(line));
             page.line(&format!("  {}.", self.seen_from_here(found).short_headline()));
             self.refusals(found).iter().for_each(|text| page.line(&format!("  {text}.")));
+            if found.is_rate_limited() {
+                page.line("  To end it, name the writer that wins:");
+                page.snippet(&keep_command(&found.name));
+            }
         }
     }
 
@@ -200,6 +204,11 @@ impl Listing {
             _ => return Some(format!("Not refused: {}", without_prefixes(found.reason.as_ref()?))),
         };
         let so_far = if count > 0 { format!(" ({} so far)", writes(count)) } else { String::new() };
+        if found.is_rate_limited() {
+            let so_far = (found.action == Action::Refusing && count > 0)
+                .then(|| format!(" ({count} refused so far)"));
+            return Some(found.rate_limit_sentence() + &so_far.unwrap_or_default());
+        }
         Some(match (&found.limit, &found.keeper) {
             (Some(limit), _) => format!("{lead} writes over the policy's {limit}{so_far}"),
             (None, Some(keeper)) => {
@@ -208,11 +217,11 @@ impl Listing {
                 let so_far = if found.has_changed_keeper() { "" } else { &so_far };
                 format!("{lead} {rivals}{so_far}; the keeper is {}", keeper.party.short())
             }
-            (None, None) => format!("{lead} some of its writes{so_far}"),
+            (None, None) => return None,
         })
     }
 
-    fn describe_health(&self) -> String {
+    pub fn describe_health(&self) -> String {
         let ask = match self.origin {
             Origin::WriteLoops => "Run `loopguard doctor`.",
             Origin::Events => "Tell whoever runs the cluster.",

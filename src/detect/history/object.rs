@@ -14,7 +14,7 @@ use crate::{
     detect::link::{Link, Linked, LoopId},
     meter::{Streak, Window},
     time::{MINUTE, SECOND, Stamp, TEN_MINUTES, TEN_SECONDS, Time},
-    write::{AccountId, FieldId, Version, Write, WriterId},
+    write::{AccountId, FieldId, Version, Write},
 };
 
 // How many of each a history has. With these, a full table stays under 96 MiB.
@@ -81,14 +81,6 @@ impl History {
     pub fn since_undo(&self, now: Time) -> Duration {
         let fought = self.tracks.iter().filter(|track| track.undos.count > 0);
         fought.map(|track| track.since_undo(now.stamp())).min().unwrap_or_default()
-    }
-
-    /// The writers of each field in which a write against the value of `holder` has been refused.
-    pub fn challengers(&self, holder: AccountId) -> impl Iterator<Item = WriterId> {
-        let is_held = move |track: &&Track| {
-            track.is_challenged && track.writers().next().is_some_and(|id| id.account == holder)
-        };
-        self.tracks.iter().filter(is_held).flat_map(Track::writers)
     }
 
     /// Each account's updates in the last minute and in the last ten.
@@ -166,13 +158,11 @@ impl History {
         self.no_ops.get_or_insert_with(|| NoOps::new(write)).on_no_op(write)
     }
 
-    /// Stops following the fields that are exempt in `write`, and says whether there were any.
-    pub fn drop_exempt_fields(&mut self, write: &Write<'_>) -> bool {
-        let before = self.tracks.len();
+    /// Stops following the fields that are exempt in `write`.
+    pub fn drop_exempt_fields(&mut self, write: &Write<'_>) {
         for change in write.changes.iter().filter(|change| change.is_exempt) {
             self.tracks.retain(|track| track.field != change.field);
         }
-        self.tracks.len() < before
     }
 
     /// Puts a track in the place of its earlier self.

@@ -98,6 +98,8 @@ pub struct Reading {
     pub rival: Option<WriterId>,
     /// The field has not had this value lately. Absent and empty are never new.
     pub is_new: bool,
+    /// The time since the field's last change was let through.
+    pub age: Duration,
     /// How long the value had stood, if this is the first write against it.
     pub stood: Option<Duration>,
     /// Its writer's last move in the field.
@@ -182,6 +184,7 @@ impl Track {
             is_new: !change.to.is_blank()
                 && !track.moves.has_had(change.to)
                 && own.is_none_or(|own| own.to != change.to),
+            age: now.since(self.moved),
             stood: None,
             own,
             starts_a_turn: holder.is_some() && !follows_itself,
@@ -197,7 +200,7 @@ impl Track {
             may_be_measured && reading.is_alone() && reading.track.moves.wanders(change.to);
         reading.meaning = reading.meaning_of(change, repeats);
         if attempt == Attempt::First && !self.is_challenged {
-            reading.stood = Some(now.since(self.moved));
+            reading.stood = Some(reading.age);
         }
         reading.forget_stale_undos(gap, now);
         reading

@@ -10,5 +10,5 @@ mod table;
 pub use key::{LoopKey, MAX_FIELDS, Place};
 pub use name::{fnv, name};
 pub use one::Loop;
-pub use stored::Stored;
+pub use stored::{Decided, Stored};
 pub use table::Loops;

@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use super::{key::LoopKey, name::name, stored::Stored};
+use super::{
+    key::LoopKey,
+    name::name,
+    stored::{Decided, Stored},
+};
 use crate::{
     detect::{
         link::{Level, Link, ObjectCounts},
@@ -11,7 +15,7 @@ use crate::{
     },
     meter::{Pulse, Window},
     time::{MINUTE, Time},
-    write::{AccountId, FieldId, Path, Write, WriterId},
+    write::{AccountId, FieldId, Path, Write},
 };
 
 pub struct Loop {
@@ -28,8 +32,6 @@ pub struct Loop {
     /// The writes that keep it going, and the longest `gap` of their policies.
     pulse: Pulse,
     gap: Duration,
-    /// The undos of its first two writers, on any of its objects.
-    rests: [Option<(WriterId, Pulse)>; 2],
     /// Its last write was refused, and a refused client may wait 1,000 s whatever the loop's pace was.
     awaits_a_writer: bool,
     stored: Option<Stored>,
@@ -48,7 +50,6 @@ impl Loop {
             last_minute: Window::default(),
             pulse: Pulse::default(),
             gap,
-            rests: [None; 2],
             awaits_a_writer: false,
             stored: None,
         }
@@ -74,6 +75,10 @@ impl Loop {
     /// What its WriteLoop says.
     pub fn stored(&self) -> Option<&Stored> {
         self.stored.as_ref()
+    }
+
+    pub fn decision(&self) -> Option<&Decided> {
+        self.stored()?.decision.as_ref()
     }
 
     /// All the objects that it has ever had.
@@ -102,32 +107,9 @@ impl Loop {
         self.awaits_a_writer
     }
 
-    pub fn is_allowed(&self) -> bool {
-        self.stored().is_some_and(|stored| stored.allow)
-    }
-
-    /// Whether it is reported, and no operator has allowed it.
-    pub fn is_actionable(&self) -> bool {
-        self.name.is_some() && !self.is_allowed()
-    }
-
     /// The longest that its objects have lately been left alone.
     pub fn pause(&self) -> Duration {
         self.pulse.pause()
-    }
-
-    /// The longest that `writer` has lately gone without an undo in it.
-    pub(in crate::detect) fn longest_rest(&self, writer: WriterId, now: Time) -> Option<Duration> {
-        let (_, pulse) = self.rests.iter().flatten().find(|(id, _)| *id == writer)?;
-        Some(pulse.pause().max(now.since(pulse.last())))
-    }
-
-    pub(in crate::detect) fn on_undo(&mut self, writer: WriterId, now: Time) {
-        match self.rests.iter_mut().find(|place| place.is_none_or(|(id, _)| id == writer)) {
-            Some(Some((_, pulse))) => pulse.beat(now.since(pulse.last()), now),
-            Some(free) => free.insert((writer, Pulse::default())).1.beat(Duration::ZERO, now),
-            None => {}
-        }
     }
 
     pub fn in_the_last_minute(&self, now: Time) -> u32 {
@@ -155,7 +137,7 @@ impl Loop {
 
     /// Whether a worse loop may have its place. Our refusals may be what makes it slow.
     pub(super) fn may_make_room(&self) -> bool {
-        self.is_seen() && !self.awaits_a_writer && !self.is_steered()
+        self.is_seen() && !self.awaits_a_writer && !self.has_a_decision()
     }
 
     pub(in crate::detect) fn add_field(&mut self, path: Path<'_>) {
@@ -202,8 +184,8 @@ impl Loop {
         if self.name.is_none() { (self.writes + self.object_count()) as u32 } else { 0 }
     }
 
-    pub(super) fn is_steered(&self) -> bool {
-        self.stored().is_some_and(Stored::is_steered)
+    pub(super) fn has_a_decision(&self) -> bool {
+        self.decision().is_some()
     }
 
     pub(super) fn report(&mut self) {

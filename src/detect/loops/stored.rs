@@ -15,18 +15,19 @@ pub struct Stored {
     pub is_active: bool,
     /// Its stored and its refused writes.
     pub per_minute: f64,
-    /// What an operator has said.
-    pub allow: bool,
-    pub keeper: Option<Glob>,
+    /// The latest decision on it. The policy applies that; this is for showing it.
+    pub decision: Option<Decided>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Decided {
+    Allow,
+    Keep(Glob),
 }
 
 impl Stored {
     /// Whether its loop is needed although no write of it may have been seen.
     pub fn matters(&self) -> bool {
-        self.is_active || self.is_steered()
-    }
-
-    pub fn is_steered(&self) -> bool {
-        self.allow || self.keeper.is_some()
+        self.is_active || self.decision.is_some()
     }
 }

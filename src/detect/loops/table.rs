@@ -102,7 +102,8 @@ impl Loops {
     pub fn open_fight(&mut self, key: &LoopKey, gap: Duration) -> (LoopId, u32) {
         let like = |is_alike: fn(&LoopKey, &LoopKey) -> bool| {
             let is_part = |id: &LoopId| {
-                self.get(*id).is_some_and(|found| is_alike(key, found.key()) && !found.is_steered())
+                self.get(*id)
+                    .is_some_and(|found| is_alike(key, found.key()) && !found.has_a_decision())
             };
             Some(self.index.near(key).filter(is_part).collect::<BTreeSet<_>>())
                 .filter(|all| all.len() + 1 >= MAX_FIELDS)

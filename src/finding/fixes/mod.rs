@@ -8,8 +8,9 @@ mod tests;
 mod tool;
 
 pub use self::tool::GitOps;
-use super::{Basis, Keeper, model::Loop, side::Party};
+use super::{choice::Choice, model::Loop, side::Party};
 use crate::{
+    detect::Spared,
     text::{account, shell},
     write::Path,
 };
@@ -36,35 +37,40 @@ impl Loop {
         fixes
     }
 
-    /// The commands that steer its WriteLoop. Each is a fix of its own, since they rule each other
-    /// out.
+    /// The commands that decide on it. Each is a fix of its own, since they rule each other out.
     pub fn commands(&self) -> Vec<Fix> {
         let name = shell(&self.name);
-        let sides = self.sides.iter().map(|side| keeper_name(&side.party(self.grouping())));
-        let keep = match (self.suggested_keeper(), sides.collect::<Option<Vec<_>>>()) {
-            (Some(keeper), _) => Fix::new(
-                "Name the keeper now",
-                format!("loopguard keep {name} {}", shell(account(&keeper))),
-            ),
-            (None, Some(sides)) if self.has_sides() && sides.len() > 1 => Fix::new(
-                format!(
-                    "Name the keeper now. Nothing favours one, so choose {}",
-                    Vec::from_iter(sides.iter().map(|side| account(side))).join(" or ")
-                ),
-                format!("loopguard keep {name} WRITER"),
-            ),
-            (None, _) => return Vec::new(),
-        };
-        vec![keep, Fix::new("Or let it run", format!("loopguard allow {name}"))]
+        let mut commands = Vec::new();
+        for (choice, keeper) in self.possible_keepers() {
+            let command = format!("loopguard keep {name} {}", shell(account(&keeper)));
+            commands.push(Fix::new(self.keeping(&choice), command));
+        }
+        if !commands.is_empty() {
+            commands.push(Fix::new("Or let it run", format!("loopguard allow {name}")));
+        }
+        commands
     }
 
-    /// Its keeper, unless that is only a tie.
-    pub fn grounded_keeper(&self) -> Option<&Keeper> {
-        self.keeper.as_ref().filter(|keeper| keeper.why != Basis::Tie)
+    /// Each side of a fight with its name as a keeper, or none at all if one has no such name.
+    fn possible_keepers(&self) -> Vec<(Choice<'_>, String)> {
+        let named = self.choices().into_iter().map(|choice| {
+            let name = keeper_name(&choice.party)?;
+            Some((choice, name))
+        });
+        let all: Option<Vec<_>> = named.collect();
+        all.filter(|all| self.has_sides() && all.len() > 1).unwrap_or_default()
     }
 
-    fn suggested_keeper(&self) -> Option<String> {
-        keeper_name(&self.grounded_keeper()?.party)
+    /// What naming `choice` as the keeper does.
+    fn keeping(&self, choice: &Choice<'_>) -> String {
+        let mut text = format!("Keep {}. {}", self.party_name(&choice.party), choice.evidence());
+        for rival in self.choices().iter().filter(|rival| rival.party != choice.party) {
+            if rival.side.shield.is_some_and(|shield| shield != Spared::RequiresKeeper) {
+                text +=
+                    &format!(" The guard never refuses {}, so it goes on.", rival.party.short());
+            }
+        }
+        text.trim_end_matches('.').into()
     }
 
     /// The fields that it is known by, and those that its writes change beside them.

@@ -1,4 +1,5 @@
-//! Policy rules that match a loop and no more. Where a rule must match more, its title says so.
+//! The scope of a loop, and policy rules for it. Where a rule must match more than the loop, its
+//! title says so.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +7,7 @@ use super::{Fix, GitOps, distinct, item, list};
 use crate::{
     detect::{MAX_FIELDS, Shape},
     finding::{Detail, Loop, MAX_SIDES, Side, model::MAX_OTHER_FIELDS},
-    policy::Glob,
+    policy::{Glob, Objects, Scope},
     text::{counted, listed},
     write::{Content, Path, Section, service_account, split},
 };
@@ -20,38 +21,38 @@ const INDENT: usize = 6;
 /// The writes a minute that a limit of one a second at least halves.
 const WORTH_PACING: f64 = 120.0;
 
-/// The objects that some rules are for.
-struct Places {
-    /// For each rule, its lines about the resource, the namespace and the name.
-    rules: Vec<Vec<String>>,
-    /// What they take in beyond the loop's objects.
-    excess: Option<&'static str>,
-    /// The loop's objects that they leave out.
-    left: u64,
-}
-
 impl Loop {
     pub(super) fn policy_fixes(&self) -> Vec<Fix> {
         let mut fixes = Vec::new();
         if self.objects().known.is_empty() {
             return fixes;
         }
-        if let Some(keeper) = self.suggested_keeper()
-            && self.can_be_refused()
-        {
-            let setting = format!("keeper: {}", Glob::spell(&keeper));
-            fixes.push(self.rule("Name the keeper, in the policy", &setting));
+        for (choice, keeper) in self.possible_keepers() {
+            let is_overruled =
+                self.keeper.as_ref().is_some_and(|named| !named.party.is(choice.side));
+            if self.can_be_refused() && !is_overruled {
+                let title = format!("Keep {}, in the policy", choice.party.short());
+                fixes.push(self.rule(&title, &keeper_setting(&keeper)));
+            }
         }
         if self.can_be_paced() {
             let scope = if self.object_count > 1 { "perAccount" } else { "perObject" };
             let title = "Have enforce pace it to one write a second, in the policy";
             fixes.push(self.rule(title, &format!("writeLimit: {{{scope}: 1/s}}")));
         }
-        // Updates that change nothing have no field to go by, and `exempt` would also hide the
-        // same writer's fights.
-        let exempt = if self.shape == Shape::NoOp { "exemptAlone: true" } else { "exempt: true" };
-        fixes.push(self.rule("If it is meant to be, exempt it in the policy", exempt));
+        fixes.push(self.rule("If it is meant to be, exempt it in the policy", self.exemption()));
         fixes
+    }
+
+    /// Updates that change nothing have no field to go by, and `exempt` would also hide the same
+    /// writer's fights.
+    fn exemption(&self) -> &'static str {
+        if self.shape == Shape::NoOp { "exemptAlone: true" } else { "exempt: true" }
+    }
+
+    /// The policy rules that name `keeper` within `scope`, or without a keeper exempt it.
+    pub fn decision_as_rules(&self, scope: &Scope, keeper: Option<&str>) -> String {
+        rules(scope, &[], &keeper.map_or(self.exemption().into(), keeper_setting))
     }
 
     pub(in crate::finding) fn has_new_names(&self) -> bool {
@@ -83,58 +84,79 @@ impl Loop {
     }
 
     fn rule(&self, title: &str, setting: &str) -> Fix {
-        let (places, writers, fields) = (self.places(), self.writer_lines(), self.field_lines());
-        let mut lines = vec!["rules:".into()];
-        for place in &places.rules {
-            let matcher = place.iter().chain(&writers).chain(&fields).map(|l| format!("  {l}"));
-            let rule = ["match:".into()].into_iter().chain(matcher).chain([setting.into()]);
-            lines.push(item(&rule.collect::<Vec<_>>(), 2));
+        let mut scope = self.scope();
+        // A rule outlives its loop, so it takes in unlisted objects only if they are copies.
+        let objects = self.objects();
+        let has_various_names = objects.copied().is_none() && !self.has_new_names();
+        let left_out = if has_various_names { objects.more } else { 0 };
+        if left_out > 0 {
+            scope.objects = self.listed_objects();
         }
-        if places.left > 0 {
-            let left = counted(places.left, "more object");
-            lines.push(format!("  # It has {left}. Add their names, or a pattern."));
+        // A rule that matches a field manager may only spare a write. No keeper is offered then.
+        let managers = self.names_of_all_sides(|side| side.manager.as_deref());
+        let managers = managers.filter(|_| scope.writers.is_empty()).unwrap_or_default();
+        let excess = [
+            ("any namespace", scope.objects.iter().any(|objects| objects.namespaces.is_empty())),
+            ("any name", scope.objects.iter().any(|objects| objects.names.is_empty())),
+            ("any writer", scope.writers.is_empty() && managers.is_empty()),
+            ("any field", scope.fields.is_empty()),
+        ];
+        let excess = listed(excess.iter().filter(|(_, applies)| *applies).map(|(words, _)| words));
+        let title = if excess.is_empty() { title.into() } else { format!("{title}, for {excess}") };
+        let mut text = rules(&scope, &managers, setting);
+        if left_out > 0 {
+            let left_out = counted(left_out, "more object");
+            text += &format!("\n  # It has {left_out}. Add their names, or a pattern.");
         }
-        let mut excess = Vec::from_iter(places.excess);
-        if writers.is_empty() {
-            excess.push("any writer");
-        }
-        if fields.is_empty() {
-            excess.push("any field");
-        }
-        let excess =
-            if excess.is_empty() { String::new() } else { format!(", for {}", listed(excess)) };
-        Fix::new(format!("{title}{excess}"), lines.join("\n"))
+        Fix::new(title, text)
     }
 
     fn resources(&self) -> impl Iterator<Item = &str> {
         self.resource.split_terminator(',')
     }
 
-    fn places(&self) -> Places {
+    /// The narrowest scope that is known to cover all of it.
+    pub fn scope(&self) -> Scope {
+        Scope {
+            objects: self.scope_objects(),
+            fields: self.scope_fields(),
+            writers: owned(self.users_of_all_sides().unwrap_or_default()),
+        }
+    }
+
+    fn scope_objects(&self) -> Vec<Objects> {
         let objects = self.objects();
-        if self.has_new_names() {
-            let known = objects.known.iter().map(|object| &*object.namespace);
-            let rule = [spelt("resource", self.resources()), one_or_more("namespace", known)];
-            return Places { rules: vec![rule.concat()], excess: Some("any name"), left: 0 };
+        if objects.known.is_empty() {
+            return Vec::new();
         }
-        if let Some(copy) = objects.everywhere() {
-            let rule = [spelt("resource", [&*copy.resource]), one_or_more("name", [&*copy.name])];
-            return Places { rules: vec![rule.concat()], excess: Some("any namespace"), left: 0 };
+        if objects.more > 0 || self.has_new_names() {
+            let namespaces = objects.known.iter().map(|object| &*object.namespace);
+            let names = objects.copied().filter(|_| !self.has_new_names());
+            return vec![Objects {
+                resources: owned(self.resources()),
+                namespaces: owned(namespaces.filter(|_| !self.may_be_elsewhere())),
+                names: owned(names.map(|copy| &*copy.name)),
+            }];
         }
-        // A rule matches each of its names in each of its namespaces, so only namespaces with the
-        // same names share one.
-        let mut namespaces = BTreeMap::<_, Vec<_>>::new();
+        self.listed_objects()
+    }
+
+    /// Each name is covered in each namespace, so only namespaces with the same names go together.
+    fn listed_objects(&self) -> Vec<Objects> {
+        let objects = self.objects();
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
         for here in
             objects.known.chunk_by(|a, b| a.resource == b.resource && a.namespace == b.namespace)
         {
-            let names: Vec<_> = here.iter().map(|object| &*object.name).collect();
-            namespaces.entry((&*here[0].resource, names)).or_default().push(&*here[0].namespace);
+            let names = owned(here.iter().map(|object| &*object.name));
+            groups.entry((&*here[0].resource, names)).or_default().push(&*here[0].namespace);
         }
-        let rules = namespaces.into_iter().map(|((resource, names), namespaces)| {
-            let resource = spelt("resource", [resource]);
-            [resource, one_or_more("namespace", namespaces), one_or_more("name", names)].concat()
+        let groups = groups.into_iter().map(|((resource, names), namespaces)| Objects {
+            resources: vec![resource.into()],
+            namespaces: owned(namespaces),
+            names,
         });
-        Places { rules: rules.collect(), excess: None, left: objects.more }
+        groups.collect()
     }
 
     /// The names of its sides, unless one has none or some may not be listed.
@@ -147,21 +169,10 @@ impl Loop {
         self.names_of_all_sides(|side| Some(&side.user))
     }
 
-    /// A field manager stands in only where no keeper can be named, since a rule that matches one
-    /// may only spare a write.
-    fn writer_lines(&self) -> Vec<String> {
-        let managers = self.names_of_all_sides(|side| side.manager.as_deref());
-        match (self.users_of_all_sides(), managers) {
-            (Some(users), _) => spelt("writer", users),
-            (None, Some(all)) if self.suggested_keeper().is_none() => spelt("fieldManager", all),
-            (None, _) => Vec::new(),
-        }
-    }
-
     /// None where the loop may have fields that it does not list: it would go on over those.
-    fn field_lines(&self) -> Vec<String> {
+    fn scope_fields(&self) -> Vec<String> {
         let has_all = match &self.other_fields {
-            Some(others) => others.len() < MAX_OTHER_FIELDS,
+            Some(others) => others.len() < MAX_OTHER_FIELDS && self.fields.len() < MAX_FIELDS,
             None if self.shape.has_sides() => self.fields.len() < TRACKED_FIELDS,
             None => self.fields.len() < MAX_FIELDS,
         };
@@ -171,11 +182,7 @@ impl Loop {
             return Vec::new();
         }
         let twins = self.all_fields().filter_map(|path| self.twin(path));
-        let fields = self.all_fields().chain(twins);
-        // Without `$.` a path would also match a key of that name.
-        let root = |path: Path<'_>| if path.section == Section::Root { "$." } else { "" };
-        let fields: Vec<_> = fields.map(|path| format!("{}{path}", root(path))).collect();
-        spelt("field", fields.iter().map(String::as_str))
+        distinct(self.all_fields().chain(twins).map(|path| path.to_string()))
     }
 
     /// The other spelling that a key may have in one of its objects. To the detector `data.k` and
@@ -192,16 +199,50 @@ impl Loop {
     }
 }
 
+fn keeper_setting(keeper: &str) -> String {
+    format!("keeper: {}", Glob::spell(keeper))
+}
+
+fn owned<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<String> {
+    distinct(names).into_iter().map(Into::into).collect()
+}
+
+/// The YAML of rules that give `setting` to the writes in `scope` by these field `managers`.
+fn rules(scope: &Scope, managers: &[&str], setting: &str) -> String {
+    // Without `$.` a path would also match a key of that name.
+    let anchored = scope.fields.iter().map(|field| match Path::parse(field).section {
+        Section::Root => format!("$.{field}"),
+        _ => field.clone(),
+    });
+    let fields: Vec<_> = anchored.collect();
+    let mut lines = vec!["rules:".into()];
+    for objects in &scope.objects {
+        let matcher = [
+            spelt("resource", &objects.resources),
+            one_or_more("namespace", &objects.namespaces),
+            one_or_more("name", &objects.names),
+            spelt("writer", &scope.writers),
+            spelt("fieldManager", &owned(managers.iter().copied())),
+            spelt("field", &fields),
+        ];
+        let mut rule = vec!["match:".into()];
+        rule.extend(matcher.iter().flatten().map(|line| format!("  {line}")));
+        rule.push(setting.into());
+        lines.push(item(&rule, 2));
+    }
+    lines.join("\n")
+}
+
 /// The lines of a list of patterns, each of which matches one of `names` alone.
-fn spelt<'a>(key: &str, names: impl IntoIterator<Item = &'a str>) -> Vec<String> {
-    list(key, &distinct(names).into_iter().map(Glob::spell).collect::<Vec<_>>(), INDENT)
+fn spelt(key: &str, names: &[String]) -> Vec<String> {
+    list(key, &Vec::from_iter(names.iter().map(|name| Glob::spell(name))), INDENT)
 }
 
 /// The same, with a single pattern on its own. A cluster-scoped object's namespace gives no line.
-fn one_or_more<'a>(key: &str, names: impl IntoIterator<Item = &'a str>) -> Vec<String> {
-    match distinct(names)[..] {
-        [""] => Vec::new(),
+fn one_or_more(key: &str, names: &[String]) -> Vec<String> {
+    match names {
+        [only] if only.is_empty() => Vec::new(),
         [only] => vec![format!("{key}: {}", Glob::spell(only))],
-        ref several => spelt(key, several.iter().copied()),
+        several => spelt(key, several),
     }
 }

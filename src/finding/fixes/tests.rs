@@ -30,12 +30,6 @@ fn exemption(found: &Loop) -> Value {
     pasted(found).pop().unwrap()["rules"][0].take()
 }
 
-/// The fight with its first side for a keeper.
-fn kept(mut found: Loop, why: Basis) -> Loop {
-    found.keeper = Some(Keeper { party: found.sides[0].party(found.grouping()), why });
-    found
-}
-
 fn titles(found: &Loop) -> String {
     Vec::from_iter(found.fixes().into_iter().map(|fix| fix.title)).join("\n")
 }
@@ -58,8 +52,8 @@ fn fixes_are_valid_whatever_the_names_hold() {
     found.sides[0].user.push_str("\"\n  - exempt: true #");
     found.sides[0].manager = Some("argocd-controller".into());
     found.fields.push("metadata.annotations.a.io/b".into());
-    let fixes = pasted(&kept(found, Basis::StandsLongest));
-    assert_eq!(fixes.len(), 5);
+    let fixes = pasted(&found);
+    assert_eq!(fixes.len(), 6);
     for fix in &fixes[..2] {
         assert!(fix.to_string().contains(r#"["/data/ca.crt","/metadata/annotations/a.io~1b"]"#));
     }
@@ -69,7 +63,7 @@ fn fixes_are_valid_whatever_the_names_hold() {
 fn a_rule_takes_a_wildcard_in_a_name_for_text() {
     let mut found = fight(&["x:a", "x:b"]);
     (found.sides[0].user, found.sides[1].user) = ("*".into(), "b".into());
-    let rule = pasted(&kept(found, Basis::StandsLongest))[0]["rules"][0].take();
+    let rule = pasted(&found)[0]["rules"][0].take();
     assert_eq!(rule["keeper"], json!({"exactly": "*"}));
     assert_eq!(rule["match"]["writer"], json!([{"exactly": "*"}, "b"]));
 }
@@ -115,6 +109,10 @@ fn a_rule_matches_no_object_outside_its_loop() {
     );
     assert_eq!(rules[2], Value::Null);
     assert!(found.fixes()[0].text.contains("It has 595 more objects"));
+
+    // A decision must end the whole fight, and its command prints that it covers any name.
+    let covered = json!(found.scope().objects);
+    assert_eq!(covered, json!([{"resources": ["configmaps"]}]));
 }
 
 #[test]
@@ -135,24 +133,29 @@ fn a_title_says_what_its_rule_matches_beyond_the_loop() {
 }
 
 #[test]
-fn nothing_to_paste_names_a_keeper_without_evidence() {
-    let found = || fight(&["x:a", "x:b"]);
-    for undecided in [found(), kept(found(), Basis::Tie)] {
-        assert!(undecided.fixes().iter().all(|fix| !fix.text.contains("keeper")));
-        let keep = undecided.commands().remove(0);
-        assert!(keep.text.ends_with(" WRITER") && keep.title.ends_with("choose x:a or x:b"));
-    }
-    let decided = kept(found(), Basis::StandsLongest);
-    assert_eq!(pasted(&decided)[0]["rules"][0]["keeper"], "system:serviceaccount:x:a");
-    assert_eq!(decided.commands()[0].text, format!("loopguard keep {} x:a", decided.name));
+fn each_side_is_offered_as_the_keeper_with_a_word_on_a_rival_that_is_never_refused() {
+    let mut found = fight(&["x:a", "x:b"]);
+    found.sides[1].shield = Some(Spared::Deletes);
+    let name = &found.name;
+    let commands = found.commands();
+    let texts = Vec::from_iter(commands.iter().map(|fix| fix.text.replace(name, "LOOP")));
+    assert_eq!(
+        texts,
+        ["loopguard keep LOOP x:a", "loopguard keep LOOP x:b", "loopguard allow LOOP"]
+    );
+    assert!(commands[0].title.ends_with("The guard never refuses x:b, so it goes on"));
+    assert!(commands[1].title.ends_with("in place 50% of the time"));
+    let keepers = [0, 1].map(|at| pasted(&found)[at]["rules"][0]["keeper"].take());
+    assert_eq!(keepers, ["system:serviceaccount:x:a", "system:serviceaccount:x:b"]);
 }
 
 #[test]
 fn no_keeper_is_offered_where_the_guard_can_refuse_nothing() {
-    let found = || kept(fight(&["x:a", "x:b"]), Basis::StandsLongest);
+    let found = || fight(&["x:a", "x:b"]);
+    assert!(titles(&found()).contains("Keep"));
     let resource = "mutatingwebhookconfigurations.admissionregistration.k8s.io".into();
-    assert!(!titles(&Loop { resource, ..found() }).contains("keeper"));
-    assert!(!titles(&Loop { fields: vec!["status.ip".into()], ..found() }).contains("keeper"));
+    assert!(!titles(&Loop { resource, ..found() }).contains("Keep"));
+    assert!(!titles(&Loop { fields: vec!["status.ip".into()], ..found() }).contains("Keep"));
 }
 
 #[test]
@@ -207,7 +210,7 @@ fn a_fix_for_one_containers_field_leaves_its_image_managed() {
         found
     };
     let found = on("spec.template.spec.containers[name=app].resources");
-    let [argo, drift, chart, _] = &pasted(&found)[..] else { panic!("{}", titles(&found)) };
+    let [argo, drift, chart, ..] = &pasted(&found)[..] else { panic!("{}", titles(&found)) };
     assert_eq!(argo["spec"]["syncPolicy"]["syncOptions"], json!(["RespectIgnoreDifferences=true"]));
     let pointer = "/spec/template/spec/containers/N/resources";
     assert_eq!(drift["spec"]["driftDetection"]["ignore"][0]["paths"], json!([pointer]));

@@ -61,8 +61,8 @@ impl Evidence {
 
     /// Starts the rates of stored and refused writes anew.
     pub fn restart_rates(&mut self, now: Time) {
-        (self.writes, self.refusals) = (Meter::at_rest(), Meter::default());
-        self.refusals.add(now);
+        self.writes = Meter::throttled(now);
+        self.refusals = Meter::throttled(now);
     }
 
     /// Lists an object if its name is among the first. Gives its place, and whether it is new there.

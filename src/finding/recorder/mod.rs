@@ -34,7 +34,7 @@ use super::{
 };
 use crate::{
     detect::{self, Detector, LoopId, Outcome, Progress, Recorded, Shape, Step},
-    enforce::{Decision, Ground, Review, Ruling},
+    enforce::{Ground, Review, Ruling, Why},
     policy::Settings,
     time::Time,
     write::{Keys, Write},
@@ -62,7 +62,7 @@ pub enum Kind {
 
 pub struct Recorder {
     records: HashMap<LoopId, Record>,
-    /// What the log has last said of each loop: its action, and the keeper of its hold.
+    /// What the log has last said of each loop: its action, and its keeper.
     announced: HashMap<LoopId, (Action, Option<Party>)>,
     /// The latest first.
     ended: VecDeque<Loop>,
@@ -87,18 +87,17 @@ impl Recorder {
     }
 
     /// What to tell a write's client and the audit log. Nothing changes.
-    pub fn verdict(&self, review: Review<'_>, decision: Decision) -> Verdict {
+    pub fn verdict(&self, review: Review<'_>, ruling: Ruling) -> Verdict {
         let Review { write, settings, step, found } = review;
         let record = step.subject.and_then(|id| self.records.get(&id));
-        let cause = match (decision.ruling, found.filter(|found| found.is_actionable()).zip(record))
-        {
-            (Ruling::Refuse(Ground::Limit(limit)), _) => Some(Cause::Limit(limit)),
-            (_, Some((found, record))) => {
-                Some(Cause::Loop(record.notice(review, found, decision).into()))
-            }
-            (_, None) => None,
+        let reported = found.filter(|found| found.name().is_some()).zip(record);
+        let cause = match ruling {
+            Ruling::Reject(Ground::WriteLimit(limit)) => Some(Cause::Limit(limit)),
+            Ruling::Allow(Why::Allowed) => None,
+            _ => reported
+                .map(|(found, record)| Cause::Loop(record.notice(review, found, ruling).into())),
         };
-        let outcome = decision.ruling.outcome(settings.mode);
+        let outcome = ruling.outcome(settings.mode);
         let warn = cause.is_some()
             && outcome != Outcome::Refused
             && self.warnings.is_due(write, step.subject, outcome);
@@ -113,12 +112,12 @@ impl Recorder {
     pub fn note(
         &mut self,
         review: Review<'_>,
-        decision: Decision,
+        ruling: Ruling,
         recorded: &Recorded,
         detector: &Detector,
     ) {
         let Review { write, settings, step, .. } = review;
-        let outcome = decision.ruling.outcome(settings.mode);
+        let outcome = ruling.outcome(settings.mode);
         if step.progress == Progress::New && outcome != Outcome::Refused {
             self.accounts.on_write(write, step.undoes());
             self.rollouts.on_write(write, settings, sight(step, recorded, detector));
@@ -129,7 +128,7 @@ impl Recorder {
         for turn in &recorded.turns {
             let Some(found) = detector.loops().get(turn.loop_id) else { continue };
             let record = self.records.entry(turn.loop_id).or_default();
-            record.on_write(Seen { write, settings, found, turn, outcome }, step, decision);
+            record.on_write(Seen { write, settings, found, turn, outcome }, step, ruling);
         }
         if self.records.len() > MAX_RECORDS {
             self.records
@@ -142,9 +141,14 @@ impl Recorder {
         self.rollouts.on_write(write, settings, Sight::Hidden);
     }
 
-    /// Takes in the WriteLoops of rollouts.
-    pub fn adopt(&mut self, rows: Vec<Row>) {
-        self.rollouts.adopt(rows);
+    /// Takes in the WriteLoops of rollouts, and what the detector has from the others.
+    pub fn adopt(&mut self, rollouts: Vec<Row>, detector: &Detector) {
+        self.rollouts.adopt(rollouts);
+        for (id, found) in detector.loops().iter() {
+            if let Some(record) = self.records.get_mut(&id) {
+                record.on_stored(found);
+            }
+        }
     }
 
     pub fn undecided_rollouts(&self, now: Time) -> u64 {
@@ -172,6 +176,10 @@ impl Recorder {
 
     pub fn on_policy(&mut self) {
         self.records.values_mut().for_each(Record::on_policy);
+    }
+
+    pub fn on_decisions(&mut self) {
+        self.records.values_mut().for_each(Record::on_decisions);
     }
 
     /// Says what has changed since the last call, given the loops that have `closed` meanwhile.

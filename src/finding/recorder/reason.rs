@@ -4,7 +4,7 @@ use humantime::format_duration;
 
 use crate::{
     detect::{Shape, Spared},
-    enforce::{Bar, Ruling, Why},
+    enforce::{Ruling, UndoLimit, Why},
     finding::model::Loop,
     policy::Thresholds,
     text::{counted, rate},
@@ -17,10 +17,10 @@ pub fn reason(ruling: Ruling, user: &str, found: &Loop, thresholds: &Thresholds)
         Ruling::Probe => {
             return Some(format!("a write of {user} was let through, and the loop did not go on"));
         }
-        Ruling::Refuse(_) => return Some(format!("{user} is no longer trying")),
+        Ruling::Reject(_) => return Some(format!("{user} is no longer trying")),
     };
     Some(match why {
-        Why::NoFight | Why::Allowed | Why::Keeper | Why::Retried => return None,
+        Why::NoFight | Why::Allowed | Why::Keeper | Why::Retried | Why::OtherChange => return None,
         Why::AllAreKeepers => "the named keeper covers every writer".into(),
         Why::Spared(Spared::Person | Spared::SystemUser) => {
             format!("{user} is not a service account")
@@ -29,36 +29,37 @@ pub fn reason(ruling: Ruling, user: &str, found: &Loop, thresholds: &Thresholds)
         Why::Spared(Spared::RequiresKeeper) => {
             format!("{user} is refused only once someone has named the keeper")
         }
+        Why::Spared(Spared::Deletes) => format!("{user} deletes the object when it is refused"),
         Why::PasserBy => format!("{user} has hardly taken part"),
-        Why::KeeperIsPerson => "the keeper would be a person, and nobody has named one".into(),
         Why::KeeperIsGone => "the keeper no longer undoes the other writer".into(),
         Why::Status => format!("{user} writes the status, which is never refused"),
-        Why::News => format!("{user} writes new values; name a keeper to stop it"),
-        Why::Below(bar) => shortfall(bar, found, thresholds),
+        Why::DrivenByTimers => "timers drive it, and not the other side's writes".into(),
+        Why::Within(limit) => shortfall(limit, found, thresholds),
     })
 }
 
-/// Such as "12 undos a minute; refusal starts at 20".
-fn shortfall(bar: Bar, found: &Loop, thresholds: &Thresholds) -> String {
-    let (seen, needed) = (found.rates.writes_per_minute, bar.per_second * 60.0);
-    let news = if bar.is_paced && found.shape == Shape::Fight { ", with new values" } else { "" };
-    if seen >= needed * found.object_count as f64 {
-        return format!("its load has not lasted {}", format_duration(bar.lasting));
+/// Such as "12 undos a minute; the limit is 60".
+fn shortfall(limit: UndoLimit, found: &Loop, thresholds: &Thresholds) -> String {
+    let seen = found.rates.writes_per_minute;
+    let on_one = limit.per_second * 60.0;
+    let many = UndoLimit::many_objects(thresholds);
+    let in_all = many.per_second * 60.0;
+    let is_wide = found.shape == Shape::Fight && found.object_count > 1;
+    let objects = counted(found.object_count, "object");
+    if seen >= on_one * found.object_count as f64 {
+        return format!("it has not been over its limit for {}", format_duration(limit.lasting));
     }
-    let (objects, wide) = (counted(found.object_count, "object"), Bar::over_many(thresholds));
-    let (in_all, lasting) = (wide.per_second * 60.0, format_duration(wide.lasting));
-    let [seen_text, needed, in_all_text] = [seen, needed, in_all].map(rate);
-    let on_one = format!(
-        "{seen_text} undos a minute over {objects}{news}; refusal starts at {needed} on one"
-    );
-    match found.shape {
-        _ if found.object_count <= 1 => {
-            format!("{seen_text} undos a minute{news}; refusal starts at {needed}")
-        }
-        Shape::Fight if seen >= in_all => {
-            format!("a load over {objects} must last {lasting} or more")
-        }
-        Shape::Fight => format!("{on_one}, or at {in_all_text} in all"),
-        _ => on_one,
+    if is_wide && seen >= in_all {
+        let lasting = format_duration(many.lasting);
+        return format!("over {objects}, it has not been over its limit for {lasting}");
     }
+    let has_new_values =
+        found.shape == Shape::Fight && limit != UndoLimit::repeated_values(thresholds);
+    let values = if has_new_values { ", with new values" } else { "" };
+    let [seen, on_one, in_all] = [seen, on_one, in_all].map(rate);
+    if found.object_count <= 1 {
+        return format!("{seen} undos a minute{values}; the limit is {on_one}");
+    }
+    let total = if is_wide { format!(", or {in_all} in all") } else { String::new() };
+    format!("{seen} undos a minute over {objects}{values}; the limit is {on_one} on one{total}")
 }

@@ -5,20 +5,21 @@ use std::cmp::Reverse;
 use super::{
     evidence::Evidence,
     reason::reason,
-    rulings::{Rulings, party_of},
+    rulings::Rulings,
     sides::{Seen, Sides, grouping},
 };
 use crate::{
-    detect::{self, Detector, Step},
-    enforce::{Basis, Decision, Gates, Ground, Review, Ruling, Why},
+    detect::{self, Decided, Detector, Step, Undo},
+    enforce::{self, Extent, Ground, Review, Ruling, Why},
     finding::{
         keeper::Keeper,
         model::{Action, Loop},
         notice::Notice,
         side::{MAX_SIDES, Party, Side},
     },
-    policy::{Glob, Mode, ModeSource},
+    policy::{Glob, Mode, ModeSource, NamedBy},
     time::Time,
+    write::Write,
 };
 
 /// The gaps for which a side stays listed without a write.
@@ -28,7 +29,6 @@ const GAPS_OF_ABSENCE: u32 = 3;
 #[derive(Clone, Copy)]
 pub struct Moment<'a> {
     pub detector: &'a Detector,
-    pub gates: &'a Gates,
     pub is_paused: bool,
     pub now: Time,
 }
@@ -38,8 +38,14 @@ pub struct Record {
     evidence: Evidence,
     sides: Sides,
     rulings: Rulings,
-    /// The keepers that the policy named for the latest write, the best first.
-    policys_keepers: Vec<Glob>,
+    /// The keepers that are named for its writes, the best first. Where its objects have different
+    /// ones, these stay until the policy or a decision changes.
+    keepers: Vec<(Glob, NamedBy)>,
+    keepers_are_current: bool,
+    /// The latest decision in its own WriteLoop.
+    decision: Option<Decided>,
+    /// Its latest write was allowed by a decision, in whichever WriteLoop.
+    is_allowed: bool,
     /// Writes a minute when the loop was reported.
     first_rate: Option<f64>,
 }
@@ -51,10 +57,28 @@ impl Record {
 
     pub fn on_policy(&mut self) {
         self.rulings.on_policy();
+        self.on_decisions();
     }
 
-    pub fn on_write(&mut self, seen: Seen<'_>, step: &Step, decision: Decision) {
-        let (Seen { write, settings, found, turn, .. }, now) = (seen, seen.write.time);
+    pub fn on_decisions(&mut self) {
+        self.keepers_are_current = false;
+    }
+
+    /// Takes in what its WriteLoop says. A rejected writer may not be back for minutes, and until
+    /// then nothing else would show that an operator has overruled the rejection.
+    pub fn on_stored(&mut self, found: &detect::Loop) {
+        if self.decision.as_ref() != found.decision() {
+            self.decision = found.decision().cloned();
+            self.keepers.retain(|(_, named_by)| *named_by == NamedBy::Policy);
+            self.is_allowed = false;
+            self.rulings.forget_rejections();
+        }
+    }
+
+    pub fn on_write(&mut self, seen: Seen<'_>, step: &Step, ruling: Ruling) {
+        let Seen { write, settings, found, turn, .. } = seen;
+        let now = write.time;
+        self.on_stored(found);
         self.sides.forget_absent(settings.thresholds.gap * GAPS_OF_ABSENCE, now);
         let (place, is_new) = self.evidence.sample(seen);
         if place == 0 && is_new {
@@ -74,28 +98,27 @@ impl Record {
         let told = found.stored().filter(|row| row.is_active).map_or(0.0, |row| row.per_minute);
         self.first_rate.get_or_insert_with(|| self.evidence.attempts.per_minute(now).max(told));
         self.rulings.on_write(settings);
-        let undo = step.undo.as_ref().filter(|undo| undo.loop_id == turn.loop_id);
-        let is_wide = decision.hold.is_some_and(|(scope, _)| scope.is_wide());
-        match decision.ruling {
-            Ruling::Allow(Why::NoFight | Why::Keeper | Why::Retried) => {}
-            Ruling::Allow(Why::News) if !is_wide => {}
-            ruling if undo.is_some() => side.ruling = Some(ruling),
-            _ => {}
+        self.is_allowed = ruling == Ruling::Allow(Why::Allowed);
+        let is_undo = step.undo.as_ref().is_some_and(|undo| undo.loop_id == turn.loop_id);
+        if is_undo {
+            side.on_ruling(ruling);
         }
-        if let Some((hold, undo)) = decision.hold.zip(undo) {
-            self.rulings.on_hold(hold, write, undo);
-        }
-        // The rates until refusals begin say nothing of what is stored from then on.
-        if let Ruling::Refuse(ground) = decision.ruling
-            && (undo.is_some() || ground != Ground::Hold)
-            && self.rulings.on_refusal(settings.mode, ground, now)
+        if let Ruling::Reject(ground) = ruling
+            && (is_undo || matches!(ground, Ground::WriteLimit(_)))
         {
-            self.evidence.restart_rates(now);
-            self.sides.restart_rates();
+            let is_first = self.rulings.on_rejection(settings.mode, ground, found.pause(), now);
+            // The rates until rejections begin say nothing of what is stored from then on.
+            if is_first && settings.mode == Mode::Enforce {
+                self.evidence.restart_rates(now);
+                self.sides.restart_rates(now);
+            }
         }
-        let named = || settings.keepers(write, self.sides.iter().map(|side| &*side.user));
-        if found.shape().can_have_a_keeper() && !named().eq(&self.policys_keepers) {
-            self.policys_keepers = named().cloned().collect();
+        if found.shape().can_have_a_keeper()
+            && (self.keepers.is_empty() || !self.keepers_are_current)
+        {
+            let named = settings.keepers(write, self.sides.iter().map(|side| &*side.user));
+            self.keepers = named.map(|(name, named_by)| (name.clone(), named_by)).collect();
+            self.keepers_are_current = true;
         }
     }
 
@@ -104,7 +127,7 @@ impl Record {
         &self,
         Review { write, step, .. }: Review<'_>,
         found: &detect::Loop,
-        decision: Decision,
+        ruling: Ruling,
     ) -> Notice {
         let mut sides: Vec<_> = self.sides.iter().collect();
         sides.sort_by_key(|side| Reverse(side.last_seen()));
@@ -115,49 +138,54 @@ impl Record {
         let lead = step.undo.as_ref().map(|undo| &write.changes[undo.lead.change]);
         let change =
             lead.or_else(|| write.changes.iter().find(|change| found.has_field(change.field)));
-        let hold = decision.hold.zip(step.undo.as_ref());
+        let keeper = match (ruling, &step.undo) {
+            (Ruling::Reject(Ground::Keeper(keeper)), Some(undo)) => party_of(keeper, write, undo),
+            _ => None,
+        };
+        let is_rate_limited = match ruling {
+            Ruling::Reject(ground) => matches!(ground, Ground::RateLimit(_)),
+            _ => self.rate_limit(write.time).is_some(),
+        };
         Notice {
             name: found.name().unwrap_or_default().into(),
             shape: found.shape(),
             object: write.object.into(),
             field: change.map(|change| change.path().to_string()),
             writers,
-            keeper: hold.and_then(|((_, keeper), undo)| party_of(keeper, write, undo)),
+            keeper,
+            is_rate_limited,
             per_minute: self.first_rate.unwrap_or_default(),
         }
     }
 
-    /// The refusal that still stands.
-    fn refusal(&self, moment: Moment<'_>) -> Option<(Mode, Ground)> {
-        let is_held = || self.rulings.held(moment.gates).is_some();
-        self.rulings.refusal(moment.now).filter(|(_, ground)| *ground != Ground::Hold || is_held())
+    fn rate_limit(&self, now: Time) -> Option<Extent> {
+        let extents = self.rulings.rejections(now).filter_map(|run| match run.ground {
+            Ground::RateLimit(extent) => Some(extent),
+            _ => None,
+        });
+        extents.max()
     }
 
     fn action(&self, found: &detect::Loop, moment: Moment<'_>) -> Action {
         let mode = self.rulings.mode();
-        match self.refusal(moment) {
-            _ if found.is_allowed() => Action::Allowed,
+        let enforced = self.rulings.rejections(moment.now).map(|run| run.are_enforced).max();
+        let is_allowed = self.is_allowed || self.decision == Some(Decided::Allow);
+        let annotates = found.shape().has_sides() && mode > Mode::Audit;
+        match enforced {
+            None if is_allowed => Action::Allowed,
             _ if moment.is_paused => Action::Paused,
-            Some((Mode::Enforce, _)) if mode == Mode::Enforce => Action::Refusing,
+            Some(true) if mode == Mode::Enforce => Action::Refusing,
             Some(_) => Action::WouldRefuse,
-            None if found.shape().has_sides()
-                && mode > Mode::Audit
-                && !self.rulings.is_other_kind =>
-            {
-                Action::Annotated
-            }
+            None if annotates && !self.rulings.is_other_kind => Action::Annotated,
             None => Action::Reported,
         }
     }
 
     /// The part of a finding whose change is worth a line in the log.
     pub fn standing(&self, found: &detect::Loop, moment: Moment<'_>) -> (Action, Option<Party>) {
-        // Until something is held, the keeper is only a forecast.
-        let keeper = self
-            .rulings
-            .held(moment.gates)
-            .and_then(|_| self.keeper(found, &self.sides(found, moment.now)));
-        (self.action(found, moment), keeper.map(|keeper| keeper.party))
+        let is_named = self.keeper_names().next().is_some();
+        let keeper = is_named.then(|| self.keeper(found, &self.sides(found, moment.now)));
+        (self.action(found, moment), keeper.flatten().map(|keeper| keeper.party))
     }
 
     fn sides(&self, found: &detect::Loop, now: Time) -> Vec<Side> {
@@ -165,61 +193,76 @@ impl Record {
         Side::combine(found.shape(), sides.collect())
     }
 
-    /// An operator's word, then the policy's, then a hold's choice, and else what a hold would choose.
+    fn keeper_names(&self) -> impl Iterator<Item = (&Glob, NamedBy)> {
+        let decided = match &self.decision {
+            Some(Decided::Keep(name)) => Some((name, NamedBy::Operator)),
+            _ => None,
+        };
+        decided.into_iter().chain(self.keepers.iter().map(|(name, named_by)| (name, *named_by)))
+    }
+
     fn keeper(&self, found: &detect::Loop, sides: &[Side]) -> Option<Keeper> {
         let shape = found.shape();
-        if !shape.can_have_a_keeper() {
-            return None;
-        }
-        let by_operator =
-            found.stored().and_then(|row| row.keeper.as_ref()).map(|name| (name, Basis::Operator));
-        let mut names = by_operator
-            .into_iter()
-            .chain(self.policys_keepers.iter().map(|name| (name, Basis::Policy)));
-        let named = names.find_map(|(name, basis)| Keeper::named(name, basis, shape, sides));
-        if named.is_some() || !shape.has_sides() {
-            return named;
-        }
-        let held =
-            self.rulings.keeper().filter(|keeper| sides.iter().any(|side| keeper.party.is(side)));
-        held.cloned().or_else(|| Keeper::choose(shape, sides))
+        let mut names = self.keeper_names().filter(|_| shape.can_have_a_keeper());
+        names.find_map(|(name, named_by)| Keeper::named(name, named_by, shape, sides))
+    }
+
+    /// The keeper that the policy names, if it names none of the sides.
+    fn stray_keeper(&self, finding: &Loop) -> Option<String> {
+        let mut names = self.keepers.iter().filter(|(_, named_by)| *named_by == NamedBy::Policy);
+        let is_a_side = names.clone().any(|(name, named_by)| {
+            Keeper::named(name, *named_by, finding.shape, &finding.sides).is_some()
+        });
+        names.next().filter(|_| finding.has_sides() && !is_a_side).map(|(name, _)| name.to_string())
     }
 
     pub fn finding(&self, found: &detect::Loop, moment: Moment<'_>) -> Loop {
-        let (sides, held) = (self.sides(found, moment.now), self.rulings.held(moment.gates));
+        let now = moment.now;
+        let sides = self.sides(found, now);
         let paused = (Mode::Audit, &ModeSource::Pause);
         let mode = if moment.is_paused { Some(paused) } else { self.rulings.mode_in_force() };
+        let rate_limit = self.rate_limit(now);
         let mut finding = Loop {
             action: self.action(found, moment),
             mode: mode.map(|(mode, _)| mode.to_string()),
             mode_set_by: mode.map(|(_, source)| source.to_string()),
             keeper: self.keeper(found, &sides),
-            wide: held.is_some_and(|held| held.is_wide),
-            held_since: held.map(|held| held.since),
+            rate_limited: rate_limit.is_some(),
+            wide: rate_limit == Some(Extent::WholeLoop),
             sides,
-            ..self.evidence.finding(found, moment.now)
+            ..self.evidence.finding(found, now)
         };
         finding.difference = finding.difference_by(self.evidence.detail());
-        let is_a_side =
-            |name| Keeper::named(name, Basis::Policy, found.shape(), &finding.sides).is_some();
-        if finding.has_sides() && !self.policys_keepers.iter().any(is_a_side) {
-            finding.stray_keeper = self.policys_keepers.first().map(ToString::to_string);
+        finding.stray_keeper = self.stray_keeper(&finding);
+        for run in self.rulings.rejections(now) {
+            match run.ground {
+                Ground::WriteLimit(limit) => finding.limit = Some(limit.to_string()),
+                _ => _ = finding.held_since.get_or_insert(run.since),
+            }
         }
-        match (finding.action, self.refusal(moment)) {
-            (Action::Allowed | Action::Paused, _) | (_, Some((_, Ground::Hold))) => {}
-            (_, Some((_, Ground::Limit(limit)))) => finding.limit = Some(limit.to_string()),
-            (_, None) => finding.reason = self.reason(found, &finding),
+        if matches!(finding.action, Action::Annotated | Action::Reported) {
+            finding.reason = self.reason(&finding);
         }
         finding.settle();
         finding
     }
 
-    /// Why the keeper's rivals are not refused.
-    fn reason(&self, found: &detect::Loop, finding: &Loop) -> Option<String> {
-        let keeper = finding.keeper.as_ref().map(|keeper| &keeper.party);
-        let ruled = self.sides.iter().filter(|side| side.ruling.is_some());
-        let side = ruled
-            .max_by_key(|side| (Some(&side.party(grouping(found))) != keeper, side.last_seen()))?;
-        reason(side.ruling?, &side.user, finding, &self.rulings.thresholds)
+    /// Why nothing is rejected. A side that is never rejected says more than one that is too slow.
+    fn reason(&self, finding: &Loop) -> Option<String> {
+        let ruled = self.sides.iter().filter_map(|side| Some((side, side.ruling?)));
+        let (side, ruling) = ruled.max_by_key(|(side, ruling)| {
+            (matches!(ruling, Ruling::Allow(Why::Spared(_) | Why::Status)), side.last_seen())
+        })?;
+        reason(ruling, &side.user, finding, &self.rulings.thresholds)
     }
+}
+
+fn party_of(keeper: enforce::Keeper, write: &Write<'_>, undo: &Undo) -> Option<Party> {
+    let (name, pod, value) = keeper.name(write, undo)?;
+    Some(Party {
+        user: (*name.user).into(),
+        manager: name.manager.as_deref().map(Into::into),
+        pod: pod.map(Into::into),
+        value: value.map(|value| value.letter().into()),
+    })
 }

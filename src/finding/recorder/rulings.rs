@@ -1,19 +1,13 @@
 //! The latest rulings on one loop. What is shown of a loop comes from here, so it is what was done.
 
-use smallvec::SmallVec;
+use std::{mem::discriminant, time::Duration};
 
 use crate::{
-    detect::Undo,
-    enforce::{self, Gates, Ground, Held, Scope},
-    finding::{keeper::Keeper, side::Party},
+    enforce::Ground,
     meter::Pulse,
     policy::{Mode, ModeSource, Settings, Thresholds},
     time::Time,
-    write::Write,
 };
-
-/// The holds of one loop that are followed. One is enough to show that it is held.
-const MAX_SCOPES: usize = 8;
 
 #[derive(Default)]
 pub struct Rulings {
@@ -25,12 +19,24 @@ pub struct Rulings {
     pub is_other_kind: bool,
     /// Those of the latest write.
     pub thresholds: Thresholds,
-    refusal: Option<(Mode, Ground)>,
-    refusals: Pulse,
-    /// The holds that its writes have fallen under, the latest last.
-    scopes: SmallVec<[Scope; 2]>,
-    /// The keeper that one of those has chosen, and its name.
-    keeper: Option<(Scope, enforce::Keeper, Keeper)>,
+    /// One loop can span namespaces with different modes and keepers, so there may be several.
+    rejections: Vec<Rejections>,
+}
+
+/// A run of rejections on one kind of ground.
+pub struct Rejections {
+    /// They are real, and not just what `enforce` would do.
+    pub are_enforced: bool,
+    pub ground: Ground,
+    pub since: Time,
+    pulse: Pulse,
+}
+
+impl Rejections {
+    /// Whether the rejected writer has had time to come back, and has not.
+    fn are_over(&self, gap: Duration, now: Time) -> bool {
+        self.pulse.is_quiet(gap, now)
+    }
 }
 
 impl Rulings {
@@ -38,8 +44,13 @@ impl Rulings {
         self.former_mode = self.mode.take().or(self.former_mode);
     }
 
+    pub fn forget_rejections(&mut self) {
+        self.rejections.clear();
+    }
+
     pub fn on_write(&mut self, settings: &Settings<'_>) {
-        (self.is_other_kind, self.thresholds) = (settings.is_other_kind, settings.thresholds);
+        self.is_other_kind = settings.is_other_kind;
+        self.thresholds = settings.thresholds;
         self.mode = self.mode.max(Some(settings.mode));
         if self.mode == Some(settings.mode)
             && self.mode_source.as_ref() != Some(settings.mode_source)
@@ -48,39 +59,29 @@ impl Rulings {
         }
     }
 
-    pub fn on_hold(
-        &mut self,
-        (scope, keeper): (Scope, enforce::Keeper),
-        write: &Write<'_>,
-        undo: &Undo,
-    ) {
-        if self.scopes.last() != Some(&scope) {
-            self.scopes.retain(|known| *known != scope);
-            self.scopes.push(scope);
-            self.scopes.drain(..self.scopes.len().saturating_sub(MAX_SCOPES));
-        }
-        // Where the objects of one loop have different keepers, one of them is shown throughout.
-        let is_shown = |(its, known, _): &(Scope, enforce::Keeper, Keeper)| {
-            *known == keeper || (*its != scope && self.scopes.contains(its))
-        };
-        if !keeper.basis.is_named() && !self.keeper.as_ref().is_some_and(is_shown) {
-            let named =
-                party_of(keeper, write, undo).map(|party| Keeper { party, why: keeper.basis });
-            self.keeper = named.map(|named| (scope, keeper, named));
-        }
-    }
-
-    /// Takes in a refusal in `mode`, and says whether real refusals start with it.
-    pub fn on_refusal(&mut self, mode: Mode, ground: Ground, now: Time) -> bool {
-        let current = self.refusal(now).map(|(mode, _)| mode);
-        // One loop can span namespaces of different modes. Its real refusals then show.
-        if mode < self.mode() && current > Some(mode) {
+    /// Takes in a rejection in a loop whose rounds take `round`. Says whether it starts a run.
+    pub fn on_rejection(&mut self, mode: Mode, ground: Ground, round: Duration, now: Time) -> bool {
+        let are_enforced = mode == Mode::Enforce;
+        let gap = self.thresholds.gap;
+        self.rejections.retain(|run| !run.are_over(gap, now));
+        let same = self.rejections.iter_mut().find(|run| {
+            run.are_enforced == are_enforced && discriminant(&run.ground) == discriminant(&ground)
+        });
+        if let Some(run) = same {
+            run.pulse.beat(now.since(run.pulse.last()), now);
+            run.ground = match (run.ground, ground) {
+                (Ground::RateLimit(known), Ground::RateLimit(new)) => {
+                    Ground::RateLimit(known.max(new))
+                }
+                _ => ground,
+            };
             return false;
         }
-        let pause = self.refusal.map(|_| now.since(self.refusals.last()));
-        self.refusals.beat(pause.unwrap_or_default(), now);
-        self.refusal = Some((mode, ground));
-        mode == Mode::Enforce && current != Some(mode)
+        // A keeper's rival may be a sync, which comes back only at its next interval.
+        let mut pulse = Pulse::default();
+        pulse.beat(if matches!(ground, Ground::Keeper(_)) { round } else { Duration::ZERO }, now);
+        self.rejections.push(Rejections { are_enforced, ground, since: now, pulse });
+        true
     }
 
     /// `None` from a change of policy until the next write.
@@ -92,34 +93,8 @@ impl Rulings {
         self.mode.or(self.former_mode).unwrap_or(Mode::Audit)
     }
 
-    /// The latest refusal, unless its writer has had time to come back and has not. After the
-    /// longest wait its write would pass anyway, unless someone has named the keeper.
-    pub fn refusal(&self, now: Time) -> Option<(Mode, Ground)> {
-        let limit = match self.scopes.last() {
-            Some(Scope::Named(_)) => self.thresholds.gap,
-            _ => self.thresholds.longest_probe,
-        };
-        if self.refusals.is_quiet(limit, now) { None } else { self.refusal }
+    /// The runs of rejections that go on.
+    pub fn rejections(&self, now: Time) -> impl Iterator<Item = &Rejections> {
+        self.rejections.iter().filter(move |run| !run.are_over(self.thresholds.gap, now))
     }
-
-    /// The oldest of its holds, which counts as wide if any is.
-    pub fn held(&self, gates: &Gates) -> Option<Held> {
-        let holds = self.scopes.iter().filter_map(|scope| gates.held(*scope));
-        holds.reduce(|a, b| Held { since: a.since.min(b.since), is_wide: a.is_wide || b.is_wide })
-    }
-
-    /// The keeper that a hold has chosen. Once all have ended, it is still the side that was kept.
-    pub fn keeper(&self) -> Option<&Keeper> {
-        self.keeper.as_ref().map(|(.., named)| named)
-    }
-}
-
-pub fn party_of(keeper: enforce::Keeper, write: &Write<'_>, undo: &Undo) -> Option<Party> {
-    let (name, pod, value) = keeper.name(write, undo)?;
-    Some(Party {
-        user: (*name.user).into(),
-        manager: name.manager.as_deref().map(Into::into),
-        pod: pod.map(Into::into),
-        value: value.map(|value| value.letter().into()),
-    })
 }

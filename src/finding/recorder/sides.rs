@@ -3,13 +3,13 @@
 use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 use crate::{
-    detect::{Direction, Loop, Outcome, Shape, Spared, Turn},
-    enforce::{Habits, Ruling},
+    detect::{Blanks, Direction, Lead, Loop, Outcome, Shape, Spared, Turn},
+    enforce::{Ruling, Why},
     finding::{
         origin::Origin,
         side::{self, Grouping, MAX_PODS, Party, Wrote},
     },
-    meter::Meter,
+    meter::{Median, Meter, Share},
     policy::Settings,
     time::{Time, millis},
     write::{Operation, Outline, Write, Writer},
@@ -20,6 +20,9 @@ const MAX_COUNTED: usize = 64;
 
 /// Writes without an undo after which a side is worth a closer look.
 const WRITES_OF_A_REGULAR: u64 = 64;
+
+/// The undo at which `managedFields` is asked who owns the object. Reading that is slow.
+const UNDOS_OF_AN_OWNER: u32 = 3;
 
 /// One write in one loop.
 #[derive(Clone, Copy)]
@@ -65,7 +68,15 @@ pub struct Side {
     /// The latest last.
     pods: Vec<Arc<str>>,
     direction: Direction,
-    habits: Habits,
+    undos: u32,
+    /// How long the other side's values stay until this side first tries to undo them.
+    reactions: Median<15>,
+    /// Which of its undos wrote a new value, and which did that or changed something else.
+    new_values: Share,
+    changes: Share,
+    /// Its latest undo only emptied or removed values.
+    empties: bool,
+    owns: bool,
     spared: Option<Spared>,
     attempts: u64,
     writes: u64,
@@ -115,8 +126,8 @@ impl Sides {
         &mut self.0[at]
     }
 
-    pub fn restart_rates(&mut self) {
-        self.0.iter_mut().for_each(|side| side.rate = Meter::at_rest());
+    pub fn restart_rates(&mut self, now: Time) {
+        self.0.iter_mut().for_each(|side| side.rate = Meter::throttled(now));
     }
 
     pub fn forget_origins(&mut self) {
@@ -149,7 +160,10 @@ impl Side {
     fn on_write(&mut self, seen: Seen<'_>) {
         let Seen { write, settings, turn, outcome, .. } = seen;
         self.on_writer(write.writer);
-        (self.seen[1], self.spared) = (write.time, Spared::of(write, settings));
+        self.seen[1] = write.time;
+        if self.spared != Some(Spared::Deletes) {
+            self.spared = Spared::of(write, settings);
+        }
         self.attempts += 1;
         self.refusals += u64::from(matches!(outcome, Outcome::WouldRefuse | Outcome::Refused));
         if outcome != Outcome::Refused {
@@ -158,7 +172,7 @@ impl Side {
         }
         if let Some(lead) = &turn.lead {
             self.direction = self.direction.and(seen.direction());
-            self.habits.add(write, settings, lead);
+            self.on_undo(write, lead);
         }
         // Reading `managedFields` is slow, so that is done ever more seldom.
         let is_due = self.attempts.is_power_of_two()
@@ -166,6 +180,31 @@ impl Side {
         if is_due && self.manager.is_none() && !self.user.is_empty() {
             self.credited_manager = write.credited_manager().or(self.credited_manager.take());
         }
+    }
+
+    fn on_undo(&mut self, write: &Write<'_>, lead: &Lead) {
+        self.undos = self.undos.saturating_add(1);
+        if let Some(stood) = lead.stood {
+            self.reactions.add(stood);
+        }
+        self.new_values.add(lead.is_new);
+        self.changes.add(lead.is_new || lead.changes_more);
+        self.empties = lead.blanks == Blanks::Empties;
+        match lead.is_by_creator {
+            Some(is_by_creator) => self.owns = is_by_creator,
+            None if self.undos == UNDOS_OF_AN_OWNER => self.owns = write.is_by_its_maker(),
+            None => {}
+        }
+    }
+
+    /// Takes in the ruling on one of its undos.
+    pub fn on_ruling(&mut self, ruling: Ruling) {
+        match ruling {
+            Ruling::Allow(Why::NoFight | Why::Retried | Why::OtherChange) => return,
+            Ruling::Allow(Why::Spared(spared)) => self.spared = Some(spared),
+            _ => {}
+        }
+        self.ruling = (ruling != Ruling::Allow(Why::Keeper)).then_some(ruling);
     }
 
     fn on_writer(&mut self, writer: Writer<'_>) {
@@ -186,25 +225,25 @@ impl Side {
     }
 
     pub fn finding(&self, shape: Shape, now: Time) -> side::Side {
-        let behaviour = self.habits.behaviour();
+        let renews = self.new_values.is_at_least_one_in(2);
         side::Side {
             user: (*self.user).into(),
             manager: self.manager.as_deref().or(self.credited_manager.as_deref()).map(Into::into),
             pods: self.pods.iter().map(|pod| (**pod).into()).collect(),
             direction: self.direction,
             wrote: match shape {
-                _ if behaviour.removes => Wrote::Absent,
-                Shape::Fight | Shape::SelfFight if !behaviour.renews => Wrote::Same,
+                _ if self.empties => Wrote::Absent,
+                Shape::Fight | Shape::SelfFight if !renews => Wrote::Same,
                 _ => Wrote::New,
             },
-            news: Some(behaviour.brings_news),
+            news: Some(self.changes.is_at_least_one_in(2)),
             attempts: self.attempts,
             writes: self.writes,
             refusals: Some(self.refusals),
             writes_per_minute: self.rate.per_minute(now),
-            reaction_ms: behaviour.reaction.map(millis),
-            owns: if behaviour.owns { Some(true) } else { None },
-            shield: self.spared.or(behaviour.spared),
+            reaction_ms: self.reactions.get().map(millis),
+            owns: self.owns.then_some(true),
+            shield: self.spared,
             origins: self.origins.clone(),
             first_seen: self.seen[0],
             last_seen: self.seen[1],

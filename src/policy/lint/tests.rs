@@ -67,7 +67,7 @@ fn a_rule_is_shadowed_only_by_one_that_matches_all_its_writes() {
     }
     assert_warns("rules: [{keeper: a}, {keeper: b}, {thresholds: {gap: 1m}}]", &[]);
     assert_warns(
-        "rules: [{thresholds: {gap: 1m}}, {thresholds: {gap: 2m, pacedProbe: 1s}}]",
+        "rules: [{thresholds: {gap: 1m}}, {thresholds: {gap: 2m, longestProbe: 1s}}]",
         &["sets `thresholds.gap` first"],
     );
 }

@@ -122,8 +122,10 @@ fn values_that_start_alike_get_the_letters_that_a_review_gives_them() {
             event
         };
         let report = plain(&Vec::from_iter((0..60).map(write)));
-        let keeper = &json!(report.loops[0])["keeper"]["value"];
-        assert_eq!(keeper, if lasting > brief { "A" } else { "B" }, "{shared}");
+        let choices = report.loops[0].choices();
+        let longest = choices.iter().find(|choice| choice.share > Some(0.5)).unwrap();
+        let expected = if lasting > brief { "A" } else { "B" };
+        assert_eq!(longest.party.value.as_deref(), Some(expected), "{shared}");
     }
 }
 

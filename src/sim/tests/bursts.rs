@@ -1,4 +1,4 @@
-//! Honest writers whose load may start a hold, and who must be free again once it has gone.
+//! Honest writers whose load may be limited, and who must be free again once it has gone.
 
 use super::*;
 
@@ -24,7 +24,7 @@ fn a_refresh_annotation_is_free_again_after_its_burst() {
             // On many objects, 20 s would still be a load.
             let calm = SECOND * if objects == 1 { 20 } else { 60 };
             sim.set_period(0, calm);
-            sim.run(if burst > MINUTE { MINUTE * 7 } else { MINUTE * 3 });
+            sim.run(MINUTE * 3);
             let tally = sim.run(MINUTE * 30);
             let expected = (MINUTE * 30).div_duration_f64(calm) * objects as f64;
             assert!(
@@ -63,8 +63,8 @@ fn six_reshardings_in_four_minutes_are_never_refused() {
 fn the_refused_side_of_a_fight_moves_an_endpoint_and_back_within_ten_seconds_each() {
     play(SEEDS, |sim| {
         let [keeper, loser] = rivals();
-        sim.stage([keeper, loser.clone().after(100)]);
-        assert_eq!(sim.run(MINUTE * 12).losers(), [1]);
+        sim.stage([keeper, loser.clone().every(300)]);
+        assert!(sim.run(MINUTE * 12).losers().contains(&1));
         for endpoint in ["standby", "primary", "standby", "primary"] {
             let edit = loser.edit.clone().and(Edit::set("data.endpoint", endpoint));
             let has_passed = |_| {
@@ -74,6 +74,20 @@ fn the_refused_side_of_a_fight_moves_an_endpoint_and_back_within_ten_seconds_eac
             assert!((0..10).any(has_passed), "{endpoint}");
         }
         sim.run(MINUTE);
-        assert!(sim.run(MINUTE * 10).stored() <= 6);
+        assert!(sim.run(MINUTE * 10).stored() <= 620);
     });
+}
+
+#[test]
+fn a_timer_over_many_objects_is_slowed_once_at_most() {
+    for (objects, period, is_tried) in [(150, 60_000, false), (300, 30_000, true)] {
+        play(SEEDS / 2, |sim| {
+            let [setter, clearer] = refreshers(Edit::set("annotations.refresh", "now"));
+            sim.stage_on(objects, [setter.every(period), clearer]);
+            assert_eq!(sim.run(MINUTE * 28).refused() > 0, is_tried);
+            assert_eq!(sim.run(MINUTE * 45).refused(), 0);
+            let found = sim.replicas.only_loop();
+            assert!(found.is_active() && found.stance().contains("timers") == is_tried);
+        });
+    }
 }

@@ -1,15 +1,15 @@
 //! Fights with more writers, fields or objects than two, one and one, or with untidy rounds.
 
 use super::*;
-use crate::{cluster::Spec, finding::Basis};
 
 impl Sim {
-    /// Checks that a fight which has had `span` to be held is one loop, that it stores a twentieth
-    /// of `per_second` at most, and that its totals are what has been stored but for `uncounted`.
+    /// Checks that a fight which has had `span` to be limited is one loop, that it stores no more
+    /// than `per_second`, and that its totals are what has been stored but for `uncounted`.
     #[track_caller]
-    fn assert_down(&mut self, span: Duration, per_second: u32, uncounted: u64) -> Tally {
-        let (before, tally) = (self.run(span), self.run(MINUTE * 10));
-        assert!(tally.stored() <= per_second * 600 / 20, "{} stored", tally.stored());
+    fn assert_down(&mut self, span: Duration, per_second: f64, uncounted: u64) -> Tally {
+        let before = self.run(span);
+        let tally = self.run(MINUTE * 10);
+        assert!(f64::from(tally.stored()) <= per_second * 600.0, "{} stored", tally.stored());
         let found = self.replicas.only_loop();
         assert_eq!((found.shape, found.action), (Shape::Fight, Action::Refusing));
         let shown = self.replicas.guard.loops(self.now).loops[0].totals.writes;
@@ -33,15 +33,14 @@ fn one_put_against_two_controllers_is_one_fight_whoever_is_quickest() {
             sim.stage(
                 writers.map(|((name, edit), delay)| Controller::new(name, edit).after(delay)),
             );
-            let tally = sim.assert_down(MINUTE * 15, 10, 3);
-            assert!(tally.stored() <= 12, "{tally:?}");
+            sim.assert_down(MINUTE, 1.5, 3);
             assert_eq!(sim.replicas.only_loop().writers.len(), 3);
         });
     }
 }
 
 #[test]
-fn pods_that_each_write_the_name_of_their_node_are_stopped() {
+fn pods_that_each_write_the_name_of_their_node_are_limited() {
     for pods in [8, 10, 50] {
         play(SEEDS / 4, |sim| {
             let agent = |n| {
@@ -49,18 +48,17 @@ fn pods_that_each_write_the_name_of_their_node_are_stopped() {
                     .pod(numbered("agent", n))
             };
             sim.stage((0..pods).map(agent));
-            let tally = sim.assert_down(MINUTE * 15, 40, 4 * pods as u64);
-            assert!(tally.stored() <= 10 && tally.losers().len() < pods, "{tally:?}");
+            sim.assert_down(MINUTE * 2, 1.5, 4 * pods as u64);
         });
     }
 }
 
 #[test]
-fn a_keystore_fight_is_stopped_over_any_number_of_objects() {
-    for objects in [2, 9, 12, 30, 59] {
+fn a_keystore_fight_is_limited_over_any_number_of_objects() {
+    for objects in [2, 7, 9, 12, 30, 59] {
         play(SEEDS / 4, |sim| {
             sim.stage_on(objects, keystore());
-            sim.assert_down(MINUTE * 12, 40, objects as u64);
+            sim.assert_down(MINUTE * 12, 8.0, objects as u64);
         });
     }
 }
@@ -76,7 +74,7 @@ fn a_fight_with_another_key_in_each_object_is_one_fight() {
     play(2, |sim| {
         let adder = Controller::new("adder", own_key(|key| Edit::issue(key, "adder")));
         sim.stage_on(300, [adder, Controller::new("owner", own_key(Edit::strip))]);
-        assert_eq!(sim.assert_down(MINUTE * 7, 40, 300).losers(), [1]);
+        sim.assert_down(MINUTE * 7, 2.0, 300);
     });
 }
 
@@ -91,20 +89,19 @@ fn one_account_against_a_hundred_tenants_is_one_fight_on_either_side() {
                     Controller::new(numbered("tenant", object), keystore()[1 - hub].edit.clone());
                 sim.start(tenant.on(&(object..object + 1)));
             }
-            let losers = sim.assert_down(MINUTE * 7, 40, 300).losers();
-            assert_eq!(losers.contains(&0), hub == 1, "the side that strips is refused");
+            sim.assert_down(MINUTE * 7, 2.0, 300);
         });
     }
 }
 
 #[test]
-fn two_fights_on_one_object_are_both_stopped() {
+fn two_fights_on_one_object_are_both_limited() {
     play(SEEDS / 2, |sim| {
         let others = ["c", "d"].map(|name| Controller::new(name, Edit::set("data.j", name)));
         sim.stage(rivals().into_iter().chain(others));
-        sim.run(MINUTE * 15);
+        sim.run(MINUTE);
         let tally = sim.run(MINUTE * 10);
-        assert!(tally.stored() <= 12 && tally.losers().len() == 2, "{tally:?}");
+        assert!(tally.stored() <= 2 * 650 && tally.losers().len() == 4, "{tally:?}");
         assert_eq!(sim.replicas.loops().len(), 2);
     });
 }
@@ -119,13 +116,13 @@ fn a_stale_cache_that_doubles_one_round_in_ten_saves_no_fight() {
             });
             let [_, owner] = keystore();
             sim.stage_on(objects, [Controller::new("adder", add).after(2).per_second(100), owner]);
-            sim.assert_down(MINUTE * 7, 40, 9 * objects as u64);
+            sim.assert_down(MINUTE * 7, 2.0, 9 * objects as u64);
         });
     }
 }
 
 #[test]
-fn a_keeper_that_rotates_its_value_every_twenty_seconds_keeps_its_hold() {
+fn a_fight_in_which_one_side_rotates_its_value_every_twenty_seconds_is_limited() {
     play(SEEDS / 2, |sim| {
         let current =
             Edit::field("data.ca", |_, now| Some(format!("ca {}", now.time.as_second() / 20)));
@@ -135,19 +132,18 @@ fn a_keeper_that_rotates_its_value_every_twenty_seconds_keeps_its_hold() {
             loser.after(100),
             Controller::new("a", current).every(1000),
         ]);
-        let tally = sim.assert_down(MINUTE * 15, 10, 3);
-        assert!(tally.losers() == [1] && tally.0[1].stored <= 3, "{tally:?}");
+        sim.assert_down(MINUTE, 1.5, 3);
     });
 }
 
 #[test]
-fn a_timestamp_that_the_other_side_resets_is_kept_however_slow_it_is() {
-    for delays in [[10, 100], [100, 10]] {
+fn a_timestamp_that_the_other_side_resets_is_limited_and_never_refused() {
+    for delays in [[10, 100], [60, 10]] {
         play(SEEDS / 2, |sim| {
             let stamp = Edit::stamp("data.at").when("data.at", &["1970-01-01T00:00:00Z"]);
             let reset = Controller::new("reset", Edit::set("data.at", "1970-01-01T00:00:00Z"));
             sim.stage([Controller::new("stamp", stamp).after(delays[0]), reset.after(delays[1])]);
-            assert_eq!(sim.assert_down(MINUTE, 10, 3).losers(), [1]);
+            assert_eq!(sim.assert_down(MINUTE, 1.5, 3).losers(), [1]);
         });
     }
 }
@@ -159,7 +155,7 @@ fn a_named_keeper_holds_a_slow_fight_from_the_next_undo() {
             let [keeper, loser] = rivals();
             sim.stage([keeper, loser.every(round.as_millis() as u64)]);
             sim.assert_only_reported(round * 10, Shape::Fight);
-            sim.replicas.steer(Spec { keeper: Some("ops:a".into()), ..Spec::default() }, sim.now);
+            sim.replicas.decide(Some("ops:a"), None, sim.now);
             sim.run(SECOND);
             assert_eq!(sim.until_refused(round * 2).0[1].stored, 0);
             let tally = sim.run(round * 100);
@@ -170,51 +166,18 @@ fn a_named_keeper_holds_a_slow_fight_from_the_next_undo() {
 }
 
 #[test]
-fn a_tie_is_called_one_and_goes_to_the_creator_before_the_name() {
-    for (creator, keeper, basis) in
-        [("installer", "ops:a", Basis::Tie), ("b", "ops:b", Basis::Owner)]
-    {
-        play(SEEDS, |sim| {
-            let object = sim.store.reserve(Form::ConfigMap);
-            sim.write(&Controller::account(creator), object, &Edit::set("data.other", "kept"));
-            rivals().into_iter().for_each(|side| _ = sim.start(side.after(100)));
-            sim.run(MINUTE);
-            let found = sim.replicas.only_loop().keeper.as_ref().unwrap();
-            assert_eq!((&*found.party.short(), found.why), (keeper, basis));
-        });
-    }
-}
-
-#[test]
-fn the_queue_of_a_busy_side_breaks_no_tie_and_a_sweep_is_still_slow() {
-    play(SEEDS / 2, |sim| {
-        let [a, b] = rivals();
-        sim.stage_on(6, [a.per_second(19).after(40), b.after(40)]);
+fn each_side_is_offered_with_its_share_and_whether_it_made_the_object() {
+    play_in(Mode::Audit, SEEDS, |sim| {
+        let object = sim.store.reserve(Form::ConfigMap);
+        sim.write(&Controller::account("owner"), object, &Edit::set("data.other", "kept"));
+        let [adder, owner] = keystore();
+        sim.start(adder.after(100));
+        sim.start(owner.after(300));
         sim.run(MINUTE);
-        let keeper = sim.replicas.only_loop().keeper.as_ref().unwrap();
-        assert_eq!((&*keeper.party.short(), keeper.why), ("ops:a", Basis::Tie));
-    });
-    play(SEEDS / 2, |sim| {
-        let [sync, injector] = rivals();
-        sim.stage_on(20, [sync.every(4000), injector]);
-        assert_eq!(sim.run(MINUTE * 3).losers(), [0]);
-    });
-}
-
-#[test]
-fn a_slow_side_is_slow_however_busy_it_was_or_is_in_another_loop() {
-    play(SEEDS / 2, |sim| {
-        let [sync, injector] = rivals();
-        sim.stage([sync.every(400), injector.every(40)]);
-        sim.stage(rivals());
-        sim.run(SECOND * 8);
-        sim.stop(2);
-        assert_eq!(sim.run(MINUTE).losers(), [0]);
-    });
-    play(SEEDS / 2, |sim| {
-        let [sync, injector] = rivals();
-        sim.stage([sync.every(400), injector.every(40)]);
-        sim.stage(["a", "c"].map(|name| Controller::new(name, Edit::count("data.n"))));
-        assert_eq!(sim.run(MINUTE).losers(), [0]);
+        let found = sim.replicas.only_loop();
+        let [adder, owner] = &found.choices()[..] else { panic!("two sides") };
+        assert!((0.7..0.8).contains(&adder.share.unwrap()), "{:?}", adder.share);
+        assert_eq!([adder.side.owns, owner.side.owns], [None, Some(true)]);
+        assert!(owner.evidence().starts_with("It leaves the field empty or missing"));
     });
 }

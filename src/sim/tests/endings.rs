@@ -6,23 +6,22 @@ use crate::{
     write::ANNOTATION,
 };
 
-/// Stops a fight, and gives the refused side and the keeper.
+/// Limits a fight in which the second side has just been refused, and gives that and its rival.
 fn settled(sim: &mut Sim) -> (Controller, Controller) {
-    let [keeper, loser] = rivals();
-    sim.stage([keeper.clone(), loser.clone().after(100)]);
-    assert_eq!(sim.run(MINUTE).losers(), [1]);
-    (loser, keeper)
+    let [quick, slow] = rivals();
+    sim.stage([quick.clone(), slow.clone().every(300)]);
+    assert_eq!(sim.until_refused(MINUTE).losers(), [1]);
+    (slow, quick)
 }
 
 #[test]
-fn without_its_keeper_the_other_side_lands_at_the_next_probe_and_the_loop_ends() {
+fn without_its_rival_a_write_lands_at_its_first_try_after_the_wait_and_the_loop_ends() {
     play(SEEDS, |sim| {
         let (loser, _) = settled(sim);
-        sim.write(&Controller::person("passer-by"), 0, &loser.edit);
-        sim.run(SECOND);
         sim.stop(0);
-        assert_eq!(sim.run(MINUTE * 10).stored(), 1);
+        assert_eq!(sim.run(SECOND * 22).stored(), 1);
         assert_eq!(sim.store.data(0, "ca"), Some("b"));
+        sim.run(MINUTE * 2);
         assert!(!sim.replicas.only_loop().is_active());
 
         assert!(sim.store.mark(0).is_some());
@@ -48,17 +47,13 @@ fn a_person_can_always_edit_or_delete() {
 fn a_write_that_also_rotates_a_password_passes() {
     play(SEEDS, |sim| {
         let (loser, _) = settled(sim);
-        sim.until_refused(MINUTE * 10);
+        let rotation = loser.edit.clone().and(Edit::renew("data.password"));
+        let new_value = Edit::set("data.ca", "a third value");
         assert!(!sim.write(&loser, 0, &loser.edit).allowed);
-        assert!(
-            sim.write(&loser, 0, &loser.edit.clone().and(Edit::renew("data.password"))).allowed
-        );
-        sim.run(SECOND * 10);
-        assert!(sim.write(&loser, 0, &Edit::set("data.ca", "a third value")).allowed);
-        sim.run(SECOND * 10);
-        assert!(
-            sim.write(&loser, 0, &loser.edit.clone().and(Edit::renew("data.password"))).allowed
-        );
+        for edit in [&rotation, &rotation, &new_value] {
+            assert!(sim.write(&loser, 0, edit).allowed);
+            sim.run(SECOND * 10);
+        }
     });
 }
 
@@ -96,8 +91,8 @@ fn a_named_keeper_or_an_exemption_holds_from_the_next_write() {
         (by_policy("rules: [{match: {field: data.ca}, exempt: true}]"), vec![]),
         (by_policy("rules: [{match: {writer: '*:b'}, exempt: true}]"), vec![]),
         (by_policy("mode: audit"), vec![]),
-        (by_operator(Spec { keeper: Some("ops:b".into()), allow: false }), vec![0]),
-        (by_operator(Spec { keeper: None, allow: true }), vec![]),
+        (by_operator(Spec { keeper: Some("ops:b".into()), ..Spec::default() }), vec![0]),
+        (by_operator(Spec { allow: true, ..Spec::default() }), vec![]),
     ] {
         play(4, |sim| {
             let (loser, _) = settled(sim);
@@ -109,34 +104,59 @@ fn a_named_keeper_or_an_exemption_holds_from_the_next_write() {
 }
 
 #[test]
-fn an_injector_that_is_quick_again_becomes_keeper_within_two_probes() {
+fn the_shares_follow_an_injector_that_is_quick_again() {
     play(SEEDS, |sim| {
-        let [sync, injector] = sync_and_injector();
-        sim.stage([sync.clone().after(300), injector.clone().every(2000)]);
-        assert_eq!(sim.until_refused(MINUTE * 2).losers(), [1]);
-        sim.replace(0, sync);
-        sim.replace(1, injector);
-        sim.run_until(MINUTE * 10, |sim| sim.tally.0[1].stored == 2);
-        sim.run(SECOND * 5);
-        assert_eq!(sim.run(MINUTE * 20).losers(), [0]);
-        assert_eq!(sim.store.data(0, "bundle"), Some("roots"));
+        let sync = Controller::new("sync", Edit::set("data.bundle", "placeholder"));
+        let injector = Controller::new("injector", Edit::set("data.bundle", "roots"));
+        sim.stage([sync.clone().after(100), injector.clone().after(500)]);
+        assert!(sim.run(MINUTE * 10).losers().contains(&1));
+        sim.replace(0, sync.after(500));
+        sim.replace(1, injector.after(100));
+        sim.run(MINUTE * 3);
+        assert!(sim.share(MINUTE * 5, "bundle", |value| value == "roots") > 0.7);
     });
 }
 
 #[test]
-fn a_fight_stays_stopped_when_a_side_rotates_its_value_or_gets_a_new_pod() {
-    for side in 0..2 {
+fn a_fight_stays_limited_while_its_pods_are_replaced_or_exit_on_each_error() {
+    for on_error in [OnError::Retry, OnError::Exit] {
         play(SEEDS / 2, |sim| {
-            let writers = [rivals()[0].clone(), rivals()[1].clone().after(100)];
-            sim.stage(writers.clone().map(|side| side.pod("first")));
-            assert_eq!(sim.run(MINUTE * 10).losers(), [1]);
-            let edit = Edit::set("data.ca", "rotated");
-            sim.replace(side, Controller { edit, ..writers[side].clone().pod("second") });
-            let tally = sim.run(MINUTE * 30);
-            assert!(tally.stored() <= 100 && tally.losers() == [1], "{tally:?}");
+            sim.stage(rivals().map(|side| Controller { on_error, ..side.pod("first") }));
+            sim.until_refused(MINUTE);
+            for round in 0..10 {
+                let tally = sim.run(MINUTE * 2);
+                assert!(tally.refused() > 0 && tally.stored() <= 200, "{on_error:?} {tally:?}");
+                sim.controllers[round % 2].spec.pod = Some(numbered("pod", round));
+            }
             sim.replicas.only_loop();
         });
     }
+}
+
+#[test]
+fn a_writer_that_recreates_the_object_on_an_error_is_refused_once_also_under_a_new_leader() {
+    for policy in ["", "rules: [{keeper: 'ops:a'}]", "rules: [{writeLimit: {perObject: 5}}]"] {
+        play(SEEDS / 2, |sim| {
+            let [a, b] = rivals();
+            sim.replicas.set_policy(policy);
+            sim.stage([a, Controller { on_error: OnError::Recreate, ..b }]);
+            assert_eq!(sim.run(MINUTE * 3).0[1].deletes, 1, "{policy}");
+            sim.replicas.restart(sim.now);
+            assert_eq!(sim.run(MINUTE * 3).0[1].deletes, 0, "{policy}");
+        });
+    }
+}
+
+#[test]
+fn a_writer_that_deletes_an_object_long_after_a_refusal_is_still_limited() {
+    play(2, |sim| {
+        let (loser, _) = settled(sim);
+        (0..2).for_each(|side| sim.stop(side));
+        sim.run(MINUTE);
+        sim.delete(&loser, 0);
+        sim.stage([rivals()[0].clone(), loser]);
+        assert_eq!(sim.until_refused(MINUTE).losers(), [3]);
+    });
 }
 
 #[test]

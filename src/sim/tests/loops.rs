@@ -1,19 +1,12 @@
 //! Loops, on one replica.
 
 use super::*;
-use crate::{cluster::Spec, write::ANNOTATION};
+use crate::write::ANNOTATION;
 
-fn stopped(controllers: impl Fn() -> [Controller; 2]) {
+fn limited(controllers: impl Fn() -> [Controller; 2]) {
     play(SEEDS, |sim| {
         sim.stage(controllers());
-        sim.assert_stopped(Shape::Fight, 40);
-    });
-}
-
-fn paced(controllers: impl Fn() -> [Controller; 2]) {
-    play(SEEDS, |sim| {
-        sim.stage(controllers());
-        sim.assert_paced(Shape::Fight);
+        sim.assert_limited(Shape::Fight);
     });
 }
 
@@ -22,8 +15,8 @@ fn between(a: &Edit, b: &Edit) -> [Controller; 2] {
 }
 
 #[test]
-fn two_values_in_one_key_are_stopped_after_ten_seconds() {
-    stopped(rivals);
+fn two_values_in_one_key_are_limited_after_ten_seconds() {
+    limited(rivals);
     play(SEEDS, |sim| {
         sim.stage(rivals());
         let start = sim.now;
@@ -38,40 +31,44 @@ fn audit_says_what_enforce_would_refuse_and_changes_nothing() {
         sim.stage(rivals());
         let tally = sim.run(MINUTE);
         assert!(tally.refused() == 0 && !sim.store.ever_marked);
-        assert_eq!(tally.0.iter().filter(|count| count.would_refuse > 0).count(), 1, "{tally:?}");
-        assert_eq!(sim.replicas.only_loop().action, Action::WouldRefuse);
+        assert!(tally.0.iter().all(|count| count.would_refuse > 0), "{tally:?}");
+        let found = sim.replicas.only_loop();
+        assert_eq!((found.action, &found.keeper), (Action::WouldRefuse, &None));
+        let pace = crate::text::rate(found.rates.writes_per_minute);
+        let expected = format!("enforce would slow {pace} writes a minute to about 60; to end it");
+        assert!(found.stance().starts_with(&expected), "{}", found.stance());
         assert!(sim.replicas.log.len() <= 3, "a loop is logged when its state changes");
     });
 }
 
 #[test]
-fn a_key_that_is_added_with_new_bytes_and_stripped_is_stopped() {
-    paced(keystore);
+fn a_key_that_is_added_with_new_bytes_and_stripped_is_limited() {
+    limited(keystore);
 }
 
 #[test]
-fn sides_that_wipe_each_others_key_are_stopped() {
+fn sides_that_wipe_each_others_key_are_limited() {
     let [a, b] =
         ["a", "b"].map(|key| Edit::only("data", key).and(Edit::set(&format!("data.{key}"), "v")));
-    stopped(|| between(&a, &b));
+    limited(|| between(&a, &b));
 }
 
 #[test]
-fn sides_that_each_issue_a_new_certificate_are_stopped() {
+fn sides_that_each_issue_a_new_certificate_are_limited() {
     let issue =
         |issuer| Edit::issue("data.tls.crt", issuer).and(Edit::issue("data.tls.key", issuer));
-    paced(|| between(&issue("a"), &issue("b")));
+    limited(|| between(&issue("a"), &issue("b")));
 }
 
 #[test]
-fn fights_over_metadata_are_stopped() {
+fn fights_over_metadata_are_limited() {
     for (a, b) in [
         (Edit::finalizers(&["a.io/hold"]), Edit::finalizers(&[])),
         (Edit::set("labels.team", "a"), Edit::strip("labels.team")),
         (Edit::set("annotations.a.io/x", "a"), Edit::strip("annotations.a.io/x")),
         (Edit::owners(&["x", "y"]), Edit::owners(&["y", "x"])),
     ] {
-        stopped(|| between(&a, &b));
+        limited(|| between(&a, &b));
     }
 }
 
@@ -79,7 +76,7 @@ fn fights_over_metadata_are_stopped() {
 fn three_accounts_with_three_values_are_one_fight() {
     play(SEEDS, |sim| {
         sim.stage(["a", "b", "c"].map(|name| Controller::new(name, Edit::set("data.k", name))));
-        assert_eq!(sim.assert_stopped(Shape::Fight, 40).len(), 2);
+        assert_eq!(sim.assert_limited(Shape::Fight).losers().len(), 3);
         assert_eq!(sim.replicas.only_loop().writers.len(), 3);
     });
 }
@@ -90,7 +87,7 @@ fn two_pods_of_one_account_are_named_and_without_names_it_fights_itself() {
         || ["old", "new"].map(|pod| Controller::new("app", Edit::set("data.k", pod)).pod(pod));
     play(SEEDS, |sim| {
         sim.stage(pods());
-        sim.assert_stopped(Shape::Fight, 40);
+        sim.assert_limited(Shape::Fight);
         let writers = &sim.replicas.only_loop().writers;
         assert_eq!(
             writers.iter().flat_map(|writer| &writer.pods).collect::<Vec<_>>(),
@@ -99,12 +96,12 @@ fn two_pods_of_one_account_are_named_and_without_names_it_fights_itself() {
     });
     play(SEEDS, |sim| {
         sim.stage(pods().map(|pod| Controller { pod: None, ..pod }));
-        sim.assert_paced(Shape::SelfFight);
+        sim.assert_limited(Shape::SelfFight);
     });
 }
 
 #[test]
-fn one_process_that_serves_two_owners_of_a_secret_is_stopped() {
+fn one_process_that_serves_two_owners_of_a_secret_is_limited() {
     play(SEEDS, |sim| {
         let serve =
             |owner| Edit::set("annotations.certificate", owner).with(Edit::renew("data.tls.crt"));
@@ -112,13 +109,14 @@ fn one_process_that_serves_two_owners_of_a_secret_is_stopped() {
             ["one", "two"]
                 .map(|owner| Controller::new("issuer", serve(owner)).pod("p").per_second(25)),
         );
-        sim.assert_paced(Shape::SelfFight);
+        sim.assert_limited(Shape::SelfFight);
     });
 }
 
 #[test]
-fn the_quick_side_keeps_whoever_made_the_object_and_also_when_it_removes() {
+fn the_quick_side_is_never_refused_whoever_made_the_object_and_also_when_it_removes() {
     let [sync, injector] = sync_and_injector();
+    let sync = Controller { edit: Edit::set("data.bundle", "placeholder"), ..sync.every(1000) };
     let remover = Controller { edit: Edit::strip("data.bundle"), ..injector.clone() };
     for (creator, quick) in [(&sync, &injector), (&injector, &injector), (&sync, &remover)] {
         play(SEEDS, |sim| {
@@ -127,7 +125,7 @@ fn the_quick_side_keeps_whoever_made_the_object_and_also_when_it_removes() {
             sim.write(creator, 0, &creator.edit);
             let slow = sim.start(sync.clone());
             sim.start(quick.clone());
-            assert_eq!(sim.assert_stopped(Shape::Fight, 1), [slow]);
+            assert_eq!(sim.assert_limited(Shape::Fight).losers(), [slow]);
         });
     }
 }
@@ -143,13 +141,13 @@ fn a_round_every_ten_minutes_is_reported_and_never_refused() {
 
 #[test]
 fn a_timestamp_beside_each_undo_does_not_save_it() {
-    paced(|| {
+    limited(|| {
         rivals().map(|side| Controller {
             edit: side.edit.clone().with(Edit::stamp("annotations.at")),
             ..side
         })
     });
-    paced(|| {
+    limited(|| {
         rivals().map(|side| Controller {
             edit: side.edit.clone().with(Edit::renew("annotations.at")),
             ..side
@@ -240,7 +238,7 @@ fn a_gitops_tool_is_refused_only_once_a_keeper_is_named() {
             sim.assert_only_reported(MINUTE * 5, Shape::Fight);
             assert!(sim.replicas.only_loop().stance().contains("named the keeper"));
             sim.replicas.set_policy("rules: [{keeper: 'ops:injector'}]");
-            assert_eq!(sim.assert_stopped(Shape::Fight, 1), [0]);
+            assert_eq!(sim.assert_stopped(Shape::Fight), [0]);
         });
     }
 }
@@ -251,7 +249,7 @@ fn our_annotation_starts_no_loop_with_an_exact_owner_or_a_replicator() {
     play(SEEDS, |sim| {
         let [a, b] = rivals();
         sim.stage([Controller { edit: a.edit.clone().and(exact()), ..a }, b]);
-        sim.assert_paced(Shape::Fight);
+        sim.assert_limited(Shape::Fight);
         let name = sim.replicas.only_loop().name.clone();
         let copy = sim.objects(
             1,
@@ -264,36 +262,33 @@ fn our_annotation_starts_no_loop_with_an_exact_owner_or_a_replicator() {
 }
 
 #[test]
-fn an_object_with_no_room_for_the_annotation_is_stopped_without_it() {
+fn an_object_with_no_room_for_the_annotation_is_limited_without_it() {
     play(2, |sim| {
         sim.objects(1, Form::ConfigMap, &Edit::set("annotations.x", &"y".repeat(256 * 1024 - 101)));
         rivals().into_iter().for_each(|side| _ = sim.start(side));
-        sim.assert_stopped(Shape::Fight, 40);
+        sim.assert_limited(Shape::Fight);
         assert!(!sim.store.ever_marked);
     });
 }
 
 #[test]
-fn a_fight_over_more_keys_than_are_tracked_is_stopped() {
+fn a_fight_over_more_keys_than_are_tracked_is_limited() {
     let all = |value| {
         (0..30)
             .fold(Edit::nothing(), |edit, key| edit.and(Edit::set(&format!("data.k{key}"), value)))
     };
-    stopped(|| between(&all("a"), &all("b")));
+    limited(|| between(&all("a"), &all("b")));
 }
 
 #[test]
-fn an_injector_keeps_against_an_operator_that_is_quick_too_whatever_their_names() {
-    for (names, reset) in [(["a", "z"], ""), (["z", "a"], ""), (["a", "z"], "placeholder")] {
+fn a_bundle_stays_filled_against_an_operator_that_is_quick_too_whatever_their_names() {
+    for names in [["a", "z"], ["z", "a"]] {
         play(SEEDS, |sim| {
-            let operator =
-                Controller::new(names[0], Edit::set("data.ca", reset)).every(55).per_second(500);
-            sim.stage([
-                operator,
-                Controller::new(names[1], Edit::set("data.ca", "roots")).after(5).per_second(500),
-            ]);
-            assert_eq!(sim.assert_stopped(Shape::Fight, 20), [0]);
-            assert_eq!(sim.store.data(0, "ca"), Some("roots"));
+            let operator = Controller::new(names[0], Edit::set("data.ca", "")).after(50);
+            let injector = Controller::new(names[1], Edit::set("data.ca", "roots")).after(5);
+            sim.stage([operator.per_second(500), injector.per_second(500)]);
+            assert_eq!(sim.assert_limited(Shape::Fight).losers(), [0]);
+            assert!(sim.share(MINUTE * 10, "ca", |value| value == "roots") >= 0.95);
         });
     }
 }
@@ -304,22 +299,18 @@ fn a_number_that_returns_is_no_counter() {
         play(SEEDS / 2, |sim| {
             let side = |value| Controller::new(value, Edit::set("data.n", value));
             sim.stage([side(slow).every(400), side(quick)]);
-            assert_eq!(sim.assert_stopped(Shape::Fight, 1), [0]);
+            assert_eq!(sim.assert_limited(Shape::Fight).losers(), [0]);
         });
     }
 }
 
 #[test]
-fn many_accounts_with_a_value_each_are_stopped() {
+fn many_accounts_with_a_value_each_are_limited() {
     for count in [6, 12] {
         play(SEEDS / 2, |sim| {
             let side = |n| Controller::new(&format!("w{n}"), Edit::set("data.k", &format!("v{n}")));
             sim.stage((0..count).map(side));
-            if count == 6 {
-                sim.assert_stopped(Shape::Fight, 40)
-            } else {
-                sim.assert_paced(Shape::Fight)
-            };
+            sim.assert_limited(Shape::Fight);
         });
     }
 }
@@ -329,23 +320,24 @@ fn a_fight_in_which_each_undo_changes_one_of_several_stamps_is_paced() {
     let stamp = Edit::new(|object, now| {
         Edit::renew(&format!("annotations.s{}", now.random % 5)).apply(object, now)
     });
-    paced(|| {
+    limited(|| {
         rivals().map(|side| Controller { edit: side.edit.clone().with(stamp.clone()), ..side })
     });
 }
 
 #[test]
-fn a_fight_is_stopped_among_others_that_renew_keys_of_their_own() {
+fn a_fight_is_limited_among_others_that_renew_keys_of_their_own() {
     for (others, period) in [(3, 1000), (10, 2000), (50, 2000), (50, 10_000)] {
         play(SEEDS / 4, |sim| {
             let beat = |n| {
                 Controller::new(&format!("n{n}"), Edit::renew(&format!("data.n{n}"))).every(period)
             };
-            sim.stage(sync_and_injector().into_iter().chain((0..others).map(beat)));
+            let [sync, injector] = sync_and_injector();
+            sim.stage([sync.every(667), injector].into_iter().chain((0..others).map(beat)));
             assert_eq!(sim.until_refused(MINUTE * 5).losers(), [0]);
             sim.run(MINUTE * 11);
             let tally = sim.run(MINUTE * 10);
-            assert!(tally.losers() == [0] && tally.0[0].stored <= 3, "{:?}", &tally.0[..2]);
+            assert!(tally.losers() == [0] && tally.0[0].stored <= 330, "{:?}", &tally.0[..2]);
         });
     }
 }
@@ -369,8 +361,8 @@ fn fights_that_look_like_work_name_both_sides_and_stop_once_a_keeper_is_named() 
             sim.stage(writers.clone());
             sim.assert_only_reported(MINUTE * 2, Shape::Churn);
             assert_eq!(sim.replicas.only_loop().writers.len(), 2);
-            sim.replicas.steer(Spec { keeper: Some(keeper.into()), allow: false }, sim.now);
-            assert_eq!(sim.assert_held_to(11, MINUTE * 30, Shape::Churn, 20), [loser]);
+            sim.replicas.decide(Some(keeper), None, sim.now);
+            assert_eq!(sim.assert_stopped(Shape::Churn), [loser]);
         });
     }
 }

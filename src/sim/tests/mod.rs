@@ -2,15 +2,15 @@
 
 mod bursts;
 mod crowds;
+mod decisions;
 mod endings;
-mod generated;
 mod kinds;
 mod legitimate;
 mod locks;
 mod loops;
 mod neighbours;
 mod promises;
-mod protocols;
+mod rate_limit;
 mod replicas;
 mod reporting;
 mod rows;
@@ -27,7 +27,7 @@ use std::{
 
 use testbed::Edit;
 
-use super::{Controller, Form, Passed, Sim, Tally, Trigger};
+use super::{Controller, Form, OnError, Sim, Tally, Trigger};
 use crate::{
     finding::{Action, Shape},
     policy::Mode,
@@ -130,41 +130,44 @@ impl Sim {
         tally
     }
 
-    /// Checks that a fight at `per_second` is held to a round in five minutes, and gives the
-    /// controllers that were refused.
+    /// Checks that a fight is slowed to about one write a second, and gives the tally of that.
     #[track_caller]
-    fn assert_stopped(&mut self, shape: Shape, per_second: u32) -> Vec<usize> {
-        self.assert_held_to(7, MINUTE * 30, shape, per_second)
+    fn assert_limited(&mut self, shape: Shape) -> Tally {
+        self.until_refused(MINUTE * if shape == Shape::SelfFight { 6 } else { 3 });
+        let tally = self.run(MINUTE * 10);
+        // Beside each batch, two writers may each pass twice with another change, and be undone.
+        assert!((300..=850).contains(&tally.stored()), "{tally:?}");
+        let found = self.replicas.only_loop();
+        assert_eq!((found.shape, found.action), (shape, Action::Refusing));
+        assert!(found.rate_limited && found.keeper.is_none());
+        assert!(found.stance().ends_with(&format!("loopguard keep {} WRITER", found.name)));
+        tally
     }
 
-    /// The same for a fight that is paced, to two rounds in ten seconds.
+    /// Checks that a named keeper leaves a round in five minutes, and gives its refused rivals.
     #[track_caller]
-    fn assert_paced(&mut self, shape: Shape) -> Vec<usize> {
-        self.assert_held_to(2 * 60, MINUTE * 10, shape, 0)
-    }
-
-    #[track_caller]
-    fn assert_held_to(
-        &mut self,
-        rounds: usize,
-        span: Duration,
-        shape: Shape,
-        per_second: u32,
-    ) -> Vec<usize> {
-        let sides = self.controllers.len().max(2);
-        let first =
-            self.until_refused(MINUTE * if shape == Shape::SelfFight { 6 } else { 3 }).losers();
-        let tally = self.run(span);
-        assert!(per_second < 20 || tally.stored() <= per_second * 1800 / 100, "{tally:?}");
-        let losers = tally.losers();
-        assert!(losers.contains(&first[0]) && losers.len() < sides, "{first:?} and then {tally:?}");
-        let later = self.run(span);
-        assert!(later.stored() as usize <= rounds * sides, "{later:?}");
-        assert!(later.losers().iter().all(|loser| losers.contains(loser)), "{later:?}");
-
+    fn assert_stopped(&mut self, shape: Shape) -> Vec<usize> {
+        self.until_refused(MINUTE * 3);
+        self.run(MINUTE * 30);
+        let tally = self.run(MINUTE * 30);
+        assert!(tally.stored() as usize <= 11 * self.controllers.len().max(2), "{tally:?}");
         let found = self.replicas.only_loop();
         assert_eq!((found.shape, found.action, found.is_active()), (shape, Action::Refusing, true));
-        losers
+        tally.losers()
+    }
+
+    /// Lets time pass, and gives the share of it for which `key` had a value that `is_it`, over all
+    /// objects. A missing value is given as an empty one.
+    fn share(&mut self, span: Duration, key: &str, is_it: impl Fn(&str) -> bool) -> f64 {
+        const SAMPLES: u32 = 4000;
+        let mut count = 0;
+        for _ in 0..SAMPLES {
+            let step = self.jitter(span / SAMPLES);
+            self.run(step);
+            let values = (0..self.store.len()).map(|object| self.store.data(object, key));
+            count += values.filter(|value| is_it(value.unwrap_or_default())).count();
+        }
+        count as f64 / f64::from(SAMPLES) / self.store.len() as f64
     }
 
     /// Runs on, and checks that nothing is refused, reported or annotated, but for these shapes.

@@ -86,7 +86,7 @@ fn only_enforce_refuses_and_audit_does_not_annotate() {
 }
 
 #[test]
-fn a_dry_run_gets_the_real_answer_and_changes_no_state() {
+fn a_dry_run_gets_the_real_answer_and_changes_no_state_unless_it_is_refused() {
     play(60, |sim| {
         let writers = brawl(sim);
         for writer in writers.iter().cycle().take(40) {
@@ -95,9 +95,10 @@ fn a_dry_run_gets_the_real_answer_and_changes_no_state() {
                 |sim: &Sim| (sim.replicas.guard.entries(sim.now), sim.replicas.guard.top(sim.now));
             let (before, rng) = (state(sim), sim.rng.clone());
             let dry = sim.write(&Controller { dry_run: true, ..writer.clone() }, 0, &writer.edit);
-            assert_eq!(state(sim), before);
+            assert_eq!(state(sim) == before, dry.allowed);
             sim.rng = rng;
-            assert_eq!(sim.write(writer, 0, &writer.edit).review, dry.review);
+            let real = sim.write(writer, 0, &writer.edit);
+            assert!(real.review == dry.review || !(real.allowed || dry.allowed));
         }
     });
 }

@@ -1,4 +1,4 @@
-//! A new decider, which has nothing but the rows.
+//! A new leader, which has nothing but the rows.
 
 use super::*;
 
@@ -8,25 +8,40 @@ fn eager() -> [Controller; 2] {
 }
 
 #[test]
-fn it_resumes_with_the_same_keeper() {
-    for form in [Form::ConfigMap, Form::Secret] {
-        play(SEEDS, |sim| {
-            let objects = sim.objects(1, form, &Edit::nothing());
-            eager().into_iter().for_each(|side| _ = sim.start(side.on(&objects)));
-            let losers = sim.run(MINUTE * 2).losers();
-            for span in [20, 3, 3, 3, 20] {
+fn it_limits_a_fight_again_from_its_first_batch() {
+    let against_itself = ["x", "y"].map(|value| Controller::new("a", Edit::set("data.k", value)));
+    for writers in [eager(), rivals(), against_itself] {
+        play(SEEDS / 2, |sim| {
+            sim.stage(writers.clone());
+            sim.until_refused(MINUTE * 6);
+            sim.run(MINUTE);
+            for _ in 0..3 {
                 sim.replicas.restart(sim.now);
-                let tally = sim.run(SECOND * span);
-                assert!(tally.stored() <= 10 && tally.losers() == losers, "{tally:?}");
-                let found = sim.replicas.only_loop();
-                assert_eq!((found.action, found.writers.len()), (Action::Refusing, 2));
+                let tally = sim.until_refused(SECOND * 30);
+                assert!(tally.stored() <= 35, "{tally:?}");
+                sim.run(SECOND * 5);
+                assert_eq!(sim.replicas.only_loop().action, Action::Refusing);
             }
         });
     }
 }
 
 #[test]
-fn it_holds_no_calm_object_of_a_held_loop() {
+fn a_named_keeper_holds_under_it_at_once() {
+    play(SEEDS, |sim| {
+        sim.stage(eager());
+        sim.run(MINUTE);
+        sim.replicas.decide(Some("ops:b"), None, sim.now);
+        for span in [20, 3, 3, 20] {
+            sim.replicas.restart(sim.now);
+            let tally = sim.run(SECOND * span);
+            assert!(tally.stored() <= 10 && tally.losers() == [0], "{tally:?}");
+        }
+    });
+}
+
+#[test]
+fn it_limits_no_calm_object_of_a_limited_loop() {
     play(SEEDS / 2, |sim| {
         sim.stage(eager());
         let [a, b] = rivals();
@@ -35,21 +50,21 @@ fn it_holds_no_calm_object_of_a_held_loop() {
         sim.run(MINUTE * 10);
         sim.replicas.restart(sim.now);
         let tally = sim.run(MINUTE * 10);
-        assert!(tally.losers().len() == 1 && tally.losers()[0] < 2, "{tally:?}");
+        assert!(tally.losers() == [0, 1], "{tally:?}");
     });
 }
 
 #[test]
-fn it_takes_up_a_hold_over_many_objects_and_lets_go_when_the_keeper_does() {
+fn it_takes_up_a_limit_over_many_objects_and_lets_go_when_one_side_does() {
     play(2, |sim| {
         sim.stage_on(300, keystore());
         sim.run(MINUTE * 7);
         sim.replicas.restart(sim.now);
         sim.run(MINUTE * 2);
         let tally = sim.run(MINUTE);
-        assert!(tally.losers() == [1] && tally.stored() <= 120, "{tally:?}");
+        assert!(tally.refused() > 0 && tally.stored() <= 120, "{tally:?}");
         sim.stop(0);
-        sim.run(MINUTE * 10);
+        sim.run(MINUTE * 20);
         assert_eq!(sim.run(MINUTE * 20).refused(), 0);
     });
 }

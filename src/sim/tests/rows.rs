@@ -1,9 +1,9 @@
-//! Rows under strain: damaged, unwritable, heard of late, or gone with their CRD.
+//! Rows under strain: damaged, unwritable or heard of late.
 
 use serde_json::{Value, json};
 
 use super::*;
-use crate::cluster::{Failure, PAUSED, Spec, WriteLoop};
+use crate::cluster::{Failure, Spec, WriteLoop};
 
 /// Rivals that do not back off, so that each change of verdict shows at once.
 fn eager() -> [Controller; 2] {
@@ -22,11 +22,11 @@ impl Sim {
         self.replicas.put_json(row, self.now);
     }
 
-    /// Starts a fight and waits for its row. Gives the row's name and the refused side.
-    fn held_fight(&mut self) -> (String, usize) {
+    /// Starts a fight, and gives the name of its row.
+    fn limited_fight(&mut self) -> String {
         self.stage(eager());
-        let losers = self.run(MINUTE).losers();
-        (self.replicas.only_loop().name.clone(), losers[0])
+        self.run(MINUTE);
+        self.replicas.only_loop().name.clone()
     }
 }
 
@@ -35,7 +35,7 @@ fn a_damaged_status_hides_no_decision_from_a_new_decider_and_is_mended() {
     for (path, value) in [
         ("/status/firstSeen", json!("0001-01-01T00:00:00Z")),
         ("/status/shape", json!("spiral")),
-        ("/status/keeper/why", json!("voted")),
+        ("/status/action", json!("quarantined")),
         ("/status/totals/writes", json!(u64::MAX)),
         ("/status/sides/0/reactionMs", json!(u64::MAX)),
         ("/status/expires", json!("0001-01-01T00:00:00Z")),
@@ -47,15 +47,15 @@ fn a_damaged_status_hides_no_decision_from_a_new_decider_and_is_mended() {
         eprintln!("{path}: {value}");
         for allow in [true, false] {
             play(1, |sim| {
-                let (name, loser) = sim.held_fight();
-                let keeper = (!allow).then(|| sim.controllers[loser].spec.user.clone());
+                let name = sim.limited_fight();
+                let keeper = (!allow).then(|| "ops:b".into());
                 sim.edit_row(&name, |row| {
-                    row["spec"] = json!(Spec { allow, keeper });
+                    row["spec"] = json!(Spec { allow, keeper, decisions: Vec::new() });
                     *row.pointer_mut(path).unwrap() = value.clone();
                 });
                 sim.replicas.restart(sim.now);
                 let tally = sim.run(MINUTE * 3);
-                assert_eq!(tally.losers(), Vec::from_iter((!allow).then_some(1 - loser)));
+                assert_eq!(tally.losers(), Vec::from_iter((!allow).then_some(0)));
                 assert!(tally.stored() > 0);
 
                 let found = sim.replicas.only_loop();
@@ -76,7 +76,7 @@ fn a_damaged_status_hides_no_decision_from_a_new_decider_and_is_mended() {
 fn a_row_whose_writes_fail_is_tried_ever_less_and_holds_up_no_other() {
     for failure in [Failure::Outdated, Failure::Rejected, Failure::Unserved] {
         play(1, |sim| {
-            let (name, _) = sim.held_fight();
+            let name = sim.limited_fight();
             sim.replicas.failing.insert(name, failure);
             let before = sim.replicas.api_writes;
             sim.run(MINUTE * 5);
@@ -93,33 +93,6 @@ fn a_row_whose_writes_fail_is_tried_ever_less_and_holds_up_no_other() {
 }
 
 #[test]
-fn decisions_outlast_their_crd_and_are_put_back_with_it() {
-    play(2, |sim| {
-        let (name, _) = sim.held_fight();
-        sim.stage(
-            ["c", "d"].map(|name| Controller::new(name, Edit::set("data.k", name)).every(100)),
-        );
-        sim.edit_row(&name, |row| row["spec"]["allow"] = true.into());
-        sim.replicas.put(WriteLoop::new(PAUSED, Spec::default()), sim.now);
-        sim.run(SECOND * 2);
-        let first_seen = sim.stored_row(&name)["status"]["firstSeen"].take();
-
-        sim.replicas.remove_definition();
-        let tally = sim.run(MINUTE * 2);
-        assert!(tally.refused() == 0 && tally.stored() > 1000, "{tally:?}");
-        sim.replicas.connected = true;
-        assert_eq!(sim.run(SECOND * 10).refused(), 0);
-        assert_eq!(sim.stored_row(&name)["status"]["firstSeen"], first_seen);
-        sim.replicas.restart(sim.now);
-        assert_eq!(sim.run(MINUTE).refused(), 0);
-
-        sim.replicas.remove(PAUSED);
-        let losers = sim.run(MINUTE).losers();
-        assert!(losers == [2] || losers == [3], "{losers:?}");
-    });
-}
-
-#[test]
 fn a_decider_that_hears_of_its_own_writes_late_counts_each_refusal_once() {
     for lag in [SECOND, SECOND * 5] {
         play(4, |sim| {
@@ -128,7 +101,7 @@ fn a_decider_that_hears_of_its_own_writes_late_counts_each_refusal_once() {
             let tally = sim.run(MINUTE * 5);
             (0..2).for_each(|side| sim.stop(side));
             let refused = tally.refused() + sim.run(MINUTE * 30).refused();
-            assert_eq!(tally.losers().len(), 1);
+            assert_eq!(tally.losers(), [0, 1]);
             assert_eq!(sim.replicas.only_loop().totals.refused, u64::from(refused));
         });
     }

@@ -84,7 +84,7 @@ fn a_takeover_in_which_one_gives_up_after_five_seconds() {
 }
 
 #[test]
-fn a_calm_object_with_the_writers_and_the_key_of_a_held_one() {
+fn a_calm_object_with_the_writers_and_the_key_of_a_limited_one() {
     play(4, |sim| {
         sim.stage(rivals());
         sim.until_refused(MINUTE);
@@ -93,8 +93,7 @@ fn a_calm_object_with_the_writers_and_the_key_of_a_held_one() {
         sim.stage([rivals()[0].clone(), b.every(15_000)]);
         let tally = sim.run(MINUTE * 20);
         assert!(
-            tally.losers().len() == 1
-                && tally.0[2..].iter().all(|c| c.refused == 0 && c.stored > 60),
+            tally.refused() > 0 && tally.0[2..].iter().all(|c| c.refused == 0 && c.stored > 60),
             "{tally:?}"
         );
     });
@@ -123,7 +122,7 @@ fn a_gitops_tool_that_impersonates_a_tenant() {
             sim.assert_only_reported(MINUTE * 5, Shape::Fight);
             assert!(sim.replicas.only_loop().stance().contains("named the keeper"));
             sim.replicas.set_policy("rules: [{keeper: 'ops:injector'}]");
-            assert_eq!(sim.assert_stopped(Shape::Fight, 1), [0]);
+            assert_eq!(sim.assert_stopped(Shape::Fight), [0]);
         });
     }
 }

@@ -16,7 +16,7 @@ fn a_fight_spread_over_a_whole_cluster_is_one_loop_and_stays_down_whichever_side
             sim.run(MINUTE * 25);
             for _ in 0..12 {
                 let tally = sim.run(MINUTE * 10);
-                assert!(tally.stored() <= DOWN && tally.losers() == [1], "{tally:?}");
+                assert!(tally.stored() <= DOWN, "{tally:?}");
             }
             let found = sim.replicas.only_loop();
             assert_eq!((found.object_count, &*found.resource), (18_299, "configmaps,secrets"));
@@ -26,12 +26,12 @@ fn a_fight_spread_over_a_whole_cluster_is_one_loop_and_stays_down_whichever_side
 }
 
 #[test]
-fn without_its_keeper_a_whole_cluster_is_released_within_ten_minutes() {
+fn without_one_side_a_whole_cluster_is_released_within_twenty_minutes() {
     play(2, |sim| {
         sim.stage_everywhere(keystore());
         let loser = sim.run(MINUTE * 75).losers()[0];
         sim.stop(1 - loser);
-        sim.run(MINUTE * 10);
+        sim.run(MINUTE * 20 + SECOND);
         let asker = Controller { dry_run: true, ..keystore()[loser].clone() };
         assert!((0..18_299).all(|object| sim.write(&asker, object, &asker.edit).allowed));
         assert_eq!(sim.run(MINUTE * 60).refused(), 0);
@@ -39,65 +39,70 @@ fn without_its_keeper_a_whole_cluster_is_released_within_ten_minutes() {
 }
 
 #[test]
-fn it_is_released_while_a_later_webhook_denies_the_keeper_and_held_again_afterwards() {
-    for writers in [keystore(), rivals()] {
-        play(3, |sim| {
-            sim.stage_on(600, writers.clone());
-            let [loser] = sim.run(MINUTE * 20).losers()[..] else { panic!("one side is refused") };
-            sim.controllers[1 - loser].spec.denied_later = true;
-            sim.run(MINUTE * 10);
-            assert_eq!(sim.run(MINUTE * 30).refused(), 0);
-            assert_ne!(sim.replicas.only_loop().action, Action::Refusing);
-
-            sim.replace(1 - loser, writers[1 - loser].clone().on(&(0..600)));
-            sim.run(MINUTE * 15);
-            assert!(sim.run(MINUTE * 10).stored() <= DOWN);
+fn a_real_fight_stays_down_past_the_trial() {
+    let stamped = |side: Controller| Controller {
+        edit: side.edit.clone().with(Edit::stamp("annotations.at")),
+        ..side
+    };
+    for (objects, writers) in [(600, rivals()), (300, issuers()), (30, rivals().map(stamped))] {
+        play(SEEDS / 2, |sim| {
+            sim.stage_on(objects, writers.clone());
+            sim.run(MINUTE * 8);
+            for _ in 0..5 {
+                let stored = sim.run(MINUTE * 10).stored();
+                assert!(stored <= DOWN && sim.replicas.only_loop().wide, "{objects}: {stored}");
+            }
         });
     }
 }
 
 #[test]
-fn sides_that_sweep_all_objects_in_turn_have_one_keeper_throughout() {
-    for writers in [keystore, rivals] {
-        for (objects, period) in [(600, 30_000), (9000, 60_000)] {
-            play(1, |sim| {
-                sim.stage_on(
-                    objects,
-                    writers().map(|side| Controller { retries: 0, ..side.every(period) }),
-                );
-                let losers = sim.run(MINUTE * if objects > 600 { 50 } else { 10 }).losers();
-                for _ in 0..4 {
-                    let tally = sim.run(MINUTE * 10);
-                    assert!(
-                        losers.len() == 1 && tally.losers() == losers && tally.stored() <= DOWN,
-                        "{tally:?}"
-                    );
-                }
-            });
-        }
+fn real_passwords_stay_in_place_against_a_sync_that_resets_them_whatever_the_names() {
+    for names in [["a", "z"], ["z", "a"]] {
+        play(SEEDS / 2, |sim| {
+            let sync = Controller::new(names[0], Edit::set("data.password", "placeholder"));
+            let restorer = Controller::new(names[1], Edit::set("data.password", "real"));
+            sim.stage_on(300, [sync.every(50_000), restorer.after(300).per_second(50)]);
+            assert_eq!(sim.until_refused(MINUTE * 15).losers(), [0]);
+            assert!(sim.share(MINUTE * 40, "password", |value| value == "real") >= 0.95);
+        });
     }
 }
 
 #[test]
-fn with_news_on_both_sides_it_is_only_reported_until_a_keeper_is_named() {
-    play(2, |sim| {
-        sim.stage_on(300, issuers());
-        sim.assert_only_reported(MINUTE * 10, Shape::Fight);
-        assert!(sim.replicas.only_loop().stance().contains("name a keeper"));
-        sim.replicas.set_policy("rules: [{keeper: 'ops:b'}]");
-        sim.run(MINUTE);
-        let tally = sim.run(MINUTE * 10);
-        assert!(tally.stored() <= DOWN && tally.losers() == [0], "{tally:?}");
+fn an_injector_in_a_wide_fight_is_never_refused_on_an_object_where_it_only_refills() {
+    play(SEEDS / 2, |sim| {
+        sim.stage_on(200, rivals());
+        let [sync, injector] = rivals();
+        sim.stage([sync.every(300_000), injector.after(50)]);
+        let tally = sim.run(MINUTE * 60);
+        assert!(tally.0[3].refused == 0 && tally.0[3].stored >= 5, "{tally:?}");
+        assert!(sim.replicas.only_loop().wide);
     });
 }
 
 #[test]
-fn a_keeper_that_writes_on_a_timer_was_never_woken_and_its_rival_is_released() {
+fn no_object_waits_longer_than_its_bound() {
     play(2, |sim| {
-        let setter = Controller::new("setter", Edit::renew("data.request")).every(30_000);
-        sim.stage_on(300, [setter, Controller::new("clearer", Edit::strip("data.request"))]);
-        assert_eq!(sim.until_refused(MINUTE * 7).losers(), [1]);
-        sim.run(MINUTE * 2);
-        assert_eq!(sim.run(MINUTE * 9).refused(), 0);
+        let eager = rivals().map(|side| Controller { retries: 0, ..side.every(2000) });
+        sim.stage_on(20, eager);
+        sim.until_refused(MINUTE * 7);
+        for _ in 0..3 {
+            let version =
+                |sim: &Sim, object| sim.store.get(object).metadata.resource_version.clone();
+            let before: Vec<_> = (0..20).map(|object| version(sim, object)).collect();
+            sim.run(MINUTE * 5 + SECOND * 10);
+            assert!((0..20).all(|object| version(sim, object) != before[object]));
+        }
+    });
+}
+
+#[test]
+fn audit_says_what_the_limit_would_do_for_as_long_as_the_fight_lasts() {
+    play_in(Mode::Audit, 2, |sim| {
+        sim.stage_on(600, rivals());
+        sim.run(MINUTE * 40);
+        let stance = sim.replicas.only_loop().stance();
+        assert!(stance.contains("writes a minute to about 60 in all, unless timers"), "{stance}");
     });
 }

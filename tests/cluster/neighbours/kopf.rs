@@ -122,7 +122,7 @@ fn stored(guarded: &Guarded) -> f64 {
 
 #[tokio::test]
 #[ignore = "make neighbours"]
-async fn a_fight_is_stopped_and_the_refused_operator_does_its_other_work() {
+async fn a_fight_is_limited_and_a_refused_operator_does_its_other_work() {
     let guarded = Guarded::start(Policy::Default).await;
     guarded.cluster.admin().create(NAMESPACE, SHARED, &Edit::nothing()).await;
     let mut operators = Vec::new();
@@ -146,15 +146,17 @@ async fn a_fight_is_stopped_and_the_refused_operator_does_its_other_work() {
     let held = other_work(&guarded, rival).await;
     // Long enough for kopf to use up its retries of one request.
     pause(70).await;
-    let (in_hold, lasted) = (stored(&guarded) - before, began.elapsed().as_secs_f64());
+    let (in_limit, lasted) = (stored(&guarded) - before, began.elapsed().as_secs_f64());
     let same_object = answer_time(&guarded, rival, SHARED).await;
     let refusals = Vec::from_iter(guarded.requests().into_iter().filter(is_refusal));
-    println!("fight: {in_fight} writes in {fought:.0} s; hold: {in_hold} in {lasted:.0} s");
-    println!("{} refusals; an answer on the held object took {same_object:.1} s", refusals.len());
-    println!("other objects, median and longest: {calm:.3?} s before, {held:.3?} s while held");
+    println!("fight: {in_fight} writes in {fought:.0} s; limited: {in_limit} in {lasted:.0} s");
+    println!(
+        "{} refusals; an answer on the limited object took {same_object:.1} s",
+        refusals.len()
+    );
+    println!("other objects, median and longest: {calm:.3?} s before, {held:.3?} s while limited");
 
-    assert!(in_fight >= 20.0 && in_hold <= 12.0, "each probe and its answer, and no more");
-    assert!(refusals.iter().all(|event| event["user"]["username"] == loser));
+    assert!(in_fight >= 20.0 && in_limit <= lasted + 40.0, "a batch of 20 in each 20 s");
     assert!(held[0] < 1.0, "that is the shortest wait of a retry");
     operators.iter_mut().for_each(Process::assert_running);
     let seen = guarded.finish().await;

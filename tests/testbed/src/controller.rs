@@ -69,6 +69,12 @@ impl Account {
                         () = sleep(Duration::from_millis(5 << failures.min(18))), if failures > 0 => {}
                     }
                 }
+                // Its own write must not start the wait, or it would answer the next one early.
+                let is_content = cache.borrow().as_ref().is_some_and(|now| wanted(now, &edit) == *now);
+                if is_content && matches!(wakes, Wakes::After(_)) {
+                    failures = 0;
+                    continue;
+                }
                 sleep(Duration::from_millis(pause)).await;
                 let Some(object) = cache.borrow_and_update().clone() else { continue };
                 failures = if reconcile(&api, &object, &edit, &tally).await { 0 } else { failures + 1 };
@@ -102,14 +108,19 @@ impl Account {
     }
 }
 
+fn wanted(object: &ConfigMap, edit: &Edit) -> ConfigMap {
+    let mut wanted = object.clone();
+    edit.apply(&mut wanted, Moment::now());
+    wanted
+}
+
 async fn reconcile(
     api: &Api<ConfigMap>,
     object: &ConfigMap,
     edit: &Edit,
     counts: &Mutex<Counts>,
 ) -> bool {
-    let mut wanted = object.clone();
-    edit.apply(&mut wanted, Moment::now());
+    let wanted = wanted(object, edit);
     if wanted == *object {
         return true;
     }

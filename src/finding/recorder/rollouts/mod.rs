@@ -148,7 +148,8 @@ impl Rollouts {
     }
 
     pub fn adopt(&mut self, rows: Vec<Row>) {
-        let allowed = rows.into_iter().filter(|row| row.allow);
+        let allowed =
+            rows.into_iter().filter(|row| row.decision == Some(crate::detect::Decided::Allow));
         self.allowed =
             allowed.flat_map(|row| row.aliases.into_iter().chain([row.summary.name])).collect();
     }

@@ -2,9 +2,9 @@
 
 use lru::LruCache;
 
-use super::ruling::{Ground, Limit, Review, Ruling, Why};
+use super::ruling::{Limit, Review, Ruling};
 use crate::{
-    detect::{Detector, Loop, Progress, Spared},
+    detect::{Progress, Spared},
     meter::Pace,
     table::table,
     write::{AccountId, ObjectId},
@@ -15,42 +15,34 @@ use crate::{
 const OBJECTS: usize = 20_000;
 const ACCOUNTS: usize = 4096;
 
-pub struct Limits {
+pub struct WriteLimits {
     objects: LruCache<ObjectId, Pace>,
     accounts: LruCache<AccountId, Pace>,
 }
 
-impl Limits {
+impl WriteLimits {
     pub fn new() -> Self {
         Self { objects: table(OBJECTS), accounts: table(ACCOUNTS) }
     }
 
-    /// Turns the gates' `ruling` into a refusal, if the write would go over a limit.
-    pub fn rule(&self, review: Review<'_>, ruling: Ruling, detector: &Detector) -> Ruling {
+    /// The limit that the write would go over.
+    pub fn exceeded(&self, review: Review<'_>) -> Option<Limit> {
         let write = review.write;
         let is_over =
             |pace: Option<&Pace>, rate| pace.is_some_and(|pace| !pace.has_room(rate, write.time));
-        let limit = match rates(review) {
+        match rates(review) {
             [Some(rate), _] if is_over(self.objects.peek(&write.object_id), rate) => {
-                Limit::PerObject(rate)
+                Some(Limit::PerObject(rate))
             }
             [_, Some(rate)] if is_over(self.accounts.peek(&write.writer_id.account), rate) => {
-                Limit::PerAccount(rate)
+                Some(Limit::PerAccount(rate))
             }
-            _ => return ruling,
-        };
-        let is_spared =
-            matches!(ruling, Ruling::Allow(Why::Keeper) | Ruling::Probe | Ruling::Refuse(_))
-                || review
-                    .found
-                    .into_iter()
-                    .chain(detector.limited_loop(write))
-                    .any(Loop::is_allowed);
-        if is_spared { ruling } else { Ruling::Refuse(Ground::Limit(limit)) }
+            _ => None,
+        }
     }
 
     pub fn record(&mut self, review: Review<'_>, ruling: Ruling) {
-        if matches!(ruling, Ruling::Refuse(_)) {
+        if matches!(ruling, Ruling::Reject(_)) {
             return;
         }
         let (write, [per_object, per_account]) = (review.write, rates(review));

@@ -1,0 +1,148 @@
+//! Applies the rules to one write, in their order.
+
+use super::{
+    deleters::Deleters,
+    keeper::{Keeper, Probes},
+    passes::Passes,
+    rate_limit::{Extent, RateLimits},
+    ruling::{Fight, Ground, Review, Ruling, Why},
+    shares::Rejectable,
+    write_limit::WriteLimits,
+};
+use crate::{
+    detect::{Attempt, Detector, Meaning, Spared},
+    time::Time,
+    write::{AccountId, Part},
+};
+
+pub struct Enforcer {
+    rate_limits: RateLimits,
+    probes: Probes,
+    passes: Passes,
+    deleters: Deleters,
+    write_limits: WriteLimits,
+}
+
+impl Enforcer {
+    pub fn new() -> Self {
+        Self {
+            rate_limits: RateLimits::new(),
+            probes: Probes::default(),
+            passes: Passes::new(),
+            deleters: Deleters::new(),
+            write_limits: WriteLimits::new(),
+        }
+    }
+
+    /// Decides a write. Nothing changes, so a dry run gets the same answer.
+    pub fn rule(&self, review: Review<'_>) -> Ruling {
+        let Review { write, settings, found, .. } = review;
+        let exceeded = self.write_limits.exceeded(review);
+        if (found.is_some() || exceeded.is_some()) && settings.is_allowed(write) {
+            return Ruling::Allow(Why::Allowed);
+        }
+        let ruling = match review.fight() {
+            Some(fight) if fight.found.name().is_some() => self.rule_on_undo(fight),
+            _ => Ruling::Allow(Why::NoFight),
+        };
+        match (ruling, exceeded) {
+            (Ruling::Allow(why), Some(limit))
+                if why != Why::Keeper && !self.deleters.has_writer_of(write) =>
+            {
+                Ruling::Reject(Ground::WriteLimit(limit))
+            }
+            _ => ruling,
+        }
+    }
+
+    fn rule_on_undo(&self, fight: Fight<'_>) -> Ruling {
+        let keeper = Keeper::of(fight);
+        if keeper.is_none() && !fight.found.shape().has_sides() {
+            return Ruling::Allow(Why::NoFight);
+        }
+        if let Some(why) = keeper.and_then(|keeper| keeper.spares(fight)) {
+            return Ruling::Allow(why);
+        }
+        if let Some(spared) = self.spared(fight, keeper) {
+            return Ruling::Allow(Why::Spared(spared));
+        }
+        if fight.write.part == Part::Status {
+            return Ruling::Allow(Why::Status);
+        }
+        if fight.undo.is_passing_by {
+            return Ruling::Allow(Why::PasserBy);
+        }
+        if fight.undo.attempt == Attempt::Again {
+            return Ruling::Allow(Why::Retried);
+        }
+        let ruling = match keeper {
+            Some(keeper) => self.probes.rule(keeper, fight),
+            None => self.rate_limits.rule(fight),
+        };
+        let changes_more = match ruling {
+            Ruling::Reject(Ground::Keeper(_)) => self.passes.changes_an_unusual_field(fight),
+            Ruling::Reject(_) => fight.undo.lead.changes_more || self.rate_limits.is_unusual(fight),
+            Ruling::Allow(_) | Ruling::Probe => false,
+        };
+        if changes_more && self.passes.is_due(fight) {
+            return Ruling::Allow(Why::OtherChange);
+        }
+        ruling
+    }
+
+    /// Why the writer of an undo is never rejected.
+    fn spared(&self, fight: Fight<'_>, keeper: Option<Keeper>) -> Option<Spared> {
+        let by_policy = Spared::of(fight.write, fight.settings);
+        if by_policy.is_some_and(|spared| spared != Spared::RequiresKeeper || keeper.is_none()) {
+            by_policy
+        } else if self.deleters.has_writer_of(fight.write) {
+            Some(Spared::Deletes)
+        } else if fight.undo.lead.meaning == Meaning::Rise {
+            Some(Spared::Rising)
+        } else {
+            None
+        }
+    }
+
+    /// Takes in a write, and what was ruled about it.
+    pub fn record(&mut self, review: Review<'_>, ruling: Ruling) {
+        let outcome = ruling.outcome(review.settings.mode);
+        self.deleters.record(review.write, outcome);
+        self.write_limits.record(review, ruling);
+        let Some(fight) = review.fight() else { return };
+        if ruling == Ruling::Allow(Why::Allowed) {
+            return;
+        }
+        self.passes.record(fight, ruling);
+        match Keeper::of(fight) {
+            Some(keeper) if keeper.spares(fight).is_some() => {}
+            Some(keeper) => self.probes.record(keeper, fight, ruling),
+            None if fight.found.shape().has_sides() => {
+                let rejectable = match ruling {
+                    Ruling::Allow(Why::Spared(Spared::Rising)) => Rejectable::Rises,
+                    Ruling::Allow(Why::NoFight | Why::Spared(_) | Why::Status | Why::PasserBy) => {
+                        Rejectable::No
+                    }
+                    _ => Rejectable::Yes,
+                };
+                self.rate_limits.record(fight, outcome, rejectable);
+            }
+            None => {}
+        }
+    }
+
+    /// Goes on with the rate limit that an earlier leader had on the loop `name`.
+    pub fn inherit_limit(&mut self, name: &str, extent: Extent, now: Time) {
+        self.rate_limits.inherit(name, extent, now);
+    }
+
+    /// Spares an account that an earlier leader saw delete an object after a rejection.
+    pub fn inherit_deleter(&mut self, account: AccountId) {
+        self.deleters.add(account);
+    }
+
+    pub fn tick(&mut self, detector: &Detector, now: Time) {
+        self.rate_limits.tick(detector, now);
+        self.probes.tick(detector);
+    }
+}
