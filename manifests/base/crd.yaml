@@ -703,7 +703,6 @@ spec:
                 type: array
               rateLimited:
                 description: The rate limit is slowing some of its objects, or in audit mode would.
-                nullable: true
                 type: boolean
               rates:
                 description: Recent while the loop is active, and over its whole life once it has ended.
@@ -1000,26 +999,6 @@ spec:
                   - writesPerMinute
                   type: object
                 type: array
-            required:
-            - action
-            - columns
-            - conditions
-            - fields
-            - firstSeen
-            - lastSeen
-            - name
-            - objectCount
-            - rates
-            - resource
-            - sampleObjects
-            - shape
-            - sides
-            - state
-            - suspected
-            - timeline
-            - totals
-            - wide
-            - writers
             type: object
             x-kubernetes-preserve-unknown-fields: true
         required:

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use super::{columns::Columns, history::History};
 use crate::{
     finding::{Loop, State},
-    policy::Scope,
+    policy::{Scope, nothing_is_required},
     time::Time,
 };
 
@@ -20,6 +20,7 @@ const MAX_NUMBER: f64 = (1_u64 << 48) as f64;
 #[serde(default, remote = "Self", rename_all = "camelCase")]
 // Until an upgrade is over, the totals of a stored row hang on keys that are not listed here.
 #[schemars(!default, !remote, extend("x-kubernetes-preserve-unknown-fields" = true))]
+#[schemars(transform = nothing_is_required)]
 pub struct Status {
     #[serde(flatten)]
     pub summary: Loop,

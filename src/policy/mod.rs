@@ -21,6 +21,7 @@ pub use file::Error;
 pub use glob::Glob;
 pub use lock::is_lock;
 pub use namespaces::Namespaces;
+pub use rule::nothing_is_required;
 pub use scalar::Mode;
 pub use settings::{BUILTIN, ModeSource, Policy, Settings};
 pub use thresholds::Thresholds;

@@ -106,7 +106,7 @@ pub struct Matcher {
 }
 
 /// schemars takes a field whose default it may not show for a required one.
-fn nothing_is_required(schema: &mut Schema) {
+pub fn nothing_is_required(schema: &mut Schema) {
     schema.remove("required");
 }
 

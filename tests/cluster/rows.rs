@@ -181,7 +181,7 @@ async fn without_its_crd_the_guard_only_audits_and_without_a_guard_a_decision_fa
     let name = row_showing(&stage.cluster, "one", "refusing").await;
     stage.guard.process.kill();
     let said = failure(&stage.cluster, &["allow", &name]).await;
-    assert_has(&said, &["is stored, but no leader has confirmed", "No guard is reporting"]);
+    assert_has(&said, &["is stored, but no leader has confirmed", "connection refused"]);
 }
 
 #[tokio::test]

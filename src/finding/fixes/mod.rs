@@ -46,7 +46,10 @@ impl Loop {
             commands.push(Fix::new(self.keeping(&choice), command));
         }
         if !commands.is_empty() {
-            commands.push(Fix::new("Or let it run", format!("loopguard allow {name}")));
+            commands.push(Fix::new(
+                "If it is meant to be, let it run",
+                format!("loopguard allow {name}"),
+            ));
         }
         commands
     }
