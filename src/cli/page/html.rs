@@ -3,17 +3,17 @@
 use anstyle::Style;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::block::{BAD, Block, GOOD, Styled, Table, WARN, commands};
+use super::element::{BAD, Element, GOOD, Styled, Table, WARN, commands};
 
 const STYLE: &str = include_str!("style.css");
 
 /// The browser is to load and run nothing, whatever the page holds.
 const CONTENT_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 
-pub fn render(title: &str, blocks: &[Block]) -> String {
-    let blocks: Vec<_> = blocks.iter().filter(|block| !is_blank(block)).collect();
+pub fn render(title: &str, elements: &[Element]) -> String {
+    let elements: Vec<_> = elements.iter().filter(|element| !is_blank(element)).collect();
     let sections =
-        blocks.chunk_by(|_, next| !matches!(next, Block::Finding(_) | Block::Heading(_)));
+        elements.chunk_by(|_, next| !matches!(next, Element::Finding(_) | Element::Heading(_)));
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -27,8 +27,8 @@ pub fn render(title: &str, blocks: &[Block]) -> String {
             body {
                 main {
                     h1 { (title) }
-                    @for blocks in sections {
-                        section { @for one in blocks { (block(one)) "\n" } }
+                    @for elements in sections {
+                        section { @for one in elements { (element(one)) "\n" } }
                     }
                 }
             }
@@ -37,29 +37,29 @@ pub fn render(title: &str, blocks: &[Block]) -> String {
     page.into_string() + "\n"
 }
 
-fn is_blank(block: &Block) -> bool {
-    matches!(block, Block::Prose(Styled { start, rest, .. }) if start.is_empty() && rest.is_empty())
+fn is_blank(element: &Element) -> bool {
+    matches!(element, Element::Prose(Styled { start, rest, .. }) if start.is_empty() && rest.is_empty())
 }
 
-fn block(block: &Block) -> Markup {
+fn element(element: &Element) -> Markup {
     html! {
-        @match block {
-            Block::Finding(Styled { style, start, rest }) => {
+        @match element {
+            Element::Finding(Styled { style, start, rest }) => {
                 h2 { span class=[tone(*style)] { (start) } " " small { (rest.trim()) } }
             }
-            Block::Heading(title) => h2 { (title) },
-            Block::Subheading(title) => h3 { (title) },
-            Block::Prose(Styled { style, start, rest }) => p {
+            Element::Heading(title) => h2 { (title) },
+            Element::Subheading(title) => h3 { (title) },
+            Element::Prose(Styled { style, start, rest }) => p {
                 @if *style == Style::new() { (prose(start)) } @else { strong class=[tone(*style)] { (start) } }
                 (prose(rest))
             },
-            Block::Snippet(lines) => pre { (lines.join("\n")) },
-            Block::Table(rows) => (table(rows)),
-            Block::Chart(chart) => (chart.draw()),
-            Block::Chain(steps) => (steps.draw()),
-            Block::Turns(turns, listed) => {
+            Element::Snippet(lines) => pre { (lines.join("\n")) },
+            Element::Table(rows) => (table(rows)),
+            Element::Chart(chart) => (chart.draw()),
+            Element::Chain(steps) => (steps.draw()),
+            Element::Turns(turns, listed) => {
                 (turns.draw())
-                @if let Some(listed) = listed { details { summary { "As a table" } (self::block(listed)) } }
+                @if let Some(listed) = listed { details { summary { "As a table" } (self::element(listed)) } }
             }
         }
     }

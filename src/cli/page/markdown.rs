@@ -5,29 +5,29 @@
 
 use anstyle::Style;
 
-use super::block::{Block, Styled, Table, commands};
+use super::element::{Element, Styled, Table, commands};
 
-pub fn render(title: &str, blocks: &[Block]) -> String {
-    let blocks = blocks.iter().map(|block| match block {
-        Block::Finding(Styled { start, rest, .. }) => {
+pub fn render(title: &str, elements: &[Element]) -> String {
+    let elements = elements.iter().map(|element| match element {
+        Element::Finding(Styled { start, rest, .. }) => {
             format!("## {}: {}", inline(start), inline(rest)).trim_end_matches(": ").into()
         }
-        Block::Heading(title) => format!("## {}", inline(title)),
-        Block::Subheading(title) => format!("### {}", inline(title)),
-        Block::Prose(Styled { style, start, rest }) if *style != Style::new() => {
+        Element::Heading(title) => format!("## {}", inline(title)),
+        Element::Subheading(title) => format!("### {}", inline(title)),
+        Element::Prose(Styled { style, start, rest }) if *style != Style::new() => {
             format!("**{}** {}", inline(start), inline(rest)).trim_end().into()
         }
-        Block::Prose(Styled { start, rest, .. }) => inline(&format!("{start}{rest}")),
-        Block::Snippet(lines) => {
+        Element::Prose(Styled { start, rest, .. }) => inline(&format!("{start}{rest}")),
+        Element::Snippet(lines) => {
             let text = lines.join("\n");
             format!("{fence}\n{text}\n{fence}", fence = fence(&text, 3))
         }
-        Block::Table(rows) => table(rows),
-        Block::Chart(chart) => table(&Table::of_chart(chart)),
-        Block::Chain(_) | Block::Turns(..) => String::new(),
+        Element::Table(rows) => table(rows),
+        Element::Chart(chart) => table(&Table::of_chart(chart)),
+        Element::Chain(_) | Element::Turns(..) => String::new(),
     });
-    let all = [format!("# {}", inline(title))].into_iter().chain(blocks);
-    all.filter(|block| !block.is_empty()).collect::<Vec<_>>().join("\n\n") + "\n"
+    let all = [format!("# {}", inline(title))].into_iter().chain(elements);
+    all.filter(|element| !element.is_empty()).collect::<Vec<_>>().join("\n\n") + "\n"
 }
 
 fn table(table: &Table) -> String {

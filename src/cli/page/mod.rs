@@ -1,10 +1,10 @@
-//! What a command says to people, as blocks that become terminal text, Markdown or HTML.
+//! What a command says to people, as elements that become terminal text, Markdown or HTML.
 //!
 //! Any text may be someone else's. It is made printable as it goes onto the page, and each form
 //! escapes it, so no caller can forget to.
 
-mod block;
 mod drawing;
+mod element;
 mod html;
 pub mod layout;
 mod markdown;
@@ -14,13 +14,13 @@ mod tests;
 
 use anstyle::Style;
 
-pub use self::{
-    block::{BAD, DIM, GOOD, WARN},
-    drawing::{Chart, Turns},
-};
 use self::{
-    block::{BOLD, Block, Styled, Table},
     drawing::Steps,
+    element::{BOLD, Element, Styled, Table},
+};
+pub use self::{
+    drawing::{Chart, Turns},
+    element::{BAD, DIM, GOOD, WARN},
 };
 use crate::{finding::Scene, text::printable};
 
@@ -40,7 +40,7 @@ pub struct Page {
     title: String,
     /// What follows the name of each finding from here on.
     place: String,
-    blocks: Vec<Block>,
+    elements: Vec<Element>,
 }
 
 fn safe(text: &str) -> String {
@@ -49,16 +49,16 @@ fn safe(text: &str) -> String {
 
 impl Page {
     pub fn new(format: Format) -> Self {
-        Self { format, title: "loopguard".into(), place: String::new(), blocks: Vec::new() }
+        Self { format, title: "loopguard".into(), place: String::new(), elements: Vec::new() }
     }
 
     pub fn finish(self) -> String {
         match self.format {
-            Format::Markdown => markdown::render(&self.title, &self.blocks),
-            Format::Html => html::render(&self.title, &self.blocks),
-            Format::Wide => terminal::render(&self.blocks, usize::MAX),
+            Format::Markdown => markdown::render(&self.title, &self.elements),
+            Format::Html => html::render(&self.title, &self.elements),
+            Format::Wide => terminal::render(&self.elements, usize::MAX),
             Format::Text | Format::Json | Format::Yaml => {
-                terminal::render(&self.blocks, terminal::WIDTH)
+                terminal::render(&self.elements, terminal::WIDTH)
             }
         }
     }
@@ -85,7 +85,7 @@ impl Page {
 
     /// Prose whose start has a style.
     pub fn styled(&mut self, style: Style, start: &str, rest: &str) {
-        self.blocks.push(Block::Prose(Styled { style, start: safe(start), rest: safe(rest) }));
+        self.elements.push(Element::Prose(Styled { style, start: safe(start), rest: safe(rest) }));
     }
 
     /// Ends text with its verdict, which has scrolled out of sight. A browser stays at the top.
@@ -104,21 +104,21 @@ impl Page {
     /// The heading of a finding.
     pub fn finding(&mut self, style: Style, name: &str, rest: &str) {
         let rest = safe(rest) + &self.place;
-        self.blocks.push(Block::Finding(Styled { style, start: safe(name), rest }));
+        self.elements.push(Element::Finding(Styled { style, start: safe(name), rest }));
     }
 
     pub fn heading(&mut self, text: &str) {
-        self.blocks.push(Block::Heading(safe(text)));
+        self.elements.push(Element::Heading(safe(text)));
     }
 
     /// A heading within a finding, or under another heading.
     pub fn subheading(&mut self, text: &str) {
-        self.blocks.push(Block::Subheading(safe(text)));
+        self.elements.push(Element::Subheading(safe(text)));
     }
 
     /// Lines to paste. They never wrap.
     pub fn snippet(&mut self, text: &str) {
-        self.blocks.push(Block::Snippet(text.lines().map(safe).collect()));
+        self.elements.push(Element::Snippet(text.lines().map(safe).collect()));
     }
 
     /// Columns as kubectl prints them, less those in which every cell is empty or `-`.
@@ -142,7 +142,7 @@ impl Page {
         let has_heading = heading.iter().any(|title| !title.is_empty());
         let heading = has_heading.then(|| used.iter().map(|&at| heading[at].into()).collect());
         let rows = rows.iter().map(|row| used.iter().map(|&at| safe(&row[at])).collect()).collect();
-        self.blocks.push(Block::Table(Table { indent, heading, rows }));
+        self.elements.push(Element::Table(Table { indent, heading, rows }));
     }
 
     /// Labels, each with its lines. A label that has none is left out.
@@ -158,7 +158,7 @@ impl Page {
     /// The steps from a first write to a rollout, drawn if the page can draw.
     pub fn chain(&mut self, scenes: Vec<Scene>) {
         if self.can_draw() {
-            return self.blocks.push(Block::Chain(Steps(scenes)));
+            return self.elements.push(Element::Chain(Steps(scenes)));
         }
         for Scene { writers, deed, evidence, .. } in scenes {
             self.styled(BOLD, &format!("  {writers}"), &format!(" {deed}."));
@@ -167,14 +167,14 @@ impl Page {
     }
 
     pub fn chart(&mut self, chart: Chart) {
-        self.blocks.push(Block::Chart(chart));
+        self.elements.push(Element::Chart(chart));
     }
 
     /// Draws the turns that the table before has listed, if the page can draw.
     pub fn turns(&mut self, turns: Turns) {
         if self.can_draw() {
-            let listed = self.blocks.pop_if(|block| matches!(block, Block::Table(_)));
-            self.blocks.push(Block::Turns(turns, listed.map(Box::new)));
+            let listed = self.elements.pop_if(|element| matches!(element, Element::Table(_)));
+            self.elements.push(Element::Turns(turns, listed.map(Box::new)));
         }
     }
 }

@@ -3,27 +3,27 @@
 use anstyle::Style;
 
 use super::{
-    block::{BOLD, Block, DIM, Styled, Table},
+    element::{BOLD, DIM, Element, Styled, Table},
     layout::{Grid, within},
 };
 
 /// The columns that text fits in, unless it is asked for as `wide`.
 pub const WIDTH: usize = 80;
 
-pub fn render(blocks: &[Block], width: usize) -> String {
+pub fn render(elements: &[Element], width: usize) -> String {
     let mut text = String::new();
-    for block in blocks {
-        text += &match block {
-            Block::Finding(Styled { style, start, rest })
-            | Block::Prose(Styled { style, start, rest }) => prose(*style, start, rest, width),
-            Block::Heading(title) | Block::Subheading(title) => {
+    for element in elements {
+        text += &match element {
+            Element::Finding(Styled { style, start, rest })
+            | Element::Prose(Styled { style, start, rest }) => prose(*style, start, rest, width),
+            Element::Heading(title) | Element::Subheading(title) => {
                 let gap = if text.is_empty() { "" } else { "\n" };
                 format!("{gap}{}", prose(BOLD, title, "", width))
             }
-            Block::Snippet(lines) => lines.iter().map(|line| format!("    {line}\n")).collect(),
-            Block::Table(rows) => table(rows, width),
-            Block::Chart(chart) => table(&Table::of_chart(chart), width),
-            Block::Chain(_) | Block::Turns(..) => continue,
+            Element::Snippet(lines) => lines.iter().map(|line| format!("    {line}\n")).collect(),
+            Element::Table(rows) => table(rows, width),
+            Element::Chart(chart) => table(&Table::of_chart(chart), width),
+            Element::Chain(_) | Element::Turns(..) => continue,
         };
     }
     text

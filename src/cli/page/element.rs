@@ -10,7 +10,7 @@ pub const GOOD: Style = AnsiColor::Green.on_default().bold();
 pub const WARN: Style = AnsiColor::Yellow.on_default().bold();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 
-pub enum Block {
+pub enum Element {
     /// The name of a finding, and what sort it is.
     Finding(Styled),
     Heading(String),
@@ -21,7 +21,7 @@ pub enum Block {
     Chart(Chart),
     Chain(Steps),
     /// A drawing, and the table that it stands in for.
-    Turns(Turns, Option<Box<Block>>),
+    Turns(Turns, Option<Box<Element>>),
 }
 
 /// Text whose start has a style.
