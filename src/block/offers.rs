@@ -48,8 +48,8 @@ impl Site {
     pub fn offers(&self, found: &Loop) -> Vec<Fix> {
         let mut fixes = self.quickest_offers(found);
         if !fixes.is_empty() {
-            let users = found.users().into_iter();
-            let rivals = users.filter(|user| named_keeper(found).is_none_or(|kept| kept != *user));
+            let keeper = found.keeper.as_ref().map(|keeper| keeper.party.user.as_str());
+            let rivals = found.users().into_iter().filter(|user| keeper != Some(user));
             fixes.extend(rivals.filter_map(|user| self.scale_down(user)).flatten());
         }
         fixes
@@ -84,7 +84,8 @@ impl Site {
         }
 
         let mut choices = found.choices();
-        choices.retain(|choice| named_keeper(found).is_none_or(|kept| kept == choice.side.user));
+        choices
+            .retain(|choice| found.keeper.as_ref().is_none_or(|kept| kept.party.is(choice.side)));
         let mut offers = Vec::from_iter(choices.iter().map(|one| BlockOffer::keeping(one, found)));
         // People paste the first command that works, which should not be one that empties the field.
         offers.sort_by_key(|offer| (offer.lacks_an_account, offer.leaves_it_empty));
@@ -174,11 +175,6 @@ impl Site {
 
 pub fn is_a_fight(found: &Loop) -> bool {
     found.shape.has_sides() && found.sides.len() > 1
-}
-
-/// The user whom a person or the policy has named as the keeper.
-fn named_keeper(found: &Loop) -> Option<&str> {
-    Some(&found.keeper.as_ref()?.party.user)
 }
 
 impl BlockOffer {

@@ -5,6 +5,7 @@ use std::{io::Write, time::Duration};
 use super::{
     output::{WARN, print},
     remote::{Leading, Remote, runtime},
+    steer::lifetime,
 };
 use crate::{
     block::{BlockRequest, Checked, Signature},
@@ -26,7 +27,7 @@ pub struct Args {
     #[command(flatten)]
     request: BlockRequest,
     /// End it after this long, such as 30m or 7d [default: never]
-    #[arg(long = "for", id = "for", value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long = "for", id = "for", value_name = "DURATION", value_parser = lifetime)]
     lifetime: Option<Duration>,
     /// Why, for whoever finds the block or is rejected by it
     #[arg(long, value_name = "TEXT", default_value = "to stop a write loop")]

@@ -137,6 +137,10 @@ impl Args {
         check_policy(&mut report, &echoes.unwrap_or_default(), &rows, home(&registered));
 
         let site = cluster.site([]).await;
+        if let Some(cause) = &site.blocks_unknown {
+            let fix = "the ClusterRole loopguard-viewer may list them";
+            report.warn("block", format!("blocks are not shown: {cause}"), fix);
+        }
         for block in &site.blocks {
             let lift = site.lift(block).replace(" \\\n ", "");
             report.warn("block", block.describe(clock::now()), &lift);

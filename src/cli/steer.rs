@@ -46,7 +46,7 @@ struct Conditions {
     reason: Option<String>,
 }
 
-fn lifetime(text: &str) -> Result<Duration, String> {
+pub fn lifetime(text: &str) -> Result<Duration, String> {
     match humantime::parse_duration(text) {
         Ok(span) if (SECOND..=LONGEST).contains(&span) => Ok(span),
         Ok(_) => Err("give a time from a second to a year".into()),

@@ -7,6 +7,9 @@ use super::{
     side::{Party, Side, Wrote},
 };
 
+/// A side with fewer attempts may be a passer-by, such as a person who has tried to mend the value.
+const MIN_ATTEMPTS: u64 = 3;
+
 /// One side of a fight, as a candidate for keeping.
 pub struct Choice<'a> {
     pub party: Party,
@@ -16,11 +19,11 @@ pub struct Choice<'a> {
 }
 
 impl Loop {
-    /// One choice for each side, in the order of their names.
+    /// One choice for each side but passers-by, in the order of their names.
     pub fn choices(&self) -> Vec<Choice<'_>> {
         let grouping = self.grouping();
-        let round: Option<u64> = self.sides.iter().map(|side| self.lifetime_ms(side)).sum();
-        let choices = self.sides.iter().map(|side| {
+        let round: Option<u64> = self.rivals().map(|side| self.lifetime_ms(side)).sum();
+        let choices = self.rivals().map(|side| {
             let times = self.lifetime_ms(side).zip(round);
             Choice {
                 party: side.party(grouping),
@@ -31,9 +34,15 @@ impl Loop {
         choices.collect()
     }
 
+    fn rivals(&self) -> impl Iterator<Item = &Side> {
+        let is_regular = |side: &&Side| side.attempts >= MIN_ATTEMPTS;
+        let has_regulars = self.sides.iter().filter(is_regular).count() > 1;
+        self.sides.iter().filter(move |side| is_regular(side) || !has_regulars)
+    }
+
     /// How long the value of `side` stays until the quickest of the others tries to undo it.
     fn lifetime_ms(&self, side: &Side) -> Option<u64> {
-        let others = self.sides.iter().filter(|other| !std::ptr::eq(*other, side));
+        let others = self.rivals().filter(|other| !std::ptr::eq(*other, side));
         let quickest = others.filter_map(|other| other.reaction_ms).min()?;
         Some(quickest.max(1))
     }
@@ -73,6 +82,7 @@ fn each_side_is_offered_with_its_evidence() {
     found.sides[1].reaction_ms = Some(1200);
     found.sides[1].wrote = Wrote::Absent;
     found.sides[1].owns = Some(true);
+    found.sides.push(Side { user: "admin".into(), attempts: 1, ..Side::default() });
     let evidence: Vec<_> = found.choices().iter().map(Choice::evidence).collect();
     let expected = [
         "It leaves one fixed value, in place 96% of the time.",

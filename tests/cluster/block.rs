@@ -139,6 +139,10 @@ async fn a_wide_block_covers_other_namespaces_or_names_and_spares_locks() {
     assert_passes(other, far, change()).await;
     assert_passes(other, &format!("{MAPS}/lock"), change()).await;
 
+    // The API server would take seconds to compare so many keys, so the block does not.
+    let keys = Value::from_iter((0..20_000).map(|n| (n.to_string(), "")));
+    assert_refused(other, &format!("{MAPS}/ca"), json!({"binaryData": keys, "data": null})).await;
+
     block(cluster, "cm/beside -n shop --field-manager agent --field data.k").await;
     let beside = &format!("{MAPS}/beside");
     assert_refused(sync, beside, change()).await;

@@ -39,7 +39,7 @@ fn every_side_is_offered_with_its_evidence_unless_a_keeper_is_named() {
             &block("system:serviceaccount:system:owner"),
         ],
         [
-            "Or stop it, and let system:owner win. It leaves the field empty or missing, which is \
+            "Or stop it, and let system:owner win. It leaves the field empty or missing, \
              in place 10% of the time. It created or owns the object.",
             &block("x:injector"),
         ],
