@@ -19,7 +19,7 @@ PROFILE ?= dist
 BINARY ?= target/shipped/loopguard
 ARCHIVE_BINARY ?= $(if $(STATIC),target/portable/loopguard,$(BINARY))
 # The last release, from which `make node-test` upgrades.
-RELEASED := c265fd9
+RELEASED := 2bc171c
 RELEASED_BINARY ?= target/$(RELEASED)/loopguard
 WITH_RELEASED = RELEASED_BINARY=$(abspath $(RELEASED_BINARY)) RELEASED_SOURCE=$(CURDIR)/target/$(RELEASED)/source
 STATIC := $(if $(filter Linux,$(shell uname -s)),-- -C target-feature=+crt-static)
@@ -115,9 +115,10 @@ target/$(RELEASED)/source:
 	mkdir -p $@.part && git archive --output=$@.tar $(RELEASED) && tar -xf $@.tar -C $@.part
 	rm $@.tar && mv $@.part $@
 
+# It shares the target directory, so that the dependencies are built once.
 target/$(RELEASED)/loopguard: | target/$(RELEASED)/source
-	cd $(@D)/source && cargo rustc --locked --target-dir ../build --bin loopguard $(STATIC)
-	cp $(@D)/build/debug/loopguard $@
+	cd $(@D)/source && cargo rustc --locked --target-dir $(CURDIR)/target --bin loopguard $(STATIC)
+	cp target/debug/loopguard $@
 
 bench: ## Measure speed and memory. Needs Linux, jq, pip and 7 GB of disk
 	@$(TOOL) $(CONTROL_PLANE) opa >/dev/null

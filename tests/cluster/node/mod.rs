@@ -12,7 +12,7 @@ use testbed::{Node, ROOT, stdout, tool};
 
 use self::site::{Site, say};
 use crate::{
-    install::{create_policy, stops_a_fight},
+    install::stops_a_fight,
     release::{Release, VERSION, given},
     render::define_other_kinds,
     stage::*,
@@ -25,17 +25,19 @@ const PUBLISHED: &str = "localhost/published/guard:7";
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs root and containerd"]
 async fn every_install_works_on_a_real_node() {
-    let (binary, node) = (given("NODE_BINARY"), Node::start().await);
+    let binary = given("NODE_BINARY");
+    let node = Node::start().await;
     say("the node is ready");
     for name in [&format!("loopguard:{VERSION}"), PUBLISHED] {
         node.load_image(name, Path::new(ROOT), &binary);
     }
     node.load_image(upgrade::IMAGE, &given("RELEASED_SOURCE"), &given("RELEASED_BINARY"));
     define_other_kinds(&node.cluster);
-    let (site, release) = (Site::new(node), Release::new(&binary, PUBLISHED));
+    let site = Site::new(node);
+    let release = Release::new(&binary, PUBLISHED);
 
     the_kustomization(&site).await;
-    upgrade::from_the_release(&site, &given("RELEASED_SOURCE")).await;
+    upgrade::with_helm(&site).await;
     the_packaged_chart(&site, &release).await;
     the_one_file_and_the_plugin(&site, &release).await;
     audit::accuses_nobody_else(&site);
@@ -43,11 +45,7 @@ async fn every_install_works_on_a_real_node() {
 
 async fn the_kustomization(site: &Site) {
     let directory = format!("{ROOT}/manifests/enforce");
-    site.kubectl(&["apply", "--warnings-as-errors", "-k", &directory]);
-    create_policy(site.cluster());
-    site.stand_in_for_cert_manager();
-    site.rolled_out().await;
-    say("kustomize: two pods are ready at the restricted level, and doctor passes");
+    upgrade::with_kustomize(site, &directory).await;
     stops_a_fight(site.cluster()).await;
     say("kustomize: a fight is stopped, and is one row");
 
@@ -61,7 +59,7 @@ async fn the_kustomization(site: &Site) {
 
 async fn the_packaged_chart(site: &Site, release: &Release) {
     site.prepare_for_helm();
-    site.helm("install", &release.chart(), &[]);
+    site.helm("install", &release.chart());
     assert!(site.rolled_out().await.iter().all(|pod| pod.image == PUBLISHED));
     stops_a_fight(site.cluster()).await;
     site.uninstall_chart().await;

@@ -57,10 +57,9 @@ impl Site {
     }
 
     /// Runs `helm install` or `helm upgrade` for enforce mode, with the test's own certificate.
-    pub fn helm(&self, verb: &str, chart: &str, more: &[&str]) {
+    pub fn helm(&self, verb: &str, chart: &str) {
         let ca = format!("--set=tls.caBundle={}", BASE64_STANDARD.encode(self.authority.pem()));
-        let values = ["--set=mode=enforce,tls.existingSecret=loopguard-tls", &ca];
-        self.release(verb, &[&[chart], &values[..], more].concat());
+        self.release(verb, &[chart, "--set=mode=enforce,tls.existingSecret=loopguard-tls", &ca]);
     }
 
     /// Runs a helm command on the release.

@@ -1,188 +1,139 @@
-//! An upgrade from the last release in the middle of three fights.
+//! Upgrades from the last release, under steady writes and in the middle of fights.
 
-use std::path::Path;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use testbed::{Cluster, Controller, Edit, ROOT, Wakes, eventually, until};
-
-use super::site::{Pod, Site, say, total};
-use crate::{
-    install::{steady_writers, stored_without_failure},
-    stage::*,
+use testbed::{
+    Cluster, Controller, Edit, ROOT, Wakes, eventually, eventually_within, stdout, until,
 };
 
-pub const IMAGE: &str = "loopguard:released";
+use super::site::{Site, say};
+use crate::{
+    install::{create_policy, hook_paths, steady_writers, stored_without_failure},
+    release::given,
+};
 
-const SYNC: usize = 0;
-const INJECTOR: usize = 1;
+/// The image that the release's manifests name.
+pub const IMAGE: &str = "loopguard:0.1.0";
 
-/// A sync against a quick injector, whose value stands longest. Each fight has a key of its own.
+/// How long the timed decision lasts. The upgrade happens meanwhile.
+const ALLOWED_FOR: Duration = Duration::from_secs(120);
+
+/// A sync against a quicker injector. Each fight has an object and a key of its own.
 struct Fight {
-    key: &'static str,
-    sides: [Controller; 2],
+    name: String,
+    sync: Controller,
+    injector: Controller,
 }
 
 impl Fight {
-    async fn start(cluster: &Cluster, key: &'static str) -> Self {
+    async fn start(cluster: &Cluster, key: &str) -> Self {
         let sync = cluster.account("shop", &format!("{key}-sync")).await;
         let injector = cluster.account("shop", &format!("{key}-injector")).await;
         sync.create("shop", key, &Edit::nothing()).await;
-        let wants = |value| Edit::set(&format!("data.{key}"), value);
-        // Both go by a timer, so that a refused side keeps asking and never backs off.
-        let sides = [
-            sync.control("shop", key, Wakes::Every(400), wants("git")),
-            injector.control("shop", key, Wakes::Every(40), wants("injected")),
-        ];
-        Self { key, sides }
+        let field = format!("data.{key}");
+        // Both go by a timer, so that a rejected side keeps asking and never backs off.
+        let sync = sync.control("shop", key, Wakes::Every(400), Edit::set(&field, "git"));
+        let injector = injector.control("shop", key, Wakes::Every(40), Edit::set(&field, "new"));
+        let found = eventually("the release to reject writes", async || {
+            let mut all = cluster.writeloops().await.into_iter();
+            all.find(|found| found["fields"] == json!([field]) && found["action"] == "refusing")
+        });
+        Self { name: found.await["name"].as_str().unwrap().into(), sync, injector }
     }
 
-    async fn row(&self, cluster: &Cluster) -> Option<Value> {
-        let rows = cluster.admin().items("/apis/loopguard.dev/v1alpha1/writeloops").await;
-        rows.into_iter()
-            .find(|row| row["status"]["fields"] == json!([format!("data.{}", self.key)]))
+    /// Stores a decision with the released binary, and waits until the status has `shown`.
+    async fn decide(&self, cluster: &Cluster, command: &str, args: &[&str], shown: &str) {
+        stdout(cluster.command(given("RELEASED_BINARY")).args([command, &self.name]).args(args));
+        until(shown, async || self.status(cluster).await.to_string().contains(shown)).await;
     }
 
-    async fn name_once_refused(&self, cluster: &Cluster) -> String {
-        eventually("a row that says refusing", async || {
-            let row =
-                self.row(cluster).await.filter(|row| row["status"]["action"] == "refusing")?;
-            row["metadata"]["name"].as_str().map(Into::into)
-        })
-        .await
+    async fn status(&self, cluster: &Cluster) -> Value {
+        let path = format!("/apis/loopguard.dev/v1alpha1/writeloops/{}", self.name);
+        cluster.admin().get(&path).await.expect("the WriteLoop is still there")["status"].take()
     }
 
-    fn refused(&self) -> [u32; 2] {
-        self.sides.each_ref().map(|side| side.counts().refused)
+    async fn recorded_writes(&self, cluster: &Cluster) -> u64 {
+        self.status(cluster).await["totals"]["writes"].as_u64().unwrap()
+    }
+
+    fn rejected(&self) -> u32 {
+        self.sync.counts().refused + self.injector.counts().refused
     }
 
     fn stored(&self) -> u32 {
-        self.sides.iter().map(|side| side.counts().stored).sum()
+        self.sync.counts().stored + self.injector.counts().stored
     }
 }
 
-/// One fight whose keeper the guard chose, one with the other keeper named, and one allowed.
-struct Fights {
-    chosen: Fight,
-    named: Fight,
-    allowed: Fight,
+/// Runs `upgrade` while other writers work, and checks that none of their writes fails.
+async fn under_steady_writes(site: &Site, upgrade: impl Fn()) {
+    let cluster = site.cluster();
+    assert!(site.rolled_out().await.iter().all(|pod| pod.image == IMAGE));
+    let writers = steady_writers(cluster, "shop").await;
+    upgrade();
+    assert!(site.rolled_out().await.iter().all(|pod| pod.image != IMAGE));
+    let paths = hook_paths(cluster);
+    assert!(paths.iter().all(|path| path.len() > 32), "{paths:?}");
+    upgrade();
+    assert_eq!(hook_paths(cluster), paths, "the next upgrade keeps the secret paths");
+    say(&format!("upgraded, and none of {} writes failed", stored_without_failure(&writers)));
+    drop(writers);
+    cluster.kubectl(&["-nshop", "delete", "configmap", "one", "two", "three"]);
 }
 
-impl Fights {
-    async fn start(cluster: &Cluster) -> Self {
-        let chosen = Fight::start(cluster, "chosen").await;
-        let named = Fight::start(cluster, "named").await;
-        let allowed = Fight::start(cluster, "allowed").await;
-        chosen.name_once_refused(cluster).await;
-        for (fight, spec) in [
-            (&named, json!({"keeper": "system:serviceaccount:shop:named-sync"})),
-            (&allowed, json!({"allow": true})),
-        ] {
-            let (name, patch) = (fight.name_once_refused(cluster).await, json!({"spec": spec}));
-            cluster.kubectl(&[
-                "patch",
-                "writeloop",
-                &name,
-                "--type=merge",
-                "-p",
-                &patch.to_string(),
-            ]);
-        }
-        until("both decisions to show", async || {
-            let [named, allowed] =
-                [named.row(cluster).await, allowed.row(cluster).await].map(Option::unwrap);
-            allowed["status"]["action"] == "allowed"
-                && named["status"]["keeper"].to_string().contains("named-sync")
-        })
-        .await;
-        Self { chosen, named, allowed }
-    }
-
-    /// What no change of version may alter: each row, its keeper, and the refusals so far of the
-    /// writers that must have no more.
-    async fn constants(&self, cluster: &Cluster) -> Value {
-        let mut rows = Vec::new();
-        for fight in [&self.chosen, &self.named, &self.allowed] {
-            let row = fight.row(cluster).await.expect("the row is still there");
-            rows.push(json!([row["metadata"]["uid"], row["spec"], row["status"]["action"]]));
-            if row["status"]["action"] == "refusing" {
-                rows.push(row["status"]["keeper"]["user"].clone());
-                assert!(rows.last().unwrap().is_string(), "{row}");
-            }
-        }
-        let mut all = cluster.writeloops().await;
-        all.retain(|row| row["shape"] == "fight");
-        let spared =
-            (self.chosen.refused()[INJECTOR], self.named.refused()[SYNC], self.allowed.refused());
-        json!({"rows": rows, "fights": all.len(), "spared": spared})
-    }
-
-    /// Checks that two fights stay down, and that the third runs on.
-    async fn go_on_as_before(&self, site: &Site, pods: &[Pod], constants: &Value) {
-        site.each_gives(pods, "refused").await;
-        let progress = || {
-            let refused = [self.chosen.refused()[SYNC], self.named.refused()[INJECTOR]];
-            (refused, self.chosen.stored() + self.named.stored(), self.allowed.stored())
-        };
-        let before = progress();
-        pause(10).await;
-        let after = progress();
-        assert!(after.0[0] > before.0[0] && after.0[1] > before.0[1], "{before:?} {after:?}");
-        // Left alone, the two would store twice what the allowed one does.
-        assert!(after.1 - before.1 < (after.2 - before.2) / 2, "{before:?} {after:?}");
-        assert_eq!(self.constants(site.cluster()).await, *constants);
-        assert_eq!(total(pods, "loopguard_reporting_up", &[]).await, 1.0);
-    }
-
-    /// Each row's count of writes, and of refusals.
-    async fn totals(&self, cluster: &Cluster) -> Vec<u64> {
-        let mut totals = Vec::new();
-        for fight in [&self.chosen, &self.named, &self.allowed] {
-            let row = fight.row(cluster).await.expect("the row is still there");
-            totals.extend(
-                ["writes", "refused"].map(|it| row["status"]["totals"][it].as_u64().unwrap()),
-            );
-        }
-        totals
-    }
-
-    /// The same, as the writers have counted them.
-    fn counted(&self) -> Vec<u64> {
-        let counts = |fight: &Fight| [fight.stored(), fight.refused().iter().sum()].map(u64::from);
-        [&self.chosen, &self.named, &self.allowed].into_iter().flat_map(counts).collect()
-    }
+pub async fn with_kustomize(site: &Site, directory: &str) {
+    let apply = |directory: &str| site.kubectl(&["apply", "--warnings-as-errors", "-k", directory]);
+    apply(given("RELEASED_SOURCE").join("manifests/enforce").to_str().unwrap());
+    create_policy(site.cluster());
+    site.stand_in_for_cert_manager();
+    site.cluster().namespace("shop").await;
+    under_steady_writes(site, || drop(apply(directory))).await;
 }
 
-fn released(pods: &[Pod]) -> usize {
-    pods.iter().filter(|pod| pod.image == IMAGE).count()
-}
-
-pub async fn from_the_release(site: &Site, source: &Path) {
+pub async fn with_helm(site: &Site) {
     let cluster = site.cluster();
     site.prepare_for_helm();
-    let chart = source.join("manifests/chart");
-    site.helm("install", chart.to_str().unwrap(), &["--set=image.tag=released"]);
-    let pods = site.rolled_out().await;
-    assert_eq!(released(&pods), 2);
-    let (fights, writers) = (Fights::start(cluster).await, steady_writers(cluster, "shop").await);
-    site.each_gives(&pods, "refused").await;
-    let constants = fights.constants(cluster).await;
-    assert_eq!(constants["fights"], 3);
-    say("the release holds two fights, one of them for a named keeper, and allows a third");
+    site.helm("install", given("RELEASED_SOURCE").join("manifests/chart").to_str().unwrap());
+    site.rolled_out().await;
+    let (kept, allowed, timed) = tokio::join!(
+        Fight::start(cluster, "kept"),
+        Fight::start(cluster, "allowed"),
+        Fight::start(cluster, "timed"),
+    );
+    kept.decide(cluster, "keep", &["shop:kept-sync"], r#""why":"operator""#).await;
+    allowed.decide(cluster, "allow", &[], r#""action":"allowed""#).await;
+    let expiry = Instant::now() + ALLOWED_FOR - Duration::from_secs(1);
+    let duration = format!("--for={}s", ALLOWED_FOR.as_secs());
+    timed.decide(cluster, "allow", &[&duration], r#""action":"allowed""#).await;
+    let spared = || [kept.sync.counts().refused, allowed.rejected()];
+    let spared_before = spared();
+    let timed_before = timed.rejected();
+    let recorded_before = allowed.recorded_writes(cluster).await;
+    say("the release has a keeper, a lasting allow and a timed one");
 
-    let before = fights.totals(cluster).await;
-    site.helm("upgrade", &format!("{ROOT}/manifests/chart"), &[]);
-    let pods = site.rolled_out().await;
-    assert_eq!(released(&pods), 0);
-    fights.go_on_as_before(site, &pods, &constants).await;
-    let (after, counted) = (fights.totals(cluster).await, fights.counted());
-    say(&format!("the totals were {before:?} and are {after:?}; the writers counted {counted:?}"));
-    assert!((0..before.len()).all(|at| (before[at]..=counted[at]).contains(&after[at])));
-    let stored = stored_without_failure(&writers);
-    say(&format!(
-        "the upgrade kept rows, keepers and allow, and none of {stored} other writes failed"
-    ));
+    under_steady_writes(site, || site.helm("upgrade", &format!("{ROOT}/manifests/chart"))).await;
+    let kept_before = (kept.rejected(), kept.stored());
+    let allowed_before = allowed.stored();
+    eventually_within(ALLOWED_FOR * 2, "the timed allow to end", async || {
+        (timed.rejected() > timed_before).then_some(())
+    })
+    .await;
+    assert!(Instant::now() >= expiry, "the timed allow ended early");
+    let limited_before = timed.stored();
+    until("the limited fight to go on", async || timed.stored() > limited_before + 30).await;
 
-    drop((fights, writers));
+    assert_eq!(spared(), spared_before, "the keeper or the allowed fight was rejected");
+    assert!(kept.rejected() > kept_before.0);
+    // Left alone, the two fights would store as much as each other.
+    assert!(kept.stored() - kept_before.1 < (allowed.stored() - allowed_before) / 4);
+    let recorded = allowed.recorded_writes(cluster).await;
+    assert!((recorded_before + 1..=allowed.stored().into()).contains(&recorded), "{recorded}");
+    let fights = cluster.writeloops().await.into_iter().filter(|found| found["shape"] == "fight");
+    assert_eq!(fights.count(), 3);
+    say("helm: the keeper and the allow held, and the timed allow gave way to the rate limit");
+
+    drop((kept, allowed, timed));
     site.uninstall_chart().await;
     say("helm: the uninstall leaves nothing");
 }
