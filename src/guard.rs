@@ -120,10 +120,6 @@ impl Guard {
         &self.keys
     }
 
-    pub fn ceiling(&self) -> Mode {
-        self.ceiling
-    }
-
     /// Only audits, as a guard must while it does not know what operators have decided.
     pub fn set_only_audits(&self, only_audits: bool) {
         if self.only_audits.swap(only_audits, Relaxed) != only_audits {

@@ -56,14 +56,14 @@ impl From<Response<'_>> for Answer {
     }
 }
 
-/// Answers one review. `introduce` gives the `key=value` words for a canary, in a line for each
+/// Answers one review. `canary_reply` gives the `key=value` pairs for a canary, in a line for each
 /// replica.
 pub fn answer(
     hook: Hook,
     guard: &Guard,
     body: &[u8],
     now: Time,
-    introduce: &dyn Fn() -> String,
+    canary_reply: &dyn Fn() -> String,
 ) -> Result<Answer, Error> {
     let review = Review::parse(body)?;
     let uid = review.uid();
@@ -72,8 +72,7 @@ pub fn answer(
     let new = review.object.as_ref().filter(|_| request.operation != Operation::Delete);
 
     if is_canary(&review, &request) {
-        let state = format!("mode={} paused={} ", guard.ceiling(), guard.is_paused());
-        return Ok(echo(hook, uid, &(state + &introduce())));
+        return Ok(reply_to_canary(hook, uid, &canary_reply()));
     }
     let write = || Write::of_objects(request, [old, new], guard.keys(), now);
     Ok(match (hook, old.and(new)) {
@@ -91,10 +90,12 @@ pub fn answer(
 }
 
 /// Allows a review where there is no guard to judge it. A canary is still answered.
-pub fn pass(hook: Hook, body: &[u8], introduce: &dyn Fn() -> String) -> Result<Answer, Error> {
+pub fn pass(hook: Hook, body: &[u8], canary_reply: &dyn Fn() -> String) -> Result<Answer, Error> {
     let review = Review::parse(body)?;
     Ok(match review.request()? {
-        Some(request) if is_canary(&review, &request) => echo(hook, review.uid(), &introduce()),
+        Some(request) if is_canary(&review, &request) => {
+            reply_to_canary(hook, review.uid(), &canary_reply())
+        }
         _ => Response::allow(review.uid()).into(),
     })
 }
@@ -105,10 +106,10 @@ fn is_canary(review: &Review<'_>, request: &Request<'_>) -> bool {
         && review.object.as_ref().is_some_and(|new| new.label(CANARY_LABEL).is_some())
 }
 
-fn echo(hook: Hook, uid: &str, words: &str) -> Answer {
+fn reply_to_canary(hook: Hook, uid: &str, lines: &str) -> Answer {
     let mut response = Response::allow(uid);
     let warning = |line| format!("{CANARY_PREFIX}hook={} {line}", hook.name());
-    response.warnings.extend(words.lines().map(warning));
+    response.warnings.extend(lines.lines().map(warning));
     response.into()
 }
 

@@ -11,7 +11,7 @@ use super::{
     page::layout::within,
     remote::{Cluster, Remote, unreadable},
     replicas::{Replicas, pods},
-    troubles::{Editions, Trouble, stray_keeper, unread},
+    troubles::{Configured, Trouble, dropped_reports, stray_keeper, unread},
     webhooks::{Registered, ask_the_replicas, home, is_annotated, registered, sent},
 };
 use crate::{
@@ -19,7 +19,7 @@ use crate::{
     clock,
     cluster::{
         WriteLoop,
-        canary::{Echo, Served},
+        canary::{CanaryReply, Served},
     },
     text::{listed, printable},
 };
@@ -120,11 +120,11 @@ impl Args {
 
         let sent = sent(&registered);
         check_resources(&mut report, cluster, &sent).await;
-        let echoes = ask_through_each(cluster, &sent, &self.namespace).await;
-        match &echoes {
-            Ok(echoes) => {
-                check_answers(&mut report, &registered, echoes);
-                check_replicas(&mut report, cluster, echoes, home(&registered)).await;
+        let replies = ask_through_each(cluster, &sent, &self.namespace).await;
+        match &replies {
+            Ok(replies) => {
+                check_answers(&mut report, &registered, replies);
+                check_replicas(&mut report, cluster, replies, home(&registered)).await;
             }
             Err(error) => report.fail(
                 "dry run",
@@ -134,7 +134,7 @@ impl Args {
             ),
         }
         let rows = rows.map(|(rows, _)| rows).unwrap_or_default();
-        check_policy(&mut report, &echoes.unwrap_or_default(), &rows, home(&registered));
+        check_policy(&mut report, &replies.unwrap_or_default(), &rows, home(&registered));
 
         let site = cluster.site([]).await;
         if let Some(cause) = &site.blocks_unknown {
@@ -183,14 +183,15 @@ async fn check_resources(report: &mut Checks, cluster: &Cluster, sent: &[String]
     }
 }
 
-fn check_policy(report: &mut Checks, echoes: &[Echo], rows: &[WriteLoop], home: &str) {
-    let editions = Editions::of(echoes);
-    let troubles = editions.troubles(home);
-    if let Some(summary) = editions.summary().filter(|_| troubles.is_empty()) {
+fn check_policy(report: &mut Checks, replies: &[CanaryReply], rows: &[WriteLoop], home: &str) {
+    let configured = Configured::of(replies);
+    let troubles = configured.troubles(home);
+    if let Some(summary) = configured.summary().filter(|_| troubles.is_empty()) {
         report.ok("policy", summary);
     }
     report.troubles(troubles);
-    report.troubles(unread(echoes));
+    report.troubles(unread(replies));
+    report.troubles(dropped_reports(replies, clock::now()));
     report.troubles(rows.iter().filter_map(|row| stray_keeper(row, clock::now())));
 }
 
@@ -199,23 +200,28 @@ async fn ask_through_each(
     cluster: &Cluster,
     sent: &[String],
     namespace: &str,
-) -> Result<Vec<Echo>, String> {
+) -> Result<Vec<CanaryReply>, String> {
     const MORE_ROUNDS: usize = 3;
-    let mut echoes = ask_the_replicas(cluster, sent, namespace).await?;
+    let mut replies = ask_the_replicas(cluster, sent, namespace).await?;
     for _ in 0..MORE_ROUNDS {
-        if Replicas::of(&echoes).standbys.values().any(|passed_one_on| !passed_one_on) {
-            echoes.extend(ask_the_replicas(cluster, sent, namespace).await?);
+        if Replicas::of(&replies).standbys.values().any(|passed_one_on| !passed_one_on) {
+            replies.extend(ask_the_replicas(cluster, sent, namespace).await?);
         }
     }
-    Ok(echoes)
+    Ok(replies)
 }
 
-async fn check_replicas(report: &mut Checks, cluster: &Cluster, echoes: &[Echo], home: &str) {
-    let replicas = Replicas::of(echoes);
+async fn check_replicas(
+    report: &mut Checks,
+    cluster: &Cluster,
+    replies: &[CanaryReply],
+    home: &str,
+) {
+    let replicas = Replicas::of(replies);
     report.troubles(replicas.troubles());
-    let Some(leader) = echoes.iter().find(|echo| echo.get("role") == "decider") else { return };
+    let Some(leader) = replies.iter().find(|reply| reply.get("role") == "decider") else { return };
     check_reporting(report, leader);
-    report.ok("decider", listed(&replicas.deciders));
+    report.ok("decider", listed(&replicas.leaders));
     for (name, passed_one_on) in &replicas.standbys {
         let proof = match passed_one_on {
             true => "passed a dry-run write on to the leader",
@@ -265,17 +271,17 @@ fn check_registration(report: &mut Checks, webhook: &Registered) {
     }
 }
 
-fn check_answers(report: &mut Checks, registered: &[Registered], echoes: &[Echo]) {
-    let mode = echoes.first().map_or("audit", |echo| echo.get("mode"));
+fn check_answers(report: &mut Checks, registered: &[Registered], replies: &[CanaryReply]) {
+    let mode = replies.first().map_or("audit", |reply| reply.get("mode"));
     let sent = sent(registered);
     let annotates = sent.is_empty() || sent.iter().any(|resource| is_annotated(resource));
     for hook in Hook::ALL.into_iter().filter(|&hook| hook == Hook::Validate || annotates) {
         let name = format!("{} hook", hook.name());
         let is_needed = hook == Hook::Validate || mode != "audit";
-        match echoes.iter().find(|echo| echo.is_from(hook)) {
-            Some(echo) if is_needed => {
+        match replies.iter().find(|reply| reply.is_from(hook)) {
+            Some(reply) if is_needed => {
                 let [replica, version, mode] =
-                    ["replica", "version", "mode"].map(|key| echo.get(key));
+                    ["replica", "version", "mode"].map(|key| reply.get(key));
                 let detail = format!("answered by {replica}, version {version}, in {mode} mode");
                 report.ok(&name, detail);
             }
@@ -297,7 +303,7 @@ fn check_answers(report: &mut Checks, registered: &[Registered], echoes: &[Echo]
     }
 }
 
-fn check_reporting(report: &mut Checks, leader: &Echo) {
+fn check_reporting(report: &mut Checks, leader: &CanaryReply) {
     match leader.get("reporting") {
         "ok" => report.ok("reporting", "the leader follows the WriteLoops"),
         "off" => {

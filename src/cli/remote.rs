@@ -12,6 +12,7 @@ use crate::{
     block::flag,
     clock::Clock,
     cluster::{PAUSED, WriteLoop, client, decision::Decision},
+    detect::is_short_for,
     text::listed,
 };
 
@@ -105,7 +106,11 @@ impl Cluster {
         let exact = rows.iter().any(|row| row.name_any() == name);
         rows.retain(|row| {
             !name.is_empty()
-                && if exact { row.name_any() == name } else { row.name_any().starts_with(name) }
+                && if exact {
+                    row.name_any() == name
+                } else {
+                    row.name_any().starts_with(name) || is_short_for(name, &row.name_any())
+                }
         });
         match rows.len() {
             1 => Ok(rows.remove(0)),

@@ -1,4 +1,4 @@
-//! Which replica decides and which pass their reviews to it, by the answers to dry-run writes.
+//! Which replica is the leader and which pass their reviews to it, by the answers to dry-run writes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,7 +11,7 @@ use super::{
     troubles::Trouble,
 };
 use crate::{
-    cluster::{canary::Echo, standing::Lack},
+    cluster::{canary::CanaryReply, lease::NoLeader},
     text::listed,
 };
 
@@ -20,26 +20,26 @@ pub const SELECTOR: &str = "app.kubernetes.io/name=loopguard";
 
 #[derive(Default)]
 pub struct Replicas<'a> {
-    pub deciders: BTreeSet<&'a str>,
-    /// Each standby that the decider knows, and whether a dry run went through it.
+    pub leaders: BTreeSet<&'a str>,
+    /// Each standby that the leader knows, and whether a dry run went through it.
     pub standbys: BTreeMap<&'a str, bool>,
-    /// Those that answered for want of a decider.
-    stranded: BTreeMap<&'a str, &'a Echo>,
+    /// Those that answered for want of a leader.
+    stranded: BTreeMap<&'a str, &'a CanaryReply>,
 }
 
 impl<'a> Replicas<'a> {
-    pub fn of(echoes: &'a [Echo]) -> Self {
+    pub fn of(replies: &'a [CanaryReply]) -> Self {
         let mut all = Self::default();
-        for echo in echoes {
-            let replica = echo.get("replica");
-            match echo.get("role") {
-                "decider" => _ = all.deciders.insert(replica),
+        for reply in replies {
+            let replica = reply.get("replica");
+            match reply.get("role") {
+                "decider" => _ = all.leaders.insert(replica),
                 "standby" => _ = all.standbys.entry(replica).or_default(),
-                "stranded" => _ = all.stranded.insert(replica, echo),
+                "stranded" => _ = all.stranded.insert(replica, reply),
                 _ => {}
             }
-            if !echo.get("via").is_empty() {
-                all.standbys.insert(echo.get("via"), true);
+            if !reply.get("via").is_empty() {
+                all.standbys.insert(reply.get("via"), true);
             }
         }
         all.standbys.retain(|name, _| !all.stranded.contains_key(name));
@@ -48,9 +48,9 @@ impl<'a> Replicas<'a> {
 
     pub fn troubles(&self) -> Vec<Trouble> {
         let mut troubles: Vec<_> =
-            self.stranded.iter().filter_map(|(name, echo)| stranded(name, echo)).collect();
-        if self.deciders.len() > 1 {
-            let detail = format!("{} each decide on a share of the writes", listed(&self.deciders));
+            self.stranded.iter().filter_map(|(name, reply)| stranded(name, reply)).collect();
+        if self.leaders.len() > 1 {
+            let detail = format!("{} each judge a share of the writes", listed(&self.leaders));
             let fix = "unless a handover is under way, give them one cluster and one --lease";
             troubles.push(Trouble::new("decider", detail, fix));
         }
@@ -59,7 +59,7 @@ impl<'a> Replicas<'a> {
 
     /// The names of those `pods` that are none of these replicas.
     pub fn missing<'p>(&self, pods: &'p [Pod]) -> Vec<&'p str> {
-        let all = self.deciders.iter().chain(self.standbys.keys()).chain(self.stranded.keys());
+        let all = self.leaders.iter().chain(self.standbys.keys()).chain(self.stranded.keys());
         let hosts: Vec<_> = all.filter_map(|name| Some(name.rsplit_once('-')?.0)).collect();
         let serving = pods.iter().filter(|pod| is_serving(pod));
         let mut names: Vec<_> = serving.filter_map(|pod| pod.metadata.name.as_deref()).collect();
@@ -70,15 +70,15 @@ impl<'a> Replicas<'a> {
     }
 }
 
-fn stranded(name: &str, echo: &Echo) -> Option<Trouble> {
-    let lack = Lack::named(echo.get("lack"))?;
-    let mut lease = format!("The Lease is {}", echo.get("lease"));
-    if !echo.get("holder").is_empty() {
-        lease += &format!(", held by {}", echo.get("holder"));
+fn stranded(name: &str, reply: &CanaryReply) -> Option<Trouble> {
+    let reason = NoLeader::named(reply.get("lack"))?;
+    let mut lease = format!("The Lease is {}", reply.get("lease"));
+    if !reply.get("holder").is_empty() {
+        lease += &format!(", held by {}", reply.get("holder"));
     }
-    let (cause, consequence) = (lack.cause(), lack.consequence());
-    let detail = format!("{name} has no decider: {cause}. So {consequence}. {lease}");
-    Some(Trouble::fatal("decider", detail, lack.fix()))
+    let (cause, consequence) = (reason.cause(), reason.consequence());
+    let detail = format!("{name} has no leader: {cause}. So {consequence}. {lease}");
+    Some(Trouble::fatal("decider", detail, reason.fix()))
 }
 
 /// The guard's running pods in the namespace `home`.

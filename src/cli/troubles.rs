@@ -9,12 +9,12 @@ use serde::Serialize;
 use crate::{
     cluster::{
         WriteLoop,
-        canary::{Echo, PolicyLoad, PolicyVersion},
+        canary::{CanaryReply, PolicyLoad, PolicyVersion},
     },
     finding::Keeper,
     policy::NamedBy,
     text::{counted, listed},
-    time::Time,
+    time::{MINUTE, Time},
 };
 
 #[derive(Serialize)]
@@ -38,12 +38,12 @@ impl Trouble {
 }
 
 /// The mode and the policy of each replica that has replied.
-pub struct Editions<'a>(BTreeMap<&'a str, (&'a str, PolicyVersion)>);
+pub struct Configured<'a>(BTreeMap<&'a str, (&'a str, PolicyVersion)>);
 
-impl<'a> Editions<'a> {
-    pub fn of(echoes: &'a [Echo]) -> Self {
-        let entries = echoes.iter().filter_map(|echo| {
-            Some((echo.get("replica"), (echo.get("mode"), echo.policy_version()?)))
+impl<'a> Configured<'a> {
+    pub fn of(replies: &'a [CanaryReply]) -> Self {
+        let entries = replies.iter().filter_map(|reply| {
+            Some((reply.get("replica"), (reply.get("mode"), reply.policy_version()?)))
         });
         Self(entries.collect())
     }
@@ -123,7 +123,7 @@ fn differences<'a>(values: impl Iterator<Item = (&'a str, &'a str)>) -> Option<S
 }
 
 /// The things that a leader cannot read, each of which makes it only audit.
-pub fn unread(echoes: &[Echo]) -> Vec<Trouble> {
+pub fn unread(replies: &[CanaryReply]) -> Vec<Trouble> {
     let causes = [
         (
             "decisions",
@@ -137,10 +137,18 @@ pub fn unread(echoes: &[Echo]) -> Vec<Trouble> {
         ),
     ];
     let troubles = causes.into_iter().filter_map(|(name, cause, fix)| {
-        let replica = echoes.iter().find(|echo| echo.get(name) == "unknown")?.get("replica");
+        let replica = replies.iter().find(|reply| reply.get(name) == "unknown")?.get("replica");
         Some(Trouble::new(name, format!("{replica} {cause}, so it only audits"), fix))
     });
     troubles.collect()
+}
+
+/// A leader that has dropped a report within the last hour.
+pub fn dropped_reports(replies: &[CanaryReply], now: Time) -> Option<Trouble> {
+    let last = replies.iter().filter_map(|reply| Time::parse(reply.get("dropped"))).max()?;
+    let detail = format!("some loops got no WriteLoop or no Event, most recently at {last}");
+    let fix = "the guard's log names each loop; end or allow the worst, or exempt harmless ones";
+    (now.since(last) < MINUTE * 60).then(|| Trouble::fatal("reports", detail, fix))
 }
 
 /// A keeper that is named for an active loop and is none of its sides, and so has no effect.

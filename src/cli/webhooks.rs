@@ -13,7 +13,7 @@ use serde::Deserialize;
 use super::remote::{Cluster, failed};
 use crate::{
     admission::Hook,
-    cluster::canary::{self, Echo},
+    cluster::canary::{self, CanaryReply},
     time::Time,
     write::{Content, join},
 };
@@ -88,13 +88,13 @@ pub async fn try_a_write(
     cluster: &Cluster,
     sent: &[String],
     namespace: &str,
-) -> Result<Vec<Echo>, String> {
+) -> Result<Vec<CanaryReply>, String> {
     let both_hooks = sent.iter().any(|resource| is_annotated(resource));
     let candidates = sent.iter().filter(|resource| is_annotated(resource) == both_hooks);
     let mut causes = Vec::new();
     for resource in candidates {
         match canary::send(&cluster.0, resource, namespace).await {
-            Ok(echoes) => return Ok(echoes),
+            Ok(replies) => return Ok(replies),
             Err(cause) => causes.push(cause),
         }
     }
@@ -111,12 +111,12 @@ pub async fn ask_the_replicas(
     cluster: &Cluster,
     sent: &[String],
     namespace: &str,
-) -> Result<Vec<Echo>, String> {
+) -> Result<Vec<CanaryReply>, String> {
     const AT_ONCE: usize = 8;
-    let mut echoes = try_a_write(cluster, sent, namespace).await?;
-    if !echoes.is_empty() {
+    let mut replies = try_a_write(cluster, sent, namespace).await?;
+    if !replies.is_empty() {
         let more = join_all((0..AT_ONCE).map(|_| try_a_write(cluster, sent, namespace))).await;
-        echoes.extend(more.into_iter().flatten().flatten());
+        replies.extend(more.into_iter().flatten().flatten());
     }
-    Ok(echoes)
+    Ok(replies)
 }

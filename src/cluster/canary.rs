@@ -25,9 +25,9 @@ use crate::{
 pub const USUAL: &str = "configmaps";
 
 /// What a hook said of one replica, such as its `role`, `mode`, `version` and `reporting`.
-pub struct Echo(BTreeMap<String, String>);
+pub struct CanaryReply(BTreeMap<String, String>);
 
-impl Echo {
+impl CanaryReply {
     fn parse(line: &str) -> Self {
         let pairs = line.split(' ').filter_map(|pair| pair.split_once('='));
         Self(pairs.map(|(key, value)| (key.into(), value.into())).collect())
@@ -130,7 +130,11 @@ impl Served {
 /// Creates an empty `resource` as a dry run, in `namespace` if it is namespaced. Most kinds are
 /// invalid when empty, and never reach a validating hook. For those it tries a copy of an existing
 /// object, which the hooks see before the API server finds that its name is taken.
-pub async fn send(client: &Client, resource: &str, namespace: &str) -> Result<Vec<Echo>, String> {
+pub async fn send(
+    client: &Client,
+    resource: &str,
+    namespace: &str,
+) -> Result<Vec<CanaryReply>, String> {
     let served = Served::find(client, resource).await?;
     let served = served.ok_or_else(|| format!("the cluster has no {resource}"))?;
     let api = served.api(client, namespace);
@@ -161,15 +165,15 @@ pub async fn send(client: &Client, resource: &str, namespace: &str) -> Result<Ve
     }
     let (parts, body) = response.into_parts();
     if parts.status.is_success() || parts.status == StatusCode::CONFLICT {
-        return Ok(echoes(&parts.headers));
+        return Ok(replies(&parts.headers));
     }
     let body = body.collect_bytes().await.unwrap_or_default();
     let status = serde_json::from_slice::<kube::core::Status>(&body);
     Err(status.map_or_else(|_| parts.status.to_string(), |status| status.message))
 }
 
-fn echoes(headers: &HeaderMap) -> Vec<Echo> {
+fn replies(headers: &HeaderMap) -> Vec<CanaryReply> {
     let warnings = headers.get_all(header::WARNING).iter().filter_map(|value| value.to_str().ok());
     let lines = warnings.filter_map(|warning| warning.split_once(CANARY_PREFIX));
-    lines.map(|(_, line)| Echo::parse(line.trim_end_matches('"'))).collect()
+    lines.map(|(_, line)| CanaryReply::parse(line.trim_end_matches('"'))).collect()
 }

@@ -11,9 +11,11 @@ use kube::{Resource, api::ObjectMeta};
 
 use super::resource::WriteLoop;
 use crate::{
-    finding::{Action, Loop, Sample, Side},
+    detect::name_for_tenant,
+    finding::{Action, Loop, Namespace, Party, Sample, Side},
     text::clipped,
     time::{MINUTE, Time},
+    write::Path,
 };
 
 /// Who the Events are from.
@@ -26,7 +28,7 @@ pub const FINDING: &str = "loopguard.dev/finding";
 pub const REMINDER: Duration = MINUTE.saturating_mul(30);
 
 /// A loop gets Events on this many of its objects, and on one in each further namespace.
-pub const OBJECTS: usize = 3;
+const OBJECTS: usize = 3;
 
 const MAX_NOTE: usize = 1024;
 const MAX_INSTANCE: usize = 128;
@@ -54,12 +56,18 @@ pub fn between(before: &WriteLoop, row: &WriteLoop, replica: &str, now: Time) ->
         let told = self::objects(before);
         objects.retain(|new| told.iter().all(|old| old.namespace != new.namespace));
     }
-    let event = |sample| Event {
-        reason: Some(reason.into()),
-        related: Some(row.object_ref(&())),
-        event_time: Some(MicroTime(now.timestamp())),
-        reporting_instance: Some(clipped(replica, MAX_INSTANCE).into()),
-        ..about(&seen_from(after, sample), sample)
+    let event = |sample| {
+        let visible = seen_from(after, sample);
+        Event {
+            reason: Some(reason.into()),
+            related: Some(ObjectReference {
+                name: Some(visible.name.clone()),
+                ..row.object_ref(&())
+            }),
+            event_time: Some(MicroTime(now.timestamp())),
+            reporting_instance: Some(clipped(replica, MAX_INSTANCE).into()),
+            ..about(&visible, sample)
+        }
     };
     objects.into_iter().map(event).collect()
 }
@@ -88,16 +96,17 @@ fn seen_from(found: &Loop, sample: &Sample) -> Loop {
         user: side.user.clone(),
         pods: side.pods.clone(),
         direction: side.direction,
+        writes_per_minute: side.writes_per_minute,
         first_seen: side.first_seen,
         last_seen: side.last_seen,
         ..Side::default()
     };
-    Loop {
+    let mut visible = Loop {
         name: found.name.clone(),
         shape: found.shape,
         state: found.state,
         resource: sample.resource.clone(),
-        kinds: found.kinds.clone(),
+        kinds: found.kinds.as_ref().and(found.kind_of(sample)).map(|kind| vec![kind]),
         fields: found.fields.clone(),
         difference: found.difference.clone(),
         detail: found.detail.clone(),
@@ -118,7 +127,47 @@ fn seen_from(found: &Loop, sample: &Sample) -> Loop {
         last_seen: found.last_seen,
         sides: found.sides.iter().map(side).collect(),
         ..Loop::default()
+    };
+    let mut places = found.sample_objects.iter().map(|other| &other.namespace);
+    if found.namespace_count > Some(1) || places.any(|it| *it != sample.namespace) {
+        keep_own_names(&mut visible, found.namespace(&sample.namespace));
     }
+    visible
+}
+
+/// Takes out the names that may be other tenants'.
+fn keep_own_names(found: &mut Loop, here: Option<&Namespace>) {
+    let own = here.map(|here| here.own.clone()).unwrap_or_default();
+    let users = own.writers.iter().map(|writer| writer.user.as_str());
+    let fields = own.fields.iter().map(|field| Path::parse(field));
+    found.name = name_for_tenant(&found.name, found.shape, fields, users);
+    found.fields = own.fields;
+
+    let is_own = |party: &Party| {
+        own.writers
+            .iter()
+            .any(|it| it.user == party.user && (party.pod.is_none() || it.pod == party.pod))
+    };
+    let grouping = found.grouping();
+    if !found.sides.iter().all(|side| is_own(&side.party(grouping))) {
+        found.reason = None;
+    }
+    found.keeper.take_if(|keeper| !is_own(&keeper.party));
+    found.sides.retain(|side| is_own(&side.party(grouping)));
+    for side in &mut found.sides {
+        side.pods.retain(|pod| own.writers.iter().any(|it| it.pod.as_ref() == Some(pod)));
+    }
+    // A loop lists only a few of its writers, and those may all be elsewhere.
+    for writer in own.writers {
+        if !found.sides.iter().any(|side| side.user == writer.user) {
+            found.sides.push(Side { user: writer.user, ..Side::default() });
+        }
+    }
+    // A new leader may have seen no write here, and can then name only an unknown writer.
+    if found.sides.is_empty() {
+        found.sides.push(Side::default());
+    }
+    found.settle();
 }
 
 fn about(found: &Loop, sample: &Sample) -> Event {
@@ -167,22 +216,14 @@ fn each_namespace_is_told_once_of_its_own_objects_and_reminded_before_that_expir
     use kube::ResourceExt;
 
     use super::status::Status;
-    use crate::finding::{Namespace, tests::fight};
+    use crate::finding::tests::fight;
 
     let row = |namespaces: &[&str], action, minutes: u32| {
         let mut summary = Loop { action, object_count: 9, ..fight(&["x:a", "x:b"]) };
         let first = summary.sample_objects[0].clone();
         let share = |&name: &&str| {
             let sample = Sample { namespace: name.into(), ..first.clone() };
-            let last_seen = Time::default();
-            Namespace {
-                name: name.into(),
-                writes: 1,
-                refused: 0,
-                would_refuse: 0,
-                last_seen,
-                sample,
-            }
+            Namespace::of(sample, Time::default())
         };
         summary.add_namespaces(namespaces.iter().map(share), 0);
         let updated = Some(Time::default() + MINUTE * minutes);

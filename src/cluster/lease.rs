@@ -118,6 +118,75 @@ impl From<kube::Error> for Error {
     }
 }
 
+/// Why a replica has no leader.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NoLeader {
+    Vacant,
+    Forbidden,
+    Unadvertised,
+    Unreachable,
+    Unproven,
+}
+
+impl NoLeader {
+    pub const ALL: [Self; 5] =
+        [Self::Vacant, Self::Forbidden, Self::Unadvertised, Self::Unreachable, Self::Unproven];
+
+    /// As metrics and canaries have it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Vacant => "vacant",
+            Self::Forbidden => "forbidden",
+            Self::Unadvertised => "unadvertised",
+            Self::Unreachable => "unreachable",
+            Self::Unproven => "unproven",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|lack| lack.name() == name)
+    }
+
+    pub fn cause(self) -> &'static str {
+        match self {
+            Self::Vacant => "it knows of no holder of the Lease",
+            Self::Forbidden => "it may not use the Lease, or the Lease's namespace is missing",
+            Self::Unadvertised => "the Lease's holder gives no address",
+            Self::Unreachable => "the Lease's holder does not answer",
+            Self::Unproven => "the Lease's holder has not proved that it has the serving key",
+        }
+    }
+
+    pub fn consequence(self) -> &'static str {
+        match self {
+            Self::Forbidden => "it only audits, and writes no WriteLoops or Events",
+            _ => "it lets writes pass unjudged",
+        }
+    }
+
+    pub fn fix(self) -> &'static str {
+        match self {
+            Self::Vacant => "a handover takes a second; if this lasts, the replica's log says why",
+            Self::Forbidden => {
+                "apply this release's manifests, or upgrade the chart: their Role lets the guard \
+                 get, create and update the Lease"
+            }
+            Self::Unadvertised => {
+                "apply this release's manifests, or upgrade the chart: they set --advertise from \
+                 the pod's IP"
+            }
+            Self::Unreachable => {
+                "a dead leader is replaced in 5 s; if this lasts, let the replicas reach each \
+                 other's webhook port in any NetworkPolicy, and check --advertise"
+            }
+            Self::Unproven => {
+                "give every replica the same certificate and key; if the holder is none of them, \
+                 find out who writes the Lease"
+            }
+        }
+    }
+}
+
 /// One replica's dealings with the Lease.
 pub struct Candidate {
     api: Api<Lease>,
@@ -134,8 +203,12 @@ impl Candidate {
     }
 
     /// Reads the Lease. If it is then wanted, this renews one that is ours and takes one that is free.
-    pub async fn claim(&self, is_wanted: impl Fn() -> bool) -> Result<Claim, Error> {
-        persist(|| self.try_claim(&is_wanted)).await
+    pub async fn claim(
+        &self,
+        is_wanted: impl Fn() -> bool,
+        last_review: Option<Time>,
+    ) -> Result<Claim, Error> {
+        persist(|| self.try_claim(&is_wanted, last_review)).await
     }
 
     /// Leaves the Lease free, if it is ours.
@@ -152,7 +225,11 @@ impl Candidate {
         Ok(())
     }
 
-    async fn try_claim(&self, is_wanted: impl Fn() -> bool) -> kube::Result<Claim> {
+    async fn try_claim(
+        &self,
+        is_wanted: impl Fn() -> bool,
+        last_review: Option<Time>,
+    ) -> kube::Result<Claim> {
         let mut lease = self.api.get_opt(&self.name).await?.unwrap_or_default();
         let is_wanted = is_wanted();
         let is_first_read = self.seen.lock().is_none();
@@ -174,9 +251,10 @@ impl Candidate {
             return Ok(Claim::Vacant);
         }
 
-        let now = clock::now();
-        watched::carry_on(&mut lease, now);
-        let now = Some(MicroTime(now.timestamp()));
+        if let Some(time) = last_review {
+            watched::record_review(&mut lease, time);
+        }
+        let now = Some(MicroTime(clock::now().timestamp()));
         let old = lease.spec.take().unwrap_or_default();
         let transitions = match old.lease_transitions {
             None => 0,

@@ -30,6 +30,7 @@ use crate::{
     time::{MINUTE, SECOND, Time},
 };
 
+/// The limit on WriteLoops. Those with a decision do not count, since the guard may not delete them.
 pub const MAX_ROWS: usize = 200;
 const KEPT: Duration = MINUTE.saturating_mul(30 * 24 * 60);
 
@@ -80,9 +81,15 @@ pub struct Ledger {
     homeless: Vec<Loop>,
     retries: Retries,
     events: Outbox,
-    left_out: BTreeSet<String>,
+    /// The last write was of a change, so other work has the next turn.
+    last_was_a_change: bool,
+    /// The loops that found no room, and when each was last counted as dropped.
+    left_out: BTreeMap<String, Time>,
+    /// The loops that the guard has had no room to follow.
+    unfollowed: u64,
     /// Loops that got no row, and Events that were not sent.
     pub dropped: u64,
+    pub last_dropped: Option<Time>,
 }
 
 impl Ledger {
@@ -133,7 +140,10 @@ impl Ledger {
             }
             row.is_some() || record.has_runs()
         });
-        self.left_out.retain(|name| self.records.contains_key(name));
+        self.left_out.retain(|_, counted| now.since(*counted) < events::REMINDER);
+        let unfollowed = guard.stats(now).unfollowed;
+        self.on_dropped(unfollowed - self.unfollowed, now);
+        self.unfollowed = unfollowed;
         self.homeless.sort_by_key(|found| Reverse(found.severity()));
         let is_paused = self.rows.get(PAUSED).is_some_and(|row| row.pauses(now));
         guard.set_decisions(self.decision_rules(now), is_paused);
@@ -213,7 +223,14 @@ impl Ledger {
             let task = self.events.next(lane).map(|event| Task::Emit(event.clone().into()));
             tasks.extend(task.map(|task| (urgency, self.events.last_sent(), task)));
         }
-        let (.., task) = tasks.into_iter().min_by_key(|(urgency, since, _)| (*urgency, *since))?;
+        // However often some loops change, they leave every second write to the others.
+        let rank = |urgency| match urgency {
+            Urgency::Change if self.last_was_a_change => Urgency::Refresh,
+            other => other,
+        };
+        let next = tasks.into_iter().min_by_key(|(urgency, since, _)| (rank(*urgency), *since));
+        self.last_was_a_change = matches!(next, Some((Urgency::Change, ..)));
+        let (.., task) = next?;
         if let Task::UpdateStatus { row, .. } = &task
             && let Some(record) = self.records.get_mut(&row.name_any())
         {
@@ -247,15 +264,13 @@ impl Ledger {
 
     /// A row for the worst loop that has none, or room for one.
     fn creation(&mut self, now: Time) -> Option<Task> {
-        let rows = self.rows.loops().count();
+        let undecided = || self.rows.loops().filter(|(_, row)| !row.has_a_decision(now));
+        let rows = undecided().count();
         let wanted = self.homeless.iter().find(|found| self.retries.is_due(&found.name, now));
         if rows < MAX_ROWS {
             return wanted.map(|found| Task::Create(WriteLoop::new(&found.name, Spec::default())));
         }
-        let removable = self
-            .rows
-            .loops()
-            .filter(|(name, row)| !row.has_a_decision(now) && self.retries.is_due(name, now));
+        let removable = undecided().filter(|(name, _)| self.retries.is_due(name, now));
         let least = removable.filter_map(|(_, row)| Some((row.finding(now)?, row)));
         let least = least.min_by_key(|(found, _)| {
             (found.is_active().then(|| found.severity()), found.last_seen)
@@ -275,10 +290,19 @@ impl Ledger {
         {
             return Some(Task::Delete(row.clone()));
         }
+        let before = self.left_out.len();
         for found in &self.homeless {
-            self.dropped += u64::from(self.left_out.insert(found.name.clone()));
+            self.left_out.entry(found.name.clone()).or_insert(now);
         }
+        self.on_dropped((self.left_out.len() - before) as u64, now);
         None
+    }
+
+    fn on_dropped(&mut self, count: u64, now: Time) {
+        self.dropped += count;
+        if count > 0 {
+            self.last_dropped = Some(now);
+        }
     }
 
     /// What one row needs, how badly, and since when.
@@ -346,7 +370,10 @@ impl Ledger {
             Task::Emit(event) => {
                 if matches!(done, Ok(_) | Err(Failure::Rejected | Failure::Outdated)) {
                     self.events.on_sent(&event, now);
-                    self.dropped += u64::from(done.is_err());
+                }
+                // An outdated Event was for a namespace that is being deleted.
+                if matches!(done, Err(Failure::Rejected)) {
+                    self.on_dropped(1, now);
                 }
                 return;
             }
@@ -376,7 +403,8 @@ impl Ledger {
         if cached.and_then(ResourceExt::resource_version) == sent.resource_version() {
             self.rows.applied(*row);
         }
-        self.dropped += self.events.add(events);
+        let dropped = self.events.add(events);
+        self.on_dropped(dropped, now);
     }
 }
 
@@ -390,5 +418,5 @@ fn confirmation(row: &WriteLoop, now: Time) -> Option<(Urgency, Time, Task)> {
 fn gist(found: &Loop) -> impl PartialEq + '_ {
     let flags = [found.rate_limited, found.wide, found.held_since.is_some()];
     let deleters = found.sides.iter().filter(|side| side.shield == Some(Spared::Deletes)).count();
-    (found.state, found.action, flags, &found.keeper, found.users(), deleters)
+    (found.state, found.action, flags, &found.keeper, found.users().len(), deleters)
 }

@@ -17,7 +17,6 @@ mod resource;
 mod retries;
 mod rows;
 mod secrets;
-pub mod standing;
 mod status;
 pub mod watched;
 mod watching;

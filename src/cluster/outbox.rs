@@ -4,18 +4,16 @@ use std::collections::VecDeque;
 
 use k8s_openapi::api::events::v1::Event;
 
-use super::events::OBJECTS;
 use crate::time::Time;
 
-/// A minute of first Events, and five of further ones.
-const LIMITS: [usize; 2] = [60, 300];
+/// The Events in each lane. They take five minutes to send.
+const MAX_QUEUED: usize = 300;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Lane {
-    /// The first few Events of each change, which go out promptly.
+    /// The first Event of each change, which goes out promptly.
     First,
-    /// Those for a wide loop's other namespaces. They take turns with the refreshing of rows, so
-    /// that neither holds the other up for long.
+    /// The Events for a loop's other objects. They take turns with the refreshing of WriteLoops.
     Further,
 }
 
@@ -26,19 +24,21 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    /// Queues the Events of one change, and says how many found no room.
+    /// Queues the Events of one change, and says how many found no room. They replace those that
+    /// still wait for the same loop and namespace, so no loop can fill the queue by changing often.
     pub fn add(&mut self, events: Vec<Event>) -> u64 {
+        let is_outdated = |old: &Event| {
+            events.iter().any(|new| {
+                new.metadata.generate_name == old.metadata.generate_name
+                    && new.metadata.namespace == old.metadata.namespace
+            })
+        };
+        self.lanes.iter_mut().for_each(|lane| lane.retain(|old| !is_outdated(old)));
         let mut dropped = 0;
         for (at, event) in events.into_iter().enumerate() {
-            // What still waits in the slow lane would arrive after this, and be out of date.
-            let is_outdated = |old: &Event| {
-                old.metadata.generate_name == event.metadata.generate_name
-                    && old.metadata.namespace == event.metadata.namespace
-            };
-            self.lanes[Lane::Further as usize].retain(|old| !is_outdated(old));
-            let lane = if at < OBJECTS { Lane::First } else { Lane::Further } as usize;
-            if self.lanes[lane].len() < LIMITS[lane] {
-                self.lanes[lane].push_back(event);
+            let lane = &mut self.lanes[if at == 0 { Lane::First } else { Lane::Further } as usize];
+            if lane.len() < MAX_QUEUED {
+                lane.push_back(event);
             } else {
                 dropped += 1;
             }

@@ -30,7 +30,11 @@ use super::{
     retries::Failure,
     watching::WATCH_RETRY,
 };
-use crate::{clock::Clock, guard::Guard, time::SECOND};
+use crate::{
+    clock::Clock,
+    guard::Guard,
+    time::{SECOND, Time},
+};
 
 /// Coalesces a burst of watch events.
 const SYNC_INTERVAL: Duration = Duration::from_millis(250);
@@ -115,6 +119,10 @@ impl Reporter {
 
     pub fn dropped(&self) -> u64 {
         self.ledger.lock().dropped
+    }
+
+    pub fn last_dropped(&self) -> Option<Time> {
+        self.ledger.lock().last_dropped
     }
 
     /// How many rows hold something that this release cannot read.

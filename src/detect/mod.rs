@@ -18,8 +18,10 @@ mod writers;
 pub use detector::Detector;
 pub use history::{Attempt, Meaning, Progress};
 pub use link::LoopId;
-pub use loops::{Decided, Loop, LoopKey, MAX_FIELDS, Place, Stored, fnv, name};
+pub use loops::{
+    Decided, Loop, LoopKey, MAX_FIELDS, Place, Stored, fnv, is_short_for, name, name_for_tenant,
+};
 pub use objects::Objects;
 pub use shapes::{NO_OPS_FOR_A_CHANGE, NO_OPS_OF_A_HABIT, NO_OPS_OF_A_LOOP, Shape, is_a_flood};
-pub use step::{Blanks, Direction, Handling, Lead, Outcome, Recorded, Step, Turn, Undo};
+pub use step::{Blanks, Direction, Handling, Lead, Outcome, Recorded, Rival, Step, Turn, Undo};
 pub use writers::{Name, Spared};

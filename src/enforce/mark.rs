@@ -50,7 +50,8 @@ impl Marks {
             (found.is_seen() || found.stored().is_some_and(|row| row.is_active))
                 && !settings.is_allowed(write)
         };
-        let running = |name| detector.loops().named(name).filter(|(_, found)| is_running(found));
+        let running =
+            |name| detector.loops().annotated_as(name).filter(|(_, found)| is_running(found));
         let by_name = || ObjectId::named(write.object, &self.keys);
         match (marks(write), write.changes.is_empty()) {
             // Putting it back unchanged makes this a write that stores nothing. An object that only
@@ -72,7 +73,7 @@ impl Marks {
                     && found.shape().has_sides()
                     && !settings.is_allowed(write) =>
             {
-                found.name().map_or(Mark::Leave, |name| Mark::Set(name.into()))
+                found.name_for(write).map_or(Mark::Leave, Mark::Set)
             }
             ([Some(stored), Some(sent)], false)
                 if stored == sent
@@ -106,7 +107,7 @@ impl Marks {
         if !is_in_a_fight
             && write.is_live_update()
             && let Some(name) = stripped
-            && let Some((id, found)) = detector.loops().named(name)
+            && let Some((id, found)) = detector.loops().annotated_as(name)
             && found.has_writer(write)
         {
             let count = self.strippings.entry(id).or_default();

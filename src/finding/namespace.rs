@@ -3,8 +3,11 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::sample::Sample;
-use crate::time::Time;
+use super::{
+    sample::Sample,
+    side::{MAX_SIDES, Party},
+};
+use crate::{detect::MAX_FIELDS, time::Time, write::Path};
 
 /// How many namespaces a loop lists. It bounds the size of a WriteLoop.
 pub const MAX_NAMESPACES: usize = 20;
@@ -21,9 +24,43 @@ pub struct Namespace {
     pub last_seen: Time,
     /// One of the loop's objects there.
     pub sample: Sample,
+    /// It is only for the namespace's own Events, and is not stored.
+    #[serde(skip)]
+    pub own: OwnNames,
+}
+
+/// The writers and fields of a loop that have been seen in one namespace. A loop may join several
+/// tenants' fights, and a tenant is told only these.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct OwnNames {
+    pub writers: Vec<Party>,
+    pub fields: Vec<String>,
+}
+
+impl OwnNames {
+    pub(super) fn add(&mut self, user: &str, pod: Option<&str>, field: Option<Path<'_>>) {
+        if !self.writers.iter().any(|known| known.user == user && known.pod.as_deref() == pod) {
+            let writer = Party { user: user.into(), pod: pod.map(Into::into), ..Party::default() };
+            self.writers.insert(0, writer);
+            self.writers.truncate(MAX_SIDES);
+        }
+        if let Some(field) = field
+            && self.fields.len() < MAX_FIELDS
+            && !self.fields.iter().any(|known| Path::parse(known) == field)
+        {
+            self.fields.push(field.to_string());
+        }
+    }
 }
 
 impl Namespace {
+    /// The namespace of `sample`, with no writes yet.
+    pub fn of(sample: Sample, last_seen: Time) -> Self {
+        let name = sample.namespace.clone();
+        let own = OwnNames::default();
+        Self { name, writes: 0, refused: 0, would_refuse: 0, last_seen, sample, own }
+    }
+
     /// Orders namespaces by their claim to be listed, the best first: those with refusals, and then
     /// by name.
     pub(super) fn claim(&self) -> (bool, &str) {

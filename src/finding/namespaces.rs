@@ -44,7 +44,9 @@ impl Loop {
             known.would_refuse = known.would_refuse.saturating_add(other.would_refuse);
             // A loop that has come back may be on other objects.
             if other.last_seen > known.last_seen {
-                (known.last_seen, known.sample) = (other.last_seen, other.sample);
+                known.last_seen = other.last_seen;
+                known.sample = other.sample;
+                known.own = other.own;
             }
         }
         let count = count.max(all.len() as u64).max(self.namespace_count.unwrap_or(0));
@@ -64,11 +66,8 @@ mod tests {
     /// A finding with so many writes in each of `names`.
     fn entry(names: impl IntoIterator<Item = String>, writes: u64) -> Loop {
         let mut found = fight(&["x:a", "x:b"]);
-        let (sample, last_seen) = (found.sample_objects[0].clone(), Time::default());
-        let share = |name| {
-            let sample = sample.clone();
-            Namespace { name, writes, refused: 0, would_refuse: 1, last_seen, sample }
-        };
+        let first = Namespace::of(found.sample_objects[0].clone(), Time::default());
+        let share = |name| Namespace { name, writes, would_refuse: 1, ..first.clone() };
         found.add_namespaces(names.into_iter().map(share), 0);
         found
     }

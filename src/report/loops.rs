@@ -75,7 +75,7 @@ pub struct Unsettled {
     #[serde(rename = "loop")]
     pub name: String,
     pub reason: String,
-    /// `enforce` would refuse its writes, so its namespaces are not ready.
+    /// It is a fight, or `enforce` would refuse its writes. So its namespaces are not ready.
     pub blocks: bool,
 }
 
@@ -121,7 +121,7 @@ pub fn refusals(found: &Loop) -> Vec<Refusal> {
 
 pub fn unsettled(row: &Row, refusals: &[Refusal]) -> Option<Unsettled> {
     let found = &row.found;
-    let blocks = refusals.iter().any(|refusal| refusal.name == found.name);
+    let is_refused = refusals.iter().any(|refusal| refusal.name == found.name);
     let is_named = match found.keeper.as_ref().map(|keeper| keeper.why) {
         Some(NamedBy::Operator) => row.lasting(Kind::Keep).is_some(),
         why => why == Some(NamedBy::Policy),
@@ -129,8 +129,8 @@ pub fn unsettled(row: &Row, refusals: &[Refusal]) -> Option<Unsettled> {
     // Without sides, only a named keeper or a write limit refuses, and someone has asked for either.
     let is_asked_for = (is_named && !found.rate_limited)
         || found.limit.is_some()
-        || (blocks && !found.shape.has_sides());
-    if row.lasting(Kind::Allow).is_some() || is_asked_for || !(blocks || found.is_active()) {
+        || (is_refused && !found.shape.has_sides());
+    if row.lasting(Kind::Allow).is_some() || is_asked_for || !(is_refused || found.is_active()) {
         return None;
     }
     let named = row.decisions.iter().find_map(|made| made.keeper.as_ref());
@@ -143,12 +143,13 @@ pub fn unsettled(row: &Row, refusals: &[Refusal]) -> Option<Unsettled> {
         _ if !found.is_active() => {
             format!("it ended at {}, but nothing says that it was fixed", found.last_seen)
         }
-        _ if blocks => NO_KEEPER.into(),
+        _ if is_refused => NO_KEEPER.into(),
         _ if found.action == Action::Paused => "it goes on while the guard is paused".into(),
         _ => format!(
             "it goes on, and nothing is refused: {}",
             found.reason.as_deref().unwrap_or("it is only reported")
         ),
     };
+    let blocks = is_refused || found.shape.has_sides();
     Some(Unsettled { name: found.name.clone(), reason, blocks })
 }

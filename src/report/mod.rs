@@ -59,8 +59,8 @@ pub struct Survey {
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Guard {
-    /// Now, less the time for which a decider has run with the webhook registered. `None` if none
-    /// is known to be reporting.
+    /// Now, less the time within the report's period in which the API server is known to have
+    /// reached the guard. `None` if no guard is known to be reporting.
     pub watching_since: Option<Time>,
     pub registered_since: Option<Time>,
     /// The start of the oldest loop that has a row.

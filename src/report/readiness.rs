@@ -25,7 +25,7 @@ pub struct Readiness {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Verdict {
-    /// `enforce` would refuse writes there in a loop that nobody has decided on.
+    /// It has a fight that nobody has decided on.
     NotReady,
     Unknown,
     /// Writes are being refused there now.
@@ -82,15 +82,16 @@ impl Evidence<'_> {
     }
 
     fn verdict(&self, namespace: &str, facts: Listed, builtin: &Policy) -> (Verdict, String) {
-        let refusals = |place: Option<&str>| -> Vec<_> {
-            self.refusals.iter().filter(|refusal| refusal.namespace.as_deref() == place).collect()
-        };
-        let unsettled = |refusals: &[&Refusal]| {
-            let names = refusals.iter().map(|refusal| &refusal.name);
-            listed(names.filter(|name| self.unsettled.iter().any(|other| other.name == **name)))
-        };
-        let here = refusals(Some(namespace));
-        let (blocking, unplaced) = (unsettled(&here), unsettled(&refusals(None)));
+        let undecided = self.loops.iter().filter(|found| {
+            self.unsettled.iter().any(|unsettled| unsettled.blocks && unsettled.name == found.name)
+        });
+        let known_here =
+            undecided.clone().filter(|found| found.known_namespaces().contains(&namespace));
+        let blocking = listed(known_here.map(|found| &found.name));
+        let unplaced = undecided.filter(|found| found.may_be_elsewhere());
+        let unplaced = listed(unplaced.map(|found| &found.name));
+        let here = self.refusals.iter().filter(|it| it.namespace.as_deref() == Some(namespace));
+        let decided = listed(here.map(|refusal| &refusal.name));
         if !facts.is_guarded {
             (Verdict::NotGuarded, "the guard is not sent its writes".into())
         } else if self.enforced.iter().any(|name| name == namespace) {
@@ -105,16 +106,10 @@ impl Evidence<'_> {
             (Verdict::Unknown, doubt.clone())
         } else if facts.created > self.old_enough {
             (Verdict::Unknown, "it is too new to have been watched for long enough".into())
-        } else if here.is_empty() {
+        } else if decided.is_empty() {
             (Verdict::Ready, "nothing would have been refused".into())
         } else {
-            (
-                Verdict::Ready,
-                format!(
-                    "someone has decided on {}",
-                    listed(here.iter().map(|refusal| &refusal.name))
-                ),
-            )
+            (Verdict::Ready, format!("someone has decided on {decided}"))
         }
     }
 }

@@ -38,12 +38,8 @@ fn row() -> Row {
     let mut found = fight(&["x:a", "x:b"]);
     (found.first_seen, found.last_seen) = (SINCE, SINCE + MINUTE);
     (found.totals.would_refuse, found.sides[1].refusals) = (9, Some(9));
-    let (name, last_seen, sample) =
-        ("shop".into(), found.last_seen, found.sample_objects[0].clone());
-    found.add_namespaces(
-        [Namespace { name, writes: 20, refused: 0, would_refuse: 9, last_seen, sample }],
-        1,
-    );
+    let shop = Namespace::of(found.sample_objects[0].clone(), found.last_seen);
+    found.add_namespaces([Namespace { writes: 20, would_refuse: 9, ..shop }], 1);
     Row { found, history: History::default(), decisions: Vec::new() }
 }
 
@@ -74,7 +70,7 @@ fn verdicts(survey: Survey) -> [Verdict; 2] {
 #[test]
 fn a_namespace_is_ready_once_someone_has_decided_on_all_that_would_be_refused_there() {
     type Change = fn(&mut Row);
-    let cases: [(&str, Change, _); 15] = [
+    let cases: [(&str, Change, _); 16] = [
         ("nobody has decided", |_| {}, [NotReady, Ready]),
         ("allowed", |row| decide(row, None, None), [Ready, Ready]),
         ("kept", |row| decide(row, Some("x:b"), None), [Ready, Ready]),
@@ -97,15 +93,24 @@ fn a_namespace_is_ready_once_someone_has_decided_on_all_that_would_be_refused_th
             [Ready, Ready],
         ),
         (
-            "refused in unlisted namespaces",
-            |row| (row.found.totals.would_refuse, row.found.namespace_count) = (10, Some(30)),
+            "refused in another of its namespaces",
+            |row| row.found.sample_objects[0].namespace = "web".into(),
+            [NotReady, NotReady],
+        ),
+        (
+            "also in unlisted namespaces",
+            |row| row.found.namespace_count = Some(30),
             [NotReady, Unknown],
         ),
-        ("a row of the first release", |row| row.found.namespaces = None, [NotReady, Ready]),
+        (
+            "a row of the first release",
+            |row| (row.found.namespaces, row.found.namespace_count) = (None, None),
+            [NotReady, Ready],
+        ),
         (
             "a wide one",
             |row| (row.found.namespaces, row.found.object_count) = (None, 99),
-            [Unknown, Unknown],
+            [NotReady, Unknown],
         ),
         ("refused since", |row| go_on(row, Action::Refusing, 5), [Enforcing, Ready]),
         (

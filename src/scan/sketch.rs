@@ -42,11 +42,14 @@ impl<'a> Counted<'a> {
         let mut is_new = |hash| u64::from(self.known.put(hash, ()).is_none());
         part.object_count = is_new(self.keys.long((whole, sample.object())));
         if !sample.namespace.is_empty() {
-            let (name, last_seen) = (sample.namespace.clone(), part.last_seen);
             let Totals { writes, refused, would_refuse, .. } = part.totals;
-            part.namespace_count = Some(is_new(self.keys.long((whole, &name))));
-            part.namespaces =
-                Some(vec![Namespace { name, writes, refused, would_refuse, last_seen, sample }]);
+            part.namespace_count = Some(is_new(self.keys.long((whole, &sample.namespace))));
+            part.namespaces = Some(vec![Namespace {
+                writes,
+                refused,
+                would_refuse,
+                ..Namespace::of(sample, part.last_seen)
+            }]);
         }
         part
     }

@@ -2,14 +2,25 @@
 //!
 //! Each new leader starts one. It has no history of writes, and takes the rest from the WriteLoops.
 
-use std::{panic::AssertUnwindSafe, sync::Arc};
+use std::{
+    panic::AssertUnwindSafe,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
 
 use futures::FutureExt;
 use prometheus_client::metrics::counter::Counter;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use crate::{clock::Clock, cluster::Reporter, guard::Guard, time::SECOND};
+use crate::{
+    clock::Clock,
+    cluster::Reporter,
+    guard::Guard,
+    time::{SECOND, Time},
+};
 
 pub struct ActiveGuard {
     pub guard: Arc<Guard>,
@@ -17,14 +28,22 @@ pub struct ActiveGuard {
     pub reporter: Option<Arc<Reporter>>,
     /// False on a replica that may not hold the Lease.
     pub is_leader: bool,
+    /// When the latest review arrived, in milliseconds, or 0.
+    last_review: AtomicU64,
     stopped: CancellationToken,
 }
 
 impl ActiveGuard {
     /// With no cluster, a replica is its own leader.
     pub fn standalone(guard: Arc<Guard>) -> Self {
-        let stopped = CancellationToken::new();
-        Self { guard, clock: Clock::start(), reporter: None, is_leader: true, stopped }
+        Self {
+            guard,
+            clock: Clock::start(),
+            reporter: None,
+            is_leader: true,
+            last_review: AtomicU64::new(0),
+            stopped: CancellationToken::new(),
+        }
     }
 
     /// Other replicas may be doing the same, each with a share of the writes. So this guard neither
@@ -46,6 +65,17 @@ impl ActiveGuard {
             }
         }));
         active
+    }
+
+    /// Notes that a review has arrived, and gives its time.
+    pub fn on_review(&self) -> Time {
+        let now = self.clock.now();
+        self.last_review.store(now.millis(), Relaxed);
+        now
+    }
+
+    pub fn last_review(&self) -> Option<Time> {
+        Some(self.last_review.load(Relaxed)).filter(|millis| *millis > 0).map(Time::from_millis)
     }
 
     /// Stops the reporter. Reviews that have begun may still use the guard.
@@ -74,6 +104,9 @@ impl ActiveGuard {
         };
         let is_uninformed = self.reporter.as_ref().is_some_and(|one| !one.knows_decisions());
         let decisions = if is_uninformed { " decisions=unknown" } else { "" };
-        format!("reporting={reporting}{labels}{decisions}")
+        let dropped_at = self.reporter.as_ref().and_then(|reporter| reporter.last_dropped());
+        let dropped = dropped_at.map(|time| format!(" dropped={time}")).unwrap_or_default();
+        let paused = self.guard.is_paused();
+        format!("paused={paused} reporting={reporting}{labels}{decisions}{dropped}")
     }
 }

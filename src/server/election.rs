@@ -27,8 +27,8 @@ use crate::{
     clock::Clock,
     cluster::{
         Reporter,
+        lease::NoLeader,
         lease::{self, Candidate, Claim, Holder, RENEWAL},
-        standing::Lack,
     },
     text::printable,
     time::{SECOND, Time},
@@ -93,7 +93,8 @@ impl Election {
             replica.leading().is_some() || (replica.link().is_err() && !self.shared.is_stopping())
         };
         loop {
-            match self.candidate.claim(is_wanted).await {
+            let last_review = replica.leading().and_then(|active| active.last_review());
+            match self.candidate.claim(is_wanted, last_review).await {
                 Ok(Claim::Ours { api_server_time }) => self.lead(api_server_time),
                 Ok(Claim::Theirs(holder)) => self.stand_by(Some(holder)),
                 // A leader whose Lease was deleted is about to create it again.
@@ -149,7 +150,7 @@ impl Election {
             return;
         }
         if is_denied {
-            error!(%error, fix = Lack::Forbidden.fix(), "may not use the Lease; only auditing");
+            error!(%error, fix = NoLeader::Forbidden.fix(), "may not use the Lease; only auditing");
         } else {
             warn!(%error, "cannot read or renew the Lease; going on as before");
         }
@@ -187,11 +188,11 @@ impl Election {
     /// Returns at once if there is nobody to link to, and otherwise never.
     async fn keep_linked(&self, holder: Option<&Holder>) {
         let replica = &self.shared.replica;
-        let Some(leader) = holder else { return replica.set_leader(None, Err(Lack::Vacant)) };
+        let Some(leader) = holder else { return replica.set_leader(None, Err(NoLeader::Vacant)) };
         let Some(address) = leader.address() else {
-            return replica.set_leader(holder, Err(Lack::Unadvertised));
+            return replica.set_leader(holder, Err(NoLeader::Unadvertised));
         };
-        replica.set_leader(holder, Err(Lack::Unreachable));
+        replica.set_leader(holder, Err(NoLeader::Unreachable));
         let leader = printable(leader.as_str());
         let mut last_linked = Instant::now();
         loop {

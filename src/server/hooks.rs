@@ -222,7 +222,7 @@ fn judged(
 ) -> Result<Reply, Error> {
     let canary_reply =
         || shared.replica.canary_reply(active, standby.and_then(|name| name.to_str().ok()));
-    let answer = || judge(hook, &active.guard, review, active.clock.now(), &canary_reply);
+    let answer = || judge(hook, &active.guard, review, active.on_review(), &canary_reply);
     if let Some(answer) = shared.contain(answer) {
         let answer = answer?;
         answer.verdict.into_iter().for_each(|verdict| shared.counters.judged(verdict));

@@ -23,7 +23,7 @@ use tokio::{
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::proof::Proof;
-use crate::{admission::Hook, cluster::standing::Lack};
+use crate::{admission::Hook, cluster::lease::NoLeader};
 
 pub const HELLO: &str = "/hello";
 pub const HELLO_INTERVAL: Duration = Duration::from_secs(1);
@@ -63,10 +63,10 @@ pub enum Error {
 }
 
 impl Error {
-    pub fn reason(&self) -> Lack {
+    pub fn reason(&self) -> NoLeader {
         match self {
-            Self::Unproven(_) => Lack::Unproven,
-            _ => Lack::Unreachable,
+            Self::Unproven(_) => NoLeader::Unproven,
+            _ => NoLeader::Unreachable,
         }
     }
 }

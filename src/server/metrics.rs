@@ -15,7 +15,7 @@ use prometheus_client::{
 
 use super::{active::ActiveGuard, shared::Shared};
 use crate::{
-    cluster::standing::Lack,
+    cluster::lease::NoLeader,
     finding::{Action, Loop, Shape},
     text::printable,
 };
@@ -72,14 +72,13 @@ fn register_guard(page: &mut Registry, active: &ActiveGuard) {
         page.register("namespace_labels_up", help, gauge(is_up));
     }
 
-    let mut dropped_reports = stats.unfollowed;
     if let Some(reporter) = &active.reporter {
-        dropped_reports += reporter.dropped();
         let help = "1 while WriteLoops and Events can be written";
         page.register("reporting_up", help, gauge(reporter.is_up()));
         let help = "WriteLoops with a value that this release cannot read";
         page.register("unreadable_rows", help, gauge(reporter.unreadable_rows()));
     }
+    let dropped_reports = active.reporter.as_ref().map_or(stats.unfollowed, |it| it.dropped());
     let help = "Loops that got no WriteLoop, and Events that were not sent";
     page.register("dropped_reports", help, ConstCounter::new(dropped_reports));
 }
@@ -92,7 +91,7 @@ fn register_replica(page: &mut Registry, shared: &Shared) {
     let Shared { replica, connections, tls, dropped_lines, .. } = shared;
     page.register("decider", "1 on the leader", gauge(replica.leading().is_some()));
     let no_leader = Family::<[(&str, &str); 1], Gauge>::default();
-    for reason in Lack::ALL {
+    for reason in NoLeader::ALL {
         let applies = replica.no_leader() == Some(reason);
         no_leader.get_or_create(&[("reason", reason.name())]).set(applies.into());
     }

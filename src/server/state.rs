@@ -17,15 +17,13 @@ use super::{
     tls::random_number,
 };
 use crate::{
-    clock,
     cluster::{
         canary::{PolicyLoad, PolicyVersion},
+        lease::NoLeader,
         lease::{Holder, LeaseName},
-        standing::Lack,
     },
     guard::Guard,
     policy::{Mode, Policy},
-    time::Time,
 };
 
 /// A standby that has missed three hellos is gone.
@@ -41,13 +39,13 @@ const MAX_NAME: usize = 120;
 pub enum Route {
     Judge(Arc<ActiveGuard>),
     PassOn(Arc<Link>),
-    Allow(Lack),
+    Allow(NoLeader),
 }
 
 /// What a standby knows of the leader.
 struct Upstream {
     holder: Option<Holder>,
-    link: Result<Arc<Link>, Lack>,
+    link: Result<Arc<Link>, NoLeader>,
 }
 
 /// What the leader knows of a standby.
@@ -60,7 +58,6 @@ pub struct ReplicaState {
     pub name: String,
     pub mode: Mode,
     pub lease: LeaseName,
-    started: Time,
     /// Locked while a guard starts, so that no guard misses a reload.
     policy: Mutex<(Policy, PolicyVersion)>,
     active: RwLock<Option<Arc<ActiveGuard>>>,
@@ -75,10 +72,9 @@ impl ReplicaState {
             name: format!("{}-{:05x}", one_word(host), random_number() & 0xfffff),
             mode,
             lease,
-            started: clock::now(),
             policy: policy.into(),
             active: None.into(),
-            upstream: Upstream { holder: None, link: Err(Lack::Vacant) }.into(),
+            upstream: Upstream { holder: None, link: Err(NoLeader::Vacant) }.into(),
             standbys: Mutex::default(),
         }
     }
@@ -99,17 +95,17 @@ impl ReplicaState {
         self.active().filter(|active| active.is_leader)
     }
 
-    pub fn link(&self) -> Result<Arc<Link>, Lack> {
+    pub fn link(&self) -> Result<Arc<Link>, NoLeader> {
         match &self.upstream.read().link {
-            Ok(link) if link.is_closed() => Err(Lack::Unreachable),
+            Ok(link) if link.is_closed() => Err(NoLeader::Unreachable),
             link => link.clone(),
         }
     }
 
     /// Why this replica has no leader, if it has none.
-    pub fn no_leader(&self) -> Option<Lack> {
+    pub fn no_leader(&self) -> Option<NoLeader> {
         match self.route() {
-            Route::Judge(active) if !active.is_leader => Some(Lack::Forbidden),
+            Route::Judge(active) if !active.is_leader => Some(NoLeader::Forbidden),
             Route::Allow(reason) => Some(reason),
             Route::Judge(_) | Route::PassOn(_) => None,
         }
@@ -139,7 +135,7 @@ impl ReplicaState {
         }
     }
 
-    pub fn set_leader(&self, holder: Option<&Holder>, link: Result<Arc<Link>, Lack>) {
+    pub fn set_leader(&self, holder: Option<&Holder>, link: Result<Arc<Link>, NoLeader>) {
         if link.is_ok() {
             // A replica that has lost its permission for the Lease may have begun to audit.
             self.active.write().take_if(|active| !active.is_leader);
@@ -189,15 +185,9 @@ impl ReplicaState {
     /// The canary reply of a replica that judges: a line on itself, and one on each standby. `via`
     /// is the standby that passed the canary on.
     pub fn canary_reply(&self, active: &ActiveGuard, via: Option<&str>) -> String {
-        let own = format!(
-            "lease={} {} started={} {}",
-            self.lease,
-            active.summary(),
-            self.started,
-            self.summary()
-        );
+        let own = format!("lease={} {} {}", self.lease, active.summary(), self.summary());
         if !active.is_leader {
-            return format!("role=stranded lack={} {own}", Lack::Forbidden.name());
+            return format!("role=stranded lack={} {own}", NoLeader::Forbidden.name());
         }
         let mut lines = format!("role=decider {own}");
         if let Some(standby) = via {
@@ -211,7 +201,7 @@ impl ReplicaState {
 
     /// The canary reply of a standby that could not pass the canary on.
     pub fn canary_reply_without_leader(&self) -> String {
-        let reason = self.no_leader().unwrap_or(Lack::Unreachable).name();
+        let reason = self.no_leader().unwrap_or(NoLeader::Unreachable).name();
         let holder = one_word(self.upstream.read().holder.as_ref().map_or("", Holder::as_str));
         let summary = self.summary();
         format!("role=stranded lack={reason} lease={} {summary} holder={holder}", self.lease)

@@ -15,7 +15,7 @@ const STREAMING_LISTS: &str =
     r#"apiserver_watch_list_duration_seconds_count{scope="cluster",resource="secrets"}"#;
 
 /// For each alert, a series, and its values minute by minute when all is well and when it is not.
-const CASES: [(&str, &str, &str, &str); 20] = [
+const CASES: [(&str, &str, &str, &str); 21] = [
     ("LoopguardFight", r#"loopguard_active_loops{shape="fight"}"#, "0x297 1 1 1", "1x300"),
     ("LoopguardFight", FIGHT, "1x100", "1x300"),
     (
@@ -48,6 +48,7 @@ const CASES: [(&str, &str, &str, &str); 20] = [
     ),
     ("LoopguardReviewsNotJudged", r#"loopguard_reviews_total{outcome="shed"}"#, "5x300", "0+1x300"),
     ("LoopguardNotReporting", "loopguard_reporting_up", "1x297 0 0 0", "0x300"),
+    ("LoopguardReportsDropped", "loopguard_dropped_reports_total", "0x100 1x200", "0x290 1x10"),
     (
         "LoopguardReloadFailed",
         r#"loopguard_reloads_total{result="error"}"#,

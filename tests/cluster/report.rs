@@ -78,7 +78,7 @@ async fn a_report_leads_from_audit_to_a_policy_that_refuses_only_what_was_decide
     assert_eq!(verdicts(&before, names), ["not-ready", "not-ready", "unknown", "not-guarded"]);
     assert_eq!(before["policy"], "mode: audit\n");
     assert!(
-        before["guard"]["watchingSince"].as_str() <= before["guard"]["firstRecord"].as_str(),
+        before["guard"]["registeredSince"].as_str() <= before["guard"]["watchingSince"].as_str(),
         "{before}"
     );
     let mut refusals = before["refusals"].as_array().unwrap().iter();
@@ -189,28 +189,30 @@ async fn an_ended_loop_ages_out_and_keeps_its_counts(cluster: &Cluster, accounts
 }
 
 #[tokio::test]
-async fn the_time_watched_outlasts_a_restart_and_a_change_of_decider() {
+async fn only_time_with_reviews_is_watched_and_it_outlasts_a_change_of_leader() {
     let cluster = Cluster::start().await;
     let serve = Serve::new(BINARY, "audit").reporting_as(&cluster.install_reporting().await);
     let mut first = serve.start(&cluster).await;
     cluster.register(&first.webhook()).await;
-    let watching_since = async || {
+    let is_ready =
+        async |since| verdicts(&report(&cluster, &[since]).await, ["default"]) == ["ready"];
+    pause(8).await;
+    assert!(!is_ready("--since=6s").await, "no review has arrived");
+    // Each report sends a review.
+    until("eight seconds watched", async || is_ready("--since=8s").await).await;
+    assert!(!is_ready("--since=7d").await);
+
+    let watched = async || {
         eventually("a guard that reports", async || {
             let since = report(&cluster, &[]).await["guard"]["watchingSince"].take();
-            since.as_str()?.parse::<Timestamp>().ok()
+            Some(Timestamp::now().duration_since(since.as_str()?.parse().ok()?).as_secs())
         })
         .await
     };
-    let is_ready =
-        async |since| verdicts(&report(&cluster, &[since]).await, ["default"]) == ["ready"];
-    let start = watching_since().await;
-    assert!(!is_ready("--since=7d").await);
-    until("eight seconds watched", async || is_ready("--since=8s").await).await;
-
     first.restart().await;
-    assert!(watching_since().await.duration_since(start).abs().as_secs() < 2);
+    assert!(watched().await >= 8);
     let second = serve.start(&cluster).await;
     cluster.register(&second.webhook()).await;
     first.process.kill();
-    assert!(watching_since().await.duration_since(start).abs().as_secs() < 2);
+    assert!(watched().await >= 8);
 }

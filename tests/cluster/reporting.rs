@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
-use testbed::{Cluster, Http, ROOT, Review, Serve, Signal, Webhook, eventually, until};
+use serde_json::{Value, json};
+use testbed::{
+    Account, Cluster, Edit, Http, ROOT, Review, Serve, Signal, Wakes, Webhook, eventually, until,
+};
 
 use crate::{BINARY, stage::*};
 
@@ -79,4 +81,66 @@ async fn a_dead_replica_leaves_no_loop_active() {
         row["totals"]["refused"].as_u64() > Some(0) && row["conditions"][0]["status"] == "False",
         "{row}"
     );
+}
+
+#[tokio::test]
+async fn tenants_whose_fights_are_one_loop_learn_nothing_of_each_other() {
+    let cluster = Cluster::start().await;
+    let serve = Serve::new(BINARY, "enforce").policy(IMPATIENT);
+    let guard = serve.reporting_as(&cluster.install_reporting().await).start(&cluster).await;
+    cluster.register(&guard.webhook()).await;
+    let platform = [cluster.account("platform", "a").await, cluster.account("platform", "b").await];
+    let tenants = ["tenant1", "tenant2", "tenant3"];
+    let join = |who: &Account, tenant: &str| {
+        // The loop is named after the key that sorts first.
+        let prefix = if tenant == tenants[0] { "a" } else { "z" };
+        let private_key = Edit::set(&format!("data.{prefix}-{tenant}"), &who.username);
+        let edit = private_key.and(Edit::set("data.k", &who.username));
+        who.control(tenant, NAME, Wakes::Every(200), edit)
+    };
+    let mut fights = Vec::new();
+    for tenant in tenants {
+        cluster.namespace(tenant).await;
+        cluster.admin().create(tenant, NAME, &Edit::nothing()).await;
+        fights.push(vec![join(&platform[0], tenant), join(&platform[1], tenant)]);
+        only_row(&cluster, "refusing").await;
+    }
+    let merged = only_row(&cluster, "refusing").await;
+    for (tenant, fight) in tenants.iter().zip(&mut fights) {
+        fight.push(join(&cluster.account(tenant, "own").await, tenant));
+    }
+    until("one loop of all", async || users(&only_row(&cluster, "refusing").await).len() == 5)
+        .await;
+
+    // Any change of state has its Events.
+    let name = merged["name"].as_str().unwrap();
+    assert_has(name, &[tenants[0]]);
+    loopguard(&cluster, &["keep", name, "platform:a"]).await;
+    for (tenant, fight) in tenants.iter().zip(&fights) {
+        let rejection = eventually("a rejection", async || fight[2].counts().last_refusal);
+        let rejection = rejection.await.message;
+        let own_writer = format!("{tenant}:own");
+        assert_has(&rejection, &[&own_writer, "over data."]);
+        let path = format!("/api/v1/namespaces/{tenant}/events");
+        let events = eventually("an Event that names the tenant's writer", async || {
+            let text = json!(cluster.admin().items(&path).await).to_string();
+            text.contains(&own_writer).then_some(text)
+        })
+        .await;
+        assert_has(&events, &["over data.", "platform:a"]);
+        let object = cluster.kubectl(&["-n", tenant, "get", "configmap", NAME, "-ojson"]);
+        let told = [&*rejection, &events, &object].concat();
+        assert!(tenants.iter().all(|other| other == tenant || !told.contains(other)), "{told}");
+        let name = rejection.split_once("`loopguard explain ").unwrap().1.split('`').next();
+        loopguard(&cluster, &["explain", name.unwrap()]).await;
+    }
+
+    // The Events of a change are dropped once the guard may no longer create them.
+    loopguard(&cluster, &["doctor"]).await;
+    let revoke = r#"-p=[{"op": "replace", "path": "/rules/2/verbs", "value": ["get"]}]"#;
+    cluster.kubectl(&["patch", "clusterrole/loopguard", "--type=json", revoke]);
+    loopguard(&cluster, &["allow", name]).await;
+    until("a drop", async || guard.metric("loopguard_dropped_reports_total", &[]).await > 0.0)
+        .await;
+    assert_has(&failure(&cluster, &["doctor"]).await, &["FAIL  reports: some loops got no"]);
 }

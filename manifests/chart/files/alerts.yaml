@@ -66,6 +66,11 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: The leader cannot read or write WriteLoops, so allow, keep and pause may not reach it.
+        - alert: LoopguardReportsDropped
+          expr: sum(increase(loopguard_dropped_reports_total[1h])) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: Some loops got no WriteLoop or no Event, so loopguard status may miss them.
         - alert: LoopguardReloadFailed
           expr: sum by (file) (increase(loopguard_reloads_total{result="error"}[1h])) > 0
           labels: {severity: warning}

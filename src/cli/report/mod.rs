@@ -5,8 +5,6 @@ mod survey;
 
 use std::{path::PathBuf, time::Duration};
 
-use kube::config::Kubeconfig;
-
 use super::{
     output::{Details, Offer, Output},
     remote::{Cluster, Leading, block_on},
@@ -60,19 +58,11 @@ impl Args {
 
         let mut report = Report { since, until, clusters: Vec::new(), errors: Vec::new() };
         for context in contexts {
-            let current = || {
-                kubeconfig
-                    .map_or_else(Kubeconfig::read, Kubeconfig::read_from)
-                    .ok()?
-                    .current_context
-            };
+            let current = || client::read_kubeconfig(kubeconfig).ok()?.current_context;
             let name = context.map(String::from).or_else(current).unwrap_or("this cluster".into());
             let survey = block_on(async {
-                survey::take(
-                    &Cluster(client::for_command(kubeconfig, context).await?, Vec::new()),
-                    &name,
-                )
-                .await
+                let cluster = Cluster(client::for_command(kubeconfig, context).await?, Vec::new());
+                survey::take(&cluster, &name, since, until).await
             });
             match survey {
                 Ok(survey) => report.clusters.push(report::Cluster::of(survey, since, until)),

@@ -1,5 +1,5 @@
 //! Reads from one cluster what a report is made from. Only the WriteLoops are needed; the rest is
-//! read as far as the reader's rights reach.
+//! read as far as the reader's permissions reach.
 
 use std::collections::BTreeMap;
 
@@ -16,15 +16,20 @@ use crate::{
         remote::{Cluster, unreadable},
         webhooks::{Registered, home, registered, sent, try_a_write},
     },
-    clock::Clock,
-    cluster::{MAX_ROWS, WriteLoop, canary::Echo, watched},
+    clock,
+    cluster::{MAX_ROWS, WriteLoop, canary::CanaryReply, watched},
     report::{Guard, Listed, Row, Survey},
     time::{Time, millis},
 };
 
-pub async fn take(cluster: &Cluster, context: &str) -> anyhow::Result<Survey> {
+pub async fn take(
+    cluster: &Cluster,
+    context: &str,
+    since: Time,
+    until: Time,
+) -> anyhow::Result<Survey> {
     let (stored, pause) = cluster.rows().await?;
-    let now = Clock::start().now();
+    let now = clock::now();
     let hooks = registered(cluster).await.ok().map(|mut hooks| {
         hooks.retain(|webhook| webhook.hook == Hook::Validate);
         hooks
@@ -34,25 +39,23 @@ pub async fn take(cluster: &Cluster, context: &str) -> anyhow::Result<Survey> {
         None => None,
     };
     let hooks = hooks.unwrap_or_default();
-    let echo = ask(cluster, &hooks, namespaces.as_ref()).await;
+    let reply = ask(cluster, &hooks, namespaces.as_ref()).await;
 
-    // A row that is current has a decider behind it.
-    let is_watching = echo.is_ok() || stored.iter().any(|row| row.is_fresh(now));
-    let running = match is_watching {
-        true => Some(running_since(cluster, &hooks, echo.as_ref().ok(), now).await),
-        false => None,
-    };
-    let registered_since = hooks.iter().filter_map(|webhook| webhook.created).min();
+    // A WriteLoop that is current has a leader behind it.
+    let is_watching = reply.is_ok() || stored.iter().any(|row| row.is_fresh(now));
+    let lease = lease(cluster, &hooks, reply.as_ref().ok()).await.unwrap_or_default();
+    let watched = millis(watched::between(&lease, since, until));
     let guard = Guard {
-        watching_since: running.map(|since| since.max(registered_since.unwrap_or_default())),
-        registered_since,
-        mode: echo.as_ref().ok().map(|echo| echo.get("mode").into()),
-        doubt: echo.err(),
+        watching_since: is_watching
+            .then(|| Time::from_millis(until.millis().saturating_sub(watched))),
+        registered_since: hooks.iter().filter_map(|webhook| webhook.created).min(),
+        mode: reply.as_ref().ok().map(|reply| reply.get("mode").into()),
+        doubt: reply.err(),
         ..Guard::default()
     };
 
     let mut gaps: Vec<_> = stored.iter().filter_map(unreadable).collect();
-    if stored.len() >= MAX_ROWS {
+    if stored.iter().filter(|row| !row.has_a_decision(now)).count() >= MAX_ROWS {
         gaps.push(format!("all {MAX_ROWS} WriteLoops are in use, and some loops may have none"));
     }
     let row = |row: &WriteLoop| {
@@ -66,21 +69,15 @@ pub async fn take(cluster: &Cluster, context: &str) -> anyhow::Result<Survey> {
     Ok(Survey { context: context.into(), guard, rows, pause, gaps, namespaces, workloads })
 }
 
-/// `now`, less the time that the Lease has counted. Without the right to read that, only the
-/// decider's own time is known.
-async fn running_since(
+/// The leader's Lease, if it may be read.
+async fn lease(
     cluster: &Cluster,
     hooks: &[Registered],
-    echo: Option<&Echo>,
-    now: Time,
-) -> Time {
-    let told = echo.and_then(|echo| echo.get("lease").split_once('/'));
+    reply: Option<&CanaryReply>,
+) -> Option<Lease> {
+    let told = reply.and_then(|reply| reply.get("lease").split_once('/'));
     let (namespace, name) = told.unwrap_or((home(hooks), "loopguard"));
-    let lease = Api::<Lease>::namespaced(cluster.0.clone(), namespace).get(name).await;
-    match lease.ok().and_then(|lease| watched::until(&lease, now)) {
-        Some(span) => Time::from_millis(now.millis().saturating_sub(millis(span))),
-        None => echo.and_then(|echo| Time::parse(echo.get("started"))).unwrap_or(now),
-    }
+    Api::namespaced(cluster.0.clone(), namespace).get(name).await.ok()
 }
 
 /// Whether any of `hooks` gets each namespace's writes.
@@ -105,14 +102,14 @@ async fn ask(
     cluster: &Cluster,
     hooks: &[Registered],
     namespaces: Option<&BTreeMap<String, Listed>>,
-) -> Result<Echo, String> {
+) -> Result<CanaryReply, String> {
     let own = cluster.0.default_namespace();
     let guarded = namespaces.into_iter().flatten().filter(|(_, listed)| listed.is_guarded);
     let namespace = guarded.map(|(name, _)| &**name).min_by_key(|name| *name != own).unwrap_or(own);
-    let echoes = try_a_write(cluster, &sent(hooks), namespace).await;
-    let echoes = echoes.map_err(|error| format!("a dry-run write failed: {error}"))?;
-    match echoes.into_iter().find(|echo| echo.is_from(Hook::Validate)) {
-        Some(echo) if echo.get("reporting") == "ok" => Ok(echo),
+    let replies = try_a_write(cluster, &sent(hooks), namespace).await;
+    let replies = replies.map_err(|error| format!("a dry-run write failed: {error}"))?;
+    match replies.into_iter().find(|reply| reply.is_from(Hook::Validate)) {
+        Some(reply) if reply.get("reporting") == "ok" => Ok(reply),
         Some(_) => Err("the guard answers, but it is not reporting".into()),
         None => Err("no guard answered a dry-run write".into()),
     }

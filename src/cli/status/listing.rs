@@ -12,11 +12,12 @@ use crate::{
     cli::{
         remote::{Cluster, unreadable},
         replicas::Replicas,
-        troubles::{Editions, Trouble, stray_keeper, unread},
+        troubles::{Configured, Trouble, dropped_reports, stray_keeper, unread},
         webhooks::{ask_the_replicas, home, registered, sent},
     },
     clock::Clock,
-    cluster::{FINDING, PAUSED, REMINDER, WriteLoop, canary::Echo, decision::Decision},
+    cluster::{FINDING, PAUSED, REMINDER, WriteLoop, canary::CanaryReply, decision::Decision},
+    detect::is_short_for,
     finding::{Loop, Loops},
     time::{TEN_MINUTES, Time},
 };
@@ -24,7 +25,7 @@ use crate::{
 /// What the guard says to dry-run writes. A list is only as good as what fills it.
 pub struct Answers {
     /// Those of the validating hook, or why no write could be tried.
-    echoes: Result<Vec<Echo>, String>,
+    replies: Result<Vec<CanaryReply>, String>,
     /// The guard's namespace.
     home: String,
     site: Site,
@@ -35,27 +36,29 @@ impl Answers {
         // Whoever may not read the webhooks' rules asks with a ConfigMap.
         let registered = registered(cluster).await.unwrap_or_default();
         let namespace = namespace.unwrap_or(cluster.0.default_namespace());
-        let mut echoes = ask_the_replicas(cluster, &sent(&registered), namespace).await;
-        echoes.iter_mut().for_each(|echoes| echoes.retain(|echo| echo.is_from(Hook::Validate)));
-        Self { echoes, home: home(&registered).into(), site: cluster.site([]).await }
+        let mut replies = ask_the_replicas(cluster, &sent(&registered), namespace).await;
+        replies
+            .iter_mut()
+            .for_each(|replies| replies.retain(|reply| reply.is_from(Hook::Validate)));
+        Self { replies, home: home(&registered).into(), site: cluster.site([]).await }
     }
 
     pub fn reach_the_cluster(&self) -> bool {
-        self.echoes.is_ok()
+        self.replies.is_ok()
     }
 
-    fn echoes(&self) -> &[Echo] {
-        self.echoes.as_deref().unwrap_or_default()
+    fn replies(&self) -> &[CanaryReply] {
+        self.replies.as_deref().unwrap_or_default()
     }
 
     fn health(&self) -> Health {
-        let says = |echo: &&Echo, state: &str| echo.get("reporting") == state;
-        match &self.echoes {
+        let says = |reply: &&CanaryReply, state: &str| reply.get("reporting") == state;
+        match &self.replies {
             Err(error) => Health::Unknown(error.clone()),
-            Ok(echoes) if echoes.iter().any(|echo| says(&echo, "failing")) => Health::Failing,
-            Ok(echoes) if echoes.is_empty() => Health::Absent,
-            Ok(echoes) => match echoes.iter().find(|echo| says(echo, "ok")) {
-                Some(echo) => Health::Reporting { mode: echo.get("mode").into() },
+            Ok(replies) if replies.iter().any(|reply| says(&reply, "failing")) => Health::Failing,
+            Ok(replies) if replies.is_empty() => Health::Absent,
+            Ok(replies) => match replies.iter().find(|reply| says(reply, "ok")) {
+                Some(reply) => Health::Reporting { mode: reply.get("mode").into() },
                 None => Health::NotReporting,
             },
         }
@@ -140,7 +143,7 @@ impl Incomplete {
 impl Listing {
     fn empty(origin: Origin, namespace: Option<&str>, answers: &Answers) -> Self {
         let (all, incomplete, perhaps_here, paused, has_faults) = Default::default();
-        let replicas = Replicas::of(answers.echoes());
+        let replicas = Replicas::of(answers.replies());
         let (namespace, health) = (namespace.map(Into::into), answers.health());
         let now = Clock::start().now();
         Self {
@@ -149,7 +152,7 @@ impl Listing {
             perhaps_here,
             troubles: replicas.troubles(),
             paused,
-            decider: replicas.deciders.first().map(ToString::to_string),
+            decider: replicas.leaders.first().map(ToString::to_string),
             standbys: replicas.standbys.into_keys().map(Into::into).collect(),
             decisions: Vec::new(),
             site: answers.site.clone(),
@@ -173,8 +176,9 @@ impl Listing {
         });
 
         let mut troubles = std::mem::take(&mut empty.troubles);
-        troubles.extend(Editions::of(answers.echoes()).troubles(&answers.home));
-        troubles.extend(unread(answers.echoes()));
+        troubles.extend(Configured::of(answers.replies()).troubles(&answers.home));
+        troubles.extend(unread(answers.replies()));
+        troubles.extend(dropped_reports(answers.replies(), now));
         let is_here = |row: &&WriteLoop| here.iter().any(|found| found.name == row.name_any());
         troubles.extend(rows.iter().filter(is_here).filter_map(|row| stray_keeper(row, now)));
         let shown = rows.iter().filter(|row| namespace.is_none() || is_here(row));
@@ -197,10 +201,14 @@ impl Listing {
         let mut listing = Self::empty(Origin::Events, namespace, answers);
         let time = |event: &Event| event.event_time.as_ref().map(|time| time.0);
         events.sort_by_key(time);
-        let latest: BTreeMap<_, _> = events
-            .iter()
-            .filter_map(|event| Some((event.related.as_ref()?.name.clone()?, event)))
-            .collect();
+        let mut latest = BTreeMap::new();
+        for event in &events {
+            let Some(name) = event.related.as_ref().and_then(|row| row.name.clone()) else {
+                continue;
+            };
+            latest.retain(|old: &String, _| !is_short_for(old, &name) && !is_short_for(&name, old));
+            latest.insert(name, event);
+        }
         let overdue = listing.now.timestamp() - (REMINDER + TEN_MINUTES);
         let mut loops = Vec::new();
         for (name, event) in latest {
@@ -220,7 +228,7 @@ impl Listing {
             }
         }
         listing.has_faults = !listing.incomplete.is_empty();
-        listing.paused = answers.echoes().iter().any(|echo| echo.get("paused") == "true");
+        listing.paused = answers.replies().iter().any(|reply| reply.get("paused") == "true");
         Self { all: Loops::worst_first(loops), ..listing }
     }
 

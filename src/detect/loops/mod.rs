@@ -8,7 +8,7 @@ mod stored;
 mod table;
 
 pub use key::{LoopKey, MAX_FIELDS, Place};
-pub use name::{fnv, name};
+pub use name::{fnv, is_short_for, name, name_for_tenant};
 pub use one::Loop;
 pub use stored::{Decided, Stored};
 pub use table::Loops;

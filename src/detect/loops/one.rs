@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{
     key::LoopKey,
-    name::name,
+    name::{name, name_for_tenant},
     stored::{Decided, Stored},
 };
 use crate::{
@@ -182,6 +182,12 @@ impl Loop {
     /// Its writes, if no finding has told of them. Each object's first undo came before the loop.
     pub(super) fn untold_writes(&self) -> u32 {
         if self.name.is_none() { (self.writes + self.object_count()) as u32 } else { 0 }
+    }
+
+    /// Its name as the client of `write` may be told it.
+    pub fn name_for(&self, write: &Write<'_>) -> Option<String> {
+        let fields = write.changes.iter().map(|change| change.path());
+        Some(name_for_tenant(self.name()?, self.shape(), fields, [write.writer.user()]))
     }
 
     pub(super) fn has_a_decision(&self) -> bool {

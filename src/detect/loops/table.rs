@@ -11,6 +11,7 @@ use lru::LruCache;
 use super::{
     index::Index,
     key::{LoopKey, MAX_FIELDS, Place},
+    name::is_short_for,
     one::Loop,
     stored::Stored,
 };
@@ -67,6 +68,12 @@ impl Loops {
     pub fn named(&self, name: &str) -> Option<(LoopId, &Loop)> {
         let id = *self.names.get(name)?;
         self.get(id).filter(|found| found.name() == Some(name)).map(|found| (id, found))
+    }
+
+    /// The loop that an annotation names, perhaps in short.
+    pub fn annotated_as(&self, name: &str) -> Option<(LoopId, &Loop)> {
+        self.named(name)
+            .or_else(|| self.named(self.names.keys().find(|full| is_short_for(name, full))?))
     }
 
     /// The loops that an object with these links is in, the latest first.

@@ -8,7 +8,7 @@ use super::{
     sides::{Seen, Side},
 };
 use crate::{
-    detect::{self, Direction, Outcome, Shape},
+    detect::{self, Direction, Lead, Outcome, Shape},
     finding::{
         detail::Detail,
         model::{
@@ -20,7 +20,7 @@ use crate::{
     },
     meter::Meter,
     time::Time,
-    write::{Kind, ObjectRef, Outline, TypeName},
+    write::{Kind, ObjectRef, Outline, Path, TypeName, Write},
 };
 
 #[derive(Default)]
@@ -36,7 +36,7 @@ pub struct Evidence {
     kinds: Vec<KindName>,
     samples: Vec<Sample>,
     changed_paths: ChangedPaths,
-    namespaces: Namespaces,
+    pub namespaces: Namespaces,
     timeline: VecDeque<Entry>,
     seen: Option<[Time; 2]>,
 }
@@ -142,7 +142,14 @@ impl Evidence {
         let writes = 1 - refused + u64::from(turn.earlier);
         let bytes = if found.shape() == Shape::NoOp { 0 } else { writes * write.bytes };
         self.totals += Totals { writes, bytes, refused, would_refuse, probes };
-        self.namespaces.add(write.object, [writes, refused, would_refuse], write.time);
+        if let Some(here) = self.namespaces.entry(write.object, refused + would_refuse > 0) {
+            here.writes += writes;
+            here.refused += refused;
+            here.would_refuse += would_refuse;
+            here.last_seen = write.time;
+            let field = field_in_loop(write, turn.lead.as_ref(), found);
+            here.own.add(write.writer.user(), write.writer.pod(), field);
+        }
     }
 
     /// A finding with the facts alone.
@@ -185,6 +192,17 @@ impl Evidence {
         others.truncate(MAX_OTHER_FIELDS);
         others
     }
+}
+
+/// The field by which `write` takes part in a loop.
+pub fn field_in_loop<'w>(
+    write: &'w Write<'_>,
+    lead: Option<&Lead>,
+    found: &detect::Loop,
+) -> Option<Path<'w>> {
+    let lead = lead.map(|lead| &write.changes[lead.change]);
+    let change = lead.or_else(|| write.changes.iter().find(|change| found.has_field(change.field)));
+    change.map(|change| change.path())
 }
 
 impl Entry {

@@ -23,43 +23,33 @@ impl Namespaces {
         self.counted.len() as u64
     }
 
-    /// Takes in so many stored, refused and would-be refused writes to `object`.
-    pub fn add(
-        &mut self,
-        object: ObjectRef<'_>,
-        [writes, refused, would_refuse]: [u64; 3],
-        now: Time,
-    ) {
+    /// Whether the loop has been in this namespace and in no other.
+    pub fn is_only(&self, name: &str) -> bool {
+        matches!(&self.listed[..], [only] if only.name == name)
+    }
+
+    /// Counts the namespace of `object`, and gives its entry if it is listed.
+    pub fn entry(&mut self, object: ObjectRef<'_>, is_refused: bool) -> Option<&mut Namespace> {
         let name = object.namespace;
         if name.is_empty() {
-            return;
+            return None;
         }
-        if let Some(known) = self.listed.iter_mut().find(|known| known.name == name) {
-            known.writes += writes;
-            known.refused += refused;
-            known.would_refuse += would_refuse;
-            known.last_seen = now;
-            return;
+        if let Some(at) = self.listed.iter().position(|known| known.name == name) {
+            return self.listed.get_mut(at);
         }
         let hash = fnv(name);
         if let (Err(at), ..MAX_COUNTED) = (self.counted.binary_search(&hash), self.counted.len()) {
             self.counted.insert(at, hash);
         }
-        let new = || Namespace {
-            name: name.into(),
-            writes,
-            refused,
-            would_refuse,
-            last_seen: now,
-            sample: object.into(),
-        };
-        if self.listed.len() < MAX_NAMESPACES {
-            self.listed.push(new());
-        } else if let Some(last) = self.listed.iter_mut().max_by(|a, b| a.claim().cmp(&b.claim()))
-            && (refused + would_refuse == 0, name) < last.claim()
-        {
-            *last = new();
+        if self.listed.len() == MAX_NAMESPACES {
+            let (at, last) = self.listed.iter().enumerate().max_by_key(|(_, it)| it.claim())?;
+            if (!is_refused, name) >= last.claim() {
+                return None;
+            }
+            self.listed.swap_remove(at);
         }
+        self.listed.push(Namespace::of(object.into(), Time::default()));
+        self.listed.last_mut()
     }
 }
 
@@ -68,7 +58,10 @@ fn a_namespace_with_refusals_is_listed_however_many_sort_before_it() {
     let mut all = Namespaces::default();
     let mut write = |namespace: &str, refused| {
         let object = ObjectRef { uid: "u", resource: "secrets", namespace, name: "tls" };
-        all.add(object, [1 - refused, refused, 0], Time::default());
+        if let Some(entry) = all.entry(object, refused > 0) {
+            entry.writes += 1 - refused;
+            entry.refused += refused;
+        }
     };
     for _ in 0..2 {
         (0..50).rev().for_each(|n| write(&format!("team-{n:02}"), 0));

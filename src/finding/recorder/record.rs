@@ -3,13 +3,13 @@
 use std::cmp::Reverse;
 
 use super::{
-    evidence::Evidence,
+    evidence::{Evidence, field_in_loop},
     reason::reason,
     rulings::Rulings,
     sides::{Seen, Sides, grouping},
 };
 use crate::{
-    detect::{self, Decided, Detector, Step, Undo},
+    detect::{self, Decided, Detector, Direction, Rival, Step, Undo},
     enforce::{self, Extent, Ground, Review, Ruling, Why},
     finding::{
         keeper::Keeper,
@@ -129,15 +129,25 @@ impl Record {
         found: &detect::Loop,
         ruling: Ruling,
     ) -> Notice {
-        let mut sides: Vec<_> = self.sides.iter().collect();
-        sides.sort_by_key(|side| Reverse(side.last_seen()));
-        let mut writers: Vec<_> =
-            sides.iter().take(MAX_SIDES).map(|side| side.party(grouping(found))).collect();
+        let mut writers = Vec::new();
+        if self.evidence.namespaces.is_only(write.object.namespace) {
+            let mut sides: Vec<_> = self.sides.iter().collect();
+            sides.sort_by_key(|side| Reverse(side.last_seen()));
+            writers.extend(sides.iter().take(MAX_SIDES).map(|side| side.party(grouping(found))));
+        } else {
+            // The loop's other writers may be other tenants', so these are the object's own.
+            let party = |user: &str, manager, pod| Party {
+                value: None,
+                ..Party::new((user, manager), pod, Direction::Both, grouping(found))
+            };
+            writers.push(party(write.writer.user(), write.writer.manager(), write.writer.pod()));
+            for Rival { name, .. } in step.undo.iter().flat_map(|undo| &undo.rivals) {
+                writers.push(party(&name.user, name.manager.as_deref(), name.pod.as_deref()));
+            }
+        }
         writers.sort();
         writers.dedup();
-        let lead = step.undo.as_ref().map(|undo| &write.changes[undo.lead.change]);
-        let change =
-            lead.or_else(|| write.changes.iter().find(|change| found.has_field(change.field)));
+        let field = field_in_loop(write, step.undo.as_ref().map(|undo| &undo.lead), found);
         let keeper = match (ruling, &step.undo) {
             (Ruling::Reject(Ground::Keeper(keeper)), Some(undo)) => party_of(keeper, write, undo),
             _ => None,
@@ -147,10 +157,10 @@ impl Record {
             _ => self.rate_limit(write.time).is_some(),
         };
         Notice {
-            name: found.name().unwrap_or_default().into(),
+            name: found.name_for(write).unwrap_or_default(),
             shape: found.shape(),
             object: write.object.into(),
-            field: change.map(|change| change.path().to_string()),
+            field: field.map(|field| field.to_string()),
             writers,
             keeper,
             is_rate_limited,

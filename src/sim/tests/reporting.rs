@@ -72,6 +72,50 @@ fn more_loops_than_rows_are_counted_and_reported_at_one_write_a_second() {
     });
 }
 
+/// One controller against twelve tenants, each with its own account and key. They are one loop.
+fn many_tenants(sim: &mut Sim) {
+    for tenant in 0..12 {
+        let key = numbered("data.own", 10 + tenant);
+        let sides =
+            [("shared", "a"), (numbered("tenant", 10 + tenant), "b")].map(|(name, value)| {
+                let edit = if tenant < 9 { Edit::set("data.k", value) } else { Edit::nothing() };
+                Controller::new(name, edit.and(Edit::set(key, value))).every(200)
+            });
+        sim.stage(sides);
+    }
+}
+
+#[test]
+fn a_fight_among_many_writers_leaves_a_later_fight_its_write_loop_and_events() {
+    play(2, |sim| {
+        many_tenants(sim);
+        sim.run(MINUTE * 2);
+        assert!(sim.replicas.loops().iter().any(|found| found.sides.len() == 8));
+        let api_writes = sim.replicas.api_writes;
+        sim.run(MINUTE);
+        assert!(sim.replicas.api_writes - api_writes < 40);
+        sim.stage(rivals());
+        sim.run(SECOND * 30);
+        assert!(sim.replicas.loops().iter().any(|found| found.users().join(" ").contains("ops:a")));
+        assert!(json!(sim.replicas.events).to_string().contains("ops:a"));
+    });
+}
+
+#[test]
+fn write_loops_with_decisions_leave_room_for_a_new_loop() {
+    play(1, |sim| {
+        for number in 0..200 {
+            let spec = Spec { allow: true, ..Spec::default() };
+            sim.replicas.put(WriteLoop::new(&format!("old-{number}"), spec), sim.now);
+        }
+        sim.run(MINUTE * 4);
+        sim.stage(rivals());
+        sim.run(SECOND * 30);
+        assert_eq!((sim.replicas.rows.len(), sim.replicas.ledger.dropped), (201, 0));
+        assert!(!sim.replicas.events.is_empty());
+    });
+}
+
 #[test]
 fn with_the_api_server_away_it_judges_alone_and_catches_up() {
     play(4, |sim| {

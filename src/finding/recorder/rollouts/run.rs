@@ -143,9 +143,9 @@ impl Run {
             chain: Some(chain),
             ..Loop::default()
         };
-        let (name, sample) = (object.namespace.clone(), object);
-        let here =
-            Namespace { name, writes: 1, refused: 0, would_refuse: 0, last_seen: now, sample };
+        let mut here = Namespace { writes: 1, ..Namespace::of(object, now) };
+        here.own.add(writer.user(), writer.pod(), None);
+        here.own.fields.clone_from(&found.fields);
         found.add_namespaces([here], 1);
         found
     }
