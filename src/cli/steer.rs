@@ -322,10 +322,7 @@ impl Pause {
             Err(error) => return Err(failed(&error)),
         }
         let until = until.map_or("`loopguard resume`".into(), |until| until.to_string());
-        say(&format!(
-            "Paused: the guard refuses and annotates nothing until {until}. Reports go on, and so \
-             do any blocks."
-        ))
+        say(&format!("Paused until {until}.\nThe guard only reports. Any blocks stay in force."))
     }
 }
 

@@ -51,9 +51,11 @@ async fn without_its_crd_or_its_api_server_it_goes_on_and_catches_up() {
     rows(2).await;
 
     cluster.api_server().signal(Signal::STOP);
+    let stopped = tokio::time::Instant::now();
     fight(3, "refused").await;
     until("the timeout", async || guard.process.log().matches(TROUBLE).count() == 2).await;
-    until("audit mode", async || guard.loops().await[0]["mode"].is_null()).await;
+    // By then it has not read the decisions for 30 s.
+    tokio::time::sleep_until(stopped + Duration::from_secs(32)).await;
     fight(4, "would-refuse").await;
     cluster.restart_api_server().await;
     rows(4).await;

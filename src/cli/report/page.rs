@@ -129,12 +129,14 @@ fn in_short(page: &mut Page, cluster: &Cluster) {
     if let Some((found, reason)) = worst {
         page.line("");
         answer(page, found);
-        // The commands below ask for the first decision on a limited fight.
-        let is_new = found.is_rate_limited() && reason == NO_KEEPER;
-        let need =
-            if is_new { String::new() } else { format!("It needs a decision, since {reason}.") };
-        page.line(format!("  {}{need}", cost(cluster, found)).trim_end());
-        show_fixes(page, found.commands());
+        let mut commands = found.commands();
+        // Where the choice of a keeper is all that is missing, it must fit the same screen.
+        let need = match commands.pop_if(|_| reason == NO_KEEPER) {
+            Some(allow) => format!("{}: {}", allow.title, allow.text),
+            None => format!("It needs a decision, since {reason}."),
+        };
+        page.line(&format!("  {}{need}", cost(cluster, found)));
+        show_fixes(page, commands);
     }
     let is_shown = |found: &Loop| worst.is_some_and(|(worst, _)| worst.name == found.name);
     let others = Vec::from_iter(cluster.loops.iter().filter(|found| !is_shown(found)));
