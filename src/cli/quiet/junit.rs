@@ -57,8 +57,9 @@ pub fn of(outcome: &Outcome) -> String {
 
 /// For a check that could not start.
 pub fn of_error(cause: &str) -> String {
-    let (name, message) = ("writes stop".into(), cause.into());
-    document(&[Case { name, ending: Ending::Error, message, lines: vec![cause.into()] }], 0.0)
+    let name = "writes stop".into();
+    let lines = vec![cause.into()];
+    document(&[Case { name, ending: Ending::Error, message: cause.into(), lines }], 0.0)
 }
 
 fn document(cases: &[Case], seconds: f64) -> String {

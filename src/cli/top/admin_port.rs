@@ -1,7 +1,7 @@
 //! Reading a page from a replica's admin port.
 //!
 //! The pages that name Secrets answer on loopback only. So a replica in a cluster is reached by a
-//! port-forward, which the API server allows or forbids by the user's own rights.
+//! port-forward, which the API server allows or forbids by the user's own permissions.
 
 use anyhow::{Context, anyhow, bail};
 use axum::{
@@ -52,8 +52,8 @@ impl AdminPort {
         }
         let found = found?;
         let ports = found.iter().filter_map(|pod| {
-            let (pods, port) = (pods.clone().into(), admin_port(pod)?);
-            Some(Self::Forwarded { pods, pod: pod.name_any(), port })
+            let pods = pods.clone().into();
+            Some(Self::Forwarded { pods, pod: pod.name_any(), port: admin_port(pod)? })
         });
         let ports: Vec<_> = ports.collect();
         if ports.is_empty() {

@@ -1,4 +1,4 @@
-//! What a missing right, an old server or a broken connection costs a watch.
+//! What a missing permission, an old server or a broken connection costs a watch.
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{Patch, PatchParams};
@@ -26,7 +26,7 @@ pub fn fields(report: &Value) -> Vec<&Value> {
 }
 
 #[tokio::test]
-async fn each_missing_right_costs_its_own_part_and_the_printed_role_grants_it() {
+async fn each_missing_permission_costs_its_own_part_and_the_printed_role_grants_it() {
     let cluster = Cluster::start().await;
     let sides = fight(&cluster).await;
     let admin = cluster.plain_account("shop", "admin").await;
@@ -42,7 +42,7 @@ async fn each_missing_right_costs_its_own_part_and_the_printed_role_grants_it() 
     let kubectl = |line: &str| cluster.kubectl(&Vec::from_iter(line.split(' ')));
     kubectl("-nshop create role view --verb=list,watch --resource=configmaps");
     kubectl("-nshop create rolebinding view --role=view --serviceaccount=shop:admin");
-    until("the right", async || admin.get("/api/v1/namespaces/shop/configmaps").await.is_ok())
+    until("the role", async || admin.get("/api/v1/namespaces/shop/configmaps").await.is_ok())
         .await;
     let named = Watching::start(&cluster, &admin, &["-nshop", "cm", "widgets", "-ojson"]).await;
     let file = admin.kubeconfig.to_str().unwrap();
@@ -68,7 +68,7 @@ async fn each_missing_right_costs_its_own_part_and_the_printed_role_grants_it() 
     kubectl(
         "create clusterrolebinding w --clusterrole=loopguard-watch --serviceaccount=shop:admin",
     );
-    until("the rights", async || admin.get("/api/v1/secrets").await.is_ok()).await;
+    until("the role", async || admin.get("/api/v1/secrets").await.is_ok()).await;
     let report = Watching::start(&cluster, &admin, &["--for=10s", "-ojson"]).await.json().await;
     assert_eq!(
         (&report["watch"]["gaps"], &report["log"]["incomplete"]),
@@ -94,7 +94,7 @@ async fn each_missing_right_costs_its_own_part_and_the_printed_role_grants_it() 
 }
 
 #[tokio::test]
-async fn a_watch_that_could_not_look_does_not_say_that_there_is_no_loop() {
+async fn a_watch_that_could_not_see_does_not_say_that_there_is_no_loop() {
     let cluster = Cluster::start().await;
     let viewer = cluster.plain_account("shop", "viewer").await;
     let rule = json!({"apiGroups": [""], "resources": ["configmaps"], "verbs": ["list", "watch"]});
@@ -176,7 +176,7 @@ async fn a_403_that_passes_blinds_no_watch() {
     until("the watch and a sample", async || answers(watch, 200) > 2 && answers(dump, 200) > 0)
         .await;
 
-    // The right goes while the watch runs, which shows once its connection drops.
+    // The permission goes while the watch runs, which shows once its connection drops.
     allow(&["services"]).await;
     cluster.restart_api_server().await;
     until("a refusal", async || answers(watch, 403) > 0).await;
