@@ -14,7 +14,7 @@ use self::{admin_port::AdminPort, screen::Screen, unguarded::Seen};
 use super::{
     output::{Output, Page, print},
     remote::{Cluster, Leading, Remote, in_time, runtime},
-    watch::namespace,
+    status::namespace,
 };
 use crate::{
     cluster::client::Login,

@@ -15,6 +15,7 @@ use super::{
     quiet,
     remote::{Cluster, Leading, Remote, runtime},
     scan,
+    status::namespace,
 };
 use crate::{
     cluster::client::Login,
@@ -65,14 +66,6 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
     let span = humantime::parse_duration(text).ok();
     span.filter(|span| (SECOND..=SECOND * 7 * 86_400).contains(span))
         .ok_or("write a time from 1s to 7d with its unit, such as 90s or 5m")
-}
-
-pub fn namespace(text: &str) -> Result<String, &'static str> {
-    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    match !text.is_empty() && text.chars().all(is_allowed) {
-        true => Ok(text.into()),
-        false => Err("a namespace's name has only a-z, 0-9 and -"),
-    }
 }
 
 impl Args {

@@ -113,9 +113,11 @@ rules:
         - leases.coordination.k8s.io
         - events.v1
         - events.events.k8s.io
-        - endpoints
-        - endpointslices.discovery.k8s.io
         - writeloops.loopguard.dev
+    exempt: true
+  - name: routine-endpoints
+    match:
+      resource: [endpoints, endpointslices.discovery.k8s.io]
     exempt: true
   - name: routine-status
     match:

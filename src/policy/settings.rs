@@ -117,6 +117,13 @@ impl Policy {
         format!("{:#}\n", schemars::schema_for!(File).as_value())
     }
 
+    /// Has the built-in rule with this name exempt nothing.
+    pub fn drop_exemption(&mut self, name: &str) {
+        let mut built_in = self.rules[self.own_rules..].iter_mut();
+        let rule = built_in.find(|rule| rule.name.as_deref() == Some(name));
+        rule.expect("a built-in rule").exempt = None;
+    }
+
     /// The keys of the namespace labels that its rules ask about.
     pub fn label_keys(&self) -> &BTreeSet<String> {
         &self.label_keys

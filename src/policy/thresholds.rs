@@ -98,8 +98,8 @@ thresholds! {
     churn_rewrites: Count => u32 = 6,
     /// Rounds of deleting and creating one name that are reported.
     recreate_rounds: Count => u32 = 6,
-    /// Unchanged or conflicting updates a second that watch and scan report from mere counts.
-    no_op_writes_per_second: Rate => f64 = 2.0,
+    /// Unchanged or failed writes a second that watch and scan report from mere counts.
+    no_op_writes_per_second: Rate => f64 = 1.0,
     /// How often a named keeper's rival gets a write through, to check that the keeper is there.
     longest_probe: Span => Duration = MINUTE.saturating_mul(5),
 }

@@ -21,7 +21,7 @@ use kube::{
     runtime::{WatchStreamExt, reflector, watcher},
 };
 use serde::de::DeserializeOwned;
-use tokio::time::{interval, timeout};
+use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use self::listing::{Answers, Health, Listing};
 use super::{
@@ -36,6 +36,14 @@ use crate::{
 
 /// How often `--watch` asks the guard again how it is.
 const ASK_AGAIN: Duration = SECOND.saturating_mul(30);
+
+/// How often `--watch` checks that the API server still answers, and how long that may take. A watch
+/// of a server that hangs looks just like one of a cluster in which nothing changes.
+const PROBE: Duration = SECOND.saturating_mul(5);
+const NO_ANSWER: &str = "the API server does not answer";
+
+/// A watch whose own connection has died is replaced once it should have ended.
+const WATCH_SECONDS: u32 = 30;
 
 /// Moves to the top left of a terminal, and clears it.
 const CLEAR: &str = "\x1b[H\x1b[2J";
@@ -161,17 +169,25 @@ impl Args {
         api: Api<K>,
         mut answers: Answers,
     ) -> anyhow::Result<()> {
-        let (namespace, format) = (self.namespace.as_deref(), self.output.format());
+        let namespace = self.namespace.as_deref();
+        let format = self.output.format();
         // Where colour is off, the escape that clears the screen would be stripped too.
         let takes_escapes = AutoStream::choice(&stdout()) != ColorChoice::Never;
         let redraws = stdout().is_terminal()
             && takes_escapes
             && matches!(format, Format::Text | Format::Wide);
         let (store, writer) = reflector::store();
-        let watch = watcher::watcher(api, watcher::Config::default().fields(&K::selector()));
+        let config = watcher::Config::default().fields(&K::selector()).timeout(WATCH_SECONDS);
+        let watch = watcher::watcher(api, config);
         let mut events = reflector::reflector(writer, watch.default_backoff()).boxed();
-        let (mut ticks, mut asked) = (interval(SECOND), Instant::now());
-        let (mut is_listed, mut lost, mut shown) = (false, None, None);
+        let mut ticks = interval(SECOND);
+        let mut probes = interval(PROBE);
+        probes.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut asked = Instant::now();
+        let mut is_listed = false;
+        let mut hangs = false;
+        let mut lost = None;
+        let mut shown = None;
         loop {
             tokio::select! {
                 Some(event) = events.next() => {
@@ -180,15 +196,23 @@ impl Args {
                     continue;
                 }
                 _ = ticks.tick(), if is_listed => {}
+                _ = probes.tick(), if is_listed => {
+                    hangs = timeout(PROBE, cluster.0.apiserver_version()).await.is_err();
+                }
             }
-            if asked.elapsed() >= ASK_AGAIN {
-                let again = timeout(ASK_AGAIN, Answers::ask(cluster, namespace)).await;
-                (answers, asked) = (again.unwrap_or(answers), Instant::now());
-                // A watch that has resumed says nothing until the next change.
-                lost = lost.filter(|_| !answers.reach_the_cluster());
+            if asked.elapsed() >= ASK_AGAIN && !hangs {
+                if let Ok(again) = timeout(ASK_AGAIN, Answers::ask(cluster, namespace)).await {
+                    answers = again;
+                    // A watch that has resumed says nothing until the next change.
+                    lost = lost.filter(|_| !answers.reach_the_cluster());
+                } else {
+                    lost = Some(NO_ANSWER.into());
+                }
+                asked = Instant::now();
             }
             let all = store.state().into_iter().map(Arc::unwrap_or_clone).collect();
-            let listing = K::listing(all, namespace, &answers).interrupted_by(lost.clone());
+            let trouble = if hangs { Some(NO_ANSWER.into()) } else { lost.clone() };
+            let listing = K::listing(all, namespace, &answers).interrupted_by(trouble);
             let data = Some(serde_json::to_value(&listing)?);
             let lead = match format {
                 _ if redraws => CLEAR,

@@ -80,6 +80,8 @@ fn only_the_platforms_own_routine_does_not_count() {
         ("widgets.example.com", json!({}), "status", true),
         ("configmaps", beat, "data", false),
         ("deployments.apps", json!({}), "spec", true),
+        ("endpoints", json!({}), "subsets", true),
+        ("endpoints", json!({"managedFields": [{"manager": "k3s"}]}), "subsets", false),
     ] {
         let updates = ["1", "2"].map(|n| json!({"metadata": metadata, field: {"replicas": n}}));
         let found = found(resource, updates.map(|object| (Update, object)));

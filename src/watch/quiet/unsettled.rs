@@ -35,7 +35,9 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub fn new(policy: Policy) -> Self {
+    pub fn new(mut policy: Policy) -> Self {
+        // Operators write endpoints too. `is_routine` still excuses Kubernetes' own writes.
+        policy.drop_exemption("routine-endpoints");
         Self {
             writes: Writes::new(policy, MEMORY),
             count: 0,
@@ -53,7 +55,7 @@ impl Recorder {
                 let event = Event { generation: 0, ..event };
                 let keys = self.writes.keys.clone();
                 self.writes.read(&event, time, |write, stored, visibility| {
-                    if !write.is_exempt && !is_routine(write) {
+                    if !write.is_exempt && !is_routine(write, stored) {
                         self.count += 1;
                         self.last_write = self.last_write.max(time);
                         self.history.add(write.object.name_key(&keys), write, stored, visibility);

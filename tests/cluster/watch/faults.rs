@@ -42,8 +42,7 @@ async fn each_missing_permission_costs_its_own_part_and_the_printed_role_grants_
     let kubectl = |line: &str| cluster.kubectl(&Vec::from_iter(line.split(' ')));
     kubectl("-nshop create role view --verb=list,watch --resource=configmaps");
     kubectl("-nshop create rolebinding view --role=view --serviceaccount=shop:admin");
-    until("the role", async || admin.get("/api/v1/namespaces/shop/configmaps").await.is_ok())
-        .await;
+    until("the role", async || admin.get("/api/v1/namespaces/shop/configmaps").await.is_ok()).await;
     let named = Watching::start(&cluster, &admin, &["-nshop", "cm", "widgets", "-ojson"]).await;
     let file = admin.kubeconfig.to_str().unwrap();
     kubectl(&format!("--kubeconfig={file} config set-context --current --namespace=shop"));
@@ -118,7 +117,7 @@ async fn a_watch_that_could_not_see_does_not_say_that_there_is_no_loop() {
     let args = ["sa", "--for=20s", "--fail-on-findings"];
     let (status, text) = tokio::select! {
         report = Watching::start(&cluster, cluster.admin(), &args).await.report() => report,
-        () = send_no_ops(&idle, 300) => unreachable!(),
+        () = send_no_ops(&idle, 75) => unreachable!(),
     };
     assert!(status == Some(1) && text.starts_with("Incomplete"), "{text}");
     assert_has(&text, &["writes of serviceaccounts changed nothing"]);

@@ -8,6 +8,7 @@ use super::*;
 pub const WIDGETS: &str = "apis/example.com/v1/widgets";
 pub const MAPS: &str = "api/v1/configmaps";
 const SECRETS: &str = "api/v1/secrets";
+const ENDPOINTS: &str = "api/v1/endpoints";
 const ROLES: &str = "apis/rbac.authorization.k8s.io/v1/roles";
 const DEPLOYMENTS: &str = "apis/apps/v1/deployments";
 
@@ -96,6 +97,11 @@ impl Operator {
                 let patch = json!({"metadata": {"labels": {"team": manager}}});
                 Self { manager, ..self.clone() }.patch(WIDGETS, "/a", patch).await;
             }
+            ("routes" | "is-routed", 0) => {
+                self.create(ENDPOINTS, "a", json!({"metadata": {"labels": {"app": "a"}}})).await
+            }
+            ("routes", _) => self.route(["routes", "rival"][round % 2], round).await,
+            ("is-routed", _) => self.route("kube-controller-manager", round).await,
             ("strips", _) => {
                 let patch = json!({"metadata": {"labels": {"team": "a"}}});
                 Self { manager: "adder", ..self.clone() }.patch(WIDGETS, "/a", patch).await;
@@ -136,15 +142,23 @@ impl Operator {
         }
     }
 
+    async fn route(&self, manager: &'static str, round: usize) {
+        let addresses = [json!({"ip": (["192.0.2.1", "192.0.2.2"][round % 2])})];
+        let patch = json!({"subsets": [{"addresses": addresses}]});
+        Self { manager, ..self.clone() }.patch(ENDPOINTS, "/a", patch).await;
+    }
+
     /// All that a sound operator and the platform go on writing.
     async fn lead(&self, round: usize, now: Value) {
         const LEASES: &str = "apis/coordination.k8s.io/v1/leases";
         if round == 0 {
             self.create(LEASES, "a", json!({})).await;
+            self.create(ENDPOINTS, "a", json!({})).await;
             self.create(DEPLOYMENTS, "web", crate::kinds::deployment(1, "a")).await;
         }
         let lock = json!({"annotations": {"control-plane.alpha.kubernetes.io/leader": now}});
         self.patch(MAPS, "/a", json!({"metadata": lock})).await;
+        self.patch(ENDPOINTS, "/a", json!({"metadata": lock})).await;
         self.patch(LEASES, "/a", json!({"spec": {"leaseTransitions": round}})).await;
         let event = json!({"involvedObject": {"namespace": self.name}});
         self.create("api/v1/events", &format!("a-{round}"), event).await;

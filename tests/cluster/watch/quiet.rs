@@ -1,13 +1,14 @@
 //! `loopguard watch --expect-quiet`, against a bare API server such as envtest's.
 
 use futures::future::join_all;
+use testbed::Serve;
 use tokio::task::JoinSet;
 
 use super::{operators::*, *};
 
 /// Each operator, and what is said of it: the resource, the fields, the managers and the difference.
 /// For writes that store nothing, it is the resource and what became of them.
-const OPERATORS: [(&str, &str); 21] = [
+const OPERATORS: &[(&str, &str)] = &[
     ("stamps", "widgets.example.com [status.at] [stamps] only-a-time"),
     ("stamps-slowly", "configmaps [data.k] [stamps-slowly] only-a-time"),
     ("salts", "secrets [data.hash] [salts] new-every-time"),
@@ -24,6 +25,8 @@ const OPERATORS: [(&str, &str); 21] = [
     ("creates-in-vain", "limitranges failed"),
     ("blocked", "resourcequotas rejected"),
     ("strict", "roles.rbac.authorization.k8s.io updates"),
+    ("routes", "endpoints [subsets] [rival,routes] fixed-values"),
+    ("is-routed", ""),
     ("resyncs", ""),
     ("idles", ""),
     ("settles", ""),
@@ -108,7 +111,17 @@ async fn broken_operators_fail_and_sound_ones_pass_side_by_side() {
     let block =
         "block quota/a -nblocked --user=admin --field=metadata.labels --allow-missing-fields";
     cluster.apply(&loopguard(cluster, &Vec::from_iter(block.split(' '))).await);
-    join_all(OPERATORS.map(|(name, expected)| judge(cluster, name, expected))).await;
+    join_all(OPERATORS.iter().map(|(name, expected)| judge(cluster, name, expected))).await;
+}
+
+#[tokio::test]
+async fn writes_that_the_guard_rejects_are_not_quiet() {
+    let serve = Serve::new(BINARY, "enforce").policy("rules: [{writeLimit: {perObject: 4/h}}]");
+    let stage = Stage::on(Cluster::start().await, "limited", &serve).await;
+    let writer = stage.control(&stage.a, Wakes::Every(500), Edit::renew("data.k"));
+    until("a rejection", async || writer.counts().refused > 0).await;
+    let watching = check(&stage.cluster, stage.cluster.admin(), "limited", &[]).await;
+    watching.ends_with(3, &["Not quiet. Nothing changed", "got 429 or 403"]).await;
 }
 
 #[tokio::test]
@@ -156,7 +169,13 @@ async fn a_check_that_could_have_missed_a_write_does_not_pass() {
         () = gadgets => unreachable!(),
     }
 
+    cluster.install_reporting().await;
+    let log = cluster.scratch().join("status.log");
+    let status = Process::spawn(cluster.command(BINARY).args(["status", "-w"]), &log);
+    until("the first list", async || status.log().contains("loops")).await;
     let blinded = check(cluster, admin, "idles", &["cm"]).await;
+    cluster.api_server().signal(Signal::STOP);
+    until("status to notice", async || status.log().contains("not answer")).await;
     cluster.api_server().kill();
     blinded.ends_with(1, &["Cannot tell.", "configmaps"]).await;
 }
