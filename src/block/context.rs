@@ -1,4 +1,4 @@
-//! What a command has learnt of its cluster, for the commands that it prints.
+//! The cluster context: what a command has learnt of its cluster, for the commands that it prints.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use crate::text::shell;
 const WIDTH: usize = 74;
 
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Site {
+pub struct ClusterContext {
     /// The flags that chose the cluster. Without them, what is pasted would go to another.
     #[serde(skip)]
     pub flags: Vec<String>,
@@ -34,7 +34,7 @@ pub struct Workload {
     pub replicas: i32,
 }
 
-impl Site {
+impl ClusterContext {
     /// A pipeline of commands for this cluster, broken into lines. Each word is quoted already.
     pub(super) fn command(&self, stages: &[&[String]]) -> String {
         let words = stages.iter().flat_map(|stage| stage.iter().chain(&self.flags));

@@ -18,7 +18,7 @@ mod request;
 mod tests;
 
 pub use checks::Checked;
-pub use context::{Site, Workload, flag};
+pub use context::{ClusterContext, Workload, flag};
 pub use installed::InstalledBlock;
 pub use manifests::Signature;
 pub use offers::is_a_fight;

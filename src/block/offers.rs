@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    context::{Site, Workload, flag},
+    context::{ClusterContext, Workload, flag},
     field::Field,
     model::BlockedWriter,
     request::writer_arg,
@@ -43,7 +43,7 @@ struct BlockOffer {
     leaves_it_empty: bool,
 }
 
-impl Site {
+impl ClusterContext {
     /// The blocks that would stop `found`, each with the blunter way beside it.
     pub fn offers(&self, found: &Loop) -> Vec<Fix> {
         let mut fixes = self.quickest_offers(found);

@@ -11,7 +11,7 @@ use kube::{
 
 use super::{page::Page, remote::Cluster};
 use crate::{
-    block::{InstalledBlock, Site, Workload, is_a_fight},
+    block::{ClusterContext, InstalledBlock, Workload, is_a_fight},
     clock::Clock,
     finding::{Loop, Side},
     k8s::api::{self, Fault},
@@ -25,7 +25,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Cluster {
     /// Its blocks, and the workloads behind the fights among `loops`.
-    pub async fn site<'a>(&self, loops: impl IntoIterator<Item = &'a Loop>) -> Site {
+    pub async fn context<'a>(&self, loops: impl IntoIterator<Item = &'a Loop>) -> ClusterContext {
         let sides =
             loops.into_iter().filter(|found| is_a_fight(found)).flat_map(|found| &found.sides);
         let found = futures::stream::iter(sides.take(MAX_SIDES))
@@ -39,7 +39,7 @@ impl Cluster {
             }
             other => other.to_string(),
         });
-        Site {
+        ClusterContext {
             flags: self.1.clone(),
             workloads,
             blocks: blocks.unwrap_or_default(),
@@ -49,7 +49,7 @@ impl Cluster {
 
     /// Blocks need no guard, so an `error` about the guard must not hide them.
     pub async fn with_blocks(&self, error: anyhow::Error) -> anyhow::Error {
-        let blocks = self.site([]).await.blocks;
+        let blocks = self.context([]).await.blocks;
         if blocks.is_empty() {
             return error;
         }
@@ -88,16 +88,16 @@ impl Cluster {
     }
 }
 
-pub fn show_blocks(page: &mut Page, site: &Site) {
-    if let Some(cause) = &site.blocks_unknown {
+pub fn show_blocks(page: &mut Page, context: &ClusterContext) {
+    if let Some(cause) = &context.blocks_unknown {
         page.line(&format!("Blocks are not shown: {cause}."));
     }
-    if site.blocks.is_empty() {
+    if context.blocks.is_empty() {
         return;
     }
     page.heading("Blocks in place");
-    for block in &site.blocks {
+    for block in &context.blocks {
         page.line(&format!("  {}. To lift it:", block.describe(Clock::start().now())));
-        page.snippet(&site.lift(block));
+        page.snippet(&context.lift(block));
     }
 }

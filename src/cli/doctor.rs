@@ -136,13 +136,13 @@ impl Args {
         let rows = rows.map(|(rows, _)| rows).unwrap_or_default();
         check_policy(&mut report, &replies.unwrap_or_default(), &rows, home(&registered));
 
-        let site = cluster.site([]).await;
-        if let Some(cause) = &site.blocks_unknown {
+        let context = cluster.context([]).await;
+        if let Some(cause) = &context.blocks_unknown {
             let fix = "the ClusterRole loopguard-viewer may list them";
             report.warn("block", format!("blocks are not shown: {cause}"), fix);
         }
-        for block in &site.blocks {
-            let lift = site.lift(block).replace(" \\\n ", "");
+        for block in &context.blocks {
+            let lift = context.lift(block).replace(" \\\n ", "");
             report.warn("block", block.describe(clock::now()), &lift);
         }
 

@@ -47,7 +47,7 @@ pub async fn run(cluster: &Cluster, name: &str, output: Output) -> anyhow::Resul
         bail!("the guard has not reported on `{name}` yet: try again in a few seconds");
     };
     let workloads = &cluster.workloads(found.pods()).await;
-    let site = cluster.site([&found]).await;
+    let context = cluster.context([&found]).await;
     output.show(&Explained { found: &found, workloads }, |page| {
         if !others.is_empty() {
             page.line(&format!("{name} is also in {}.", listed(&others)));
@@ -61,7 +61,7 @@ pub async fn run(cluster: &Cluster, name: &str, output: Output) -> anyhow::Resul
         answer(page, &found);
         evidence(page, &found, workloads);
         show_fixes(page, found.commands());
-        show_fixes(page, site.offers(&found));
+        show_fixes(page, context.offers(&found));
         show_fixes(page, found.fixes());
     })
 }

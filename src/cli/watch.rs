@@ -86,7 +86,7 @@ impl Args {
             let login = Login::find(kubeconfig, context).await?;
             let cluster = Cluster(login.client().await?, self.remote.flags(leading));
             let mut report = self.follow(Watch::start(login, options).await?).await?;
-            report.site = cluster.site(report.loops.iter().map(|found| &***found)).await;
+            report.context = cluster.context(report.loops.iter().map(|found| &***found)).await;
             anyhow::Ok(report)
         })?;
         let status = scan::show(&report, self.output, self.details, self.fail_on_findings)?;

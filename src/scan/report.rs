@@ -13,7 +13,7 @@ use super::{
     seen::{Seen, Skip, Skipped, Visible},
 };
 use crate::{
-    block::Site,
+    block::ClusterContext,
     finding::Loop,
     policy::Thresholds,
     text::counted,
@@ -56,7 +56,7 @@ pub struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub watch: Option<Live>,
     #[serde(flatten)]
-    pub site: Site,
+    pub context: ClusterContext,
 }
 
 /// An entry of a report, with its cluster where the export names one.

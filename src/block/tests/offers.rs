@@ -7,7 +7,7 @@ use crate::{
 /// Each offer as its title and its command, unwrapped, less what every block ends in.
 fn offers(found: &Loop) -> Vec<[String; 2]> {
     let end = format!(" --for 24h --reason {} | kubectl apply -f -", found.name);
-    let offers = Site::default().offers(found).into_iter();
+    let offers = ClusterContext::default().offers(found).into_iter();
     offers.map(|fix| [fix.title, fix.text.replace(" \\\n ", "").replace(&end, "")]).collect()
 }
 
@@ -134,10 +134,10 @@ fn every_command_goes_to_the_cluster_that_was_looked_at() {
         name: "b".into(),
         replicas: 2,
     };
-    let context = Site {
+    let context = ClusterContext {
         flags: vec![flag("--context", "my prod")],
         workloads: [("system:serviceaccount:x:b".into(), workload)].into(),
-        ..Site::default()
+        ..ClusterContext::default()
     };
     let offers = context.offers(&fight(&["x:a", "x:b"]));
     let texts = Vec::from_iter(offers.into_iter().map(|fix| fix.text));

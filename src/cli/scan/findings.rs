@@ -172,7 +172,7 @@ fn in_short(page: &mut Page, found: &Found, report: &Report) {
     if !found.gitops_fixes().is_empty() {
         page.line("  Argo CD or Flux is one of the writers: --details prints its own fix.");
     }
-    show_offers(page, found, report.site.quickest_offers(found));
+    show_offers(page, found, report.context.quickest_offers(found));
 }
 
 /// A loop that has ended needs no block.
@@ -190,7 +190,7 @@ fn ask_the_guard(logged: &Logged) -> Option<Fix> {
 
 fn in_full(page: &mut Page, found: &InCluster<Found>, report: &Report) {
     answer_with_doubts(page, found);
-    show_offers(page, found, report.site.offers(found));
+    show_offers(page, found, report.context.offers(found));
     evidence(page, found, &Workloads::default());
     if found.totals.would_refuse > 0 {
         page.line(

@@ -86,7 +86,7 @@ pub fn show(
         let details = details.are_on(page);
         verdict::open(page, report, details);
         findings::show(page, report, details);
-        show_blocks(page, &report.site);
+        show_blocks(page, &report.context);
         if details {
             overview::traffic(page, report);
             match &report.watch {

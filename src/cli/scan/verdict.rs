@@ -59,7 +59,7 @@ pub fn close(page: &mut Page, report: &Report, details: bool) {
         (_, _, true) => "More: --details",
         _ => "For the busiest objects: --details",
     };
-    if details || has_findings || !report.rollouts.is_empty() || !report.site.blocks.is_empty() {
+    if details || has_findings || !report.rollouts.is_empty() || !report.context.blocks.is_empty() {
         let (style, verdict) = verdict(report);
         let doubt =
             if has_findings && report.log.incomplete { " It may have missed some." } else { "" };

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::{
     admission::Hook,
-    block::Site,
+    block::ClusterContext,
     cli::{
         remote::{Cluster, unreadable},
         replicas::Replicas,
@@ -28,7 +28,7 @@ pub struct Answers {
     replies: Result<Vec<CanaryReply>, String>,
     /// The guard's namespace.
     home: String,
-    site: Site,
+    context: ClusterContext,
 }
 
 impl Answers {
@@ -40,7 +40,7 @@ impl Answers {
         replies
             .iter_mut()
             .for_each(|replies| replies.retain(|reply| reply.is_from(Hook::Validate)));
-        Self { replies, home: home(&registered).into(), site: cluster.site([]).await }
+        Self { replies, home: home(&registered).into(), context: cluster.context([]).await }
     }
 
     pub fn reach_the_cluster(&self) -> bool {
@@ -105,7 +105,7 @@ pub struct Listing {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub decisions: Vec<Decision>,
     #[serde(flatten)]
-    pub site: Site,
+    pub context: ClusterContext,
     #[serde(rename = "source", skip_serializing_if = "is_usual")]
     pub origin: Origin,
     #[serde(skip)]
@@ -155,7 +155,7 @@ impl Listing {
             decider: replicas.leaders.first().map(ToString::to_string),
             standbys: replicas.standbys.into_keys().map(Into::into).collect(),
             decisions: Vec::new(),
-            site: answers.site.clone(),
+            context: answers.context.clone(),
             origin,
             namespace,
             health,

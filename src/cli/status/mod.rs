@@ -158,7 +158,7 @@ impl Args {
         let format = self.output.format();
         format.render(listing, |page| {
             listing.render(page, format == Format::Wide);
-            show_blocks(page, &listing.site);
+            show_blocks(page, &listing.context);
         })
     }
 
