@@ -31,12 +31,7 @@ pub fn answer(page: &mut Page, found: &Loop) {
     if found.shape != Shape::Rollout
         && let Some(advice) = found.advice()
     {
-        let rows = [
-            ("Difference", advice.difference),
-            ("Usual cause", advice.cause),
-            ("Usual fix", advice.fix),
-        ];
-        page.facts(rows.map(|(label, text)| (label, vec![text.into()])));
+        page.facts(advice.facts());
     }
 }
 

@@ -34,6 +34,11 @@ pub const NO_OPS_FOR_A_CHANGE: u8 = 2;
 /// over sooner.
 const CREATING_SPAN: Duration = MINUTE.saturating_mul(2);
 
+/// So many revisions of one Helm release in a row are a loop, if each comes this soon after the last.
+/// A Helm operator reconciles once a minute, and a pipeline that ships takes longer.
+pub const REVISIONS_OF_A_LOOP: u32 = 20;
+pub const LONGEST_PAUSE_BETWEEN_REVISIONS: Duration = MINUTE.saturating_mul(2);
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Shape {

@@ -25,6 +25,9 @@ const DELETED_NAMES: usize = 20_000;
 /// More accounts than create objects, or go over a limit, at one time.
 const ACCOUNTS: usize = 4096;
 
+/// Helm releases that were upgraded lately.
+const RELEASES: usize = 4096;
+
 /// Writers whose objects are told apart: the agents of the largest cluster's nodes, three times over.
 const WRITERS: usize = 16_384;
 
@@ -95,6 +98,8 @@ pub struct Sideless {
     keys: Keys,
     deleted: LruCache<ObjectId, Rounds>,
     creates: LruCache<AccountId, Streak>,
+    /// For each Helm release, its revisions in a row and the time of the last.
+    revisions: LruCache<u64, (u32, Time)>,
     /// The loop that tells of each account's writes over a limit, whatever their fields.
     limited: LruCache<AccountId, LoopId>,
     /// The one object of a resource that each pod keeps rewriting, or `None` if it has several.
@@ -107,6 +112,7 @@ impl Sideless {
             keys,
             deleted: table(DELETED_NAMES),
             creates: table(ACCOUNTS),
+            revisions: table(RELEASES),
             limited: table(ACCOUNTS),
             own_objects: table(WRITERS),
         }
@@ -129,10 +135,11 @@ impl Sideless {
         let (thresholds, now) = (entry.thresholds, entry.write.time);
         let (lasted, in_ten_seconds) =
             history.count_rewrite(thresholds.churn_writes_per_second, now);
-        let is_fast = shapes::is_fast_churn(lasted, in_ten_seconds, thresholds);
+        let is_loop = shapes::is_fast_churn(lasted, in_ten_seconds, thresholds)
+            || history.is_self_triggered(entry.write, in_ten_seconds, thresholds.churn_rewrites);
         let id = match joined {
             Some(id) => id,
-            None if is_fast
+            None if is_loop
                 || (updates >= thresholds.churn_rewrites
                     && self.has_several_objects(entry.write)) =>
             {
@@ -140,7 +147,7 @@ impl Sideless {
             }
             None => return None,
         };
-        entry.note(id, history, |found| is_fast || shapes::is_churn(found.spread(now), thresholds))
+        entry.note(id, history, |found| is_loop || shapes::is_churn(found.spread(now), thresholds))
     }
 
     /// Whether a writer rewrites other objects too. Pods that each mind their own are at work,
@@ -190,11 +197,28 @@ impl Sideless {
     fn on_new_name(&mut self, mut entry: Entry<'_>) -> Option<LoopId> {
         let Entry { write, thresholds, .. } = entry;
         let streak = self.creates.get_or_insert_mut(write.writer_id.account, Streak::default);
-        if !shapes::is_creating(streak.extend(thresholds.creates_per_second, write.time.stamp())) {
+        let is_creating =
+            shapes::is_creating(streak.extend(thresholds.creates_per_second, write.time.stamp()));
+        let revisions = self.count_revision(&mut entry);
+        if !is_creating && revisions == 0 {
             return None;
         }
         let id = entry.find_or_open(Shape::Churn, &[]);
-        entry.note(id, &mut None, |_| true)
+        entry.note(id, &mut None, |_| is_creating || revisions >= shapes::REVISIONS_OF_A_LOOP)
+    }
+
+    /// The revisions in a row of the Helm release that a create belongs to, if it belongs to one.
+    fn count_revision(&mut self, entry: &mut Entry<'_>) -> u32 {
+        let Write { object, time, .. } = *entry.write;
+        let Some(release) = object.helm_release() else { return 0 };
+        let key = self.keys.long((object.namespace, release));
+        let (count, last) = self.revisions.get_or_insert_mut(key, || (0, time));
+        entry.pause = time.since(std::mem::replace(last, time));
+        if entry.pause > shapes::LONGEST_PAUSE_BETWEEN_REVISIONS {
+            *count = 0;
+        }
+        *count += 1;
+        *count
     }
 
     /// Ends the streaks that have run out, before their stamps can wrap.

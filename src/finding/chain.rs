@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{origin::Origin, sample::Sample, side::Party};
+use super::{difference::Difference, origin::Origin, sample::Sample, side::Party};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -56,8 +56,9 @@ pub enum Tie {
 }
 
 impl Step {
-    pub const UNCHANGED: &str = "unchanged";
-    pub const RECREATED: &str = "recreated";
+    pub(super) fn difference(&self) -> Option<Difference> {
+        Difference::named(self.difference.as_deref())
+    }
 }
 
 impl Chain {
@@ -68,8 +69,10 @@ impl Chain {
 
     /// That of its first step that changes a value.
     pub fn difference(&self) -> Option<&str> {
-        let mut all = self.steps().filter_map(|step| step.difference.as_deref());
-        all.find(|name| ![Step::UNCHANGED, Step::RECREATED].contains(name))
+        let changes_a_value = |step: &&Step| {
+            !matches!(step.difference(), None | Some(Difference::Unchanged | Difference::Recreated))
+        };
+        self.steps().find(changes_a_value)?.difference.as_deref()
     }
 
     pub fn steps_mut(&mut self) -> impl Iterator<Item = &mut Step> {

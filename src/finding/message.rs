@@ -1,9 +1,8 @@
 //! A loop in words, for the terminal, the log and Events.
 
 use super::{
-    detail::Detail,
+    difference::Difference,
     model::{Action, Loop},
-    pairs::IN_TURNS,
     side::{Party, Side, writer_name},
 };
 use crate::{
@@ -56,10 +55,13 @@ impl Loop {
             }
             Shape::Fight => format!("{writers} undo each other over {fields} in {objects}"),
             Shape::SelfFight => format!("{writers} undoes itself over {fields} in {objects}"),
-            Shape::Churn if self.has(Detail::NewName) => {
+            Shape::Churn if self.upgrades_helm_releases() => {
+                format!("{writers} keep{s} storing new revisions of a Helm release: {objects}")
+            }
+            Shape::Churn if self.has_detail(Difference::NewNames) => {
                 format!("{writers} keep{s} creating objects under new names: {objects}")
             }
-            Shape::Churn if self.detail.as_deref() == Some(IN_TURNS) => {
+            Shape::Churn if self.has_detail(Difference::InTurns) => {
                 let both = listed(self.sample_objects.iter().map(ToString::to_string));
                 let objects = if self.object_count == 2 { both } else { objects };
                 format!(
@@ -87,7 +89,7 @@ impl Loop {
             Shape::Recreate => format!("{writers} keep{s} deleting and creating {objects}"),
             Shape::NoOp => format!("{writers} keep{s} sending unchanged updates of {objects}"),
         };
-        let detail = if self.has(Detail::Reordered) {
+        let detail = if self.has_detail(Difference::Reordered) {
             ", with the same content in another order"
         } else {
             ""
@@ -102,10 +104,6 @@ impl Loop {
         let is_shared =
             self.sides.iter().all(|side| side.user.is_empty() && side.account() == manager);
         is_shared.then_some(manager)
-    }
-
-    fn has(&self, detail: Detail) -> bool {
-        self.detail.as_deref() == Some(detail.name())
     }
 
     /// Its stored writes a minute, and beside them any that are refused.

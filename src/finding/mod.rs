@@ -6,7 +6,7 @@
 pub mod cause;
 mod chain;
 mod choice;
-mod detail;
+mod difference;
 mod effects;
 mod fixes;
 mod keeper;
@@ -33,7 +33,7 @@ mod workloads;
 
 pub use chain::Chain;
 pub use choice::Choice;
-pub use detail::Detail;
+pub use difference::Difference;
 pub use effects::fold_effects;
 pub use fixes::{Fix, GitOps};
 pub use keeper::Keeper;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     chain::Chain,
-    detail::Detail,
+    difference::Difference,
     keeper::Keeper,
     namespace::Namespace,
     origin::Origin,
@@ -73,8 +73,8 @@ pub struct Loop {
     /// "new-names" for creates. A later release may add others.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
-    /// What its values differ in: "added-and-removed", "filled-and-emptied", "reordered",
-    /// "only-a-time", "new-every-time", "fixed-values" or "new-names". A later release may add others.
+    /// What its values differ in, such as "added-and-removed", "reordered", "only-a-time" or
+    /// "fixed-values". A later release may add others.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub difference: Option<String>,
     /// The origins on which all sides agree. Each side lists its own in full.
@@ -152,8 +152,7 @@ impl Loop {
     /// Orders loops from harmless to worst.
     pub fn severity(&self) -> impl Ord + use<> {
         let at_stake = self.is_active() && self.held_since.is_some();
-        let changes_nothing =
-            self.shape == Shape::NoOp || self.detail.as_deref() == Some(Detail::Reordered.name());
+        let changes_nothing = self.shape == Shape::NoOp || self.has_detail(Difference::Reordered);
         // Less than one of those a second costs less than any fight.
         let is_slight = changes_nothing && self.shape != Shape::Fight && self.pressure() < 60.0;
         (!is_slight, self.is_active(), at_stake, (self.pressure() * 10.0) as u64, self.object_count)

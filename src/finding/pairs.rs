@@ -1,10 +1,10 @@
 //! Two accounts that each answer the other on an object of their own, as one finding.
 
-use super::model::{Action, Loop, Turn};
+use super::{
+    difference::Difference,
+    model::{Action, Loop, Turn},
+};
 use crate::detect::Shape;
-
-/// The `detail` of such a finding.
-pub(super) const IN_TURNS: &str = "in-turns";
 
 /// The latest writes of both that must alternate.
 const TURNS: usize = 8;
@@ -62,9 +62,13 @@ pub fn join_pairs(all: &[Loop]) -> Vec<Loop> {
 /// It is churn whatever each does to its own object, since no keeper of one field settles it.
 fn join(mut found: Loop, other: Loop) -> Loop {
     let object_count = found.object_count + other.object_count;
-    (found.shape, found.action, found.detail) =
-        (Shape::Churn, Action::Reported, Some(IN_TURNS.into()));
-    (found.keeper, found.reason, found.held_since, found.difference) = (None, None, None, None);
+    found.shape = Shape::Churn;
+    found.action = Action::Reported;
+    found.detail = Some(Difference::InTurns.to_string());
+    found.difference = None;
+    found.keeper = None;
+    found.reason = None;
+    found.held_since = None;
     found.absorb(other);
     for turn in &mut found.timeline {
         (turn.writer.value, turn.value) = (None, Turn::UNKNOWN.into());

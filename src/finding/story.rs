@@ -1,9 +1,9 @@
 //! A chain in words, from cause to effect.
 
 use super::{
-    cause::{FIXED_VALUES, NEW_VALUES},
+    cause::{Advice, Writers},
     chain::{Chain, Link, Step, Tie},
-    detail::Detail,
+    difference::Difference,
     model::Loop,
     side::Party,
 };
@@ -19,27 +19,15 @@ pub struct Scene {
     pub evidence: Option<String>,
 }
 
-/// For each difference, what to say of it and what its writer should do.
-const DIFFERENCES: [(&str, &str, &str); 8] = [
-    (Detail::OnlyTime.name(), "only a time differs", "stamp only a real change"),
-    (Detail::Reordered.name(), "only the order differs", "sort what it writes"),
-    (Detail::AddedAndRemoved.name(), "it is added and removed", "write the same keys each time"),
-    (Detail::FilledAndEmptied.name(), "it is filled and emptied", "leave the value in place"),
-    (FIXED_VALUES, "a value goes back and forth", "settle on one value"),
-    (NEW_VALUES, "a value is new every time", "keep the stored value while it is valid"),
-    (Step::UNCHANGED, "nothing differs", "restart the pods only after a real change"),
-    (Step::RECREATED, "it is created anew", "leave the object in place"),
-];
+/// A sentence as a part of another.
+fn clause(sentence: &str) -> String {
+    sentence[..1].to_lowercase() + sentence[1..].trim_end_matches('.')
+}
 
 impl Step {
-    fn words(&self) -> Option<(&'static str, &'static str)> {
-        let difference = self.difference.as_deref()?;
-        let (_, words, fix) = DIFFERENCES.into_iter().find(|(name, ..)| *name == difference)?;
-        Some((words, fix))
-    }
-
     fn scene(&self, deed: String, evidence: Option<String>) -> Scene {
-        let difference = self.words().map(|(words, _)| format!("; {words}")).unwrap_or_default();
+        let difference =
+            self.difference().map(|it| format!("; {}", clause(it.sentence()))).unwrap_or_default();
         let rivals = match listed(self.rivals.iter().map(ToString::to_string)) {
             none if none.is_empty() => none,
             rivals => format!(", for {rivals} in turn"),
@@ -86,17 +74,26 @@ impl Chain {
 
     /// What to do about its first write, as a sentence.
     pub fn fix(&self) -> String {
-        let is_change = |step: &&Step| step.difference.as_deref() != Some(Step::UNCHANGED);
+        let is_change = |step: &&Step| step.difference() != Some(Difference::Unchanged);
         let cause = self.causes.iter().map(|link| &link.step).find(is_change);
         let first = cause.or(self.steps().next()).unwrap_or(&self.stamp);
-        let (writers, object) = (first.names(), &first.object);
-        match first.words() {
+        let writers = first.names();
+        let object = &first.object;
+        let advice = first.difference().map(|it| Advice::of(it, Writers::Unknown));
+        let may_be_a_renewal =
+            object.object().is_secret() && first.difference() == Some(Difference::NewEveryTime);
+        match advice.and_then(|advice| advice.cause_and_fix) {
             _ if !first.rivals.is_empty() => {
                 let rivals = listed(first.rivals.iter().map(ToString::to_string));
                 format!("give {rivals} an object each, or remove one of them.")
             }
             _ if first.writers.len() > 1 => format!("give {object} one writer."),
-            Some((_, fix)) => format!("have {writers} {fix}."),
+            Some((_, fix)) if may_be_a_renewal => format!(
+                "none, if these are credentials that expire this often, since the rollouts are then \
+                 planned. Otherwise, in {writers}, {}.",
+                clause(fix)
+            ),
+            Some((_, fix)) => format!("in {writers}, {}.", clause(fix)),
             None => format!("find out why {writers} keeps writing {object}."),
         }
     }

@@ -47,8 +47,8 @@ use self::{
         Reading,
         input::{self, Source},
     },
-    seen::Seen,
-    sort::{ClusterId, Sorter},
+    seen::{ClusterId, Seen},
+    sort::Sorter,
 };
 use crate::policy::Policy;
 

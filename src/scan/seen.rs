@@ -4,8 +4,18 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::Serialize;
 
-use super::sort::ClusterId;
 use crate::text::{counted, listed};
+
+/// The cluster that an export says an event is from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ClusterId(pub u64);
+
+impl ClusterId {
+    /// The default stands for no cluster, so no name's hash may give it.
+    pub fn of(hash: u64) -> Self {
+        Self(hash.max(1))
+    }
+}
 
 /// What the log has any of. Where it has none, nothing can be said.
 #[derive(Clone, Copy, Debug, Default, Serialize)]

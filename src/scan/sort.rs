@@ -13,6 +13,7 @@ use foldhash::HashSet;
 use super::{
     error::Error,
     event::{Event, Key},
+    seen::ClusterId,
 };
 
 /// The records that are sorted in memory. The rest of 256 MiB is for the analyses.
@@ -27,17 +28,6 @@ const RECENT_IDS: usize = 100_000;
 
 /// The buffer of each run. All of them together are a quarter of [`MEMORY`].
 const BUFFER: usize = 64 << 10;
-
-/// The cluster that an export says an event is from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct ClusterId(u64);
-
-impl ClusterId {
-    /// The default stands for no cluster, so no name's hash may give it.
-    pub fn of(hash: u64) -> Self {
-        Self(hash.max(1))
-    }
-}
 
 /// Events in their stored form, each with its place in the order.
 #[derive(Default)]

@@ -4,13 +4,13 @@ use std::{collections::VecDeque, rc::Rc, time::Duration};
 
 use lru::LruCache;
 
-use super::{difference::Difference, writes::Visibility};
+use super::writes::Visibility;
 use crate::{
-    finding::{MAX_SIDES, Sample},
+    finding::{Difference, MAX_SIDES, Sample},
     scan::Names,
     table::table,
     time::{TEN_SECONDS, Time},
-    write::{FieldId, Fingerprint, Object, Operation, Write},
+    write::{FieldId, Fingerprint, Object, Operation, Section, Write},
 };
 
 pub const MAX_OBJECTS: usize = 25_000;
@@ -165,7 +165,12 @@ impl ObjectHistory {
     ) -> ObservedWrite {
         let is_update = write.operation == Operation::Update;
         let differences = write.guarded().map(|(_, change)| {
-            Difference::of(change, visibility, self.has_had(change.field, change.to))
+            let is_data = matches!(change.path().section, Section::Data | Section::Root);
+            let has_two_values = !change.from.is_absent() && !change.to.is_absent();
+            if visibility != Visibility::Whole && is_data && has_two_values {
+                return Difference::Hidden;
+            }
+            Difference::of_change(change, self.has_had(change.field, change.to))
         });
         let difference = differences.min().unwrap_or(Difference::Bookkeeping);
         let changes = write.guarded().take(MAX_CHANGES).map(|(_, change)| ObservedChange {

@@ -4,7 +4,6 @@
 //! remembers them. From those, `analysis` finds loops and `quiet` says whether writing has stopped.
 
 mod analysis;
-mod difference;
 mod gaps;
 mod history;
 mod listers;

@@ -22,6 +22,8 @@ pub struct Change<'a> {
     pub effect: Effect,
     /// The two values are the same but for the times in them.
     pub is_only_time: bool,
+    /// The new value is the resourceVersion that the object had before the write.
+    pub stores_old_version: bool,
     /// The policy exempts the field.
     pub is_exempt: bool,
 }
@@ -142,6 +144,7 @@ impl<'a> Change<'a> {
             is_only_time: from
                 .zip(to)
                 .is_some_and(|(from, to)| from.is_same_but_for(to, Ignored::Times)),
+            stores_old_version: false,
             is_exempt: false,
         }
     }

@@ -51,7 +51,12 @@ pub struct ObjectRef<'a> {
     pub name: &'a str,
 }
 
-impl ObjectRef<'_> {
+impl<'a> ObjectRef<'a> {
+    /// The Helm release of which it stores one revision.
+    pub fn helm_release(self) -> Option<&'a str> {
+        Some(self.name.strip_prefix("sh.helm.release.v1.")?.rsplit_once(".v")?.0)
+    }
+
     /// A key for a table. It stays the same when the object is deleted and created again.
     pub fn name_key(self, keys: &Keys) -> u64 {
         keys.long((self.resource, self.namespace, self.name))

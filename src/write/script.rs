@@ -6,6 +6,7 @@
 //! | Text | Meaning |
 //! |---|---|
 //! | `a/p:x>y` | The pod `p` of the account `a` |
+//! | `blue.a:x>y` | The account `a` in the namespace `blue` |
 //! | `~admin:x>y` | A person, and no service account |
 //! | `a:>y`, `a:x>`, `a:x>_` | From absent, to absent, to empty |
 //! | `a:x>y,j=1>2` | The same write also changes `data.j`; `labels.j=` and `finalizers=x+y` work too |
@@ -71,7 +72,10 @@ impl Player {
         let account = names.next().unwrap();
         let name = match account.strip_prefix('~') {
             Some(person) => person.into(),
-            None => format!("system:serviceaccount:ops:{account}"),
+            None => {
+                let (namespace, account) = account.split_once('.').unwrap_or(("ops", account));
+                format!("system:serviceaccount:{namespace}:{account}")
+            }
         };
         let manager = self.maker.and(Some(account));
         let texts = [0, 1].map(|side| self.object(changes, side).to_string());

@@ -99,6 +99,10 @@ impl<'a> Write<'a> {
         let is_all_status =
             if changes.is_empty() { part == Part::Status } else { changes.iter().all(is_status) };
         changes.retain(|change| is_all_status || !is_status(change));
+        let version = old.and_then(Outline::version);
+        if let Some(version) = version {
+            mark_stored_version(&mut changes, version, keys);
+        }
         let object_id = ObjectId::of(object, keys);
         let rolls = is_workload(object.resource)
             && changes.iter().any(|change| change.path().is_in_template());
@@ -112,7 +116,7 @@ impl<'a> Write<'a> {
             time,
             object_id: if is_all_status { object_id.status() } else { object_id },
             writer_id: WriterId::of(writer),
-            version: old.and_then(Outline::version).map(Version::of),
+            version: version.map(Version::of),
             changes,
             templates: if rolls { templates() } else { None },
             bytes: 0,
@@ -157,6 +161,16 @@ impl<'a> Write<'a> {
         let maker = self.new.and_then(Outline::maker).and_then(|entry| entry.manager());
         let manager = self.writer.manager().map(Into::into).or_else(|| self.credited_manager());
         maker.is_some_and(|maker| manager.is_some_and(|manager: String| *maker == *manager))
+    }
+}
+
+/// Finds the changes that store `version`. A value that has gone up by one may be a counter that
+/// happens to equal it.
+fn mark_stored_version(changes: &mut [Change<'_>], version: &str, keys: &Keys) {
+    let as_value = keys.fingerprint(version);
+    for change in changes.iter_mut().filter(|change| change.to == as_value) {
+        let one_less = version.parse::<u64>().unwrap_or(0).wrapping_sub(1);
+        change.stores_old_version = change.from != keys.fingerprint(&one_less.to_string());
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 
+use serde_json::json;
 use testbed::{ROOT, Scratch, assert_has, stdout};
 
 use super::*;
@@ -17,10 +18,10 @@ fn a_file_a_directory_and_standard_input_give_one_report() {
         )
     };
     let report = scan(&sample);
-    // The lines about blocks and policy rules have tests of their own.
     let (_, traffic) = report.split_once("\nFrom ").unwrap();
     insta::assert_snapshot!("sample_traffic", traffic);
     assert_has(&report, &["list storm", "suspected fight"]);
+    assert!(report.lines().all(|line| line.chars().count() <= 80), "{report}");
     assert_eq!(scan("-"), report);
 
     for node in ["one", "two"] {
@@ -40,6 +41,47 @@ fn a_file_a_directory_and_standard_input_give_one_report() {
     };
     assert_eq!(findings(&scan(scratch.path().to_str().unwrap())), findings(&report));
     assert_eq!(loopguard(&["scan", "--fail-on-findings", &sample]).status.code(), Some(3));
+}
+
+/// A fight that a guard limits, a list storm that follows it, and a writer that is stuck.
+fn incident() -> String {
+    let mut log = String::new();
+    let mut add = |millis: u64, user: &str, verb: &str, name: &str, code: u16, more: Value| {
+        let namespace = if name.is_empty() { "" } else { "shop" };
+        let mut event = json!({
+            "verb": verb,
+            "user": {"username": format!("system:serviceaccount:ops:{user}")},
+            "objectRef": {"resource": "secrets", "namespace": namespace, "name": name},
+            "responseStatus": {"code": code},
+            "time": 1_740_823_200_000 + millis,
+        });
+        event.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default());
+        log += &format!("{event}\n");
+    };
+    for round in 0..40 {
+        let start = round * 2000;
+        let metadata = json!({"name": "tls", "uid": "u"});
+        let stored = |data| json!({"responseObject": {"metadata": metadata, "data": data}});
+        let notes = json!({"guard/loop": "fight-keystore-1", "guard/verdict": "refused"});
+        add(start, "owner", "update", "tls", 200, stored(json!({})));
+        add(start + 20, "adder", "update", "tls", 200, stored(json!({"keystore": "eA=="})));
+        add(start + 22, "lister", "list", "", 200, Value::Null);
+        add(start + 40, "owner", "update", "tls", 429, json!({"annotations": notes}));
+        add(start + 50, "stuck", "create", "other", 422, Value::Null);
+    }
+    log
+}
+
+#[test]
+fn an_incident_reads_from_its_cause() {
+    let scratch = Scratch::default();
+    let log = scratch.write("audit.log", incident());
+    let scan = |format| stdout(Command::new(BINARY).args(["scan", format]).arg(&log));
+    insta::assert_snapshot!("incident", scan("-otext"));
+
+    let report: serde_json::Map<String, Value> = serde_json::from_str(&scan("-ojson")).unwrap();
+    let lines = report.iter().map(|(key, value)| format!("{key}: {value}\n"));
+    insta::assert_snapshot!("incident_json", lines.collect::<String>());
 }
 
 #[test]
@@ -144,12 +186,10 @@ fn a_look_that_was_incomplete_and_found_nothing_fails() {
 }
 
 #[test]
-fn the_sample_fits_a_terminal_and_is_drawn_in_one_file() {
+fn the_sample_is_drawn_in_one_file() {
     let sample = format!("{ROOT}/examples/audit.log.gz");
     let scan =
         |format| stdout(Command::new(BINARY).args(["scan", "--details", &sample, "-o", format]));
-    let text = scan("text");
-    assert!(text.lines().all(|line| line.chars().count() <= 80), "{text}");
     assert_has(&scan("markdown"), &["## list storm", "| `blue:ca-publisher` |"]);
     let html = scan("html");
     assert_has(&html, &["Turns of green:ca-publisher", "Writes over time", "Lists over time"]);

@@ -447,8 +447,8 @@ spec:
                 type: string
               difference:
                 description: |-
-                  What its values differ in: "added-and-removed", "filled-and-emptied", "reordered",
-                  "only-a-time", "new-every-time", "fixed-values" or "new-names". A later release may add others.
+                  What its values differ in, such as "added-and-removed", "reordered", "only-a-time" or
+                  "fixed-values". A later release may add others.
                 nullable: true
                 type: string
               expires:
@@ -703,6 +703,7 @@ spec:
                 type: array
               rateLimited:
                 description: The rate limit is slowing some of its objects, or in audit mode would.
+                nullable: true
                 type: boolean
               rates:
                 description: Recent while the loop is active, and over its whole life once it has ended.

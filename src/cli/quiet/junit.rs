@@ -35,7 +35,7 @@ pub fn of(outcome: &Outcome) -> String {
     let mut cases = Vec::from_iter(outcome.unsettled.iter().map(|found| Case {
         name: page::name(found),
         ending: Ending::Failed,
-        message: format!("Still written. {}", found.difference.advice().difference),
+        message: format!("Still written. {}", found.difference.sentence()),
         lines: lines(page::facts(found)),
     }));
     cases.extend(outcome.unstored.iter().map(|writes| Case {

@@ -4,9 +4,13 @@ use std::time::Duration;
 
 use crate::{
     cli::output::{BAD, GOOD, Page, WARN},
-    finding::{Sample, cause::UNCHANGED},
+    finding::{
+        Difference, Sample,
+        cause::{Advice, Writers},
+    },
     text::{counted, listed, span},
     watch::quiet::{Outcome, Unsettled, Unstored, Verdict},
+    write::Path,
 };
 
 /// The objects that a terminal shows in full, and the names or fields in one line.
@@ -114,7 +118,12 @@ pub fn name(found: &Unsettled) -> String {
 }
 
 pub fn facts(found: &Unsettled) -> Facts {
-    let advice = found.difference.advice();
+    let is_alone = found.managers.len() == 1 && found.suspects.is_none();
+    let who = match found.fields.iter().all(|field| Path::parse(field).is_status()) {
+        _ if !is_alone => Writers::Several,
+        true => Writers::TwoSteps,
+        false => Writers::OneInTurn,
+    };
     let mut writes = found.writes.to_string();
     if let Some(apart) = found.seconds_apart {
         writes += &format!(", lately about {} apart", seconds(apart));
@@ -122,14 +131,13 @@ pub fn facts(found: &Unsettled) -> Facts {
     if found.is_deleted && found.names.len() == 1 {
         writes += "; the last deleted it";
     }
-    vec![
+    let mut facts = vec![
         ("Field", if found.fields.is_empty() { vec![] } else { vec![some(&found.fields)] }),
         ("Writer", writers(found)),
         ("Writes", vec![writes]),
-        ("Difference", vec![advice.difference.into()]),
-        ("Usual cause", vec![advice.cause.into()]),
-        ("Usual fix", vec![advice.fix.into()]),
-    ]
+    ];
+    facts.extend(Advice::of(found.difference, who).facts());
+    facts
 }
 
 /// A write that only removes something leaves no name. Its writer comes first, since the named one
@@ -153,8 +161,10 @@ fn writers(found: &Unsettled) -> Vec<String> {
 }
 
 pub fn unstored_facts(writes: &Unstored) -> Facts {
+    let advice = Advice::of(Difference::Unchanged, Writers::Unknown);
+    let (cause, fix) = advice.cause_and_fix.unwrap_or_default();
     let kinds = [
-        (writes.unchanged, "changed nothing", UNCHANGED.fix),
+        (writes.unchanged, "changed nothing", fix),
         (
             writes.failed,
             "failed",
@@ -175,7 +185,7 @@ pub fn unstored_facts(writes: &Unstored) -> Facts {
     if !writes.fails {
         text += " So few fail the check only with --fail-on-findings.";
     }
-    let cause = if writes.unchanged > 0 { vec![UNCHANGED.cause.into()] } else { Vec::new() };
+    let cause = if writes.unchanged > 0 { vec![cause.into()] } else { Vec::new() };
     vec![
         ("Writes", vec![text]),
         ("Usual cause", cause),

@@ -1,13 +1,14 @@
 //! Whether the updates of an object that change nothing are a habit.
 //!
 //! A writer that reports a measurement now and then finds it as it was. That is work, so each of its
-//! real changes cancels some of its no-ops.
+//! real changes cancels some of its no-ops. A *restamp* is no real change: its writer keeps sending
+//! the time of day, which differs only when the second has turned.
 
 use std::time::Duration;
 
 use crate::{
     detect::shapes::{NO_OPS_FOR_A_CHANGE, NO_OPS_OF_A_HABIT},
-    time::Stamp,
+    time::{SECOND, Stamp},
     write::{AccountId, Part, Write},
 };
 
@@ -37,8 +38,19 @@ impl NoOps {
         if self.balance >= NO_OPS_OF_A_HABIT.cast_signed() { Some(pause) } else { None }
     }
 
+    /// Whether `write` is a restamp by a writer whose no-ops are a habit.
+    pub fn keeps_restamping(&self, write: &Write<'_>) -> bool {
+        sender(write) == self.sender
+            && self.balance >= NO_OPS_OF_A_HABIT.cast_signed()
+            && self.is_restamp(write)
+    }
+
+    fn is_restamp(&self, write: &Write<'_>) -> bool {
+        self.idle(write.time.stamp()) < SECOND && write.changes.iter().all(|it| it.is_only_time)
+    }
+
     pub fn on_change(&mut self, write: &Write<'_>) {
-        if sender(write) == self.sender {
+        if sender(write) == self.sender && !self.is_restamp(write) {
             self.balance = (-REACH).max(self.balance - NO_OPS_FOR_A_CHANGE.cast_signed());
         }
     }

@@ -14,7 +14,7 @@ use crate::{
     detect::link::{Link, Linked, LoopId},
     meter::{Streak, Window},
     time::{MINUTE, SECOND, Stamp, TEN_MINUTES, TEN_SECONDS, Time},
-    write::{AccountId, FieldId, Version, Write},
+    write::{AccountId, FieldId, Part, Version, Write},
 };
 
 // How many of each a history has. With these, a full table stays under 96 MiB.
@@ -25,6 +25,10 @@ const LINKS: usize = 3;
 /// How long a write can lag behind one that built on a later version. After that, a lower version
 /// means that etcd was restored from a backup.
 const LONGEST_RACE: Duration = SECOND.saturating_mul(2);
+
+/// An object has rested if it was not written for this long, and for so many times its pause before.
+const REST: Duration = SECOND.saturating_mul(2);
+const PAUSES_OF_A_REST: u32 = 3;
 
 pub type Readings = SmallVec<[Reading; TRACKS]>;
 
@@ -41,6 +45,7 @@ pub enum Progress {
 
 pub struct History {
     last: Time,
+    before_last: Stamp,
     /// The version that the last change built on, and whether one on it has been let through.
     version: Option<Version>,
     is_version_taken: bool,
@@ -67,9 +72,22 @@ impl Usage {
 
 impl History {
     pub fn new(now: Time) -> Self {
-        let (tracks, writers, links, rewrites, no_ops) = Default::default();
-        let (version, is_version_taken) = (None, false);
-        Self { last: now, version, is_version_taken, tracks, writers, links, rewrites, no_ops }
+        Self {
+            last: now,
+            before_last: now.stamp(),
+            version: None,
+            is_version_taken: false,
+            tracks: Few::default(),
+            writers: Few::default(),
+            links: Few::default(),
+            rewrites: Default::default(),
+            no_ops: None,
+        }
+    }
+
+    fn has_rested(&self, now: Time) -> bool {
+        let pause_before = self.last.stamp().since(self.before_last);
+        now.since(self.last) >= REST.max(pause_before * PAUSES_OF_A_REST)
     }
 
     /// When the object was last written.
@@ -103,7 +121,7 @@ impl History {
     pub fn read(&self, write: &Write<'_>, crowd: &Crowd, gap: Duration) -> Readings {
         let followed = write.guarded().filter_map(|(index, change)| {
             let track = self.tracks.iter().find(|track| track.field == change.field)?;
-            Some(track.read(write, index, crowd, gap))
+            Some(track.read(write, index, crowd, gap, self.has_rested(write.time)))
         });
         followed.take(TRACKS).collect()
     }
@@ -131,6 +149,7 @@ impl History {
                 no_ops.on_change(write);
             }
         }
+        self.before_last = self.last.stamp();
         write.time.since(std::mem::replace(&mut self.last, write.time))
     }
 
@@ -150,6 +169,18 @@ impl History {
         let ((streak, latest), now) = (&mut self.rewrites, now.stamp());
         latest.add(TEN_SECONDS, now);
         (streak.extend(per_second, now), latest.count(TEN_SECONDS, now))
+    }
+
+    /// Whether a rewrite shows that its writer is woken by its own writes. `in_ten_seconds` are the
+    /// object's latest rewrites.
+    pub fn is_self_triggered(&self, write: &Write<'_>, in_ten_seconds: u32, enough: u32) -> bool {
+        if write.guarded().any(|(_, change)| change.stores_old_version) {
+            // A writer may also note the version of someone else's change, once for each.
+            let is_alone = write.part != Part::Status && self.writers.len() == 1;
+            let is_busy = self.usage(write.time).any(|(_, [_, updates])| updates >= enough);
+            return is_alone && is_busy || in_ten_seconds >= enough;
+        }
+        self.no_ops.as_ref().is_some_and(|no_ops| no_ops.keeps_restamping(write))
     }
 
     /// Counts an update that changes nothing. Gives the time since the last, if those are a habit.
@@ -186,7 +217,7 @@ impl History {
             if !self.make_room(gap, now) {
                 return;
             }
-            let first = Track::new(change, now).read(write, index, crowd, gap);
+            let first = Track::new(change, now).read(write, index, crowd, gap, false);
             self.tracks.touch(|_| false, || first.let_through(write, 0, crowd));
         }
     }

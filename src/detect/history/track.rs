@@ -155,8 +155,15 @@ impl Track {
         }
     }
 
-    /// Reads the change at `index` of `write`.
-    pub fn read(&self, write: &Write<'_>, index: usize, crowd: &Crowd, gap: Duration) -> Reading {
+    /// Reads the change at `index` of `write`, before which the object may have rested.
+    pub fn read(
+        &self,
+        write: &Write<'_>,
+        index: usize,
+        crowd: &Crowd,
+        gap: Duration,
+        has_rested: bool,
+    ) -> Reading {
         let (change, writer, now) = (&write.changes[index], write.writer_id, write.time.stamp());
         let mut track = self.clone();
         let attempt = track.moves.settle(writer, change.from).unwrap_or_else(|| {
@@ -203,6 +210,14 @@ impl Track {
             reading.stood = Some(reading.age);
         }
         reading.forget_stale_undos(gap, now);
+        // A status that goes through its steps in each scheduled reconcile does not wake itself.
+        let is_next_reconcile = write.part == Part::Status
+            && reading.meaning == Meaning::SelfUndo
+            && change.effect != Effect::Reorders
+            && has_rested;
+        if is_next_reconcile {
+            reading.track.undos = Undos { are_its_own: true, last: now, ..Undos::default() };
+        }
         reading
     }
 }

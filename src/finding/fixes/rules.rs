@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::{Fix, GitOps, distinct, item, list};
 use crate::{
     detect::{MAX_FIELDS, Shape},
-    finding::{Detail, Loop, MAX_SIDES, Side, model::MAX_OTHER_FIELDS},
+    finding::{Difference, Loop, MAX_SIDES, Side, model::MAX_OTHER_FIELDS},
     policy::{Glob, Objects, Scope},
     text::{counted, listed},
     write::{Content, Path, Section, service_account, split},
@@ -56,7 +56,7 @@ impl Loop {
     }
 
     pub(in crate::finding) fn has_new_names(&self) -> bool {
-        self.detail.as_deref() == Some(Detail::NewName.name())
+        self.has_detail(Difference::NewNames)
     }
 
     /// The guard refuses no write to a status, and is sent none to a webhook configuration.

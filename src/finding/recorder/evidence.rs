@@ -10,7 +10,7 @@ use super::{
 use crate::{
     detect::{self, Direction, Lead, Outcome, Shape},
     finding::{
-        detail::Detail,
+        difference::Difference,
         model::{
             KindName, Loop, MAX_OTHER_FIELDS, MAX_SAMPLES, MAX_TURNS, Rates, Totals, Turn,
             add_resource,
@@ -30,8 +30,9 @@ pub struct Evidence {
     pub attempts: Meter,
     writes: Meter,
     refusals: Meter,
-    /// The detail that most writes have had, by a majority vote, and its lead.
-    detail: (Option<Detail>, u64),
+    /// The difference that most writes have had, by a majority vote, and its lead in that vote.
+    difference: Option<Difference>,
+    lead: u64,
     resources: String,
     kinds: Vec<KindName>,
     samples: Vec<Sample>,
@@ -55,8 +56,19 @@ struct Entry {
 }
 
 impl Evidence {
-    pub fn detail(&self) -> Option<Detail> {
-        self.detail.0
+    pub fn difference(&self) -> Option<Difference> {
+        self.difference
+    }
+
+    /// A write that stores its object's own version explains the others, however many they are.
+    fn vote(&mut self, vote: Option<Difference>) {
+        if self.difference == Some(Difference::OwnVersion) {
+            return;
+        }
+        if self.lead == 0 || vote == Some(Difference::OwnVersion) {
+            self.difference = vote;
+        }
+        self.lead = if vote == self.difference { self.lead + 1 } else { self.lead - 1 };
     }
 
     /// Starts the rates of stored and refused writes anew.
@@ -86,12 +98,7 @@ impl Evidence {
         self.seen.get_or_insert([write.time; 2])[1] = write.time;
         self.count(seen);
         if shape != Shape::Recreate {
-            self.detail = match (Detail::of(write, turn.lead.as_ref()), self.detail) {
-                (vote, (_, 0)) => (vote, 1),
-                (vote, (leader, lead)) => {
-                    (leader, if vote == leader { lead + 1 } else { lead - 1 })
-                }
-            };
+            self.vote(Difference::of_write(write, turn.lead.as_ref()));
         }
         if shape.has_sides() {
             self.changed_paths.on_write(write);
@@ -157,7 +164,7 @@ impl Evidence {
         let (totals, writes_per_minute) = (self.totals, self.writes.per_minute(now));
         let [first_seen, last_seen] = self.seen.unwrap_or_default();
         let detail =
-            self.detail().filter(|detail| matches!(detail, Detail::Reordered | Detail::NewName));
+            self.difference.filter(|it| matches!(it, Difference::Reordered | Difference::NewNames));
         let mut facts = Loop {
             name: found.name().unwrap_or_default().into(),
             shape: found.shape(),
@@ -165,7 +172,7 @@ impl Evidence {
             kinds: Some(self.kinds.clone()).filter(|kinds| !kinds.is_empty()),
             fields: found.paths().into(),
             other_fields: found.shape().has_sides().then(|| self.other_fields(found)),
-            detail: detail.map(|detail| detail.name().into()),
+            detail: detail.map(|detail| detail.to_string()),
             rates: Rates {
                 writes_per_minute,
                 bytes_per_minute: (writes_per_minute * (totals.bytes / totals.writes.max(1)) as f64)

@@ -242,7 +242,7 @@ impl Record {
             sides,
             ..self.evidence.finding(found, now)
         };
-        finding.difference = finding.difference_by(self.evidence.detail());
+        finding.difference = finding.difference_by(self.evidence.difference());
         finding.stray_keeper = self.stray_keeper(&finding);
         for run in self.rulings.rejections(now) {
             match run.ground {

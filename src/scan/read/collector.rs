@@ -14,8 +14,8 @@ use crate::{
         event::{self, Event, Stage, Verb},
         leases,
         scope::Scope,
-        seen::{Seen, Skip},
-        sort::{Batch, ClusterId, Sorter},
+        seen::{ClusterId, Seen, Skip},
+        sort::{Batch, Sorter},
     },
     write::{Keys, Object, Orders, Snapshot},
 };

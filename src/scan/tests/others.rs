@@ -1,4 +1,4 @@
-//! Loops whose other side is a webhook, or another object.
+//! Loops whose other side is a webhook, another object or the writer's own output.
 
 use super::*;
 
@@ -57,6 +57,63 @@ fn a_webhook_that_undoes_each_update_is_its_other_side() {
     assert_eq!(log(false, 1, |_| 0), [format!("{start} something back in each request")]);
     assert_eq!(log(true, 50, |_| 0), ["ops:a keeps sending unchanged updates of secret shop/tls"]);
     assert_eq!(log(true, 1, |n| n), ["ops:a keeps rewriting data.k in secret shop/tls"]);
+}
+
+/// The differences of the loops in 200 updates by A, each with its time and its content.
+fn differences(resource: &str, update: impl Fn(u64) -> (u64, Value)) -> Vec<String> {
+    let events = (0..200).map(|n| {
+        let (millis, mut body) = update(n);
+        body["metadata"] =
+            json!({"name": "a", "uid": "u", "resourceVersion": (n * 2 + 1000).to_string()});
+        let mut event = event(millis, "update", A, [resource, "shop", "a"]);
+        event["responseObject"] = body;
+        event
+    });
+    let report = plain(&Vec::from_iter(events));
+    report.loops.iter().filter_map(|found| found.difference.clone()).collect()
+}
+
+#[test]
+fn a_write_that_triggers_itself_is_a_loop_at_a_heartbeats_pace() {
+    let data = |value: String| json!({"data": {"k": value}});
+    let stamp = |millis| data(at(millis / 1000 * 1000).to_string().replace(':', "-"));
+    for period in [600, 30_000] {
+        let version = |n: u64| (n * period, data((n * 2 + 998).to_string()));
+        assert_eq!(differences("configmaps", version), ["own-version"]);
+        let counter = |n: u64| (n * period, data(n.to_string()));
+        assert_eq!(differences("configmaps", counter), [""; 0]);
+    }
+    assert_eq!(differences("configmaps", |n| (n * 400, stamp(n * 400))), ["only-a-time"]);
+    // Each heartbeat wakes its writer once, for an update that changes nothing.
+    let heartbeat = |n| (n / 2 * 5000 + n % 2 * 20, stamp(n / 2 * 5000));
+    assert_eq!(differences("configmaps", heartbeat), [""; 0]);
+}
+
+#[test]
+fn a_status_that_rests_between_its_cycles_is_no_fight() {
+    let cycle = |period: u64| {
+        differences("widgets.example.com/status", |n| {
+            let ready = ["Unknown", "True"][n as usize % 2];
+            (n / 2 * period + n % 2 * 300, json!({"status": {"ready": ready}}))
+        })
+    };
+    assert_eq!([cycle(4000), cycle(60_000)], [[""; 0]; 2]);
+    assert_eq!(cycle(1000), ["fixed-values"]);
+}
+
+#[test]
+fn a_helm_release_that_is_upgraded_for_ever_is_a_loop_and_a_pipeline_is_not() {
+    let upgrades = |count: u64, seconds: u64| {
+        let revision = |n| {
+            let name = format!("sh.helm.release.v1.web.v{n}");
+            event(n * seconds * 1000, "create", A, ["secrets", "shop", &name])
+        };
+        headlines(&Vec::from_iter((1..=count).map(revision)))
+    };
+    let expected = "ops:a keeps storing new revisions of a Helm release: 60 objects, such as \
+                    secret shop/sh.helm.release.v1.web.v1";
+    assert_eq!(upgrades(60, 61), [expected]);
+    assert_eq!([upgrades(200, 180), upgrades(10, 20)], [[""; 0]; 2]);
 }
 
 #[test]

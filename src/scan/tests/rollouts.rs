@@ -130,7 +130,7 @@ fn a_chain_reads_from_its_first_write_to_the_rollouts() {
         "ops:a rewrites data.k in configmap shop/settings; only a time differs",
         "(linked since the pod template names it, and 19 rollouts followed)",
         &format!("ops:b then changes {STAMP} in deployment shop/web; a value is new every time"),
-        "have ops:a stamp only a real change.",
+        "in ops:a, drop the stamp, or set it only when something else has changed.",
     ];
     assert_eq!(log.story(), story);
     assert!(!serde_json::to_string(&plain(&log.events)).unwrap().contains("planted"));

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::{time::Time, watch::difference::Difference};
+use crate::{finding::Difference, time::Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]

@@ -2,9 +2,10 @@ use serde_json::{Value, json};
 
 use super::{Unsettled, unsettled::Recorder};
 use crate::{
+    finding::Difference,
     policy::Policy,
     time::Time,
-    watch::{difference::Difference, source::observation::Observation, tests::event},
+    watch::{source::observation::Observation, tests::event},
     write::Operation::{self, Create, Delete, Update},
 };
 

@@ -7,10 +7,10 @@ use super::{
     routine::{KUBERNETES, is_routine},
 };
 use crate::{
+    finding::Difference,
     policy::Policy,
     time::Time,
     watch::{
-        difference::Difference,
         history::{History, ObjectHistory},
         source::observation::{Event, Observation, WatchState},
         writes::Writes,

@@ -132,7 +132,7 @@ async fn three_chains_are_told_and_releases_and_restarts_are_not() {
     assert_eq!((&row["chain"]["rollouts"], &row["action"]), (&json!(4), &json!("reported")));
     let name = row["name"].as_str().unwrap();
     let explained = loopguard(&cluster, &["explain", name]).await;
-    let story = ["deployment shop/console has rolled 4 times", "Fix: have ops:console sort"];
+    let story = ["deployment shop/console has rolled 4 times", "Fix: in ops:console, sort"];
     assert_has(&explained, &story);
     loopguard(&cluster, &["allow", name]).await;
     until("the decision", async || {

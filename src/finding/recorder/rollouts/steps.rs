@@ -1,13 +1,7 @@
 //! What the writes to one object do, as a step of a chain.
 
 use crate::{
-    finding::{
-        cause::{FIXED_VALUES, NEW_VALUES},
-        chain::Step,
-        detail::Detail,
-        origin::Origin,
-        side::Party,
-    },
+    finding::{chain::Step, difference::Difference, origin::Origin, side::Party},
     write::{Change, ObjectRef, Operation, Path, Write, Writer},
 };
 
@@ -30,24 +24,6 @@ pub enum Sight {
 pub fn party(writer: Writer<'_>) -> Party {
     let manager = if let Writer::Manager(name) = writer { Some(name.into()) } else { None };
     Party { user: writer.user().into(), manager, ..Party::default() }
-}
-
-/// The name of what `changes` differ in. `None` if there are none, or they are hidden.
-fn difference<'c>(
-    changes: impl Iterator<Item = &'c Change<'c>> + Clone,
-    sight: Sight,
-) -> Option<&'static str> {
-    // A time beside another change is a stamp, and the other change is what matters.
-    let mut details = changes.map(Detail::of_change);
-    let first = details.clone().next()?;
-    let detail = details.clone().find(|it| *it != Some(Detail::OnlyTime)).unwrap_or(first);
-    let is_alike = details.all(|it| it == detail || it == Some(Detail::OnlyTime));
-    match (sight, detail) {
-        (Sight::Hidden, _) => None,
-        (_, Some(detail)) if is_alike => Some(detail.name()),
-        (Sight::Fights | Sight::GoesBack, _) => Some(FIXED_VALUES),
-        (Sight::Plain, _) => Some(NEW_VALUES),
-    }
 }
 
 impl Step {
@@ -78,13 +54,15 @@ impl Step {
         if !is_as_before {
             self.fields = paths.map(|path| path.to_string()).collect();
         }
-        let name = match difference(changes, sight) {
-            _ if write.operation == Operation::Create => Some(Self::RECREATED),
-            None if sight != Sight::Hidden => Some(Self::UNCHANGED),
-            name => name,
+        let goes_back = matches!(sight, Sight::Fights | Sight::GoesBack);
+        let differences = changes.map(|change| Difference::of_change(change, goes_back));
+        let difference = match sight {
+            _ if write.operation == Operation::Create => Some(Difference::Recreated),
+            Sight::Hidden => None,
+            _ => differences.min().or(Some(Difference::Unchanged)),
         };
-        if self.difference.as_deref() != name {
-            self.difference = name.map(Into::into);
+        if self.difference() != difference {
+            self.difference = difference.map(|difference| difference.to_string());
         }
     }
 
