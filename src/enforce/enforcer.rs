@@ -2,11 +2,12 @@
 
 use super::{
     deleters::Deleters,
-    keeper::{Keeper, Probes},
+    keeper::Probes,
     passes::Passes,
-    rate_limit::{Extent, RateLimits},
-    ruling::{Fight, Ground, Review, Ruling, Why},
+    rate_limit::RateLimits,
+    ruling::{Extent, Fight, Ground, Review, Ruling, Why},
     shares::Rejectable,
+    side::Keeper,
     write_limit::WriteLimits,
 };
 use crate::{

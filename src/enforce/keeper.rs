@@ -9,7 +9,7 @@ use foldhash::HashMap;
 
 use super::{
     ruling::{Fight, Ground, Ruling, Why},
-    side::Side,
+    side::{Keeper, Side},
 };
 use crate::{
     detect::{Attempt, Detector, Direction, LoopId, Name, Undo},
@@ -56,9 +56,6 @@ impl Naming {
         }
     }
 }
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Keeper(Side);
 
 impl Keeper {
     /// The first side of the fight that an operator has named, or else the policy.

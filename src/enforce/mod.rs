@@ -31,8 +31,8 @@ mod throttle;
 mod write_limit;
 
 pub use enforcer::Enforcer;
-pub use keeper::{Keeper, Naming};
+pub use keeper::Naming;
 pub use mark::{Mark, Marks};
-pub use rate_limit::Extent;
-pub use ruling::{Ground, Limit, Review, Ruling, Why};
+pub use ruling::{Extent, Ground, Limit, Review, Ruling, Why};
+pub use side::Keeper;
 pub use throttle::UndoLimit;

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use lru::LruCache;
 
 use super::{
-    ruling::{Fight, Ground, Ruling, Why},
+    ruling::{Extent, Fight, Ground, Ruling, Why},
     shares::{Rejectable, Shares, Turn},
     side::Side,
     throttle::{Throttle, UndoLimit},
@@ -37,13 +37,6 @@ const UNDOS_OF_A_BOUNCE: usize = 6;
 /// No object waits longer than this, or than so much for each object of its loop.
 const LONGEST_WAIT: Duration = MINUTE.saturating_mul(5);
 const WAIT_PER_OBJECT: Duration = SECOND.saturating_mul(4);
-
-/// What a rate limit applies to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Extent {
-    EachObject,
-    WholeLoop,
-}
 
 pub struct RateLimits {
     objects: LruCache<(ObjectId, LoopId), ObjectLimit>,

@@ -1,6 +1,6 @@
 //! What is ruled about a write, and why.
 
-use super::{keeper::Keeper, rate_limit::Extent, throttle::UndoLimit};
+use super::{side::Keeper, throttle::UndoLimit};
 use crate::{
     detect::{Loop, Outcome, Spared, Step, Undo},
     policy::{Mode, Settings},
@@ -59,6 +59,13 @@ pub enum Ground {
     RateLimit(Extent),
     Keeper(Keeper),
     WriteLimit(Limit),
+}
+
+/// What a rate limit applies to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Extent {
+    EachObject,
+    WholeLoop,
 }
 
 /// A write limit, in updates a second.

@@ -14,6 +14,10 @@ pub struct Side {
     pub value: Option<Direction>,
 }
 
+/// The side that a person has named to win.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Keeper(pub(super) Side);
+
 impl Side {
     pub fn account(writer: WriterId) -> Self {
         Self { account: writer.account, pod: None, value: None }

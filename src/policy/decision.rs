@@ -6,7 +6,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{glob::Glob, rule::Matcher};
+use super::{
+    glob::{FieldGlob, Glob},
+    rule::Matcher,
+};
 use crate::{
     text::{account, listed},
     write::Write,
@@ -42,6 +45,19 @@ impl Scope {
             objects.namespaces = vec![namespace.into()];
         }
         (!self.objects.is_empty()).then_some(self)
+    }
+
+    /// Matches its writes to `objects`. `None` if a resource's name is not valid.
+    fn matcher(&self, objects: &Objects) -> Option<Matcher> {
+        let globs = |names: &[String]| names.iter().map(|name| Glob::exactly(name)).collect();
+        let resources = objects.resources.iter().map(|name| name.parse().ok());
+        let mut matcher = Matcher::default();
+        matcher.resource = resources.collect::<Option<_>>()?;
+        matcher.namespace = globs(&objects.namespaces);
+        matcher.name = globs(&objects.names);
+        matcher.writer = globs(&self.writers);
+        matcher.field = self.fields.iter().map(|path| FieldGlob::exactly(path)).collect();
+        Some(matcher)
     }
 
     /// In words, as labels with their lines.
@@ -91,7 +107,7 @@ pub struct DecisionRule {
 
 impl DecisionRule {
     pub fn new(scope: &Scope, keeper: Option<Glob>) -> Self {
-        let matchers = scope.objects.iter().filter_map(|objects| Matcher::exactly(scope, objects));
+        let matchers = scope.objects.iter().filter_map(|objects| scope.matcher(objects));
         Self { matchers: matchers.collect(), keeper }
     }
 

@@ -6,7 +6,6 @@ use schemars::{JsonSchema, Schema};
 use serde::Deserialize;
 
 use super::{
-    decision::{Objects, Scope},
     glob::{FieldGlob, Glob, Patterns},
     namespaces::Labels,
     scalar::{Code, Flag, Mode, Rate, Text},
@@ -86,19 +85,19 @@ impl WriteLimit {
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 #[schemars(!default, transform = nothing_is_required)]
 pub struct Matcher {
-    namespace: Patterns<Glob>,
+    pub(super) namespace: Patterns<Glob>,
     /// Labels that the object's namespace has. Until they are known, the policy only audits there.
     namespace_labels: BTreeMap<String, Glob>,
-    name: Patterns<Glob>,
-    resource: Patterns<ResourcePattern>,
+    pub(super) name: Patterns<Glob>,
+    pub(super) resource: Patterns<ResourcePattern>,
     /// The user name, or a service account as NAMESPACE:ACCOUNT.
-    writer: Patterns<Glob>,
+    pub(super) writer: Patterns<Glob>,
     /// The field manager that the request names. A client chooses it, so it may only spare a write.
     field_manager: Patterns<Glob>,
     /// Labels that the object has, before or after the write.
     labels: BTreeMap<String, Glob>,
     /// A field that the write changes, such as data.ca.crt or metadata.annotations.example.com/*.
-    field: Patterns<FieldGlob>,
+    pub(super) field: Patterns<FieldGlob>,
     /// Fields of which the write changes some, and beside which it changes none.
     only_fields: Patterns<FieldGlob>,
     /// Fields that the object has, before or after the write. Here every pattern must match.
@@ -111,21 +110,6 @@ pub fn nothing_is_required(schema: &mut Schema) {
 }
 
 impl Matcher {
-    /// Matches the writes that `scope` covers on some of its objects. `None` if a resource's name
-    /// is not valid.
-    pub(super) fn exactly(scope: &Scope, objects: &Objects) -> Option<Self> {
-        let globs = |names: &[String]| names.iter().map(|name| Glob::exactly(name)).collect();
-        let resources = objects.resources.iter().map(|name| name.parse().ok());
-        Some(Self {
-            resource: resources.collect::<Option<_>>()?,
-            namespace: globs(&objects.namespaces),
-            name: globs(&objects.names),
-            writer: globs(&scope.writers),
-            field: scope.fields.iter().map(|path| FieldGlob::exactly(path)).collect(),
-            ..Self::default()
-        })
-    }
-
     pub fn is_for(&self, resource: &str) -> bool {
         self.resource.allow(|pattern| pattern.matches(resource))
     }
