@@ -4,7 +4,7 @@ use std::{io::Write, time::Duration};
 
 use super::{
     output::{WARN, print},
-    remote::{Leading, Remote, runtime},
+    remote::{Remote, runtime},
     steer::lifetime,
 };
 use crate::{
@@ -35,14 +35,11 @@ pub struct Args {
     /// Ask no cluster, and so check no name
     #[arg(long)]
     local: bool,
-    #[command(flatten)]
-    remote: Remote,
 }
 
 impl Args {
-    pub fn run(&self, leading: &Leading) -> anyhow::Result<()> {
-        let Checked { block, mut warnings, user, now } =
-            runtime()?.block_on(self.check(leading))?;
+    pub fn run(&self, remote: &Remote) -> anyhow::Result<()> {
+        let Checked { block, mut warnings, user, now } = runtime()?.block_on(self.check(remote))?;
         warnings.extend(block.warnings());
         if self.lifetime.is_some() && block.affects_scale() {
             warnings.push("a write to /scale carries no time, so lift this block yourself".into());
@@ -60,13 +57,13 @@ impl Args {
         Ok(print(&block.manifests(&signature))?)
     }
 
-    async fn check(&self, leading: &Leading) -> anyhow::Result<Checked> {
+    async fn check(&self, remote: &Remote) -> anyhow::Result<Checked> {
         if self.local {
             return self.request.unchecked("default", None);
         }
-        match self.remote.connect(leading).await {
+        match remote.cluster().await {
             Ok(cluster) => self.request.checked(&cluster.0).await,
-            Err(error) if self.remote.choice(leading) == (None, None) => {
+            Err(error) if remote.kubeconfig.is_none() && remote.context.is_empty() => {
                 self.request.unchecked("default", Some(&format!("{error:#}")))
             }
             Err(error) => Err(error),

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::{
     output::{BAD, GOOD, Output, WARN},
     page::layout::within,
-    remote::{Cluster, Remote, unreadable},
+    remote::{Cluster, unreadable},
     replicas::{Replicas, pods},
     troubles::{Configured, Trouble, dropped_reports, stray_keeper, unread},
     webhooks::{Registered, ask_the_replicas, home, is_annotated, registered, sent},
@@ -29,8 +29,6 @@ pub struct Args {
     /// A guarded namespace in which you may create objects. Nothing is stored
     #[arg(short, long, env = "LOOPGUARD_NAMESPACE", default_value = "default")]
     namespace: String,
-    #[command(flatten)]
-    pub remote: Remote,
     #[command(flatten)]
     output: Output,
 }

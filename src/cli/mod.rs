@@ -24,7 +24,9 @@ mod workloads;
 
 use std::{io::Write, process::ExitCode};
 
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
+use clap::{
+    CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind, parser::ValueSource,
+};
 
 use self::{
     output::{BAD, Output},
@@ -39,7 +41,7 @@ struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    remote: remote::Leading,
+    remote: Remote,
 }
 
 #[derive(Debug, Subcommand)]
@@ -58,8 +60,6 @@ enum Command {
         #[arg(value_name = "LOOP|NAMESPACE/NAME")]
         name: String,
         #[command(flatten)]
-        remote: Remote,
-        #[command(flatten)]
         output: Output,
     },
     /// Say what enforce would refuse, and which namespaces are ready for it
@@ -71,7 +71,7 @@ enum Command {
     /// Stop all refusing and annotating, on every replica
     Pause(steer::Pause),
     /// End a pause
-    Resume(Remote),
+    Resume,
     /// Prove that the API server reaches each hook and replica, and check the install
     Doctor(doctor::Args),
     /// Show write frequency per object and writer, from the guard or else from a watch
@@ -98,10 +98,11 @@ pub fn run() -> ExitCode {
         if is_plugin { Cli::command().bin_name("kubectl loopguard") } else { Cli::command() };
     let matches = definition.get_matches_mut();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    if let Some((flag, command)) = cli.unusable_flag().zip(matches.subcommand_name()) {
-        definition
-            .error(ErrorKind::ArgumentConflict, format!("`{command}` takes no {flag}"))
-            .exit();
+    let is_given = |flag: &&&str| matches.value_source(flag) == Some(ValueSource::CommandLine);
+    if let Some(flag) = cli.command.unusable_flags().iter().find(is_given) {
+        let message =
+            format!("`{}` takes no --{flag}", matches.subcommand_name().unwrap_or_default());
+        definition.error(ErrorKind::ArgumentConflict, message).exit();
     }
     cli.run().unwrap_or_else(|error| {
         let error = format!("{error:#}");
@@ -110,52 +111,38 @@ pub fn run() -> ExitCode {
     })
 }
 
-impl Cli {
-    /// A flag before the command's name for which the command has no use.
-    fn unusable_flag(&self) -> Option<&'static str> {
-        let kubeconfig = self.remote.kubeconfig.as_ref().map(|_| "--kubeconfig");
-        let context = self.remote.context.as_ref().map(|_| "--context");
-        match self.command {
-            Command::Watch(_)
-            | Command::Block(_)
-            | Command::Status(_)
-            | Command::Explain { .. }
-            | Command::Report(_)
-            | Command::Allow(_)
-            | Command::Keep(_)
-            | Command::Pause(_)
-            | Command::Resume(_)
-            | Command::Doctor(_) => None,
-            Command::Top(ref args) if args.needs_a_cluster() => None,
-            Command::Serve(_) => context,
-            Command::Top(_)
-            | Command::Scan(_)
-            | Command::Policy(_)
-            | Command::Completion { .. } => kubeconfig.or(context),
+impl Command {
+    /// The global flags for which it has no use.
+    fn unusable_flags(&self) -> &[&str] {
+        match self {
+            Self::Serve(_) => &["context"],
+            Self::Top(args) if args.needs_a_cluster() => &[],
+            Self::Top(_) | Self::Scan(_) | Self::Policy(_) | Self::Completion { .. } => {
+                &["kubeconfig", "context"]
+            }
+            _ => &[],
         }
     }
+}
 
+impl Cli {
     fn run(self) -> anyhow::Result<ExitCode> {
-        let leading = &self.remote;
+        let remote = &self.remote;
         match self.command {
-            Command::Serve(config) => {
-                server::serve(&config.with_kubeconfig(leading.kubeconfig.clone()))?
+            Command::Serve(config) => server::serve(&config, remote.kubeconfig.as_deref())?,
+            Command::Block(args) => args.run(remote)?,
+            Command::Status(args) => args.run(remote)?,
+            Command::Explain { name, output } => {
+                remote.run(async |api| explain::run(api, &name, output).await)?
             }
-            Command::Block(args) => args.run(leading)?,
-            Command::Status(args) => args.run(leading)?,
-            Command::Explain { name, remote, output } => {
-                remote.run(leading, async |api| explain::run(api, &name, output).await)?
-            }
-            Command::Report(args) => args.run(leading)?,
-            Command::Allow(args) => args.remote.run(leading, async |api| args.run(api).await)?,
-            Command::Keep(args) => args.remote.run(leading, async |api| args.run(api).await)?,
-            Command::Pause(args) => args.remote.run(leading, async |api| args.run(api).await)?,
-            Command::Resume(remote) => remote.run(leading, steer::resume)?,
-            Command::Doctor(args) => {
-                return args.remote.run(leading, async |api| args.run(api).await);
-            }
-            Command::Top(args) => args.run(leading)?,
-            Command::Watch(args) => return args.run(leading),
+            Command::Report(args) => args.run(remote)?,
+            Command::Allow(args) => remote.run(async |api| args.run(api).await)?,
+            Command::Keep(args) => remote.run(async |api| args.run(api).await)?,
+            Command::Pause(args) => remote.run(async |api| args.run(api).await)?,
+            Command::Resume => remote.run(steer::resume)?,
+            Command::Doctor(args) => return remote.run(async |api| args.run(api).await),
+            Command::Top(args) => args.run(remote)?,
+            Command::Watch(args) => return args.run(remote),
             Command::Scan(args) => return args.run(),
             Command::Policy(command) => return command.run(),
             Command::Completion { shell } => {

@@ -92,9 +92,14 @@ impl Format {
 
 /// Colour reaches only a terminal, and a reader that has had enough is no error.
 pub fn print(text: &str) -> io::Result<()> {
+    print_while_read(text).map(drop)
+}
+
+/// Prints, and says whether anyone still reads.
+pub fn print_while_read(text: &str) -> io::Result<bool> {
     match anstream::stdout().lock().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result,
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        result => result.map(|()| true),
     }
 }
 

@@ -1,17 +1,18 @@
 //! What the commands that talk to a cluster share.
 
-use std::{
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{path::PathBuf, time::Duration};
 
-use anyhow::{anyhow, bail};
+use anyhow::{anyhow, bail, ensure};
 use kube::{Api, Client, ResourceExt, api::ListParams, core::DeserializeGuard};
 
 use crate::{
     block::flag,
     clock::Clock,
-    cluster::{PAUSED, WriteLoop, client, decision::Decision},
+    cluster::{
+        PAUSED, WriteLoop,
+        client::{self, Login},
+        decision::Decision,
+    },
     detect::is_short_for,
     text::listed,
 };
@@ -19,50 +20,39 @@ use crate::{
 /// Longer than a canary can wait on two frozen hooks.
 const TIMEOUT: Duration = Duration::from_secs(75);
 
+/// The flags that choose a cluster. As in kubectl, they go before or after the command's name.
 #[derive(Debug, clap::Args)]
+#[command(about = None, long_about = None, next_help_heading = "Cluster")]
 pub struct Remote {
-    /// The kubeconfig to use [default: as kubectl]
-    #[arg(long, env = "LOOPGUARD_KUBECONFIG", value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// The kubeconfig context to use
-    #[arg(long, env = "LOOPGUARD_CONTEXT", value_name = "NAME")]
-    context: Option<String>,
-}
-
-/// The same flags before the command's name, where kubectl also takes them.
-#[derive(Debug, clap::Args)]
-pub struct Leading {
-    #[arg(long, hide = true)]
+    /// The kubeconfig to use [default: as kubectl, or for `serve` the pod's own cluster]
+    #[arg(long, global = true, env = "LOOPGUARD_KUBECONFIG", value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
-    #[arg(long, hide = true)]
-    pub context: Option<String>,
+    /// The kubeconfig context to use. `report` takes several
+    #[arg(long, global = true, env = "LOOPGUARD_CONTEXT", value_name = "NAME")]
+    pub context: Vec<String>,
 }
 
 impl Remote {
     pub fn run<T>(
         &self,
-        leading: &Leading,
         command: impl AsyncFnOnce(&Cluster) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
-        block_on(async { command(&self.connect(leading).await?).await })
+        block_on(async { command(&self.cluster().await?).await })
     }
 
-    /// The kubeconfig and the context that were asked for.
-    pub fn choice<'a>(&'a self, leading: &'a Leading) -> (Option<&'a Path>, Option<&'a str>) {
-        let kubeconfig = leading.kubeconfig.as_deref().or(self.kubeconfig.as_deref());
-        (kubeconfig, leading.context.as_deref().or(self.context.as_deref()))
+    pub async fn cluster(&self) -> anyhow::Result<Cluster> {
+        self.connect(&self.login().await?).await
     }
 
-    /// The same, as the flags that loopguard and kubectl share.
-    pub fn flags(&self, leading: &Leading) -> Vec<String> {
-        let (kubeconfig, context) = self.choice(leading);
-        let file = kubeconfig.map(|path| flag("--kubeconfig", &path.to_string_lossy()));
-        file.into_iter().chain(context.map(|name| flag("--context", name))).collect()
+    pub async fn login(&self) -> anyhow::Result<Login> {
+        ensure!(self.context.len() <= 1, "only `report` takes more than one --context");
+        Login::find(self.kubeconfig.as_deref(), self.context.first().map(String::as_str)).await
     }
 
-    pub async fn connect(&self, leading: &Leading) -> anyhow::Result<Cluster> {
-        let (kubeconfig, context) = self.choice(leading);
-        Ok(Cluster(client::for_command(kubeconfig, context).await?, self.flags(leading)))
+    pub async fn connect(&self, login: &Login) -> anyhow::Result<Cluster> {
+        let file = self.kubeconfig.iter().map(|path| flag("--kubeconfig", &path.to_string_lossy()));
+        let context = self.context.iter().map(|name| flag("--context", name));
+        Ok(Cluster(login.client().await?, file.chain(context).collect()))
     }
 }
 

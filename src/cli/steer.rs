@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     output::{Format, print, say},
-    remote::{Cluster, Remote, failed, unreadable},
+    remote::{Cluster, failed, unreadable},
     status::{namespace, why_no_leader_reports},
 };
 use crate::{
@@ -161,8 +161,6 @@ impl Request {
 pub struct Allow {
     #[command(flatten)]
     request: Request,
-    #[command(flatten)]
-    pub remote: Remote,
 }
 
 impl Allow {
@@ -185,8 +183,6 @@ pub struct Keep {
     /// A user name, NAMESPACE:ACCOUNT, a pod, or in a self-fight the value A or B
     #[arg(required_unless_present = "undo", conflicts_with = "undo")]
     writer: Option<String>,
-    #[command(flatten)]
-    pub remote: Remote,
 }
 
 impl Keep {
@@ -296,8 +292,6 @@ async fn confirm(cluster: &Cluster, stored: &WriteLoop) -> anyhow::Result<()> {
 pub struct Pause {
     #[command(flatten)]
     conditions: Conditions,
-    #[command(flatten)]
-    pub remote: Remote,
 }
 
 impl Pause {

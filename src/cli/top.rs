@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use self::{admin_port::AdminPort, screen::Screen, unguarded::Seen};
 use super::{
     output::{Output, Page, print},
-    remote::{Cluster, Leading, Remote, in_time, runtime},
+    remote::{Cluster, Remote, in_time, runtime},
     status::namespace,
 };
 use crate::{
@@ -42,8 +42,6 @@ pub struct Args {
     #[arg(long, env = "LOOPGUARD_LIMIT", default_value_t = 20)]
     limit: usize,
     #[command(flatten)]
-    remote: Remote,
-    #[command(flatten)]
     output: Output,
 }
 
@@ -52,15 +50,14 @@ impl Args {
         self.urls.is_empty()
     }
 
-    pub fn run(&self, leading: &Leading) -> anyhow::Result<()> {
+    pub fn run(&self, remote: &Remote) -> anyhow::Result<()> {
         runtime()?.block_on(async {
             if !self.needs_a_cluster() {
                 let ports = self.urls.iter().cloned().map(AdminPort::Url).collect();
                 return self.of_guard(ports, None).await;
             }
-            let (kubeconfig, context) = self.remote.choice(leading);
-            let login = in_time(Login::find(kubeconfig, context)).await?;
-            let cluster = Cluster(login.client().await?, self.remote.flags(leading));
+            let login = in_time(remote.login()).await?;
+            let cluster = remote.connect(&login).await?;
             match in_time(AdminPort::find(&cluster)).await? {
                 Some(ports) => self.of_guard(ports, Some(&cluster)).await,
                 None => self.of_watch(login).await,

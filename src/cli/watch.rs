@@ -13,12 +13,11 @@ use super::{
     output::{Details, Format, Output},
     page::Page,
     quiet,
-    remote::{Cluster, Leading, Remote, runtime},
+    remote::{Remote, runtime},
     scan,
     status::namespace,
 };
 use crate::{
-    cluster::client::Login,
     scan::{Live, Report, SHORTEST_LOOK},
     server::read_policy,
     text::{counted, listed, span},
@@ -57,8 +56,6 @@ pub struct Args {
     #[command(flatten)]
     quiet: quiet::Args,
     #[command(flatten)]
-    remote: Remote,
-    #[command(flatten)]
     output: Output<scan::Formats>,
 }
 
@@ -69,7 +66,7 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
 }
 
 impl Args {
-    pub fn run(&self, leading: &Leading) -> anyhow::Result<ExitCode> {
+    pub fn run(&self, remote: &Remote) -> anyhow::Result<ExitCode> {
         let options = Options {
             wanted: self.resources.clone(),
             namespace: self.namespace.clone(),
@@ -78,13 +75,11 @@ impl Args {
             policy: self.policy.as_deref().map(read_policy).transpose()?.unwrap_or_default(),
         };
         if self.quiet.expect_quiet {
-            let cluster = (&self.remote, leading);
-            return self.quiet.run(options, cluster, self.output, self.fail_on_findings);
+            return self.quiet.run(options, remote, self.output, self.fail_on_findings);
         }
         let report = runtime()?.block_on(async {
-            let (kubeconfig, context) = self.remote.choice(leading);
-            let login = Login::find(kubeconfig, context).await?;
-            let cluster = Cluster(login.client().await?, self.remote.flags(leading));
+            let login = remote.login().await?;
+            let cluster = remote.connect(&login).await?;
             let mut report = self.follow(Watch::start(login, options).await?).await?;
             report.context = cluster.context(report.loops.iter().map(|found| &***found)).await;
             anyhow::Ok(report)

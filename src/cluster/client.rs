@@ -35,14 +35,6 @@ pub async fn for_server(kubeconfig: Option<&Path>) -> anyhow::Result<Option<Clie
     Login::new(config).await?.client().await.map(Some)
 }
 
-/// For commands, which find their cluster as kubectl does.
-pub async fn for_command(
-    kubeconfig: Option<&Path>,
-    context: Option<&str>,
-) -> anyhow::Result<Client> {
-    Login::find(kubeconfig, context).await?.client().await
-}
-
 /// A cluster and credentials for it. Its clients share those, and no connection.
 pub struct Login {
     config: Config,

@@ -60,9 +60,6 @@ pub struct Config {
     /// Accept only callers with a client certificate from this CA
     #[arg(long, env = "LOOPGUARD_CLIENT_CA", value_name = "FILE")]
     pub(super) client_ca: Option<PathBuf>,
-    /// The cluster to report to [default: the pod's own, or none]
-    #[arg(long, env = "LOOPGUARD_KUBECONFIG", value_name = "FILE")]
-    pub(super) kubeconfig: Option<PathBuf>,
     /// This replica's name, in the Lease and in reports [default: the host's name]
     #[arg(long, env = "LOOPGUARD_REPLICA", value_name = "NAME")]
     pub(super) replica: Option<String>,
@@ -84,11 +81,6 @@ pub struct Config {
 }
 
 impl Config {
-    /// Takes a `--kubeconfig` from before the command's name, which wins as for every command.
-    pub fn with_kubeconfig(self, leading: Option<PathBuf>) -> Self {
-        Self { kubeconfig: leading.or(self.kubeconfig), ..self }
-    }
-
     /// Where other replicas reach this one, which listens on `bound`.
     pub(super) fn advertised(&self, bound: SocketAddr) -> Option<String> {
         match &self.advertise {

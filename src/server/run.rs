@@ -2,6 +2,7 @@
 
 use std::{
     net::SocketAddr,
+    path::Path,
     sync::Arc,
     thread,
     time::{Duration, Instant},
@@ -42,7 +43,7 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 /// A pod without a CPU limit sees all of its node's cores, and has work for few.
 const MAX_THREADS: usize = 4;
 
-pub fn serve(config: &Config) -> anyhow::Result<()> {
+pub fn serve(config: &Config, kubeconfig: Option<&Path>) -> anyhow::Result<()> {
     process::disable_core_dumps().context("cannot turn core dumps off")?;
     let log = Log::start(config.log_format, config.log_level);
     let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
@@ -53,15 +54,20 @@ pub fn serve(config: &Config) -> anyhow::Result<()> {
         .thread_keep_alive(SECOND / 2)
         .enable_all()
         .build()?;
-    let result = runtime.block_on(run(config, &log, threads));
+    let result = runtime.block_on(run(config, kubeconfig, &log, threads));
     runtime.shutdown_background();
     result
 }
 
-async fn run(config: &Config, log: &Log, threads: usize) -> anyhow::Result<()> {
+async fn run(
+    config: &Config,
+    kubeconfig: Option<&Path>,
+    log: &Log,
+    threads: usize,
+) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
     let files = Files::open(config)?;
-    let client = client::for_server(config.kubeconfig.as_deref()).await?;
+    let client = client::for_server(kubeconfig).await?;
     let paths = match (&config.webhook_configuration, &client) {
         (Some(name), Some(client)) => HookPaths::registered(client, name),
         (Some(_), None) => bail!("--webhook-configuration needs a service account or --kubeconfig"),

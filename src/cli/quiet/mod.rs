@@ -10,7 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::{
     output::Output,
-    remote::{Leading, Remote, runtime},
+    remote::{Remote, runtime},
     scan::{FOUND, Formats},
 };
 use crate::{
@@ -48,16 +48,14 @@ impl Args {
     pub fn run(
         &self,
         options: Options,
-        (remote, leading): (&Remote, &Leading),
+        remote: &Remote,
         output: Output<Formats>,
         fails_at_any_rate: bool,
     ) -> anyhow::Result<ExitCode> {
         // A file that cannot be written should not cost a whole run.
         self.save("")?;
-        let checked = runtime()?.block_on(async {
-            let (kubeconfig, context) = remote.choice(leading);
-            self.check(&Login::find(kubeconfig, context).await?, options).await
-        });
+        let checked =
+            runtime()?.block_on(async { self.check(&remote.login().await?, options).await });
         let mut outcome = match checked {
             Ok(outcome) => outcome,
             Err(error) => {

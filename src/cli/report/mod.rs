@@ -3,11 +3,11 @@
 mod page;
 mod survey;
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
 use super::{
     output::{Details, Offer, Output},
-    remote::{Cluster, Leading, block_on},
+    remote::Remote,
 };
 use crate::{
     clock::Clock,
@@ -30,12 +30,6 @@ pub struct Args {
     #[arg(long, env = "LOOPGUARD_SINCE", default_value = "7d", value_name = "DURATION")]
     #[arg(value_parser = humantime::parse_duration)]
     since: Duration,
-    /// The kubeconfig to use [default: as kubectl]
-    #[arg(long, env = "LOOPGUARD_KUBECONFIG", value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// A kubeconfig context to report on. It may be given more than once
-    #[arg(long, env = "LOOPGUARD_CONTEXT", value_name = "NAME")]
-    context: Vec<String>,
     #[command(flatten)]
     details: Details,
     #[command(flatten)]
@@ -44,12 +38,12 @@ pub struct Args {
 
 impl Args {
     /// A context that cannot be read is an error, but does not cost the report on the others.
-    pub fn run(&self, leading: &Leading) -> anyhow::Result<()> {
-        let kubeconfig = leading.kubeconfig.as_deref().or(self.kubeconfig.as_deref());
+    pub fn run(&self, remote: &Remote) -> anyhow::Result<()> {
+        let kubeconfig = remote.kubeconfig.as_deref();
         let until = Clock::start().now();
         let since = Time::from_millis(until.millis().saturating_sub(millis(self.since)));
         let mut contexts = Vec::new();
-        for context in leading.context.iter().chain(&self.context).map(|name| Some(&**name)) {
+        for context in remote.context.iter().map(Some) {
             contexts.extend((!contexts.contains(&context)).then_some(context));
         }
         if contexts.is_empty() {
@@ -59,11 +53,12 @@ impl Args {
         let mut report = Report { since, until, clusters: Vec::new(), errors: Vec::new() };
         for context in contexts {
             let current = || client::read_kubeconfig(kubeconfig).ok()?.current_context;
-            let name = context.map(String::from).or_else(current).unwrap_or("this cluster".into());
-            let survey = block_on(async {
-                let cluster = Cluster(client::for_command(kubeconfig, context).await?, Vec::new());
-                survey::take(&cluster, &name, since, until).await
-            });
+            let name = context.cloned().or_else(current).unwrap_or("this cluster".into());
+            let one = Remote {
+                kubeconfig: remote.kubeconfig.clone(),
+                context: context.into_iter().cloned().collect(),
+            };
+            let survey = one.run(async |cluster| survey::take(cluster, &name, since, until).await);
             match survey {
                 Ok(survey) => report.clusters.push(report::Cluster::of(survey, since, until)),
                 Err(error) => {

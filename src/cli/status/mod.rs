@@ -26,8 +26,8 @@ use tokio::time::{MissedTickBehavior, interval, timeout};
 use self::listing::{Answers, Health, Listing};
 use super::{
     blocks::show_blocks,
-    output::{Format, Offer, Output, print},
-    remote::{Cluster, Leading, Remote, failed, runtime},
+    output::{Format, Offer, Output, print, print_while_read},
+    remote::{Cluster, Remote, failed, runtime},
 };
 use crate::{
     cluster::{CONTROLLER, WriteLoop},
@@ -56,8 +56,6 @@ pub struct Args {
     /// Keep running, and show the list again whenever it changes
     #[arg(short, long)]
     watch: bool,
-    #[command(flatten)]
-    remote: Remote,
     #[command(flatten)]
     output: Output<Formats>,
 }
@@ -115,11 +113,11 @@ impl Source for Event {
 }
 
 impl Args {
-    pub fn run(&self, leading: &Leading) -> anyhow::Result<()> {
+    pub fn run(&self, remote: &Remote) -> anyhow::Result<()> {
         if !self.watch {
-            return self.remote.run(leading, async |cluster| self.show(cluster).await);
+            return remote.run(async |cluster| self.show(cluster).await);
         }
-        runtime()?.block_on(async { self.show(&self.remote.connect(leading).await?).await })
+        runtime()?.block_on(async { self.show(&remote.cluster().await?).await })
     }
 
     async fn show(&self, cluster: &Cluster) -> anyhow::Result<()> {
@@ -244,13 +242,5 @@ fn interruption(error: watcher::Error) -> anyhow::Result<Option<String>> {
             bail!("{}", status.message)
         }
         error => Ok(crate::cluster::watch_failure(&error)),
-    }
-}
-
-/// Prints, and says whether anyone still reads.
-fn print_while_read(text: &str) -> std::io::Result<bool> {
-    match std::io::Write::write_all(&mut anstream::stdout().lock(), text.as_bytes()) {
-        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(false),
-        result => result.map(|()| true),
     }
 }

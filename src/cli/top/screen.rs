@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-use crate::cli::output::Format;
+use crate::cli::output::{Format, print_while_read};
 
 pub struct Screen(ProgressBar);
 
@@ -24,10 +24,7 @@ impl Screen {
             self.0.set_message(frame.trim_end().to_owned());
             return Ok(true);
         }
-        match writeln!(anstream::stdout(), "{frame}") {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
-            result => result.map(|()| true),
-        }
+        print_while_read(&format!("{frame}\n"))
     }
 
     /// The frame for a refresh that failed. A pipe gets none, and `text` goes to standard error.
