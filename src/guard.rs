@@ -116,6 +116,12 @@ impl Guard {
         }
     }
 
+    /// Has each fight list up to `max` of its objects, which takes more memory than `serve` spends.
+    pub fn listing_objects(self, max: usize) -> Self {
+        self.core.lock().recorder.max_objects = max;
+        self
+    }
+
     pub fn keys(&self) -> &Keys {
         &self.keys
     }

@@ -224,7 +224,10 @@ fn blocked_fields(found: &Loop) -> BTreeSet<&str> {
 
 impl ObjectArgs {
     fn of(found: &Loop) -> Option<Self> {
-        let objects = found.objects();
+        let mut objects = found.objects();
+        if found.all_objects.len() > objects.known.len() {
+            objects.known = found.all_objects.iter().collect();
+        }
         let first = *objects.known.first()?;
         if found.object_count > MAX_NAMED_COPIES && objects.copied().is_some() {
             return Some(Self {
@@ -254,10 +257,11 @@ impl ObjectArgs {
         if has_one_namespace && !first.namespace.is_empty() {
             args.push(flag("-n", &first.namespace));
         }
-        let difference = match objects.more {
-            0 => String::new(),
-            _ => format!(" on {} of its {} objects", objects.known.len(), found.object_count),
-        };
+        let mut difference = String::new();
+        if (objects.known.len() as u64) < found.object_count {
+            difference =
+                format!(" on {} of its {} objects", objects.known.len(), found.object_count);
+        }
         Some(Self { args, difference })
     }
 }

@@ -78,7 +78,8 @@ impl Loop {
                 keep_smallest(&mut self.sample_objects, sample, MAX_SAMPLES);
             }
         }
-        let sampled = self.sample_objects.len() as u64;
+        self.all_objects.append(&mut other.all_objects);
+        let sampled = self.sample_objects.len().max(self.all_objects.len()) as u64;
         self.object_count = self.object_count.max(other.object_count).max(sampled);
         let count = other.namespace_count.unwrap_or(0);
         self.add_namespaces(other.namespaces.take().into_iter().flatten(), count);

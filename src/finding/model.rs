@@ -1,6 +1,6 @@
 //! One loop across its objects, as JSON.
 
-use std::{cmp::Reverse, fmt};
+use std::{cmp::Reverse, collections::BTreeSet, fmt};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -97,6 +97,9 @@ pub struct Loop {
     pub object_count: u64,
     /// Up to 5, by name. A Secret's uid is left empty.
     pub sample_objects: Vec<Sample>,
+    /// Many more of a fight's objects, for a block to name. Only `scan` and `watch` list them.
+    #[serde(skip)]
+    pub all_objects: BTreeSet<Sample>,
     /// Up to 20, by name. Those with refusals are the last to be left out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespaces: Option<Vec<Namespace>>,

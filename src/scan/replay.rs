@@ -20,6 +20,9 @@ use crate::{
 /// Loops that have ended and are kept. Past it, the smaller half go.
 const MAX_LOOPS: usize = 2000;
 
+/// The objects that are listed of one fight, for a printed block to name.
+const MAX_OBJECTS: usize = 500;
+
 /// The most time between two ticks. A late tick only closes a loop later: none is lost.
 const LONGEST_TICK: Duration = MINUTE.saturating_mul(5);
 
@@ -71,7 +74,7 @@ impl Replay {
         Self {
             gap: policy.thresholds.gap,
             // Every write did happen, so the guard may only say what it would have refused.
-            guard: Guard::with_keys(policy, Mode::Audit, keys),
+            guard: Guard::with_keys(policy, Mode::Audit, keys).listing_objects(MAX_OBJECTS),
             orders,
             states: LruCache::unbounded(),
             size: 0,

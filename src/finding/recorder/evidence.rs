@@ -1,6 +1,9 @@
 //! What has been seen of a loop as a whole. It only counts, and draws no conclusion.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+};
 
 use super::{
     namespaces::Namespaces,
@@ -36,6 +39,7 @@ pub struct Evidence {
     resources: String,
     kinds: Vec<KindName>,
     samples: Vec<Sample>,
+    all_objects: BTreeSet<Sample>,
     changed_paths: ChangedPaths,
     pub namespaces: Namespaces,
     timeline: VecDeque<Entry>,
@@ -102,6 +106,9 @@ impl Evidence {
         }
         if shape.has_sides() {
             self.changed_paths.on_write(write);
+            if self.all_objects.len() < seen.max_objects {
+                self.all_objects.insert(ObjectRef { uid: "", ..write.object }.into());
+            }
         }
         let resource = write.object.resource;
         if self.resources.split(',').count() < MAX_SAMPLES {
@@ -182,6 +189,7 @@ impl Evidence {
             totals,
             object_count: found.object_count(),
             sample_objects: self.samples.clone(),
+            all_objects: self.all_objects.clone(),
             origins_of: self.samples.first().cloned(),
             first_seen,
             last_seen,

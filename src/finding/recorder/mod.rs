@@ -70,6 +70,8 @@ pub struct Recorder {
     busiest: Busiest,
     warnings: Warnings,
     rollouts: Rollouts,
+    /// How many objects of each fight are listed in `Loop::all_objects`.
+    pub max_objects: usize,
 }
 
 impl Recorder {
@@ -83,6 +85,7 @@ impl Recorder {
             busiest,
             warnings: Warnings::new(),
             rollouts: Rollouts::new(keys),
+            max_objects: 0,
         }
     }
 
@@ -128,7 +131,9 @@ impl Recorder {
         for turn in &recorded.turns {
             let Some(found) = detector.loops().get(turn.loop_id) else { continue };
             let record = self.records.entry(turn.loop_id).or_default();
-            record.on_write(Seen { write, settings, found, turn, outcome }, step, ruling);
+            let seen =
+                Seen { write, settings, found, turn, outcome, max_objects: self.max_objects };
+            record.on_write(seen, step, ruling);
         }
         if self.records.len() > MAX_RECORDS {
             self.records

@@ -32,6 +32,7 @@ pub struct Seen<'a> {
     pub found: &'a Loop,
     pub turn: &'a Turn,
     pub outcome: Outcome,
+    pub max_objects: usize,
 }
 
 impl Seen<'_> {

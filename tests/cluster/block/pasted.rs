@@ -96,6 +96,27 @@ async fn what_is_printed_stops_an_autoscaler_a_secret_fight_and_two_injectors() 
     fight.0.answers();
     drop(fight);
 
+    // Two renewals during a fight do not make their key a part of it.
+    let maps = Vec::from_iter((0..9).map(|n| (["ops", "default"][n % 2], format!("map-{n}"))));
+    for (namespace, name) in &maps {
+        a.create(namespace, name, &Edit::nothing()).await;
+    }
+    for round in 0..8 {
+        for (namespace, name) in &maps[..8] {
+            a.edit(namespace, name, &Edit::set("data.k", "a")).await.unwrap();
+            let mut undo = Edit::set("data.k", "b");
+            if round == 5 && name.as_str() < "map-2" {
+                undo = undo.and(Edit::renew("data.renewed"));
+            }
+            b.edit(namespace, name, &undo).await.unwrap();
+        }
+    }
+    let command = stop_after(cluster, "configmaps", &scan("configmaps")).await;
+    let in_ops = |name| format!("/api/v1/namespaces/ops/configmaps/{name}");
+    assert!(!command.contains("renewed"), "{command}");
+    assert_refused(b, &in_ops("map-6"), json!({"data": {"k": "new"}})).await;
+    assert_passes(b, &in_ops("map-8"), json!({"data": {"k": "new"}})).await;
+
     let injectors = [a, b].map(|injector| inject(cluster, injector));
     let command =
         stop(cluster, "validatingwebhookconfigurations.admissionregistration.k8s.io").await;
