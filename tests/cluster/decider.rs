@@ -277,7 +277,7 @@ async fn with_no_right_to_the_lease_it_only_audits_and_says_so_everywhere() {
     lacks_a_decider(&stage.guard, "forbidden").await;
     stage.guard.logged("may not use the Lease; only auditing").await;
     let parts =
-        ["no right to the Lease", "only audits", "loopguard/loopguard", "upgrade the chart"];
+        ["may not use the Lease", "only audits", "loopguard/loopguard", "upgrade the chart"];
     assert_has(&failure(cluster, &["doctor"]).await, &parts);
     assert_has(&loopguard(cluster, &["status"]).await, &parts);
     assert!(sides.iter().all(|side| side.counts().refused == 0));

@@ -2,15 +2,20 @@
 
 use std::fs;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::site::{Site, say};
 use crate::scan::scan;
 
-const BUNDLE: &str = "webhooks[name=validate.loopguard.dev].clientConfig.caBundle";
+/// What the test keeps listing, itself or through `doctor`.
+const POLLED: [&str; 3] = [
+    "writeloops.loopguard.dev",
+    "validatingwebhookconfigurations.admissionregistration.k8s.io",
+    "mutatingwebhookconfigurations.admissionregistration.k8s.io",
+];
 
-/// Only what the test itself has done may be found: its loops in the namespace `shop`, its changes
-/// of the hook's CA bundle, and its polling of WriteLoops.
+/// Only what the test itself has done may be found: its loops and its limited writer in the
+/// namespace `shop`, its changes of the hooks' CA bundles, and its polling.
 pub fn accuses_nobody_else(site: &Site) {
     let log = fs::read_to_string(site.cluster().audit_log()).unwrap();
     let without_body = |line| {
@@ -21,17 +26,21 @@ pub fn accuses_nobody_else(site: &Site) {
     let bare = log.lines().filter_map(without_body).collect();
     for (form, log) in [("with", log), ("without", bare)] {
         let (report, text) = scan(&site.cluster().scratch().write("scanned.log", log));
-        let list = |key: &str| report[key].as_array().map_or(&[][..], Vec::as_slice);
-        let is_staged = |found: &Value| {
-            let mut objects = found["sampleObjects"].as_array().unwrap().iter();
-            objects.all(|object| object["namespace"] == "shop")
-                || found["fields"] == json!([BUNDLE])
-        };
-        let storms = list("readers").iter().map(|reader| &reader["storm"]["resources"]);
-        let storms =
-            storms.filter(|of| !of.is_null() && **of != json!(["writeloops.loopguard.dev"]));
-        assert!(!list("loops").is_empty() && list("loops").iter().all(is_staged), "{text}");
-        assert_eq!((list("conflicts").len(), storms.count()), (0, 0), "{text}");
+        let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
+        assert!(!list(&report["loops"]).is_empty(), "{text}");
+        for found in list(&report["loops"]) {
+            let is_in_shop =
+                list(&found["sampleObjects"]).iter().all(|it| it["namespace"] == "shop");
+            let is_bundle = matches!(&list(&found["fields"])[..], [only] if only.to_string().contains("caBundle"));
+            assert!(is_in_shop || is_bundle, "{text}");
+        }
+        for stuck in list(&report["conflicts"]) {
+            assert_eq!(stuck["user"], "system:serviceaccount:shop:limited", "{text}");
+        }
+        for reader in list(&report["readers"]) {
+            let listed = list(&reader["storm"]["resources"]);
+            assert!(listed.iter().all(|it| POLLED.iter().any(|polled| it == polled)), "{text}");
+        }
         say(&format!(
             "scan, {form} bodies: only staged loops in {} events",
             report["log"]["events"]
