@@ -4,6 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use json_patch::{AddOperation, PatchOperation, RemoveOperation, jsonptr::PointerBuf};
 use serde::Serialize;
 use serde_json::json;
+use serde_with::skip_serializing_none;
 
 use crate::{
     enforce::{Limit, Mark},
@@ -14,20 +15,17 @@ use crate::{
 /// The API server fails a write at 256 KiB. The last one is left to later webhooks.
 const MAX_ANNOTATIONS: usize = 255 * 1024;
 
+#[skip_serializing_none]
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Response<'a> {
     uid: &'a str,
     allowed: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
     status: Option<Status>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     audit_annotations: Option<AuditAnnotations<'a>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     patch_type: Option<&'static str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     patch: Option<String>,
 }
 
@@ -49,19 +47,16 @@ struct Details {
 
 /// The form is fixed, for `scan` and for users' own queries: see docs/formats.md. The API server puts
 /// the webhook's name before each key, and takes only strings.
+#[skip_serializing_none]
 #[derive(Serialize)]
 struct AuditAnnotations<'a> {
     verdict: Outcome,
     message: String,
-    #[serde(rename = "loop", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "loop")]
     name: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     shape: Option<Shape>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     field: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     writers: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     keeper: Option<String>,
 }
 

@@ -1,7 +1,8 @@
 //! A field as a finding spells it, and as an object has it.
 
-use std::{borrow::Cow, fmt, str::FromStr};
+use std::{borrow::Cow, str::FromStr};
 
+use derive_more::Display;
 use serde_json::Value;
 
 use crate::write::{Path, Section, Step};
@@ -10,7 +11,7 @@ use crate::write::{Path, Section, Step};
 const REPLICAS: &str = "spec.replicas";
 
 /// A path that is well formed.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
 pub struct Field(String);
 
 impl FromStr for Field {
@@ -38,12 +39,6 @@ impl FromStr for Field {
             );
         }
         Ok(Self(path.to_string()))
-    }
-}
-
-impl fmt::Display for Field {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }
 

@@ -8,6 +8,7 @@ use std::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::ListParams;
 use serde::Serialize;
+use serde_with::skip_serializing_none;
 
 use super::{
     model::{EXPIRES_AT, LABEL, MADE_BY, REASON, REFUSES},
@@ -25,6 +26,7 @@ const BINDINGS: &str = "/apis/admissionregistration.k8s.io/v1/validatingadmissio
 /// The list only adds to what a command is for, so it gets little of the reader's time.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct InstalledBlock {
@@ -34,10 +36,8 @@ pub struct InstalledBlock {
     pub reason: String,
     /// When its policy was created.
     pub since: Time,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub expires: Option<Time>,
     /// As one API server has counted them since it started, if its metrics can be read.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub rejections: Option<u64>,
 }
 

@@ -5,6 +5,7 @@ use std::{fmt, time::Duration};
 use kube::api::ObjectMeta;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 
 use crate::{
     policy::Scope,
@@ -31,17 +32,14 @@ impl Kind {
     }
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Terms {
     /// Who says that they made it.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub at: Option<Time>,
     /// When it ends by itself.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub until: Option<Time>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
 }
 
@@ -67,18 +65,17 @@ impl Terms {
     }
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Decision {
     pub kind: Kind,
     /// The WriteLoop that holds it. Only the commands' output has this.
-    #[serde(rename = "loop", skip_serializing_if = "Option::is_none", skip_deserializing)]
+    #[serde(rename = "loop", skip_deserializing)]
     #[schemars(skip)]
     pub name: Option<String>,
     /// For keep, the side that wins: a user, a pod, or in a self-fight A or B.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub keeper: Option<String>,
     /// The writes that it covers. Without this, it covers status.decisionScope.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub scope: Option<Scope>,
     #[serde(flatten)]
     pub terms: Terms,

@@ -4,11 +4,11 @@
 //! still at work. Either would change the leader just when the API server is overloaded.
 
 use std::{
-    fmt,
     str::FromStr,
     time::{Duration, Instant},
 };
 
+use derive_more::Display;
 use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
     apimachinery::pkg::apis::meta::v1::MicroTime,
@@ -32,7 +32,8 @@ const AFTER_CONFLICT: Duration = Duration::from_millis(100);
 
 const POD_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
+#[display("{namespace}/{name}")]
 pub struct LeaseName {
     namespace: String,
     name: String,
@@ -63,12 +64,6 @@ impl FromStr for LeaseName {
             }
             _ => Err("expected NAMESPACE/NAME in lower case, such as loopguard/loopguard"),
         }
-    }
-}
-
-impl fmt::Display for LeaseName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
     }
 }
 

@@ -5,7 +5,6 @@ pub mod client;
 mod columns;
 pub mod decision;
 mod events;
-mod history;
 mod labels;
 pub mod lease;
 mod ledger;
@@ -23,7 +22,6 @@ mod watching;
 
 pub use columns::Columns;
 pub use events::{CONTROLLER, FINDING, REMINDER};
-pub use history::History;
 pub use ledger::MAX_ROWS;
 pub use reporter::Reporter;
 pub use resource::{PAUSED, Spec, WriteLoop};

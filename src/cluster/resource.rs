@@ -12,7 +12,6 @@ use serde::{Deserialize, Serialize};
 use super::{
     columns::Columns,
     decision::{Decision, Kind, Terms},
-    history::History,
     status::Status,
 };
 use crate::{
@@ -179,10 +178,6 @@ impl WriteLoop {
         self.status.as_ref().filter(|status| status.tells_of_a_loop()).map(|status| &status.summary)
     }
 
-    pub fn history(&self) -> History {
-        self.status.as_ref().map(|status| status.history.clone()).unwrap_or_default()
-    }
-
     pub fn created(&self) -> Time {
         let millis = self.creation_timestamp().map_or(0, |time| time.0.as_millisecond());
         Time::from_millis(millis.try_into().unwrap_or(0))
@@ -216,19 +211,12 @@ impl WriteLoop {
             ),
         ];
         let columns = Columns::of(&summary);
-        let mut history = self.history();
-        if let Some(stored) = self.summary()
-            && self.fault().is_none()
-        {
-            history.add(stored, &summary);
-        }
         let status = Status {
             summary,
             columns,
             conditions,
             updated: Some(now),
             expires: Some(now + lifetime),
-            history,
             fault: None,
             ..self.observed().status.unwrap_or_default()
         };

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
-use super::{columns::Columns, history::History};
+use super::columns::Columns;
 use crate::{
     finding::{Loop, State},
     policy::{Scope, nothing_is_required},
@@ -31,10 +31,6 @@ pub struct Status {
     /// Unless it is refreshed by then, no guard follows the loop, which counts as ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expires: Option<Time>,
-    /// Its counts at earlier times.
-    #[serde(skip_serializing_if = "History::is_empty")]
-    #[schemars(with = "Option<History>")]
-    pub history: History,
     /// The generation whose decisions the leader is applying.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,

@@ -1,7 +1,8 @@
 //! The thresholds: when a pattern is enough to report as a loop.
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
+use derive_more::Display;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -39,8 +40,11 @@ const CREATING_SPAN: Duration = MINUTE.saturating_mul(2);
 pub const REVISIONS_OF_A_LOOP: u32 = 20;
 pub const LONGEST_PAUSE_BETWEEN_REVISIONS: Duration = MINUTE.saturating_mul(2);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, Display,
+)]
 #[serde(rename_all = "kebab-case")]
+#[display(rename_all = "kebab-case")]
 pub enum Shape {
     #[default]
     Fight,
@@ -64,12 +68,6 @@ impl Shape {
     /// Whether a keeper can be named. For churn, that is a person's word that it is a fight.
     pub fn can_have_a_keeper(self) -> bool {
         self.has_sides() || self == Self::Churn
-    }
-}
-
-impl fmt::Display for Shape {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
     }
 }
 

@@ -1,7 +1,6 @@
 //! How the values in a loop differ. The guard, `scan`, `watch` and the quiet check all name it here.
 
-use std::fmt;
-
+use derive_more::Display;
 use serde::{
     Deserialize, Serialize,
     de::value::{Error, StrDeserializer},
@@ -14,8 +13,9 @@ use crate::{
 
 /// Where a write has several, the first explains the others: a hash follows a shuffled list, and a
 /// time follows anything.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
 #[serde(rename_all = "kebab-case")]
+#[display(rename_all = "kebab-case")]
 pub enum Difference {
     Recreated,
     NewNames,
@@ -72,11 +72,5 @@ impl Difference {
     /// A finding keeps the name as text, since a later release may store one that we do not know.
     pub fn named(name: Option<&str>) -> Option<Self> {
         Self::deserialize(StrDeserializer::<Error>::new(name?)).ok()
-    }
-}
-
-impl fmt::Display for Difference {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
     }
 }

@@ -1,9 +1,11 @@
 //! One loop across its objects, as JSON.
 
-use std::{cmp::Reverse, collections::BTreeSet, fmt};
+use std::{cmp::Reverse, collections::BTreeSet};
 
+use derive_more::Display;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 
 use super::{
     chain::Chain,
@@ -26,19 +28,6 @@ pub const MAX_SAMPLES: usize = 5;
 pub const MAX_TURNS: usize = 10;
 pub const MAX_OTHER_FIELDS: usize = 24;
 
-/// Displays an enum by its name in JSON.
-macro_rules! display_as_json {
-    ($($name:ty),*) => {$(
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.serialize(f)
-            }
-        }
-    )*};
-}
-
-display_as_json!(State, Action);
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Loops {
     pub loops: Vec<Loop>,
@@ -51,6 +40,7 @@ impl Loops {
     }
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(!default)]
@@ -63,31 +53,23 @@ pub struct Loop {
     /// As kubectl writes it, such as secrets or deployments.apps. Several have commas between.
     pub resource: String,
     /// The kinds of those resources that are not built in.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub kinds: Option<Vec<KindName>>,
     pub fields: Vec<String>,
     /// Up to 24 paths that the writes of a fight or self-fight keep changing beside its fields.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub other_fields: Option<Vec<String>>,
     /// What most of its writes do: "reordered" for the same content in another order, or
     /// "new-names" for creates. A later release may add others.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
     /// What its values differ in, such as "added-and-removed", "reordered", "only-a-time" or
     /// "fixed-values". A later release may add others.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub difference: Option<String>,
     /// The origins on which all sides agree. Each side lists its own in full.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub origins: Option<Vec<Origin>>,
     /// The one object whose origins are given.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub origins_of: Option<Sample>,
     /// The rollouts that it causes, and the writes that lead to them.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub chain: Option<Chain>,
     /// The webhook that changes each of its requests. Only an audit log shows that.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(skip)]
     pub webhook: Option<Webhook>,
     pub writers: Vec<Writer>,
@@ -101,28 +83,21 @@ pub struct Loop {
     #[serde(skip)]
     pub all_objects: BTreeSet<Sample>,
     /// Up to 20, by name. Those with refusals are the last to be left out.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub namespaces: Option<Vec<Namespace>>,
     /// Listed or not.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace_count: Option<u64>,
     pub action: Action,
     /// The furthest mode that the policy gives any of its writes, and what sets that.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub mode: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub mode_set_by: Option<String>,
     /// Why nothing is refused.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// The write limit under which its writes are refused, where nothing else is the cause.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub limit: Option<String>,
     /// The side that a person has named to win.
-    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "Keeper::upgrade")]
+    #[serde(deserialize_with = "Keeper::upgrade")]
     pub keeper: Option<Keeper>,
     /// The keeper that the policy names, if that is none of the sides.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub stray_keeper: Option<String>,
     /// The rate limit is slowing some of its objects, or in audit mode would.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -131,7 +106,6 @@ pub struct Loop {
     /// One rate limit covers all of its objects.
     pub wide: bool,
     /// Since when its undos have been refused, or in audit mode would have been.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub held_since: Option<Time>,
     pub first_seen: Time,
     pub last_seen: Time,
@@ -282,8 +256,11 @@ impl Loop {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display,
+)]
 #[serde(rename_all = "kebab-case")]
+#[display(rename_all = "kebab-case")]
 pub enum State {
     #[default]
     Active,
@@ -292,9 +269,21 @@ pub enum State {
 
 /// What the guard does about a loop.
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
 )]
 #[serde(rename_all = "kebab-case")]
+#[display(rename_all = "kebab-case")]
 pub enum Action {
     #[default]
     Reported,

@@ -21,6 +21,9 @@ pub struct Namespace {
     pub writes: u64,
     pub refused: u64,
     pub would_refuse: u64,
+    /// Whether the latest write here that was over the limit was really refused.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub enforced: bool,
     pub last_seen: Time,
     /// One of the loop's objects there.
     pub sample: Sample,
@@ -58,7 +61,16 @@ impl Namespace {
     pub fn of(sample: Sample, last_seen: Time) -> Self {
         let name = sample.namespace.clone();
         let own = OwnNames::default();
-        Self { name, writes: 0, refused: 0, would_refuse: 0, last_seen, sample, own }
+        Self {
+            name,
+            writes: 0,
+            refused: 0,
+            would_refuse: 0,
+            enforced: false,
+            last_seen,
+            sample,
+            own,
+        }
     }
 
     /// Orders namespaces by their claim to be listed, the best first: those with refusals, and then

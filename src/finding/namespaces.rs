@@ -42,6 +42,9 @@ impl Loop {
             known.writes = known.writes.saturating_add(other.writes);
             known.refused = known.refused.saturating_add(other.refused);
             known.would_refuse = known.would_refuse.saturating_add(other.would_refuse);
+            if other.refusals() > 0 && other.last_seen >= known.last_seen {
+                known.enforced = other.enforced;
+            }
             // A loop that has come back may be on other objects.
             if other.last_seen > known.last_seen {
                 known.last_seen = other.last_seen;

@@ -4,6 +4,7 @@ use std::{borrow::Cow, fmt};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 
 use super::origin::Origin;
 use crate::{
@@ -112,39 +113,33 @@ impl fmt::Display for Party {
     }
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(!default)]
 pub struct Side {
     pub user: String,
     /// The field manager of its latest writes. A client chooses that name itself.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub manager: Option<String>,
     /// The latest few.
     pub pods: Vec<String>,
     pub direction: Direction,
     pub wrote: Wrote,
     /// Most of its writes bring a value that the object has not had lately, in any field.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub news: Option<bool>,
     /// Attempts, refused ones included.
     pub attempts: u64,
     pub writes: u64,
     /// Those that were refused, or that enforce would have refused.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub refusals: Option<u64>,
     pub writes_per_minute: f64,
     /// How long the other side's value stands before this side first tries to undo it.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub reaction_ms: Option<u64>,
     /// It created the object, or gave it its owners.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub owns: Option<bool>,
     /// Why it is not refused.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub shield: Option<Spared>,
     /// The origins of the loop's `originsOf`, as this side last wrote that object.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub origins: Option<Vec<Origin>>,
     pub first_seen: Time,
     pub last_seen: Time,

@@ -2,25 +2,20 @@
 
 mod reader;
 
-use std::{borrow::Cow, ops::Deref};
+use std::borrow::Cow;
 
+use derive_more::Deref;
 pub use reader::{Fault, Members, Reader, Result};
 use serde::Deserialize;
 
 /// A JSON string, copied only if it has escapes.
-#[derive(Clone, Default, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Default, Deserialize, PartialEq, Eq, PartialOrd, Ord, Deref)]
+#[deref(forward)]
 pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
-impl Deref for Text<'_> {
-    type Target = str;
-
-    fn deref(&self) -> &str {
-        &self.0
-    }
-}
-
 /// A map, sorted by key.
-#[derive(Default)]
+#[derive(Default, Deref)]
+#[deref(forward)]
 pub struct Entries<'a, V>(Vec<(Text<'a>, V)>);
 
 impl<'a, V> Entries<'a, V> {
@@ -31,14 +26,6 @@ impl<'a, V> Entries<'a, V> {
     pub fn get(&self, key: &str) -> Option<&V> {
         let at = self.0.binary_search_by(|(other, _)| (**other).cmp(key)).ok()?;
         Some(&self.0[at].1)
-    }
-}
-
-impl<'a, V> Deref for Entries<'a, V> {
-    type Target = [(Text<'a>, V)];
-
-    fn deref(&self) -> &Self::Target {
-        &self.0
     }
 }
 

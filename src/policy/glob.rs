@@ -1,7 +1,8 @@
 //! Patterns for names, writers and fields.
 
-use std::{borrow::Cow, fmt, marker::PhantomData, ops::Deref, str::FromStr};
+use std::{borrow::Cow, fmt, marker::PhantomData, str::FromStr};
 
+use derive_more::{Deref, Display};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{
     Deserialize, Deserializer,
@@ -17,7 +18,8 @@ use crate::{
 const WILDCARDS: [char; 2] = ['*', '?'];
 
 /// A pattern in which `*` stands for any text and `?` for one character.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Display)]
+#[display("{text}")]
 pub struct Glob {
     text: String,
     wild: Option<Wild>,
@@ -90,12 +92,6 @@ impl FromStr for Glob {
 
     fn from_str(text: &str) -> Result<Self, String> {
         Ok(Self::new(text))
-    }
-}
-
-impl fmt::Display for Glob {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
     }
 }
 
@@ -203,7 +199,8 @@ macro_rules! pattern {
 pattern!(Glob, FieldGlob);
 
 /// One pattern, or a list of them.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deref)]
+#[deref(forward)]
 pub struct Patterns<T>(Vec<T>);
 
 impl<T> Patterns<T> {
@@ -228,14 +225,6 @@ impl<T> Default for Patterns<T> {
 impl<T> FromIterator<T> for Patterns<T> {
     fn from_iter<I: IntoIterator<Item = T>>(patterns: I) -> Self {
         Self(patterns.into_iter().collect())
-    }
-}
-
-impl<T> Deref for Patterns<T> {
-    type Target = [T];
-
-    fn deref(&self) -> &[T] {
-        &self.0
     }
 }
 

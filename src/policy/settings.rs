@@ -1,7 +1,8 @@
 //! A policy in force, and the settings that it gives a write.
 
-use std::{collections::BTreeSet, fmt, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc};
 
+use derive_more::Display;
 use smallvec::SmallVec;
 
 use super::{
@@ -28,32 +29,24 @@ const DEFAULT_CAPACITY: usize = 100_000;
 const USUAL_RESOURCES: [&str; 2] = ["configmaps", "secrets"];
 
 /// Where a write's mode comes from.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
 pub enum ModeSource {
     /// With words for the rule, such as `rule 2 (shop opts in)`.
     Rule(Arc<str>),
     /// The `mode` at the top of the policy.
+    #[display("the policy's mode")]
     Policy,
     /// The `--mode` of `serve`, also where it lowers what the policy asks for.
+    #[display("serve's --mode")]
     Ceiling,
+    #[display("a pause")]
     Pause,
     /// The guard does not know what operators have decided.
+    #[display("the WriteLoops being unreadable")]
     UnknownDecisions,
     /// The policy uses `namespaceLabels`, and those of the write's namespace are not known.
+    #[display("the namespace's labels being unknown")]
     UnknownLabels,
-}
-
-impl fmt::Display for ModeSource {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Rule(words) => words,
-            Self::Policy => "the policy's mode",
-            Self::Ceiling => "serve's --mode",
-            Self::Pause => "a pause",
-            Self::UnknownDecisions => "the WriteLoops being unreadable",
-            Self::UnknownLabels => "the namespace's labels being unknown",
-        })
-    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

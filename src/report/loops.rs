@@ -1,17 +1,14 @@
 //! What one loop means for a report: its refusals, and whether anyone has decided on it.
 
-use std::{cmp::Reverse, time::Duration};
+use std::{cmp::Reverse, mem::take, time::Duration};
 
 use serde::Serialize;
 
 use crate::{
-    cluster::{
-        History,
-        decision::{Decision, Kind},
-    },
+    cluster::decision::{Decision, Kind},
     finding::{Action, Keeper, Loop, Party, Side},
     policy::NamedBy,
-    time::{MINUTE, SECOND},
+    time::{MINUTE, Time},
 };
 
 /// A refused writer backs off for up to 1,000 s. A namespace that is still for longer is not held.
@@ -22,7 +19,6 @@ pub const NO_KEEPER: &str = "nobody has named a keeper";
 /// A loop, and what operators have decided on it. An ended loop's summary does not show that.
 pub struct Row {
     pub found: Loop,
-    pub history: History,
     pub decisions: Vec<Decision>,
 }
 
@@ -40,19 +36,25 @@ impl Row {
         *keeper = named.or(keeper.take().filter(|keeper| keeper.why != NamedBy::Operator));
     }
 
-    /// The namespaces in which its writes are being refused now, and none is only counted.
+    /// Takes the counts of the namespaces that have had no write since `since` out of the loop.
+    pub(super) fn forget_namespaces_quiet_since(&mut self, since: Time) {
+        let Loop { namespaces, totals, .. } = &mut self.found;
+        for here in namespaces.iter_mut().flatten().filter(|here| here.last_seen < since) {
+            totals.refused = totals.refused.saturating_sub(take(&mut here.refused));
+            totals.would_refuse = totals.would_refuse.saturating_sub(take(&mut here.would_refuse));
+            totals.writes = totals.writes.saturating_sub(take(&mut here.writes));
+        }
+    }
+
+    /// The namespaces in which its writes are being refused now.
     pub(super) fn enforced_in(&self) -> Vec<String> {
         if !self.found.is_active() || self.found.action != Action::Refusing {
             return Vec::new();
         }
-        let mut latest = self.found.clone();
-        let since = self.history.latest().unwrap_or_default();
-        self.history.cut(&mut latest, since + SECOND / 1000);
         let refused = self.found.namespaces().iter().filter(|here| {
-            here.refused > 0 && self.found.last_seen.since(here.last_seen) < LONGEST_SILENCE
+            here.enforced && self.found.last_seen.since(here.last_seen) < LONGEST_SILENCE
         });
-        let is_audited = |name| latest.namespace(name).is_some_and(|here| here.would_refuse > 0);
-        refused.filter(|here| !is_audited(&here.name)).map(|here| here.name.clone()).collect()
+        refused.map(|here| here.name.clone()).collect()
     }
 }
 

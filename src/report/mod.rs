@@ -81,7 +81,7 @@ pub struct Cluster {
     pub refusals: Vec<Refusal>,
     pub unsettled: Vec<Unsettled>,
     pub decisions: Vec<Decision>,
-    /// The loops whose counts are estimates, since they were running when the report's span began.
+    /// The loops that began before the report's span, whose counts include earlier writes.
     pub estimated: Vec<String>,
     pub namespaces: Vec<Readiness>,
     /// A policy that enforces in the namespaces that are ready, and audits everywhere else.
@@ -101,14 +101,16 @@ impl Cluster {
         let decisions = pause.into_iter().chain(made).collect();
         rows.retain(|Row { found, .. }| found.is_active() || found.last_seen >= since);
         let may_refuse = !guard.paused && guard.mode.as_ref().is_none_or(|mode| mode == "enforce");
-        let (mut enforced, mut estimated) = (Vec::new(), Vec::new());
+        let mut enforced = Vec::new();
+        let mut estimated = Vec::new();
         for row in &mut rows {
             row.apply_keeper();
             if may_refuse {
                 enforced.extend(row.enforced_in());
             }
-            if row.history.cut(&mut row.found, since) {
+            if row.found.first_seen < since {
                 estimated.push(row.found.name.clone());
+                row.forget_namespaces_quiet_since(since);
             }
         }
         rows.sort_by_cached_key(|Row { found, .. }| {
@@ -142,7 +144,7 @@ impl Cluster {
         }
         if !estimated.is_empty() {
             caveats.push(format!(
-                "The counts of {} are estimates, since the report starts in the middle of a run.",
+                "The counts of {} include writes from before the start of this report.",
                 listed(&estimated)
             ));
         }

@@ -1,9 +1,6 @@
 use super::{Verdict::*, *};
 use crate::{
-    cluster::{
-        History,
-        decision::{Kind, Terms},
-    },
+    cluster::decision::{Kind, Terms},
     finding::{Action, Keeper, Namespace, Party, Shape, State, tests::fight},
     policy::{NamedBy, Policy},
     time::MINUTE,
@@ -25,12 +22,11 @@ fn go_on(row: &mut Row, action: Action, count: u64) {
     let stored = row.found.clone();
     let (refused, would_refuse) = if action == Action::Refusing { (count, 0) } else { (0, count) };
     let (found, last_seen) = (&mut row.found, stored.last_seen + MINUTE * 60);
-    let shop = stored.namespaces()[0].clone();
+    let shop = Namespace { enforced: refused > 0, ..stored.namespaces()[0].clone() };
     found.add_namespaces([Namespace { writes: 0, refused, would_refuse, last_seen, ..shop }], 1);
     (found.action, found.last_seen) = (action, last_seen);
     found.totals.refused += refused;
     found.totals.would_refuse += would_refuse;
-    row.history.add(&stored, found);
 }
 
 /// A fight in `shop`, in which enforce would have refused `x:b` nine times.
@@ -40,7 +36,7 @@ fn row() -> Row {
     (found.totals.would_refuse, found.sides[1].refusals) = (9, Some(9));
     let shop = Namespace::of(found.sample_objects[0].clone(), found.last_seen);
     found.add_namespaces([Namespace { writes: 20, would_refuse: 9, ..shop }], 1);
-    Row { found, history: History::default(), decisions: Vec::new() }
+    Row { found, decisions: Vec::new() }
 }
 
 fn old(is_guarded: bool) -> Listed {
@@ -191,12 +187,13 @@ fn a_namespace_of_an_hour_has_not_been_watched_for_a_day() {
 }
 
 #[test]
-fn the_counts_are_those_of_the_span() {
-    for (minutes, count, is_estimate) in [(0, 189, false), (31, 150, true), (91, 60, true)] {
+fn a_loop_that_began_before_the_span_says_so_and_loses_the_namespaces_that_were_quiet_in_it() {
+    for (minutes, count, is_older) in [(0, 69, false), (31, 69, true), (91, 0, true)] {
         let mut row = row();
-        [60, 120].into_iter().for_each(|count| go_on(&mut row, Action::WouldRefuse, count));
+        go_on(&mut row, Action::WouldRefuse, 60);
         let report = Cluster::of(survey(row), SINCE + MINUTE * minutes, NOW);
-        let counts = [report.refusals[0].would_refuse, report.loops[0].totals.would_refuse];
-        assert_eq!((counts, !report.estimated.is_empty()), ([count; 2], is_estimate));
+        let in_shop: u64 = report.refusals.iter().map(|refusal| refusal.would_refuse).sum();
+        assert_eq!([in_shop, report.loops[0].totals.would_refuse], [count; 2]);
+        assert_eq!(!report.estimated.is_empty(), is_older);
     }
 }

@@ -6,6 +6,7 @@ use std::{
 };
 
 use serde::Serialize;
+use serde_with::skip_serializing_none;
 
 use crate::{
     finding::{Fix, Loop, Shape},
@@ -32,14 +33,13 @@ pub struct Live {
     pub missing_rules: Vec<String>,
 }
 
+#[skip_serializing_none]
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LiveResource {
     pub resource: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub watched: Option<Watched>,
     /// By the API server, in all namespaces.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub counted: Option<Counted>,
 }
 

@@ -1,8 +1,10 @@
 //! What a scan found. This is the JSON of `scan`, so it only ever gains fields.
 
-use std::{cmp::Reverse, ops::Deref, time::Duration};
+use std::{cmp::Reverse, time::Duration};
 
+use derive_more::Deref;
 use serde::Serialize;
+use serde_with::skip_serializing_none;
 
 use super::{
     event::{Event, Verb},
@@ -60,11 +62,12 @@ pub struct Report {
 }
 
 /// An entry of a report, with its cluster where the export names one.
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Debug, PartialEq, Serialize, Deref)]
 pub struct InCluster<T> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster: Option<String>,
     #[serde(flatten)]
+    #[deref]
     entry: T,
 }
 
@@ -77,25 +80,17 @@ impl<T> InCluster<T> {
     }
 }
 
-impl<T> Deref for InCluster<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.entry
-    }
-}
-
 /// A loop, and who found it.
-#[derive(Debug, PartialEq, Serialize)]
+#[skip_serializing_none]
+#[derive(Debug, PartialEq, Serialize, Deref)]
 pub struct Found {
     #[serde(flatten)]
+    #[deref]
     found: Loop,
     /// It is there if the log shows an installed guard or a block at work on the loop. The refusals
     /// are then theirs.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub logged: Option<Logged>,
     /// It is there if a watch found the loop.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub sampled: Option<Sampled>,
 }
 
@@ -112,14 +107,6 @@ impl Found {
 
     pub fn by_watch(found: Loop, sampled: Sampled) -> Self {
         Self { sampled: Some(sampled), ..Self::new(found) }
-    }
-}
-
-impl Deref for Found {
-    type Target = Loop;
-
-    fn deref(&self) -> &Loop {
-        &self.found
     }
 }
 

@@ -133,16 +133,10 @@ async fn a_report_leads_from_audit_to_a_policy_that_refuses_only_what_was_decide
     guard.swap_policy(&format!("mode: audit\n{HASTY}"));
     in_shop_is("unknown").await;
 
-    let count = async |since: &str| {
-        let report = report(&cluster, &[since]).await;
-        let mut refusals = report["refusals"].as_array().unwrap().iter();
-        refusals.find(|refusal| refusal["namespace"] == "web")?["wouldRefuse"].as_u64()
-    };
-    until("a shorter span to have a smaller count", async || {
-        let (whole, part) = (count("--since=1h").await, count("--since=4s").await);
-        part.zip(whole).is_some_and(|(part, whole)| part * 2 < whole)
-    })
-    .await;
+    let names_older_loops =
+        async |since| report(&cluster, &[since]).await["estimated"] != json!([]);
+    assert!(names_older_loops("--since=4s").await);
+    assert!(!names_older_loops("--since=1h").await);
 
     drop((in_shop, in_web));
     an_ended_loop_ages_out_and_keeps_its_counts(&cluster, [&c, &d]).await;

@@ -60,7 +60,7 @@ pub async fn take(
     }
     let row = |row: &WriteLoop| {
         let found = row.finding(now)?;
-        Some(Row { found, history: row.history(), decisions: row.decisions(now).collect() })
+        Some(Row { found, decisions: row.decisions(now).collect() })
     };
     let rows: Vec<_> = stored.iter().filter_map(row).collect();
     let active = rows.iter().filter(|row| row.found.is_active());

@@ -1,6 +1,11 @@
 //! A very small LRU list.
 
+use derive_more::{Deref, DerefMut};
+
 /// At most `N` items in no more memory than they take, the most recently touched last.
+#[derive(Deref, DerefMut)]
+#[deref(forward)]
+#[deref_mut(forward)]
 pub struct Few<T, const N: usize>(Box<[T]>);
 
 impl<T, const N: usize> Default for Few<T, N> {
@@ -32,19 +37,5 @@ impl<T, const N: usize> Few<T, N> {
         if !self.0.iter().all(&keep) {
             self.0 = std::mem::take(&mut self.0).into_iter().filter(keep).collect();
         }
-    }
-}
-
-impl<T, const N: usize> std::ops::Deref for Few<T, N> {
-    type Target = [T];
-
-    fn deref(&self) -> &[T] {
-        &self.0
-    }
-}
-
-impl<T, const N: usize> std::ops::DerefMut for Few<T, N> {
-    fn deref_mut(&mut self) -> &mut [T] {
-        &mut self.0
     }
 }

@@ -160,6 +160,7 @@ impl Evidence {
             here.writes += writes;
             here.refused += refused;
             here.would_refuse += would_refuse;
+            here.enforced = refused > 0 || (here.enforced && would_refuse == 0);
             here.last_seen = write.time;
             let field = field_in_loop(write, turn.lead.as_ref(), found);
             here.own.add(write.writer.user(), write.writer.pod(), field);

@@ -6,7 +6,7 @@ mod patterns;
 #[cfg(test)]
 mod tests;
 
-use std::fmt;
+use derive_more::Display;
 
 use self::patterns::Subject;
 use super::{
@@ -17,16 +17,11 @@ use super::{
 };
 use crate::text::{clipped, listed, printable};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
+#[display("line {line}: {text}")]
 pub struct Warning {
     pub line: u64,
     pub text: String,
-}
-
-impl fmt::Display for Warning {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "line {}: {}", self.line, self.text)
-    }
 }
 
 /// One rule, as it was read and as it was written.

@@ -8,6 +8,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use foldhash::HashMap;
 use serde::Serialize;
+use serde_with::skip_serializing_none;
 
 use crate::{
     finding::{Action, Loop, MAX_FIELDS, MAX_SAMPLES, Sample, keep_smallest},
@@ -140,13 +141,12 @@ impl StuckWriter {
 }
 
 /// What the log shows at work against a loop.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Logged {
     /// The name that an installed guard gives the loop.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub guard: Option<String>,
     /// The name of a block's ValidatingAdmissionPolicy.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub block: Option<String>,
 }
 

@@ -10,6 +10,7 @@ use std::{
 use foldhash::HashMap;
 use lru::LruCache;
 use serde::Serialize;
+use serde_with::skip_serializing_none;
 
 use super::{
     follows::{Answers, LatestWrites},
@@ -40,6 +41,7 @@ const MAX_PODS: usize = 100_000;
 const NAMED_PODS: usize = 3;
 
 /// One account's reads in all namespaces.
+#[skip_serializing_none]
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Reader {
@@ -57,7 +59,6 @@ pub struct Reader {
     pub failed_lists: u64,
     pub lists_per_minute: f64,
     pub list_storm: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub storm: Option<Storm>,
     /// Writes that its watches without a selector were sent, and their size if the log has bodies.
     pub writes_heard: u64,
@@ -68,7 +69,6 @@ pub struct Reader {
     /// not explain them.
     pub follows: BTreeMap<String, u64>,
     /// It is there if a watch has sampled its lists, whose figures are then estimates.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub estimate: Option<Estimate>,
 }
 

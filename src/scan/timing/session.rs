@@ -2,6 +2,7 @@
 
 use std::{rc::Rc, time::Duration};
 
+use derive_more::AddAssign;
 use smallvec::SmallVec;
 
 use crate::{
@@ -32,7 +33,7 @@ pub struct Share {
     pub counts: Counts,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, AddAssign)]
 pub struct Counts {
     /// Updates that may have changed something.
     pub writes: u32,
@@ -45,17 +46,6 @@ pub struct Counts {
     pub immediate: u32,
     /// Writes that were both.
     pub answers: u32,
-}
-
-impl std::ops::AddAssign for Counts {
-    fn add_assign(&mut self, other: Self) {
-        self.writes += other.writes;
-        self.no_ops += other.no_ops;
-        self.without_body += other.without_body;
-        self.prompt += other.prompt;
-        self.immediate += other.immediate;
-        self.answers += other.answers;
-    }
 }
 
 /// How writes follow each other.
