@@ -17,16 +17,13 @@ use serde_json::Value;
 
 use super::{
     field::Field,
-    installed::InstalledBlock,
+    installed,
+    installed::{InstalledBlock, SAMPLE_SIZE, from_cache},
     model::{Block, BlockScope},
-    objects::{self, SAMPLE_SIZE, from_cache},
     request::{BlockRequest, hint, writer_arg},
 };
 use crate::{
-    k8s::{
-        api::{Api, Fault, Form, within},
-        discovery::{Lookup, Resource},
-    },
+    k8s::{Api, Fault, Form, Lookup, Resource, within},
     policy::is_lock,
     text::account,
     time::Time,
@@ -180,7 +177,7 @@ impl Checker {
 
     /// Names the object at `path` that `typed` was most likely meant for.
     async fn hint(&self, typed: &str, path: &str) -> String {
-        let all = objects::list(&self.api, path, &from_cache()).await.unwrap_or_default();
+        let all = installed::list(&self.api, path, &from_cache()).await.unwrap_or_default();
         hint(typed, all.into_iter().filter_map(|object| object.name))
     }
 
@@ -205,7 +202,7 @@ impl Checker {
                 return Ok(());
             }
         }
-        let accounts = objects::list(&self.api, "/api/v1/serviceaccounts", &from_cache()).await;
+        let accounts = installed::list(&self.api, "/api/v1/serviceaccounts", &from_cache()).await;
         known.extend(accounts.into_iter().flatten().filter_map(|one| {
             Some(format!("system:serviceaccount:{}:{}", one.namespace?, one.name?))
         }));
@@ -262,7 +259,7 @@ impl Checker {
             return Ok(());
         }
         if let Some((resource, object)) = seen.first() {
-            objects::await_fields(&self.api, resource, object, &mut missing).await?;
+            installed::await_fields(&self.api, resource, object, &mut missing).await?;
         }
         for field in missing {
             let known = seen.iter().flat_map(|(_, object)| Field::all_in(object));
@@ -304,14 +301,15 @@ impl Checker {
         };
         let names = &block.objects[&*resource.name].names;
         if names.is_empty() {
-            return objects::sample(&self.api, resource, namespace, None).await;
+            return installed::sample(&self.api, resource, namespace, None).await;
         }
         let places = Vec::from_iter(names.iter().map(|name| match name.split_once('/') {
             Some((namespace, name)) => (Some(namespace), name),
             None => (namespace, name.as_str()),
         }));
-        let reads = stream::iter(&places)
-            .map(|(namespace, name)| objects::sample(&self.api, resource, *namespace, Some(name)));
+        let reads = stream::iter(&places).map(|(namespace, name)| {
+            installed::sample(&self.api, resource, *namespace, Some(name))
+        });
         let found: Vec<_> = reads.buffered(CONCURRENT_READS).try_collect().await?;
         for ((namespace, name), objects) in places.into_iter().zip(&found) {
             let object = format!("{}/{name}", resource.name);

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::{
-    cel,
     field::Field,
+    model,
     model::{Block, BlockScope, EXPIRES_AT, KINDS, LABEL, MADE_AT, MADE_BY, REASON, REFUSES},
 };
 use crate::{
@@ -112,7 +112,7 @@ spec:
     /// The block applies to a write only if all of these hold.
     fn conditions(&self, expires: Option<Time>) -> String {
         let mut conditions = vec![
-            ("the-writer", Vec::from_iter(self.writers.iter().map(cel::is_by)).join(" ||\n")),
+            ("the-writer", Vec::from_iter(self.writers.iter().map(model::is_by)).join(" ||\n")),
             ("not-being-deleted", "!has(oldObject.metadata.deletionTimestamp)".into()),
             ("not-a-lock", NOT_A_LOCK.into()),
         ];
@@ -120,9 +120,9 @@ spec:
             let objects = self.objects.iter().flat_map(|(resource, objects)| {
                 objects.names.iter().map(|name| format!("{}/{name}", split(resource).0))
             });
-            conditions.push(("the-object", cel::is_one_of(objects)));
+            conditions.push(("the-object", model::is_one_of(objects)));
         }
-        conditions.extend(expires.map(|time| ("not-expired", cel::is_before(time))));
+        conditions.extend(expires.map(|time| ("not-expired", model::is_before(time))));
         conditions
             .iter()
             .map(|(name, cel)| format!("    - name: {name}\n{}", expression(cel)))
@@ -131,9 +131,9 @@ spec:
 
     /// Holds if the write may pass. There is only one, since the metrics count each that fails.
     fn validation(&self) -> String {
-        let mut tests = Vec::from_iter(self.fields.iter().map(cel::is_unchanged));
+        let mut tests = Vec::from_iter(self.fields.iter().map(model::is_unchanged));
         if self.covers_scale {
-            let is_unchanged = cel::is_unchanged(&Field::replicas());
+            let is_unchanged = model::is_unchanged(&Field::replicas());
             tests.push(format!("(request.kind.kind != 'Scale' ||\n{is_unchanged})"));
         }
         let is_unchanged = tests.join(" &&\n");
@@ -146,7 +146,7 @@ spec:
         }
         // A certificate's renewal must get through, even if it also drops the blocked key.
         let keys = self.fields.iter().filter_map(Field::data_key);
-        format!("{is_unchanged} ||\n{}", cel::changes_other_data(keys))
+        format!("{is_unchanged} ||\n{}", model::changes_other_data(keys))
     }
 }
 

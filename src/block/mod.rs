@@ -4,22 +4,20 @@
 //! some writers' changes of some fields. A block request is what someone typed to get one. Nothing
 //! here writes to a cluster.
 
-mod cel;
 mod checks;
-mod context;
 mod field;
 mod installed;
 mod manifests;
 mod model;
-mod objects;
 mod offers;
 mod request;
 #[cfg(test)]
 mod tests;
 
-pub use checks::Checked;
-pub use context::{ClusterContext, Workload, flag};
-pub use installed::InstalledBlock;
-pub use manifests::Signature;
-pub use offers::is_a_fight;
-pub use request::BlockRequest;
+pub use self::{
+    checks::Checked,
+    installed::InstalledBlock,
+    manifests::Signature,
+    offers::{ClusterContext, Workload, flag, is_a_fight},
+    request::BlockRequest,
+};

@@ -10,7 +10,7 @@ use super::{
     model::{Block, BlockScope, BlockedObjects, BlockedWriter},
 };
 use crate::{
-    k8s::discovery::Resource,
+    k8s::Resource,
     text::account,
     write::{Kind, ResourcePattern, join, split},
 };

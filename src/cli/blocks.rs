@@ -14,7 +14,8 @@ use crate::{
     block::{ClusterContext, InstalledBlock, Workload, is_a_fight},
     clock::Clock,
     finding::{Loop, Side},
-    k8s::api::{self, Fault},
+    k8s,
+    k8s::Fault,
     write::service_account,
 };
 
@@ -31,7 +32,7 @@ impl Cluster {
         let found = futures::stream::iter(sides.take(MAX_SIDES))
             .filter_map(async |side| Some((side.user.clone(), self.scalable(side).await?)))
             .take_until(tokio::time::sleep(TIMEOUT));
-        let api = api::Api::new(self.0.clone());
+        let api = k8s::Api::new(self.0.clone());
         let (workloads, blocks) = futures::join!(found.collect(), InstalledBlock::all(&api));
         let blocks_unknown = blocks.as_ref().err().map(|fault| match fault {
             Fault::Forbidden => {

@@ -7,12 +7,13 @@ use futures::future::join_all;
 use serde::Serialize;
 
 use super::{
+    health::{
+        Configured, Registered, Replicas, Trouble, ask_the_replicas, dropped_reports, home,
+        is_annotated, pods, registered, sent, stray_keeper, unread,
+    },
     output::{BAD, GOOD, Output, WARN},
-    page::layout::within,
+    page::terminal::within,
     remote::{Cluster, unreadable},
-    replicas::{Replicas, pods},
-    troubles::{Configured, Trouble, dropped_reports, stray_keeper, unread},
-    webhooks::{Registered, ask_the_replicas, home, is_annotated, registered, sent},
 };
 use crate::{
     admission::Hook,

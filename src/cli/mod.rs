@@ -4,23 +4,18 @@ mod block;
 mod blocks;
 mod describe;
 mod doctor;
-mod explain;
-mod mode;
+mod health;
 mod output;
 mod page;
 mod policy;
 mod quiet;
 mod remote;
-mod replicas;
 mod report;
 mod scan;
 mod status;
 mod steer;
 mod top;
-mod troubles;
 mod watch;
-mod webhooks;
-mod workloads;
 
 use std::{io::Write, process::ExitCode};
 
@@ -133,7 +128,7 @@ impl Cli {
             Command::Block(args) => args.run(remote)?,
             Command::Status(args) => args.run(remote)?,
             Command::Explain { name, output } => {
-                remote.run(async |api| explain::run(api, &name, output).await)?
+                remote.run(async |api| describe::run(api, &name, output).await)?
             }
             Command::Report(args) => args.run(remote)?,
             Command::Allow(args) => remote.run(async |api| args.run(api).await)?,

@@ -1,26 +1,26 @@
-//! `loopguard top`.
+//! `loopguard top`: who writes most, from the guard or else from a watch.
 
 mod admin_port;
-mod screen;
-mod unguarded;
 
-use std::time::Duration;
+use std::{io, io::Write, time::Duration};
 
 use anyhow::{Context, bail};
 use futures::future::select_ok;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use serde::Serialize;
 use tokio::time::sleep;
 
-use self::{admin_port::AdminPort, screen::Screen, unguarded::Seen};
+use self::admin_port::AdminPort;
 use super::{
-    output::{Output, Page, print},
+    output::{Format, Output, Page, print, print_while_read},
     remote::{Cluster, Remote, in_time, runtime},
     status::namespace,
 };
 use crate::{
     cluster::client::Login,
-    finding::Top,
-    scan::SHORTEST_LOOK,
-    text::{account, printable, rate},
+    finding::{Sample, Top},
+    scan::{BusyObject, Live, Report, SHORTEST_LOOK},
+    text::{account, listed, pace, printable, rate, span},
     time::{MINUTE, SECOND},
     watch::{Options, Watch},
 };
@@ -171,4 +171,103 @@ async fn read(ports: &[AdminPort]) -> anyhow::Result<Top> {
         })
     });
     Ok(select_ok(answers).await?.0)
+}
+
+/// The writes since the start.
+#[derive(Serialize)]
+pub struct Seen {
+    source: &'static str,
+    seconds: f64,
+    /// Each resource, with its namespace if only one is watched.
+    pub watched: Vec<String>,
+    objects: Vec<Row>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Row {
+    #[serde(flatten)]
+    object: Sample,
+    managers: Vec<String>,
+    writes: u64,
+    writes_per_minute: f64,
+    idle_seconds: u64,
+}
+
+impl Seen {
+    /// The `limit` busiest objects of a watch's report.
+    pub fn of(report: &Report, limit: usize) -> Self {
+        let now = report.log.to.unwrap_or_default();
+        let row = |busy: &BusyObject| {
+            let mut watched = report.watch.as_ref()?.watched();
+            let (_, watch) = watched.find(|(name, _)| *name == busy.object.resource)?;
+            Some(Row {
+                object: busy.object.clone(),
+                managers: busy.writers.iter().filter_map(|one| one.manager.clone()).collect(),
+                writes: busy.writes,
+                writes_per_minute: busy.writes as f64 * 60.0 / watch.seconds.max(1.0),
+                idle_seconds: now.since(busy.last_seen).as_secs(),
+            })
+        };
+        Self {
+            source: "watch",
+            seconds: report.log.span().as_secs_f64(),
+            watched: report.watch.as_ref().map(Live::watched_names).unwrap_or_default(),
+            objects: report.objects.iter().filter_map(|busy| row(busy)).take(limit).collect(),
+        }
+    }
+
+    pub fn render(&self, page: &mut Page) {
+        if self.watched.is_empty() {
+            return page.line("Found no guard. Waiting for the API server.");
+        }
+        let lasted = span(Duration::from_secs_f64(self.seconds));
+        let watched = listed(&self.watched);
+        page.line(&format!("Found no guard, so this is from {lasted} of watching {watched}."));
+        if self.objects.is_empty() {
+            return page.line("No writes have been seen.");
+        }
+        let rows = self.objects.iter().map(|row| {
+            [
+                row.object.to_string(),
+                row.managers.join(", "),
+                row.writes.to_string(),
+                pace(row.writes_per_minute / 60.0),
+                format!("{} s ago", row.idle_seconds),
+            ]
+        });
+        page.line("");
+        page.table(0, ["OBJECT", "FIELD MANAGERS", "WRITES", "RATE", "LAST"], rows);
+    }
+}
+
+pub struct Screen(ProgressBar);
+
+impl Screen {
+    pub fn new(format: Format) -> Self {
+        let target = match format {
+            Format::Text => ProgressDrawTarget::stdout(),
+            _ => ProgressDrawTarget::hidden(),
+        };
+        let style = ProgressStyle::with_template("{msg}").expect("a valid template");
+        Self(ProgressBar::with_draw_target(None, target).with_style(style))
+    }
+
+    /// False once nobody reads any more.
+    pub fn show(&self, frame: &str) -> io::Result<bool> {
+        if !self.0.is_hidden() {
+            self.0.set_message(frame.trim_end().to_owned());
+            return Ok(true);
+        }
+        print_while_read(&format!("{frame}\n"))
+    }
+
+    /// The frame for a refresh that failed. A pipe gets none, and `text` goes to standard error.
+    pub fn complaint(&self, text: &str) -> String {
+        if !self.0.is_hidden() {
+            return text.into();
+        }
+        writeln!(anstream::stderr(), "{text}").ok();
+        String::new()
+    }
 }

@@ -1,16 +1,23 @@
 //! Reaching the API server, and saying why not.
 
-mod certificate;
 mod plugin;
 
 use std::{path::Path, sync::Arc, time::Duration};
 
 use anyhow::Context;
+use axum::http::StatusCode;
 use kube::{
     Client, Config,
     client::{ConfigExt, middleware::AuthLayer},
     config::{KubeConfigOptions, Kubeconfig},
     core::Status,
+    runtime::watcher,
+};
+use rustls::{
+    SignatureAlgorithm, SignatureScheme,
+    crypto::{CryptoProvider, KeyProvider, ring},
+    pki_types::PrivateKeyDer,
+    sign::{Signer, SigningKey},
 };
 use tower::{BoxError, Layer, service_fn};
 
@@ -60,7 +67,7 @@ impl Login {
     }
 
     async fn new(mut config: Config) -> anyhow::Result<Self> {
-        certificate::allow_any_version();
+        allow_any_version();
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         // Retries inside a call would get round the limit of one write a second.
         config.default_retry = false;
@@ -177,4 +184,61 @@ pub fn cause(error: &kube::Error) -> String {
         }
     };
     printable(&text).into_owned()
+}
+
+/// kube takes the process's default provider. Our own ports name theirs, and still compare.
+#[expect(deprecated, reason = "kube is built with ring, and a process can have only one default")]
+pub fn allow_any_version() {
+    CryptoProvider { key_provider: &PrivateHalves, ..ring::default_provider() }
+        .install_default()
+        .ok();
+}
+
+#[derive(Debug)]
+struct PrivateHalves;
+
+impl KeyProvider for PrivateHalves {
+    fn load_private_key(
+        &self,
+        der: PrivateKeyDer<'static>,
+    ) -> Result<Arc<dyn SigningKey>, rustls::Error> {
+        Ok(Arc::new(PrivateHalf(ring::sign::any_supported_type(&der)?)))
+    }
+}
+
+#[derive(Debug)]
+struct PrivateHalf(Arc<dyn SigningKey>);
+
+impl SigningKey for PrivateHalf {
+    fn choose_scheme(&self, offered: &[SignatureScheme]) -> Option<Box<dyn Signer>> {
+        self.0.choose_scheme(offered)
+    }
+
+    fn algorithm(&self) -> SignatureAlgorithm {
+        self.0.algorithm()
+    }
+}
+
+/// The longest wait before the next list. A pause set during an outage must arrive within seconds
+/// of its end, and kube's backoff alone grows to half a minute.
+pub const WATCH_RETRY: Duration = Duration::from_secs(2);
+
+/// A dead connection is noticed only when the watch should have ended.
+pub const WATCH_SECONDS: u32 = 60;
+
+/// The failed call behind a watcher's error.
+pub fn failed_call(error: &watcher::Error) -> Option<&kube::Error> {
+    use watcher::Error::{InitialListFailed, WatchFailed, WatchStartFailed};
+    match error {
+        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => Some(error),
+        _ => None,
+    }
+}
+
+/// `None` for the routine end of a watch that has fallen behind.
+pub fn watch_failure(error: &watcher::Error) -> Option<String> {
+    match error {
+        watcher::Error::WatchError(status) if status.code == StatusCode::GONE => None,
+        _ => Some(failed_call(error).map_or_else(|| error.to_string(), cause)),
+    }
 }

@@ -11,12 +11,15 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::{
     Api, Client, ResourceExt,
     core::PartialObjectMeta,
-    runtime::watcher::{self, DefaultBackoff, Event},
+    runtime::{
+        watcher,
+        watcher::{DefaultBackoff, Event},
+    },
 };
 use tokio::time::sleep;
 use tracing::{info, warn};
 
-use super::watching::{WATCH_RETRY, WATCH_SECONDS, watch_failure};
+use super::client::{WATCH_RETRY, WATCH_SECONDS, watch_failure};
 use crate::{guard::Guard, time::SECOND};
 
 /// How long labels are trusted without a watch. That outlasts the restart of an API server. After

@@ -15,12 +15,11 @@ use kube::ResourceExt;
 
 use super::{
     events,
-    outbox::{Lane, Outbox},
+    events::{Lane, Outbox},
     record::Record,
+    resource,
     resource::{PAUSED, Spec, WriteLoop},
     retries::{Failure, Retries},
-    rows::Rows,
-    secrets,
 };
 use crate::{
     detect::{Decided, Spared},
@@ -344,10 +343,10 @@ impl Ledger {
     fn tidying(&self, row: &WriteLoop, now: Time) -> Option<Task> {
         let stored = row.summary();
         let has_lapsed = |found: &Loop| found.is_active() && !row.is_fresh(now);
-        if stored.is_some_and(|found| has_lapsed(found) || secrets::has_uids(found))
+        if stored.is_some_and(|found| has_lapsed(found) || resource::has_uids(found))
             && let Some(found) = row.finding(now)
         {
-            return Some(self.update(row, secrets::without_uids(found), now));
+            return Some(self.update(row, resource::without_uids(found), now));
         }
         let end = stored.map_or(row.created() + LEAST_LIFETIME, |found| {
             found.last_seen.max(row.created()) + KEPT
@@ -419,4 +418,44 @@ fn gist(found: &Loop) -> impl PartialEq + '_ {
     let flags = [found.rate_limited, found.wide, found.held_since.is_some()];
     let deleters = found.sides.iter().filter(|side| side.shield == Some(Spared::Deletes)).count();
     (found.state, found.action, flags, &found.keeper, found.users().len(), deleters)
+}
+
+/// `None` until the first list has arrived, and while there is no such kind.
+#[derive(Default)]
+pub struct Rows(Option<BTreeMap<String, WriteLoop>>);
+
+impl Rows {
+    pub fn listed(&mut self, rows: impl IntoIterator<Item = WriteLoop>) {
+        self.0 = Some(rows.into_iter().map(|row| (row.name_any(), row)).collect());
+    }
+
+    pub fn applied(&mut self, row: WriteLoop) {
+        if let Some(rows) = &mut self.0 {
+            rows.insert(row.name_any(), row);
+        }
+    }
+
+    pub fn deleted(&mut self, name: &str) {
+        if let Some(rows) = &mut self.0 {
+            rows.remove(name);
+        }
+    }
+
+    /// The API server says that there is no such kind.
+    pub fn definition_removed(&mut self) {
+        self.0 = None;
+    }
+
+    pub fn is_listed(&self) -> bool {
+        self.0.is_some()
+    }
+
+    pub fn get(&self, name: &str) -> Option<&WriteLoop> {
+        self.0.as_ref()?.get(name)
+    }
+
+    /// All but the pause.
+    pub fn loops(&self) -> impl Iterator<Item = (&String, &WriteLoop)> {
+        self.0.iter().flatten().filter(|(name, _)| *name != PAUSED)
+    }
 }

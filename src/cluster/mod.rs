@@ -2,34 +2,31 @@
 
 pub mod canary;
 pub mod client;
-mod columns;
 pub mod decision;
 mod events;
 mod labels;
 pub mod lease;
 mod ledger;
-mod outbox;
 mod record;
 mod reporter;
-mod request;
 mod resource;
 mod retries;
-mod rows;
-mod secrets;
 mod status;
-pub mod watched;
-mod watching;
 
-pub use columns::Columns;
-pub use events::{CONTROLLER, FINDING, REMINDER};
-pub use ledger::MAX_ROWS;
-pub use reporter::Reporter;
-pub use resource::{PAUSED, Spec, WriteLoop};
-pub use watching::watch_failure;
-
-/// The simulator stands in for the reporter.
-#[cfg(test)]
 pub use self::{
-    ledger::{Done, Ledger, Task},
-    retries::Failure,
+    client::watch_failure,
+    events::{CONTROLLER, FINDING, REMINDER},
+    ledger::MAX_ROWS,
+    reporter::Reporter,
+    resource::{PAUSED, Spec, WriteLoop},
+    status::Columns,
 };
+
+#[cfg(test)]
+pub use self::ledger::Done;
+#[cfg(test)]
+pub use self::ledger::Ledger;
+#[cfg(test)]
+pub use self::ledger::Task;
+#[cfg(test)]
+pub use self::retries::Failure;

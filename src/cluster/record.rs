@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::secrets;
+use super::resource;
 use crate::{
     finding::{Loop, Side, Totals},
     time::{MINUTE, Time},
@@ -35,7 +35,7 @@ impl Record {
         if !self.is_written()
             && let Some(stored) = stored
         {
-            self.inherited = Some(secrets::without_uids(stored.clone()));
+            self.inherited = Some(resource::without_uids(stored.clone()));
         }
         runs.sort_by_key(|run| (run.is_active(), run.last_seen));
         for mut run in std::mem::replace(&mut self.runs, runs) {

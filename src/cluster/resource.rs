@@ -4,18 +4,17 @@
 
 use std::time::Duration;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{self as meta, Condition};
+use k8s_openapi::apimachinery::pkg::apis::meta::{v1 as meta, v1::Condition};
 use kube::{CustomResource, ResourceExt, core::DeserializeGuard};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    columns::Columns,
     decision::{Decision, Kind, Terms},
-    status::Status,
+    status::{Columns, Status},
 };
 use crate::{
-    finding::{Action, Loop},
+    finding::{Action, Loop, Sample},
     policy::{DecisionRule, Glob, Scope},
     text::clipped,
     time::Time,
@@ -248,6 +247,25 @@ impl WriteLoop {
                 .map_or(meta::Time(now.timestamp()), |c| c.last_transition_time.clone()),
         }
     }
+}
+
+fn is_exposed(sample: &Sample) -> bool {
+    sample.object().is_secret() && !sample.uid.is_empty()
+}
+
+pub fn has_uids(found: &Loop) -> bool {
+    let listed = found.namespaces().iter().map(|namespace| &namespace.sample);
+    found.sample_objects.iter().chain(&found.origins_of).chain(listed).any(is_exposed)
+}
+
+pub fn without_uids(mut found: Loop) -> Loop {
+    let listed = found.namespaces.iter_mut().flatten().map(|namespace| &mut namespace.sample);
+    for sample in found.sample_objects.iter_mut().chain(&mut found.origins_of).chain(listed) {
+        if is_exposed(sample) {
+            sample.uid.clear();
+        }
+    }
+    found
 }
 
 /// `UPDATE_GENERATED=1 cargo test generated` rewrites the files.

@@ -9,9 +9,10 @@ use super::{
     history::{Attempt, Crowd, History, Meaning, Reading, Track},
     link::{Linked, LoopId},
     loops::{Loop, LoopKey, Loops},
-    shapes::{self, Shape},
+    objects::{Name, Writers},
+    shapes,
+    shapes::Shape,
     step::{Blanks, Lead, Rival, Step, Turn, Undo},
-    writers::{Name, Writers},
 };
 use crate::{
     policy::Settings,

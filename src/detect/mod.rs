@@ -13,15 +13,16 @@ mod objects;
 mod shapes;
 mod sideless;
 mod step;
-mod writers;
 
-pub use detector::Detector;
-pub use history::{Attempt, Meaning, Progress};
-pub use link::LoopId;
-pub use loops::{
-    Decided, Loop, LoopKey, MAX_FIELDS, Place, Stored, fnv, is_short_for, name, name_for_tenant,
+pub use self::{
+    detector::Detector,
+    history::{Attempt, Meaning, Progress},
+    link::LoopId,
+    loops::{
+        Decided, Loop, LoopKey, MAX_FIELDS, Place, Stored, fnv, is_short_for, loop_name,
+        name_for_tenant,
+    },
+    objects::{Name, Objects, Spared},
+    shapes::{NO_OPS_FOR_A_CHANGE, NO_OPS_OF_A_HABIT, NO_OPS_OF_A_LOOP, Shape, is_a_flood},
+    step::{Blanks, Direction, Handling, Lead, Outcome, Recorded, Rival, Step, Turn, Undo},
 };
-pub use objects::Objects;
-pub use shapes::{NO_OPS_FOR_A_CHANGE, NO_OPS_OF_A_HABIT, NO_OPS_OF_A_LOOP, Shape, is_a_flood};
-pub use step::{Blanks, Direction, Handling, Lead, Outcome, Recorded, Rival, Step, Turn, Undo};
-pub use writers::{Name, Spared};

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::{
     history::{Attempt, Meaning, Progress, Reading, Readings},
     link::LoopId,
-    writers::Name,
+    objects::Name,
 };
 use crate::write::{Change, FieldSet, Write, WriterId};
 

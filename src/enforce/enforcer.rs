@@ -5,9 +5,8 @@ use super::{
     keeper::Probes,
     passes::Passes,
     rate_limit::RateLimits,
-    ruling::{Extent, Fight, Ground, Review, Ruling, Why},
+    ruling::{Extent, Fight, Ground, Keeper, Review, Ruling, Why},
     shares::Rejectable,
-    side::Keeper,
     write_limit::WriteLimits,
 };
 use crate::{

@@ -7,10 +7,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use super::{
-    ruling::{Fight, Ground, Ruling, Why},
-    side::{Keeper, Side},
-};
+use super::ruling::{Fight, Ground, Keeper, Ruling, Side, Why};
 use crate::{
     detect::{Attempt, Detector, Direction, LoopId, Name, Undo},
     policy::Glob,

@@ -24,15 +24,15 @@ mod passes;
 mod rate_limit;
 mod ruling;
 mod shares;
-mod side;
 #[cfg(test)]
 mod tests;
 mod throttle;
 mod write_limit;
 
-pub use enforcer::Enforcer;
-pub use keeper::Naming;
-pub use mark::{Mark, Marks};
-pub use ruling::{Extent, Ground, Limit, Review, Ruling, Why};
-pub use side::Keeper;
-pub use throttle::UndoLimit;
+pub use self::{
+    enforcer::Enforcer,
+    keeper::Naming,
+    mark::{Mark, Marks},
+    ruling::{Extent, Ground, Keeper, Limit, Review, Ruling, Why},
+    throttle::UndoLimit,
+};

@@ -10,9 +10,8 @@ use foldhash::HashMap;
 use lru::LruCache;
 
 use super::{
-    ruling::{Extent, Fight, Ground, Ruling, Why},
+    ruling::{Extent, Fight, Ground, Ruling, Side, Why},
     shares::{Rejectable, Shares, Turn},
-    side::Side,
     throttle::{Throttle, UndoLimit},
 };
 use crate::{

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::side::Side;
+use super::ruling::Side;
 use crate::{
     detect::{Blanks, Lead},
     meter::{Median, Share},

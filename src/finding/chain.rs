@@ -3,7 +3,11 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{difference::Difference, origin::Origin, sample::Sample, side::Party};
+use super::{
+    difference::Difference,
+    sample::Sample,
+    side::{Origin, Party},
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

@@ -10,15 +10,12 @@ use serde_with::skip_serializing_none;
 use super::{
     chain::Chain,
     difference::Difference,
-    keeper::Keeper,
-    namespace::Namespace,
-    origin::Origin,
-    sample::Sample,
-    side::{Grouping, MAX_SIDES, Party, Side},
-    webhook::Webhook,
+    sample::{Namespace, Sample},
+    side::{Grouping, Keeper, MAX_SIDES, Origin, Party, Side, Webhook},
 };
 use crate::{
-    detect::{self, LoopKey, Outcome, Place, Shape},
+    detect,
+    detect::{LoopKey, Outcome, Place, Shape},
     time::Time,
     write::{AccountId, FieldId, Kind, Path},
 };
@@ -167,7 +164,7 @@ impl Loop {
 
     /// The name that follows from its shape, its fields and its writers.
     pub fn natural_name(&self) -> String {
-        detect::name(self.shape, &self.fields, self.sides.iter().map(Side::account))
+        detect::loop_name(self.shape, &self.fields, self.sides.iter().map(Side::account))
     }
 
     /// Whether naming a keeper can stop it. Churn needs a second writer for that.

@@ -1,16 +1,20 @@
-//! The sides of a loop, and what has been seen of each.
+//! The sides of a loop, what has been seen of each, and the one that a person has named to win.
 
 use std::{borrow::Cow, fmt};
 
+use derive_more::Display;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
+use serde_json::Value;
 use serde_with::skip_serializing_none;
 
-use super::origin::Origin;
 use crate::{
     detect::{Direction, Shape, Spared},
+    enforce::Naming,
+    policy::{Glob, NamedBy},
     text::account,
     time::Time,
+    write,
 };
 
 /// How many of each a finding lists. They bound the size of a WriteLoop.
@@ -205,4 +209,88 @@ impl Side {
         }
         sides
     }
+}
+
+/// An owner of an object, or what a tool has made the object from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Origin {
+    /// "Argo CD", "Flux", "Helm", "cert-manager", or "owner" for one of its ownerReferences.
+    pub source: String,
+    pub kind: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+impl From<write::Origin<'_>> for Origin {
+    fn from(write::Origin { source, kind, namespace, name }: write::Origin<'_>) -> Self {
+        let namespace = (!namespace.is_empty()).then(|| namespace.into());
+        Self { source: source.into(), kind: kind.into(), namespace, name: name.into() }
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Nobody has to be told whose kind a Certificate is.
+        if self.kind != "Certificate" {
+            write!(f, "{} ", self.source)?;
+        }
+        match &self.namespace {
+            Some(namespace) => write!(f, "{} {namespace}/{}", self.kind, self.name),
+            None => write!(f, "{} {}", self.kind, self.name),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Keeper {
+    #[serde(flatten)]
+    pub party: Party,
+    /// Who has named it: "operator" or "policy".
+    // The schema takes any text, since a leader of version 0.1 writes others during an upgrade.
+    #[schemars(with = "String")]
+    pub why: NamedBy,
+}
+
+impl Keeper {
+    /// The side that `name` stands for: a user, `NAMESPACE:ACCOUNT`, a pod, or a value's letter.
+    pub fn named(name: &Glob, why: NamedBy, shape: Shape, sides: &[Side]) -> Option<Self> {
+        let finest = Side::grouping(shape, sides);
+        sides.iter().find_map(|side| {
+            let value = (shape == Shape::SelfFight).then_some(side.direction);
+            let pods = side.pods.iter().map(String::as_str);
+            let grouping = match Naming::of(name, &side.user, pods, value, finest == Grouping::Pod)?
+            {
+                Naming::Account => Grouping::Account,
+                Naming::Pod | Naming::Value => finest,
+            };
+            Some(Self { party: side.party(grouping), why })
+        })
+    }
+
+    pub fn explain(&self) -> &'static str {
+        match self.why {
+            NamedBy::Operator => "an operator named it",
+            NamedBy::Policy => "the policy names it",
+        }
+    }
+
+    /// Reads a stored keeper. Version 0.1 also stored one that it had guessed, which is dropped.
+    pub(super) fn upgrade<'de, D: Deserializer<'de>>(stored: D) -> Result<Option<Self>, D::Error> {
+        let stored = Value::deserialize(stored)?;
+        match stored["why"].as_str() {
+            Some("never-refused" | "stands-longest" | "present" | "owner" | "tie") => Ok(None),
+            _ => serde_json::from_value(stored).map_err(D::Error::custom),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Display)]
+#[display("the webhook {name} of {configuration}")]
+pub struct Webhook {
+    pub name: String,
+    /// Its MutatingWebhookConfiguration.
+    pub configuration: String,
+    /// Up to 4 that it patches, if the log has its patch.
+    pub fields: Vec<String>,
 }

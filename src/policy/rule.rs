@@ -1,13 +1,16 @@
 //! One rule: which writes it is for, and what it sets.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
+use foldhash::HashMap;
 use schemars::{JsonSchema, Schema};
 use serde::Deserialize;
 
 use super::{
     glob::{FieldGlob, Glob, Patterns},
-    namespaces::Labels,
     scalar::{Code, Flag, Mode, Rate, Text},
     thresholds::Overrides,
 };
@@ -179,4 +182,53 @@ fn has_field(write: &Write<'_>, glob: &FieldGlob) -> bool {
 
 fn changes_only(write: &Write<'_>, globs: &[FieldGlob]) -> bool {
     !write.changes.is_empty() && write.paths().all(|path| globs.iter().any(|g| g.matches(path)))
+}
+
+/// Five times what Kubernetes is tested with. The labels of further ones stay unknown.
+const MAX_NAMESPACES: usize = 50_000;
+
+/// Those labels of one namespace whose keys the policy names.
+pub type Labels = Arc<BTreeMap<String, String>>;
+
+#[derive(Default)]
+pub struct Namespaces {
+    keys: BTreeSet<String>,
+    known: HashMap<String, Labels>,
+    generation: u64,
+}
+
+impl Namespaces {
+    /// Takes in the label keys that a new policy names. What was kept for others is of no use.
+    pub fn on_policy(&mut self, keys: &BTreeSet<String>) {
+        if self.keys != *keys {
+            *self = Self { keys: keys.clone(), generation: self.generation + 1, ..Self::default() };
+        }
+    }
+
+    /// A number that changes whenever all namespaces must be read again, or `None` while the
+    /// policy has no use for them.
+    pub fn demand(&self) -> Option<u64> {
+        (!self.keys.is_empty()).then_some(self.generation)
+    }
+
+    pub fn get(&self, namespace: &str) -> Option<Labels> {
+        self.known.get(namespace).cloned()
+    }
+
+    pub fn set(&mut self, namespace: &str, all: &BTreeMap<String, String>) {
+        let has_room = self.known.len() < MAX_NAMESPACES || self.known.contains_key(namespace);
+        if has_room && !self.keys.is_empty() {
+            let named =
+                self.keys.iter().filter_map(|key| Some((key.clone(), all.get(key)?.clone())));
+            self.known.insert(namespace.into(), Arc::new(named.collect()));
+        }
+    }
+
+    pub fn remove(&mut self, namespace: &str) {
+        self.known.remove(namespace);
+    }
+
+    pub fn retain(&mut self, exists: impl Fn(&str) -> bool) {
+        self.known.retain(|namespace, _| exists(namespace));
+    }
 }

@@ -9,14 +9,16 @@ use super::{
     decision::{DecisionRule, NamedBy},
     file::File,
     glob::Glob,
-    namespaces::Labels,
-    rule::{Rule, WriteLimit},
+    rule::{Labels, Rule, WriteLimit},
     scalar::Mode,
     thresholds::Thresholds,
 };
 use crate::{
     text::{clipped, printable},
-    write::{Content, Write, service_account},
+    time::Time,
+    write::{
+        Content, Keys, Object, ObjectRef, Operation, Part, Request, Write, Writer, service_account,
+    },
 };
 
 /// The built-in rules, as a policy file.
@@ -264,4 +266,16 @@ impl<'p> Settings<'p> {
         });
         by_operators.chain(by_rules)
     }
+}
+
+pub fn is_lock(resource: &str, json: &str) -> bool {
+    let Some(stored) = Object::parse(json, resource, Part::Object) else { return false };
+    let object =
+        ObjectRef { uid: "", resource, namespace: stored.namespace(), name: stored.name() };
+    let (operation, part, writer) = (Operation::Update, Part::Object, Writer::Unknown);
+    let request = Request { operation, object, part, writer, dry_run: true };
+    let write = Write::of_objects(request, [Some(&stored); 2], &Keys::default(), Time::default());
+    let rules = File::read(BUILTIN).expect("the built-in rules are valid").rules;
+    let mut locks = rules.iter().flatten().take_while(|rule| rule.exempt == Some(true));
+    locks.any(|rule| rule.matcher.is_for(resource) && rule.matcher.matches(&write, "", None))
 }

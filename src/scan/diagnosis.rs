@@ -1,18 +1,20 @@
 //! The second pass: one cluster's events, in the order of time, played to each analysis.
 
+use lru::LruCache;
+
 use super::{
-    error::Error,
     event::{Event, Verb},
     leases::Leases,
     load::{Load, WriteKind},
     replay::{Replay, Stored},
     report::{Found, InCluster, LISTED, Report},
-    sweeps::Sweeps,
+    seen::Error,
     timing::{Rollouts, Sessions},
 };
 use crate::{
     finding::{Loop, Shape, fold_effects, join_pairs},
     policy::Policy,
+    table::table,
     time::Time,
     write::{Keys, Operation, Orders, Request, User, Writer},
 };
@@ -148,4 +150,35 @@ fn explains(known: &Loop, other: &Loop) -> bool {
     (known.shape == other.shape || shares_an_object)
         && shares_a_resource
         && known.users() == other.users()
+}
+
+/// Collections whose last deletion is remembered. It matters until their objects come back.
+const MAX_SWEEPS: usize = 10_000;
+
+pub struct Sweeps<'a> {
+    keys: &'a Keys,
+    /// When each collection was last deleted, and by whom.
+    latest: LruCache<u64, (Time, String)>,
+}
+
+impl<'a> Sweeps<'a> {
+    pub fn new(keys: &'a Keys) -> Self {
+        Self { keys, latest: table(MAX_SWEEPS) }
+    }
+
+    fn key(&self, event: &Event<'_>) -> u64 {
+        self.keys.long((event.resource, event.namespace))
+    }
+
+    pub fn note(&mut self, sweep: &Event<'_>) {
+        self.latest.put(self.key(sweep), (sweep.time(), sweep.user.into()));
+    }
+
+    /// Who has swept away the object that is being created again, and that was last `written` then.
+    pub fn sweeper(&self, create: &Event<'_>, written: Time) -> Option<&str> {
+        match self.latest.peek(&self.key(create))? {
+            (time, user) if *time >= written && !create.name.is_empty() => Some(user),
+            _ => None,
+        }
+    }
 }

@@ -5,7 +5,6 @@
 //! and for parts of `load`, and fills the same `report`.
 
 mod diagnosis;
-mod error;
 mod event;
 mod leases;
 mod live;
@@ -18,7 +17,6 @@ mod scope;
 mod seen;
 pub mod sketch;
 mod sort;
-mod sweeps;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -28,27 +26,24 @@ use std::path::PathBuf;
 
 use indicatif::ProgressBar;
 
-pub use error::Error;
-pub use live::{Counted, Estimate, Live, LiveResource, Sampled, Watched};
-pub use load::{
-    Busiest, BusyObject, Listing, Logged, ObjectWriter, Pace, Reader, SEATS, SLICES,
-    STORM_LISTS_PER_MINUTE, Storm, StuckWriter, Writer, Writes, per_minute,
-};
-pub use remedies::{AUDIT_POLICY, Remedy};
-pub use replay::{Replay, Stored};
-pub use report::{Chart, Finding, Found, InCluster, LISTED, Report, SHORTEST_LOOK};
-pub use scope::Scope;
-pub use seen::Visible;
-pub use tables::{Names, make_room};
-
 use self::{
     diagnosis::Diagnosis,
-    read::{
-        Reading,
-        input::{self, Source},
-    },
+    read::{Reading, input, input::Source},
     seen::{ClusterId, Seen},
     sort::Sorter,
+};
+pub use self::{
+    live::{Counted, Estimate, Live, LiveResource, Sampled, Watched},
+    load::{
+        Busiest, BusyObject, Listing, Logged, ObjectWriter, Pace, Reader, SEATS, SLICES,
+        STORM_LISTS_PER_MINUTE, Storm, StuckWriter, Writer, Writes, per_minute,
+    },
+    remedies::{AUDIT_POLICY, Remedy},
+    replay::{Replay, Stored},
+    report::{Chart, Finding, Found, InCluster, LISTED, Report, SHORTEST_LOOK},
+    scope::Scope,
+    seen::{Error, Visible},
+    tables::{Names, make_room},
 };
 use crate::policy::Policy;
 

@@ -4,16 +4,16 @@ use std::{
     cmp::Reverse,
     collections::BinaryHeap,
     fs::File,
-    io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write},
+    io,
+    io::{BufRead, BufReader, BufWriter, Read, Seek, Write},
     ops::Range,
 };
 
 use foldhash::HashSet;
 
 use super::{
-    error::Error,
     event::{Event, Key},
-    seen::ClusterId,
+    seen::{ClusterId, Error},
 };
 
 /// The records that are sorted in memory. The rest of 256 MiB is for the analyses.

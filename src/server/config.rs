@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use clap::{ValueEnum, builder::PossibleValue};
 use rustls::pki_types::DnsName;
 use tracing::level_filters::LevelFilter;
 
@@ -111,6 +112,20 @@ fn host_and_port(text: &str) -> Result<String, &'static str> {
         Ok(ip) => Ok(SocketAddr::new(ip, port.get()).to_string()),
         Err(_) if DnsName::try_from(host).is_ok() => Ok(format!("{host}:{port}")),
         Err(_) => Err(EXPECTED),
+    }
+}
+
+impl ValueEnum for Mode {
+    fn value_variants<'a>() -> &'a [Self] {
+        &Self::ALL
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(self.name()).help(match self {
+            Self::Audit => "Report loops, and what enforce would refuse",
+            Self::Annotate => "Also mark looping objects",
+            Self::Enforce => "Also slow fights down, and refuse the rivals of a named keeper",
+        }))
     }
 }
 

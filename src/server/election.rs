@@ -17,18 +17,12 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 
-use super::{
-    active::ActiveGuard,
-    link::{self, Link},
-    log::Throttle,
-    shared::Shared,
-};
+use super::{link, link::Link, log::Throttle, shared::Shared, state::ActiveGuard};
 use crate::{
     clock::Clock,
     cluster::{
-        Reporter,
-        lease::NoLeader,
-        lease::{self, Candidate, Claim, Holder, RENEWAL},
+        Reporter, lease,
+        lease::{Candidate, Claim, Holder, NoLeader, RENEWAL},
     },
     text::printable,
     time::{SECOND, Time},

@@ -19,16 +19,18 @@ use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
 use tracing::warn;
 
 use super::{
-    active::ActiveGuard,
-    body::{self, Buffer},
+    body,
+    body::Buffer,
     counters::Reviewed,
-    link::{self, Link},
+    link,
+    link::Link,
     log::Throttle,
     shared::Shared,
-    state::Route,
+    state::{ActiveGuard, Route},
 };
 use crate::{
-    admission::{self, Answer, Hook},
+    admission,
+    admission::{Answer, Hook},
     finding::Outcome,
     guard::Guard,
     time::Time,

@@ -8,7 +8,6 @@
 //!                            `-> link -> the leader's hooks    on a standby
 //! ```
 
-mod active;
 mod admin;
 mod body;
 mod config;
@@ -19,7 +18,6 @@ mod files;
 mod hooks;
 mod link;
 mod log;
-mod metrics;
 mod paths;
 mod port;
 mod process;
@@ -30,8 +28,6 @@ mod shared;
 mod state;
 mod tls;
 
-pub use config::Config;
-pub use files::read_policy;
-pub use reload::read_within_limit;
-pub use run::serve;
-pub use tls::expiry;
+pub use self::{
+    config::Config, files::read_policy, reload::read_within_limit, run::serve, tls::expiry,
+};

@@ -16,7 +16,6 @@ use tokio::{
 use tracing::{info, warn};
 
 use super::{
-    active::ActiveGuard,
     config::Config,
     counters::{Counters, Dropped},
     election::Election,
@@ -24,10 +23,12 @@ use super::{
     hooks::Hooks,
     log::Log,
     paths::HookPaths,
-    port::{self, Port},
-    process::{self, Signals, Stop},
+    port,
+    port::Port,
+    process,
+    process::{Signals, Stop},
     shared::Shared,
-    state::ReplicaState,
+    state::{ActiveGuard, ReplicaState},
 };
 use crate::{
     admission,

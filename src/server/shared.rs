@@ -81,7 +81,7 @@ impl Shared {
     #[cfg(test)]
     pub fn for_test() -> Arc<Self> {
         use super::{
-            active::ActiveGuard,
+            state::ActiveGuard,
             tls::{Clients, KeyPair},
         };
         let mode = crate::policy::Mode::Audit;

@@ -7,29 +7,28 @@ use lru::LruCache;
 
 use super::{
     gaps::Polled,
-    history::{History, MAX_OBJECTS},
+    history,
+    history::{History, MAX_OBJECTS, Undecided},
     listers::{Age, Listers},
-    matching::{MatchedRequest, Matcher, SampledRequest},
     naming,
+    naming::{MatchedRequest, Matcher, SampledRequest},
     source::{
         Coverages,
-        counters::Reading,
+        counters::{Increase, Reading, Traffic},
         event_counts,
         observation::{Event, Observation, WatchState},
-        requests::{InFlight, Sample, Verb},
-        schedule::Schedule,
-        traffic::{Increase, Traffic},
+        requests::{InFlight, Sample, Schedule, Verb},
     },
-    timing::{self, Undecided},
     writes::{Visibility, Writes, unsigned},
 };
 use crate::{
     finding::{Loop, Shape, Turn, fold_effects, join_pairs},
-    k8s::api::{Fault, Form},
+    k8s::{Fault, Form},
     policy::Policy,
+    scan,
     scan::{
-        self, Busiest, Chart, Counted, Found, InCluster, LISTED, LiveResource, ObjectWriter,
-        Report, SHORTEST_LOOK, Sampled, Watched,
+        Busiest, Chart, Counted, Found, InCluster, LISTED, LiveResource, ObjectWriter, Report,
+        SHORTEST_LOOK, Sampled, Watched,
     },
     table::table,
     text::{account, listed, rounded},
@@ -215,7 +214,7 @@ impl Analysis {
     fn loops(&self, watched: &Coverages, now: Time) -> Vec<Found> {
         let Writes { policy, keys, replay, .. } = &self.writes;
         let mut loops = replay.loops(now);
-        loops.extend(timing::suspected(&self.history, &policy.thresholds, keys, now));
+        loops.extend(history::suspected(&self.history, &policy.thresholds, keys, now));
         fold_effects(&mut loops);
         join_pairs(&loops).into_iter().filter_map(|it| self.complete(it, watched)).collect()
     }
@@ -313,7 +312,7 @@ impl Analysis {
             |found: &Loop| found.chain.as_ref().map_or(0, |chain| chain.causes.len() as u64);
         let known: u64 = report.loops.iter().map(|found| found.object_count + causes(found)).sum();
         let thresholds = &self.writes.policy.thresholds;
-        let mut undecided = timing::undecided(&self.history, thresholds, watched, now);
+        let mut undecided = history::undecided(&self.history, thresholds, watched, now);
         if undecided.slow + undecided.hidden <= known {
             undecided = Undecided::default();
         }

@@ -3,11 +3,11 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{
+    history::Undecided,
     source::{Coverage, Coverages, MAX_BUSY, Purpose, Stream, counters, requests},
-    timing::Undecided,
 };
 use crate::{
-    k8s::api::Fault,
+    k8s::Fault,
     scan::SHORTEST_LOOK,
     text::{counted, listed, quoted, span},
     time::{MINUTE, Time},

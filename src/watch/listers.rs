@@ -8,8 +8,8 @@ use std::{collections::BTreeMap, rc::Rc, time::Duration};
 use foldhash::HashMap;
 
 use super::source::{
+    counters::Increase,
     requests::{InFlight, Verb},
-    traffic::Increase,
 };
 use crate::{
     scan::{Estimate, Listing, Pace, Reader, SEATS, STORM_LISTS_PER_MINUTE, make_room, per_minute},

@@ -7,13 +7,11 @@ mod analysis;
 mod gaps;
 mod history;
 mod listers;
-mod matching;
 mod naming;
 pub mod quiet;
 mod source;
 #[cfg(test)]
 mod tests;
-mod timing;
 mod writes;
 
 use std::{collections::BTreeSet, num::NonZeroU64, pin::pin, time::Duration};
@@ -29,7 +27,7 @@ use self::{
 };
 use crate::{
     cluster::client::Login,
-    k8s::discovery::{Lookup, Resource},
+    k8s::{Lookup, Resource},
     policy::Policy,
     scan::{Live, Report, SLICES},
     text::span,

@@ -6,7 +6,7 @@
 use super::source::observation::Event;
 use crate::{
     finding::Loop,
-    k8s::api::Form,
+    k8s::Form,
     policy::{Mode, Policy},
     scan::{Replay, Stored},
     time::Time,

@@ -5,8 +5,8 @@ use std::{borrow::Cow, cmp::Ordering};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    id::FieldId,
     path::{Path, Section},
+    request::FieldId,
     value::Fingerprint,
 };
 

@@ -6,9 +6,8 @@ use super::{
     change::Value,
     literal::Literal,
     managed::MergeKeys,
-    path::{Path, Section},
+    path::{Path, Section, Step, quoted},
     slicer::Slicer,
-    steps::{Step, quoted},
     tree::{Node, Parts},
     value::Keys,
 };

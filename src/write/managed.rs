@@ -7,10 +7,7 @@ use std::collections::HashMap;
 use serde::Deserialize;
 use serde_json::{Map, Value, value::RawValue};
 
-use super::{
-    path::{Path, Section},
-    steps::Step,
-};
+use super::path::{Path, Section, Step};
 use crate::json::{Reader, Text};
 
 /// One entry of `managedFields`.

@@ -1,6 +1,16 @@
-//! Who asks to do what to which object.
+//! Who asks to do what to which object, and those names as the small numbers that tables keep.
+//!
+//! The ids of fields and accounts take no key. Their names are no secret, and a name that is read
+//! from a WriteLoop must give the same id as one that is read from a review.
 
-use super::value::Keys;
+use std::{
+    hash::{BuildHasher, Hash},
+    num::NonZeroU32,
+};
+
+use foldhash::quality::FixedState;
+
+use super::{path::Path, value::Keys};
 
 /// What a review or an audit event says about a write, apart from the object's content.
 #[derive(Clone, Copy, Debug)]
@@ -136,4 +146,109 @@ impl<'a> Writer<'a> {
 /// The namespace and name of a service account, if `user` is one.
 pub fn service_account(user: &str) -> Option<(&str, &str)> {
     user.strip_prefix("system:serviceaccount:")?.split_once(':')
+}
+
+fn unkeyed(name: impl Hash) -> u32 {
+    FixedState::default().hash_one(name) as u32
+}
+
+/// One object. It includes the uid, so a review that lacks the real one cannot touch its history.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ObjectId(u64);
+
+impl ObjectId {
+    pub fn of(object: ObjectRef<'_>, keys: &Keys) -> Self {
+        Self(keys.long(object))
+    }
+
+    /// Whichever object has this name.
+    pub fn named(object: ObjectRef<'_>, keys: &Keys) -> Self {
+        Self(object.name_key(keys))
+    }
+
+    /// The object's status, which has a history of its own so that it pushes no other field out.
+    pub fn status(self) -> Self {
+        Self(!self.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FieldId(u32);
+
+impl FieldId {
+    /// Its place in a set of 64.
+    pub(super) fn bit(self) -> u64 {
+        1 << (self.0 % u64::BITS)
+    }
+
+    pub fn of(path: Path<'_>) -> Self {
+        Self(unkeyed(path.across_resources()))
+    }
+}
+
+/// A user, or where there is none, a field manager.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct AccountId(u32);
+
+impl AccountId {
+    /// By name alone, as a WriteLoop knows it.
+    pub fn named(user: &str, manager: Option<&str>) -> Self {
+        Self(unkeyed((user, manager.filter(|_| user.is_empty()))))
+    }
+}
+
+/// An account, and which of its pods.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct WriterId {
+    /// It includes the account's uid, so a review that lacks the real one is another account's.
+    pub account: AccountId,
+    /// Zero if the token names no pod.
+    pub pod: u16,
+}
+
+impl WriterId {
+    pub fn of(writer: Writer<'_>) -> Self {
+        let name = AccountId::named(writer.user(), writer.manager());
+        Self {
+            account: AccountId(unkeyed((name, writer.uid()))),
+            pod: writer.pod().map_or(0, |pod| (unkeyed(pod) as u16).max(1)),
+        }
+    }
+}
+
+/// A resourceVersion. Of all the writes that build on one, the API server stores at most one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Version(NonZeroU32);
+
+impl Version {
+    /// Marks a version that is no number. The other 31 bits are then its hash.
+    const OPAQUE: u32 = 1 << 31;
+
+    pub fn of(text: &str) -> Self {
+        let bits = match text.parse::<u64>() {
+            Ok(number) => number.wrapping_add(1) as u32 & !Self::OPAQUE,
+            Err(_) => unkeyed(text) | Self::OPAQUE,
+        };
+        Self(NonZeroU32::new(bits).unwrap_or(NonZeroU32::MAX))
+    }
+
+    /// Whether both are numbers, and this one is the higher. The numbers wrap.
+    pub fn is_after(self, other: Self) -> bool {
+        let (this, other) = (self.0.get(), other.0.get());
+        (this | other) & Self::OPAQUE == 0 && (this.wrapping_sub(other) << 1).cast_signed() > 0
+    }
+}
+
+#[test]
+fn versions_compare_only_as_numbers_and_across_the_wrap() {
+    for (this, other, is_after) in [
+        ("10", "9", true),
+        ("9", "10", false),
+        ("9", "9", false),
+        ("2147483650", "2147483640", true),
+        ("b", "a", false),
+        ("a", "b", false),
+    ] {
+        assert_eq!(Version::of(this).is_after(Version::of(other)), is_after, "{this} {other}");
+    }
 }

@@ -2,13 +2,11 @@
 
 use super::{
     change::{Change, Effect},
-    id::WriterId,
     literal::Literal,
     managed::Owner,
-    object::Object,
-    outline::Outline,
+    object::{Object, Outline},
     path::{Path, Section},
-    request::{Operation, Part, Writer},
+    request::{Operation, Part, Writer, WriterId},
     value::Keys,
     write::Write,
 };

@@ -2,12 +2,10 @@
 
 use super::{
     change::Change,
-    id::{FieldId, ObjectId, Version, WriterId},
     kinds::is_workload,
-    object::Object,
-    outline::Outline,
+    object::{Object, Outline},
     path::Path,
-    request::{ObjectRef, Operation, Part, Request, Writer},
+    request::{FieldId, ObjectId, ObjectRef, Operation, Part, Request, Version, Writer, WriterId},
     snapshot::Snapshot,
     template::Template,
     tree,

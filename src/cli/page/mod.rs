@@ -3,25 +3,17 @@
 //! Any text may be someone else's. It is made printable as it goes onto the page, and each form
 //! escapes it, so no caller can forget to.
 
-mod drawing;
 mod element;
 mod html;
-pub mod layout;
 mod markdown;
-mod terminal;
+pub mod terminal;
 #[cfg(test)]
 mod tests;
 
 use anstyle::Style;
 
-use self::{
-    drawing::Steps,
-    element::{BOLD, Element, Styled, Table},
-};
-pub use self::{
-    drawing::{Chart, Turns},
-    element::{BAD, DIM, GOOD, WARN},
-};
+pub use self::element::{BAD, Chart, DIM, GOOD, Turns, WARN};
+use self::element::{BOLD, Element, Steps, Styled, Table};
 use crate::{finding::Scene, text::printable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

@@ -1,6 +1,5 @@
 //! `loopguard watch --expect-quiet`.
 
-mod junit;
 mod page;
 
 use std::{io::Write, path::PathBuf, process::ExitCode, time::Duration};
@@ -59,7 +58,7 @@ impl Args {
         let mut outcome = match checked {
             Ok(outcome) => outcome,
             Err(error) => {
-                self.save(&junit::of_error(&format!("{error:#}")))?;
+                self.save(&page::of_error(&format!("{error:#}")))?;
                 return Err(error);
             }
         };
@@ -70,7 +69,7 @@ impl Args {
             }
         }
         output.show(&outcome, |page| page::show(page, &outcome))?;
-        self.save(&junit::of(&outcome))?;
+        self.save(&page::of(&outcome))?;
         Ok(match outcome.verdict {
             Verdict::Quiet => ExitCode::SUCCESS,
             Verdict::NotQuiet => FOUND.into(),

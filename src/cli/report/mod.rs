@@ -1,18 +1,28 @@
-//! `loopguard report`.
+//! `loopguard report`, and what it reads from each cluster. Only the WriteLoops are needed.
 
 mod page;
-mod survey;
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
+
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::Namespace};
+use kube::{
+    Api, ResourceExt,
+    api::ListParams,
+    core::{Selector, SelectorExt},
+};
 
 use super::{
+    health::{Registered, home, registered, sent, try_a_write},
     output::{Details, Offer, Output},
-    remote::Remote,
+    remote::{Cluster, Remote, unreadable},
 };
 use crate::{
+    admission::Hook,
+    clock,
     clock::Clock,
-    cluster::client,
-    report::{self, Report, Unread},
+    cluster::{MAX_ROWS, WriteLoop, canary::CanaryReply, client, lease},
+    report,
+    report::{Guard, Listed, Report, Row, Survey, Unread},
     text::listed,
     time::{Time, millis},
 };
@@ -58,7 +68,7 @@ impl Args {
                 kubeconfig: remote.kubeconfig.clone(),
                 context: context.into_iter().cloned().collect(),
             };
-            let survey = one.run(async |cluster| survey::take(cluster, &name, since, until).await);
+            let survey = one.run(async |cluster| take(cluster, &name, since, until).await);
             match survey {
                 Ok(survey) => report.clusters.push(report::Cluster::of(survey, since, until)),
                 Err(error) => {
@@ -74,5 +84,98 @@ impl Args {
             report.errors.iter().map(|unread| format!("{} ({})", unread.context, unread.error));
         anyhow::ensure!(report.errors.is_empty(), "cannot report on {}", listed(errors));
         Ok(())
+    }
+}
+
+pub async fn take(
+    cluster: &Cluster,
+    context: &str,
+    since: Time,
+    until: Time,
+) -> anyhow::Result<Survey> {
+    let (stored, pause) = cluster.rows().await?;
+    let now = clock::now();
+    let hooks = registered(cluster).await.ok().map(|mut hooks| {
+        hooks.retain(|webhook| webhook.hook == Hook::Validate);
+        hooks
+    });
+    let namespaces = match &hooks {
+        Some(hooks) => namespaces(cluster, hooks).await,
+        None => None,
+    };
+    let hooks = hooks.unwrap_or_default();
+    let reply = ask(cluster, &hooks, namespaces.as_ref()).await;
+
+    // A WriteLoop that is current has a leader behind it.
+    let is_watching = reply.is_ok() || stored.iter().any(|row| row.is_fresh(now));
+    let lease = lease(cluster, &hooks, reply.as_ref().ok()).await.unwrap_or_default();
+    let watched = millis(lease::between(&lease, since, until));
+    let guard = Guard {
+        watching_since: is_watching
+            .then(|| Time::from_millis(until.millis().saturating_sub(watched))),
+        registered_since: hooks.iter().filter_map(|webhook| webhook.created).min(),
+        mode: reply.as_ref().ok().map(|reply| reply.get("mode").into()),
+        doubt: reply.err(),
+        ..Guard::default()
+    };
+
+    let mut gaps: Vec<_> = stored.iter().filter_map(unreadable).collect();
+    if stored.iter().filter(|row| !row.has_a_decision(now)).count() >= MAX_ROWS {
+        gaps.push(format!("all {MAX_ROWS} WriteLoops are in use, and some loops may have none"));
+    }
+    let row = |row: &WriteLoop| {
+        let found = row.finding(now)?;
+        Some(Row { found, decisions: row.decisions(now).collect() })
+    };
+    let rows: Vec<_> = stored.iter().filter_map(row).collect();
+    let active = rows.iter().filter(|row| row.found.is_active());
+    let ended = rows.iter().filter(|row| !row.found.is_active());
+    let workloads = cluster.workloads(active.chain(ended).flat_map(|row| row.found.pods())).await;
+    Ok(Survey { context: context.into(), guard, rows, pause, gaps, namespaces, workloads })
+}
+
+/// The leader's Lease, if it may be read.
+async fn lease(
+    cluster: &Cluster,
+    hooks: &[Registered],
+    reply: Option<&CanaryReply>,
+) -> Option<Lease> {
+    let told = reply.and_then(|reply| reply.get("lease").split_once('/'));
+    let (namespace, name) = told.unwrap_or((home(hooks), "loopguard"));
+    Api::namespaced(cluster.0.clone(), namespace).get(name).await.ok()
+}
+
+/// Whether any of `hooks` gets each namespace's writes.
+async fn namespaces(cluster: &Cluster, hooks: &[Registered]) -> Option<BTreeMap<String, Listed>> {
+    let all = Api::<Namespace>::all(cluster.0.clone()).list(&ListParams::default()).await.ok()?;
+    let selector = |webhook: &Registered| {
+        Selector::try_from(webhook.namespaces.clone().unwrap_or_default()).ok()
+    };
+    let selectors: Vec<_> = hooks.iter().filter_map(selector).collect();
+    let is_guarded = |namespace: &Namespace| {
+        selectors.iter().any(|selector| selector.matches(namespace.labels()))
+    };
+    let listed = |namespace: &Namespace| {
+        let created = namespace.creation_timestamp().and_then(|at| Time::parse(&at.0.to_string()));
+        Listed { is_guarded: is_guarded(namespace), created: created.unwrap_or_default() }
+    };
+    Some(all.iter().map(|namespace| (namespace.name_any(), listed(namespace))).collect())
+}
+
+/// A reporting replica's answer to a dry-run write, in a namespace that it guards.
+async fn ask(
+    cluster: &Cluster,
+    hooks: &[Registered],
+    namespaces: Option<&BTreeMap<String, Listed>>,
+) -> Result<CanaryReply, String> {
+    let own = cluster.0.default_namespace();
+    let guarded = namespaces.into_iter().flatten().filter(|(_, listed)| listed.is_guarded);
+    let namespace = guarded.map(|(name, _)| &**name).min_by_key(|name| *name != own).unwrap_or(own);
+    let replies = try_a_write(cluster, &sent(hooks), namespace).await;
+    let replies = replies.map_err(|error| format!("a dry-run write failed: {error}"))?;
+    match replies.into_iter().find(|reply| reply.is_from(Hook::Validate)) {
+        Some(reply) if reply.get("reporting") == "ok" => Ok(reply),
+        Some(_) => Err("the guard answers, but it is not reporting".into()),
+        None => Err("no guard answered a dry-run write".into()),
     }
 }

@@ -1,16 +1,13 @@
 //! `loopguard scan`.
 
 mod findings;
-mod live;
 mod overview;
-mod verdict;
 
 use std::{path::PathBuf, process::ExitCode};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-pub use findings::summary;
-
+pub use self::findings::summary;
 use super::{
     blocks::show_blocks,
     output::{Details, Offer, Output, print},
@@ -84,17 +81,17 @@ pub fn show(
     output.show(report, |page| {
         page.title("Write loops and list storms");
         let details = details.are_on(page);
-        verdict::open(page, report, details);
+        findings::open(page, report, details);
         findings::show(page, report, details);
         show_blocks(page, &report.context);
         if details {
             overview::traffic(page, report);
             match &report.watch {
-                Some(live) => live::show(page, report, live),
+                Some(live) => overview::show(page, report, live),
                 None => overview::of_log(page, report),
             }
         }
-        verdict::close(page, report, details);
+        findings::close(page, report, details);
     })?;
     Ok(match (fail_on_findings, report.findings().is_empty()) {
         (true, false) => FOUND.into(),

@@ -1,7 +1,6 @@
 //! `loopguard status`.
 
 mod listing;
-mod render;
 
 use std::{
     fmt::Debug,

@@ -16,12 +16,15 @@ use tokio::{
     net::TcpStream,
 };
 
-use crate::cli::{
-    remote::{Cluster, failed},
-    replicas::{self, SELECTOR},
-    webhooks::{home, registered},
+use crate::{
+    cli::{
+        health,
+        health::{SELECTOR, home, registered},
+        remote::{Cluster, failed},
+    },
+    text::clipped,
+    time::TEN_SECONDS,
 };
-use crate::{text::clipped, time::TEN_SECONDS};
 
 const MAX_PAGE: usize = 8 << 20;
 
@@ -46,7 +49,7 @@ impl AdminPort {
         let registered = registered(cluster).await.unwrap_or_default();
         let namespace = home(&registered);
         let pods = Api::<Pod>::namespaced(cluster.0.clone(), namespace);
-        let found = replicas::pods(cluster, namespace).await;
+        let found = health::pods(cluster, namespace).await;
         if registered.is_empty() && !found.as_ref().is_ok_and(|pods| !pods.is_empty()) {
             return Ok(None);
         }

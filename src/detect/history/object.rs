@@ -5,13 +5,14 @@ use std::{cmp::Reverse, time::Duration};
 use smallvec::SmallVec;
 
 use super::{
-    few::Few,
-    moves::Crowd,
-    no_ops::NoOps,
+    moves::{Crowd, Few},
     track::{Claim, Reading, Track},
 };
 use crate::{
-    detect::link::{Link, Linked, LoopId},
+    detect::{
+        link::{Link, Linked, LoopId},
+        shapes::{NO_OPS_FOR_A_CHANGE, NO_OPS_OF_A_HABIT},
+    },
     meter::{Streak, Window},
     time::{MINUTE, SECOND, Stamp, TEN_MINUTES, TEN_SECONDS, Time},
     write::{AccountId, FieldId, Part, Version, Write},
@@ -250,6 +251,54 @@ impl Linked for History {
     fn link(&mut self, id: LoopId) -> &mut Link {
         self.links.touch(|link| link.loop_id == id, || Link::to(id))
     }
+}
+
+/// How far the balance goes either way, so that neither chance nor the distant past decides.
+const REACH: i8 = 2 * NO_OPS_OF_A_HABIT.cast_signed();
+
+pub struct NoOps {
+    /// Who sent the last one, to which part, and when.
+    sender: (AccountId, Part),
+    last: Stamp,
+    balance: i8,
+}
+
+impl NoOps {
+    pub fn new(write: &Write<'_>) -> Self {
+        Self { sender: sender(write), last: write.time.stamp(), balance: 0 }
+    }
+
+    pub fn idle(&self, now: Stamp) -> Duration {
+        now.since(self.last)
+    }
+
+    /// Gives the time since the last one, if they are a habit.
+    pub fn on_no_op(&mut self, write: &Write<'_>) -> Option<Duration> {
+        let pause = self.idle(write.time.stamp());
+        *self = Self { balance: REACH.min(self.balance + 1), ..Self::new(write) };
+        if self.balance >= NO_OPS_OF_A_HABIT.cast_signed() { Some(pause) } else { None }
+    }
+
+    /// Whether `write` is a restamp by a writer whose no-ops are a habit.
+    pub fn keeps_restamping(&self, write: &Write<'_>) -> bool {
+        sender(write) == self.sender
+            && self.balance >= NO_OPS_OF_A_HABIT.cast_signed()
+            && self.is_restamp(write)
+    }
+
+    fn is_restamp(&self, write: &Write<'_>) -> bool {
+        self.idle(write.time.stamp()) < SECOND && write.changes.iter().all(|it| it.is_only_time)
+    }
+
+    pub fn on_change(&mut self, write: &Write<'_>) {
+        if sender(write) == self.sender && !self.is_restamp(write) {
+            self.balance = (-REACH).max(self.balance - NO_OPS_FOR_A_CHANGE.cast_signed());
+        }
+    }
+}
+
+fn sender(write: &Write<'_>) -> (AccountId, Part) {
+    (write.writer_id.account, write.part)
 }
 
 #[test]

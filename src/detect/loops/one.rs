@@ -1,21 +1,18 @@
-//! One loop, or what may become one.
+//! One loop, or what may become one, and what its WriteLoop says of it.
 
 use std::time::Duration;
 
-use super::{
-    key::LoopKey,
-    name::{name, name_for_tenant},
-    stored::{Decided, Stored},
-};
+use super::key::{LoopKey, loop_name, name_for_tenant};
 use crate::{
     detect::{
         link::{Level, Link, ObjectCounts},
+        objects::Name,
         shapes::{Shape, Spread},
-        writers::Name,
     },
     meter::{Pulse, Window},
+    policy::Glob,
     time::{MINUTE, Time},
-    write::{AccountId, FieldId, Path, Write},
+    write::{AccountId, FieldId, ObjectId, Path, Write},
 };
 
 pub struct Loop {
@@ -196,7 +193,7 @@ impl Loop {
 
     pub(super) fn report(&mut self) {
         let natural =
-            || name(self.key.shape(), &self.paths, self.accounts.iter().map(|name| &**name));
+            || loop_name(self.key.shape(), &self.paths, self.accounts.iter().map(|name| &**name));
         self.name.get_or_insert_with(natural);
     }
 
@@ -208,5 +205,34 @@ impl Loop {
             stored.key.accounts().iter().for_each(|account| _ = self.key.add_account(*account));
         }
         self.stored = stored;
+    }
+}
+
+pub struct Stored {
+    /// The loop's name from here on, and the others that it has gone by.
+    pub name: String,
+    pub aliases: Vec<String>,
+    pub key: LoopKey,
+    /// The names of the key's fields.
+    pub paths: Vec<String>,
+    /// The objects that it lists, by name.
+    pub objects: Vec<ObjectId>,
+    pub is_active: bool,
+    /// Its stored and its refused writes.
+    pub per_minute: f64,
+    /// The latest decision on it. The policy applies that; this is for showing it.
+    pub decision: Option<Decided>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Decided {
+    Allow,
+    Keep(Glob),
+}
+
+impl Stored {
+    /// Whether its loop is needed although no write of it may have been seen.
+    pub fn matters(&self) -> bool {
+        self.is_active || self.decision.is_some()
     }
 }

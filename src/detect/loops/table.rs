@@ -9,11 +9,8 @@ use foldhash::{HashMap, HashSet};
 use lru::LruCache;
 
 use super::{
-    index::Index,
-    key::{LoopKey, MAX_FIELDS, Place},
-    name::is_short_for,
-    one::Loop,
-    stored::Stored,
+    key::{Index, LoopKey, MAX_FIELDS, Place, is_short_for},
+    one::{Loop, Stored},
 };
 use crate::{
     detect::link::{Link, LoopId},

@@ -1,13 +1,11 @@
 //! What to paste in order to settle a loop.
 
 mod gitops;
-mod objects;
 mod rules;
 #[cfg(test)]
 mod tests;
-mod tool;
 
-pub use self::tool::GitOps;
+pub use self::gitops::GitOps;
 use super::{choice::Choice, model::Loop, side::Party};
 use crate::{
     detect::Spared,

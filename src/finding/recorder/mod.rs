@@ -1,29 +1,23 @@
 //! Keeps what is only shown. It is fed with each ruling, and no ruling depends on it.
 
-mod accounts;
 mod busiest;
 mod evidence;
-mod namespaces;
-mod paths;
-mod reason;
 mod record;
 mod rollouts;
 mod rulings;
 mod sides;
-mod warnings;
 
-use std::{collections::VecDeque, mem::replace};
+use std::{collections::VecDeque, mem::replace, time::Duration};
 
 use foldhash::HashMap;
+use lru::LruCache;
 
 pub use self::record::Moment;
 use self::{
-    accounts::Accounts,
-    busiest::Busiest,
+    busiest::{Accounts, Busiest},
     record::Record,
     rollouts::{Rollouts, Sight},
     sides::Seen,
-    warnings::Warnings,
 };
 use super::{
     model::{Action, Loop},
@@ -33,11 +27,13 @@ use super::{
     top::{Stats, Top},
 };
 use crate::{
-    detect::{self, Detector, LoopId, Outcome, Progress, Recorded, Shape, Step},
+    detect,
+    detect::{Detector, LoopId, Outcome, Progress, Recorded, Shape, Step},
     enforce::{Ground, Review, Ruling, Why},
     policy::Settings,
-    time::Time,
-    write::{Keys, Write},
+    table::table,
+    time::{TEN_SECONDS, Time},
+    write::{AccountId, Keys, Write},
 };
 
 /// Ended loops that wait for their last report: as many as there can be rows.
@@ -262,4 +258,34 @@ fn sight(step: &Step, recorded: &Recorded, detector: &Detector) -> Sight {
     }
     let mut loops = recorded.turns.iter().filter_map(|turn| detector.loops().get(turn.loop_id));
     if loops.any(|found| found.shape() == Shape::Fight) { Sight::Fights } else { Sight::GoesBack }
+}
+
+/// The time between two warnings of one kind to one writer about one loop. Clients log each one.
+const INTERVAL: Duration = TEN_SECONDS;
+
+/// More writers than are in loops at one time.
+const CAPACITY: usize = 4096;
+
+/// A writer, a loop, and whether the warning is that enforce would refuse.
+type Topic = (AccountId, Option<LoopId>, bool);
+
+pub struct Warnings(LruCache<Topic, Time>);
+
+impl Warnings {
+    pub fn new() -> Self {
+        Self(table(CAPACITY))
+    }
+
+    pub fn is_due(&self, write: &Write<'_>, about: Option<LoopId>, outcome: Outcome) -> bool {
+        let last = self.0.peek(&topic(write, about, outcome));
+        last.is_none_or(|last| write.time.since(*last) >= INTERVAL)
+    }
+
+    pub fn on_warned(&mut self, write: &Write<'_>, about: Option<LoopId>, outcome: Outcome) {
+        self.0.put(topic(write, about, outcome), write.time);
+    }
+}
+
+fn topic(write: &Write<'_>, about: Option<LoopId>, outcome: Outcome) -> Topic {
+    (write.writer_id.account, about, outcome == Outcome::WouldRefuse)
 }

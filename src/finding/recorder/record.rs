@@ -4,18 +4,18 @@ use std::cmp::Reverse;
 
 use super::{
     evidence::{Evidence, field_in_loop},
-    reason::reason,
-    rulings::Rulings,
+    rulings::{Rulings, reason},
     sides::{Seen, Sides, grouping},
 };
 use crate::{
-    detect::{self, Decided, Detector, Direction, Rival, Step, Undo},
-    enforce::{self, Extent, Ground, Review, Ruling, Why},
+    detect,
+    detect::{Decided, Detector, Direction, Rival, Step, Undo},
+    enforce,
+    enforce::{Extent, Ground, Review, Ruling, Why},
     finding::{
-        keeper::Keeper,
         model::{Action, Loop},
         notice::Notice,
-        side::{MAX_SIDES, Party, Side},
+        side::{Keeper, MAX_SIDES, Party, Side},
     },
     policy::{Glob, Mode, ModeSource, NamedBy},
     time::Time,

@@ -6,8 +6,8 @@ use crate::{
     detect::{Blanks, Direction, Lead, Loop, Outcome, Shape, Spared, Turn},
     enforce::{Ruling, Why},
     finding::{
-        origin::Origin,
-        side::{self, Grouping, MAX_PODS, Party, Wrote},
+        side,
+        side::{Grouping, MAX_PODS, Origin, Party, Wrote},
     },
     meter::{Median, Meter, Share},
     policy::Settings,

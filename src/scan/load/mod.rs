@@ -4,11 +4,9 @@
 //! is one account's writes to many objects, each of which it writes only a few times.
 
 mod failures;
-mod follows;
 mod lists;
 mod objects;
 mod readers;
-mod storm;
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::LazyLock, time::Duration};
 
@@ -17,17 +15,15 @@ use serde::Serialize;
 
 pub use self::{
     failures::{Logged, StuckWriter},
-    follows::WriteKind,
+    lists::{Listing, Pace, SEATS, SLICES, STORM_LISTS_PER_MINUTE, Storm, per_minute},
     objects::{Busiest, BusyObject, ObjectWriter, Writes},
-    readers::Reader,
-    storm::{Listing, Pace, SEATS, SLICES, STORM_LISTS_PER_MINUTE, Storm, per_minute},
+    readers::{Reader, WriteKind},
 };
 use self::{
     failures::{StuckWriters, attach_rejections},
-    follows::LatestWrites,
-    readers::{Audiences, ResourceReads},
+    readers::{Audiences, LatestWrites, ResourceReads},
 };
-use super::{error::Error, event::Event, tables::Names};
+use super::{event::Event, seen::Error, tables::Names};
 use crate::{
     finding::{Loop, Shape, Webhook},
     policy::{Mode, Policy},

@@ -3,18 +3,17 @@
 use parking_lot::Mutex;
 
 use super::{
-    decode::{Decoded, Sink, decode, stable_hash},
+    decode::{Decoded, Sink, Target, decode, stable_hash},
     json::Raw,
     record::{Form, Record},
-    target::Target,
 };
 use crate::{
     scan::{
-        error::Error,
-        event::{self, Event, Stage, Verb},
+        event,
+        event::{Event, Stage, Verb},
         leases,
         scope::Scope,
-        seen::{ClusterId, Seen, Skip},
+        seen::{ClusterId, Error, Seen, Skip},
         sort::{Batch, Sorter},
     },
     write::{Keys, Object, Orders, Snapshot},

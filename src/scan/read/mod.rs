@@ -1,20 +1,15 @@
 //! The first pass: from files in any form to events in the sorter, on every core.
 
 mod collector;
-mod convert;
 mod decode;
-mod form;
 pub mod input;
 mod json;
-mod mutation;
 mod record;
-mod remark;
-mod stream;
-mod target;
 mod walk;
 
 use std::{
-    io::{self, Cursor, Read},
+    io,
+    io::{Cursor, Read},
     num::NonZeroUsize,
     thread,
 };
@@ -24,14 +19,13 @@ use parking_lot::Mutex;
 pub use self::collector::Reading;
 use self::{
     collector::Collector,
-    form::Syntax,
-    stream::{CHUNK, Input, Stream},
+    input::Syntax,
+    json::{CHUNK, Input, Stream},
     walk::Until,
 };
 use super::{
-    error::Error,
     scope::Scope,
-    seen::{Seen, Skip, Skipped},
+    seen::{Error, Seen, Skip, Skipped},
     sort::Sorter,
 };
 use crate::write::{Keys, Orders};
@@ -61,17 +55,15 @@ impl Reading {
                     if start.len() < SAMPLE as usize { 1 } else { cores.min(MAX_THREADS) };
                 self.json(Input::new(Box::new(text)), threads, &mut collector)
             }
-            Syntax::Csv { delimiter } => {
-                (Vec::new(), convert::csv(text, delimiter, &mut collector))
-            }
-            Syntax::Yaml => (Vec::new(), convert::yaml(text, &mut collector)),
+            Syntax::Csv { delimiter } => (Vec::new(), input::csv(text, delimiter, &mut collector)),
+            Syntax::Yaml => (Vec::new(), input::yaml(text, &mut collector)),
         };
         let mut seen = collector.finish()?;
         for other in others {
             seen.add(other.finish()?);
         }
         match sampled.and(result) {
-            Err(cause) if !stream::is_damage(&cause) => {
+            Err(cause) if !json::is_damage(&cause) => {
                 return Err(Error::Read { name: name.into(), cause });
             }
             Err(_) if seen.skipped.count(Skip::Cut) == 0 => seen.skipped.add(Skip::Cut, 1),

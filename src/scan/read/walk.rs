@@ -6,9 +6,8 @@
 
 use super::{
     collector::Collector,
-    json::{Layout, Raw},
+    json::{Damage, Layout, Raw, Stream},
     record::{Member, Places},
-    stream::{Damage, Stream},
 };
 use crate::scan::seen::Skip;
 

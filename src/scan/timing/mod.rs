@@ -4,28 +4,28 @@
 //! only once it is over, so that two timers which drift past each other do not pass for replies. The
 //! sessions of one pattern and one set of accounts are then judged together.
 
-mod pattern;
 mod rollouts;
 mod session;
-mod suspects;
 
+use std::{collections::BTreeMap, rc::Rc, time::Duration};
+
+use foldhash::HashMap;
 use lru::LruCache;
 
 pub use self::rollouts::Rollouts;
-use self::{
-    session::{Ending, Session},
-    suspects::Suspects,
+use self::session::{Ending, Load, MANY_TURNS, Match, Pattern, Session, Summary, classify};
+use super::{
+    event::{Event, Verb},
+    sketch,
+    tables::{Names, make_room},
 };
 use crate::{
-    finding::Loop,
+    detect::NO_OPS_OF_A_LOOP,
+    finding::{Loop, Outcome, Party, Side},
     policy::Thresholds,
-    scan::{
-        event::{Event, Verb},
-        tables::Names,
-    },
     table::table,
-    time::Time,
-    write::{Keys, Part},
+    time::{SECOND, TEN_SECONDS, Time},
+    write::{Content, Keys, Part},
 };
 
 /// Open sessions. It is five times the ConfigMaps and Secrets of a large cluster.
@@ -107,4 +107,165 @@ impl<'a> Sessions<'a> {
         }
         self.suspects.finish(end)
     }
+}
+
+/// Groups that are followed at a time. Each holds a whole finding.
+const MAX_GROUPS: usize = 5000;
+
+/// Objects that are remembered as counted, so that a second session does not count one again.
+const MAX_COUNTED: usize = 200_000;
+
+/// Separate stretches of time in one group. Past it, the first two become one.
+const MAX_STRETCHES: usize = 64;
+
+/// What the sessions of a group have in common.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Likeness {
+    pattern: Pattern,
+    users: Vec<Rc<str>>,
+    /// Rewrites count for each pod alone: an account's pods may each keep one heartbeat.
+    pod: Option<Rc<str>>,
+    /// `None` for ConfigMaps and Secrets, over which one loop may run.
+    resource: Option<String>,
+}
+
+#[derive(Default)]
+struct Group {
+    found: Loop,
+    /// One of its sessions is a loop by itself.
+    is_evident: bool,
+    returns: u64,
+    updates: u64,
+    /// The lengths of its sessions together.
+    busy: Duration,
+    /// The times at which any of them was on, in order.
+    stretches: Vec<(Time, Time)>,
+}
+
+impl Group {
+    fn add_load(&mut self, load: Load) {
+        self.updates += u64::from(load.updates);
+        self.busy += load.lasted();
+        let from = self.stretches.partition_point(|(_, last)| *last < load.first);
+        let to = self.stretches.partition_point(|(first, _)| *first <= load.last);
+        let joined = self
+            .stretches
+            .drain(from..to)
+            .fold((load.first, load.last), |all, one| (all.0.min(one.0), all.1.max(one.1)));
+        self.stretches.insert(from, joined);
+        if self.stretches.len() > MAX_STRETCHES {
+            self.stretches[0].1 = self.stretches.remove(1).1;
+        }
+    }
+
+    fn is_loop(&self, pattern: Pattern, thresholds: &Thresholds) -> bool {
+        let on: Duration = self.stretches.iter().map(|(first, last)| last.since(*first)).sum();
+        let per_second = self.updates as f64 / on.max(SECOND).as_secs_f64();
+        let is_fast = per_second >= thresholds.churn_writes_per_second;
+        // Many objects, and at the same time rather than one after another.
+        let is_wide = self.found.object_count >= thresholds.spread_objects.into()
+            && self.busy.div_duration_f64(on.max(SECOND)) * 2.0 >= thresholds.spread_objects.into();
+        self.is_evident
+            || match pattern {
+                Pattern::Turns => is_wide || is_fast && self.returns >= MANY_TURNS.into(),
+                Pattern::Flood | Pattern::Rewrites => is_wide && is_fast,
+                Pattern::Quick => per_second >= thresholds.few_objects_churn_writes_per_second,
+                Pattern::Unchanged => self.updates >= NO_OPS_OF_A_LOOP && on >= TEN_SECONDS,
+            }
+    }
+}
+
+pub struct Suspects<'a> {
+    thresholds: &'a Thresholds,
+    groups: HashMap<Likeness, Group>,
+    counted: sketch::Counted<'a>,
+}
+
+impl<'a> Suspects<'a> {
+    pub fn new(thresholds: &'a Thresholds, keys: &'a Keys) -> Self {
+        Self {
+            thresholds,
+            groups: HashMap::default(),
+            counted: sketch::Counted::new(keys, MAX_COUNTED),
+        }
+    }
+
+    pub fn consider(&mut self, session: &Summary) {
+        let Some(shown) = classify(session, self.thresholds) else { return };
+        let mut users: Vec<_> = shown.frequent.iter().map(|share| Rc::clone(&share.user)).collect();
+        users.sort();
+        users.dedup();
+        let resource = &session.object.resource;
+        let likeness = Likeness {
+            pattern: shown.pattern,
+            users,
+            pod: if matches!(shown.pattern, Pattern::Quick | Pattern::Rewrites) {
+                shown.frequent[0].pod.clone()
+            } else {
+                None
+            },
+            resource: (Content::of(resource) == Content::Json).then(|| resource.clone()),
+        };
+        let part = self.counted.place(&likeness, finding(session, &shown));
+        make_room(&mut self.groups, MAX_GROUPS, |group| {
+            (group.is_evident, group.updates, group.found.last_seen)
+        });
+        let blank = || Group {
+            found: sketch::blank(shown.pattern.shape(), session.all.first),
+            ..Group::default()
+        };
+        let group = self.groups.entry(likeness).or_insert_with(blank);
+        group.is_evident |= shown.is_evident;
+        group.returns += u64::from(shown.returns);
+        group.add_load(shown.load);
+        sketch::absorb(&mut group.found, part);
+    }
+
+    /// Groups of one shape and one set of accounts are one finding, since they have one name.
+    pub fn finish(self, end: Time) -> Vec<Loop> {
+        let groups = self.groups.into_iter();
+        let loops: BTreeMap<_, _> =
+            groups.filter(|(like, group)| group.is_loop(like.pattern, self.thresholds)).collect();
+        let mut named = BTreeMap::<String, Loop>::new();
+        for Group { found, .. } in loops.into_values() {
+            let blank = sketch::blank(found.shape, found.first_seen);
+            sketch::absorb(named.entry(found.natural_name()).or_insert(blank), found);
+        }
+        let finished = named.into_iter().map(|(name, found)| {
+            let reason = Some("the log has no bodies, so no field is known".into());
+            sketch::finish(Loop { name, suspected: true, reason, ..found }, end)
+        });
+        finished.collect()
+    }
+}
+
+/// One session as a finding of its own.
+fn finding(session: &Summary, shown: &Match) -> Loop {
+    let Load { first: first_seen, last: last_seen, updates } = session.all;
+    let sides = shown.frequent.iter().map(|share| {
+        let writes = u64::from(share.counts.writes + share.counts.no_ops);
+        let (user, pods) =
+            (share.user.to_string(), share.pod.iter().map(ToString::to_string).collect());
+        Side { user, pods, attempts: writes, writes, first_seen, last_seen, ..Side::default() }
+    });
+    let turns = session.latest.iter().rev().flatten().map(|update| {
+        let share = &session.shares[usize::from(update.share)];
+        let writer = Party {
+            user: share.user.to_string(),
+            pod: share.pod.as_deref().map(Into::into),
+            ..Party::default()
+        };
+        sketch::turn(update.time, writer, &session.object, Outcome::Allowed)
+    });
+    let mut found = Loop {
+        resource: session.object.resource.clone(),
+        sample_objects: vec![session.object.clone()],
+        sides: sides.collect(),
+        timeline: turns.collect(),
+        first_seen,
+        last_seen,
+        ..Loop::default()
+    };
+    found.totals.writes = updates.into();
+    found
 }

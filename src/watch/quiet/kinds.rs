@@ -7,10 +7,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::{
-    k8s::{
-        api::{Api, Form},
-        discovery::{Lookup, Resource},
-    },
+    k8s::{Api, Form, Lookup, Resource},
     write::ResourcePattern,
 };
 

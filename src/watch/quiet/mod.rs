@@ -5,7 +5,6 @@
 
 mod kinds;
 mod outcome;
-mod routine;
 #[cfg(test)]
 mod tests;
 mod unsettled;
@@ -33,10 +32,7 @@ use super::{
 };
 use crate::{
     cluster::client::Login,
-    k8s::{
-        api::{Fault, PATIENCE},
-        discovery::Resource,
-    },
+    k8s::{Fault, PATIENCE, Resource},
     time::Time,
     write::{Operation, Part, ResourcePattern},
 };

@@ -2,10 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use super::{
-    outcome::Unsettled,
-    routine::{KUBERNETES, is_routine},
-};
+use super::outcome::Unsettled;
 use crate::{
     finding::Difference,
     policy::Policy,
@@ -15,7 +12,7 @@ use crate::{
         source::observation::{Event, Observation, WatchState},
         writes::Writes,
     },
-    write::{Operation, WORKLOADS},
+    write::{Change, Effect, Object, Operation, Path, Section, WORKLOADS, Write, split},
 };
 
 /// The bytes of objects' last states.
@@ -168,4 +165,41 @@ fn by_frequency<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
     let mut counts = Vec::from_iter(counts);
     counts.sort_by_key(|(_, count)| Reverse(*count));
     counts.into_iter().map(|(item, _)| item).collect()
+}
+
+const AUTOSCALER_HEARTBEAT: &str = "cluster-autoscaler.kubernetes.io/last-updated";
+const REVISION: &str = "deployment.kubernetes.io/revision";
+
+/// The field managers of Kubernetes' own controllers.
+pub const KUBERNETES: [&str; 3] = ["kube-controller-manager", "kube-apiserver", "k3s"];
+
+pub fn is_routine(write: &Write<'_>, stored: &Object<'_>) -> bool {
+    let is_made_by = |kind: &str| {
+        write.outlines().any(|object| object.origins().iter().any(|origin| origin.kind == kind))
+    };
+    match split(write.object.resource) {
+        // The Deployment controller only numbers what others do to the template.
+        ("deployments", "apps") => {
+            let raises_revision = |change: &Change<'_>| {
+                change.path().key == REVISION && change.effect == Effect::Rises
+            };
+            !write.changes.is_empty() && write.changes.iter().all(raises_revision)
+        }
+        ("endpoints", "") | ("endpointslices", "discovery.k8s.io") => {
+            match write.writer.manager() {
+                Some(manager) => KUBERNETES.contains(&manager),
+                None => stored.managers().any(|manager| KUBERNETES.contains(&&*manager)),
+            }
+        }
+        // Whoever keeps making Jobs shows by those.
+        ("jobs", "batch") => is_made_by("CronJob"),
+        ("pods", "") => is_made_by("Job"),
+        // kopf's lock.
+        ("kopfpeerings" | "clusterkopfpeerings", _) => true,
+        ("configmaps", "") => {
+            let is_heartbeat = |path: Path<'_>| path.key == AUTOSCALER_HEARTBEAT;
+            write.outlines().any(|object| object.has_field(Section::Annotations, &is_heartbeat))
+        }
+        _ => false,
+    }
 }

@@ -12,12 +12,9 @@ use tokio::time::{sleep, timeout};
 use super::outcome::Unstored;
 use crate::{
     cluster::client::Login,
-    k8s::{
-        api::{Api, Fault, PATIENCE, within},
-        discovery::Resource,
-    },
+    k8s::{Api, Fault, PATIENCE, Resource, within},
     watch::source::{
-        Coverage, Purpose, Reads, Stream, counters, event_counts, servers, traffic::Traffic,
+        Coverage, Purpose, Reads, Stream, counters, counters::Traffic, event_counts, servers,
     },
 };
 

@@ -13,10 +13,7 @@ use tokio::{
 
 use super::observation::{Event, Observation, Sender, WatchState};
 use crate::{
-    k8s::{
-        api::{Api, Fault, Form},
-        discovery::Resource,
-    },
+    k8s::{Api, Fault, Form, Resource},
     time::{MINUTE, SECOND},
     write::Operation,
 };

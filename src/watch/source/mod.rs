@@ -8,9 +8,7 @@ pub mod counters;
 mod follower;
 pub mod observation;
 pub mod requests;
-pub mod schedule;
 pub mod servers;
-pub mod traffic;
 
 use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
 
@@ -19,17 +17,14 @@ use serde::de::IgnoredAny;
 use tokio::{sync::watch, task::JoinSet, time::sleep};
 
 use self::{
+    counters::EventCounts,
     follower::{Collection, Follower},
     observation::{Observation, Receiver, Sender, WatchState},
-    traffic::EventCounts,
 };
 use crate::{
     clock::Clock,
     cluster::client::Login,
-    k8s::{
-        api::{Api, Fault, Form, within},
-        discovery::Resource,
-    },
+    k8s::{Api, Fault, Form, Resource, within},
     time::{SECOND, Time},
     write::Content,
 };

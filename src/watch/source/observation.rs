@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 use super::{counters::Reading, requests::Sample};
 use crate::{
     clock::Clock,
-    k8s::api::{Fault, Form},
+    k8s::{Fault, Form},
     time::Time,
     write::Operation,
 };

@@ -3,13 +3,13 @@
 //! The API server writes that dump under a lock that every request needs. A dump that does not fit the
 //! socket's buffers holds all of them up for as long as we are slow to read it, so we ask for none such.
 
-use std::{io::Read, ops::Range};
+use std::{collections::BTreeSet, io::Read, ops::Range, time::Duration};
+
+use tokio::{sync::watch, time::timeout};
 
 use crate::{
-    k8s::{
-        api::{Api, Fault},
-        discovery::group_of,
-    },
+    clock::Clock,
+    k8s::{Api, Fault, group_of},
     time::Time,
     write::{Part, join},
 };
@@ -155,6 +155,42 @@ impl Column {
         let place = |at| row.char_indices().nth(at).map_or(row.len(), |(place, _)| place);
         let cell = row[place(self.0.start)..place(self.0.end)].trim_end();
         cell.strip_suffix(',').unwrap_or(cell)
+    }
+}
+
+/// The times that are kept. The latest go first, since those are the least certain.
+const MAX_TIMES: usize = 64;
+
+/// The times at which those writes' events are expected.
+#[derive(Clone, Default)]
+pub struct Schedule(watch::Sender<BTreeSet<Time>>);
+
+impl Schedule {
+    pub fn add(&self, due: Time, now: Time) {
+        self.0.send_modify(|all| {
+            all.retain(|earlier| *earlier >= now);
+            all.insert(due);
+            if all.len() > MAX_TIMES {
+                all.pop_last();
+            }
+        });
+    }
+
+    /// The first that is due at `time` or later.
+    pub fn first_from(&self, time: Time) -> Option<Time> {
+        self.0.borrow().range(time..).next().copied()
+    }
+
+    /// Waits until an event is just `lead` away, and says when it is due.
+    pub async fn next(&self, clock: Clock, lead: Duration) -> Time {
+        let mut changes = self.0.subscribe();
+        loop {
+            let soonest = clock.now() + lead;
+            let wait = self.first_from(soonest).map_or(Duration::MAX, |due| due.since(soonest));
+            if timeout(wait, changes.changed()).await.is_err() {
+                return soonest + wait;
+            }
+        }
     }
 }
 

@@ -20,14 +20,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     counters,
+    counters::MAX_SERVERS,
     observation::{Observation, Sender},
-    requests::{Sample, Sampler},
-    schedule::Schedule,
-    traffic::MAX_SERVERS,
+    requests::{Sample, Sampler, Schedule},
 };
 use crate::{
     cluster::client::Login,
-    k8s::api::{Api, Fault},
+    k8s::{Api, Fault},
     time::{SECOND, TEN_SECONDS, Time},
     write::Keys,
 };

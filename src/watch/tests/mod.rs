@@ -15,7 +15,7 @@ use super::{
     },
     *,
 };
-use crate::{finding::Shape, k8s::api::Form, time::MINUTE, write::Operation};
+use crate::{finding::Shape, k8s::Form, time::MINUTE, write::Operation};
 
 const START: Time = Time::from_millis(1_700_000_000_000);
 
@@ -57,7 +57,7 @@ impl Run {
         self.observe(Observation::Event(event));
     }
 
-    fn undecided(&self) -> timing::Undecided {
+    fn undecided(&self) -> history::Undecided {
         self.analysis.undecided(&self.report(), &self.watched, self.now)
     }
 

@@ -16,11 +16,10 @@ use tokio::time::sleep;
 use super::*;
 use crate::{
     clock::Clock,
-    k8s::api::{Api, Fault},
+    k8s::{Api, Fault},
     watch::source::{
         observation::{Receiver, Sender},
-        requests::{LEVELS, PATH, Sampler},
-        schedule::Schedule,
+        requests::{LEVELS, PATH, Sampler, Schedule},
     },
 };
 

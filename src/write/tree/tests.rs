@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 
 use crate::{
     time::Time,
-    write::{Keys, Object, Part, Path, Request, Snapshot, Write, steps::Step, tests::request},
+    write::{Keys, Object, Part, Path, Request, Snapshot, Write, path::Step, tests::request},
 };
 
 const RESOURCE: &str = "widgets.example.com";

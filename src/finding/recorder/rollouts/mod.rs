@@ -6,15 +6,13 @@
 
 mod run;
 mod sources;
-mod steps;
-mod suspects;
 
 use std::collections::BTreeMap;
 
 use foldhash::HashSet;
 use lru::LruCache;
 
-pub use self::steps::Sight;
+pub use self::sources::Sight;
 use self::{run::Run, sources::Sources};
 use crate::{
     finding::{
