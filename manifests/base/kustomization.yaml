@@ -10,7 +10,7 @@ labels:
       app.kubernetes.io/name: loopguard
 resources:
   - namespace.yaml
-  - crd.yaml
+  - ../chart/files/crd
   - admission-policy.yaml
   - rbac.yaml
   - roles.yaml

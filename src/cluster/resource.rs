@@ -279,8 +279,7 @@ fn the_generated_files_follow_the_types() {
     let values = "manifests/chart/values.schema.json";
     for (path, expected) in [
         (values, &with_the_policy(&std::fs::read_to_string(values).unwrap(), &schema)),
-        ("manifests/base/crd.yaml", &crd),
-        ("manifests/chart/files/crd.yaml", &crd),
+        ("manifests/chart/files/crd/writeloops.yaml", &crd),
         ("docs/policy.schema.json", &schema),
     ] {
         if std::env::var_os("UPDATE_GENERATED").is_some() {

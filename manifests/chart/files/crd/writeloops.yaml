@@ -470,61 +470,6 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
-              history:
-                description: Its counts at earlier times.
-                items:
-                  description: What a loop had counted by some time.
-                  properties:
-                    namespaces:
-                      additionalProperties:
-                        items:
-                          format: uint64
-                          minimum: 0.0
-                          type: integer
-                        maxItems: 3
-                        minItems: 3
-                        type: array
-                      description: The writes, refused and wouldRefuse of each listed namespace.
-                      type: object
-                    time:
-                      format: date-time
-                      type: string
-                    totals:
-                      properties:
-                        bytes:
-                          format: uint64
-                          minimum: 0.0
-                          type: integer
-                        probes:
-                          format: uint64
-                          minimum: 0.0
-                          type: integer
-                        refused:
-                          format: uint64
-                          minimum: 0.0
-                          type: integer
-                        wouldRefuse:
-                          format: uint64
-                          minimum: 0.0
-                          type: integer
-                        writes:
-                          format: uint64
-                          minimum: 0.0
-                          type: integer
-                      required:
-                      - bytes
-                      - probes
-                      - refused
-                      - wouldRefuse
-                      - writes
-                      type: object
-                  required:
-                  - namespaces
-                  - time
-                  - totals
-                  type: object
-                nullable: true
-                type: array
               keeper:
                 description: The side that a person has named to win.
                 nullable: true
@@ -597,6 +542,9 @@ spec:
                 items:
                   description: A loop's writes in one namespace, since that has been listed.
                   properties:
+                    enforced:
+                      description: Whether the latest write here that was over the limit was really refused.
+                      type: boolean
                     lastSeen:
                       format: date-time
                       type: string
