@@ -16,10 +16,8 @@ use kube::{Client, ResourceExt, api::ObjectList};
 use serde_json::Value;
 
 use super::{
-    field::Field,
-    installed,
-    installed::{InstalledBlock, SAMPLE_SIZE, from_cache},
-    model::{Block, BlockScope},
+    installed::{self, InstalledBlock, SAMPLE_SIZE, from_cache},
+    model::{Block, BlockScope, Field},
     request::{BlockRequest, hint, writer_arg},
 };
 use crate::{

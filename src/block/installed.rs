@@ -16,10 +16,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 use serde_with::skip_serializing_none;
 
-use super::{
-    field::Field,
-    model::{EXPIRES_AT, LABEL, MADE_BY, REASON, REFUSES},
-};
+use super::model::{EXPIRES_AT, Field, LABEL, MADE_BY, REASON, REFUSES};
 use crate::{
     k8s::{Api, Fault, Form, Resource, within},
     text::{clipped, counted, span},

@@ -2,10 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::{
-    field::Field,
-    model,
-    model::{Block, BlockScope, EXPIRES_AT, KINDS, LABEL, MADE_AT, MADE_BY, REASON, REFUSES},
+use super::model::{
+    self, Block, BlockScope, EXPIRES_AT, Field, KINDS, LABEL, MADE_AT, MADE_BY, REASON, REFUSES,
 };
 use crate::{
     text::{printable, quoted},

@@ -5,7 +5,6 @@
 //! here writes to a cluster.
 
 mod checks;
-mod field;
 mod installed;
 mod manifests;
 mod model;

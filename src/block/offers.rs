@@ -8,9 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::{
-    field::Field,
     installed::InstalledBlock,
-    model::{BlockedWriter, KINDS},
+    model::{BlockedWriter, Field, KINDS},
     request::writer_arg,
 };
 use crate::{

@@ -5,10 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
 
-use super::{
-    field::Field,
-    model::{Block, BlockScope, BlockedObjects, BlockedWriter},
-};
+use super::model::{Block, BlockScope, BlockedObjects, BlockedWriter, Field};
 use crate::{
     k8s::Resource,
     text::account,

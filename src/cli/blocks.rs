@@ -14,8 +14,7 @@ use crate::{
     block::{ClusterContext, InstalledBlock, Workload, is_a_fight},
     clock::Clock,
     finding::{Loop, Side},
-    k8s,
-    k8s::Fault,
+    k8s::{self, Fault},
     write::service_account,
 };
 

@@ -19,8 +19,8 @@ use super::remote::{Cluster, failed};
 use crate::{
     admission::Hook,
     cluster::{
-        WriteLoop, canary,
-        canary::{CanaryReply, PolicyLoad, PolicyVersion},
+        WriteLoop,
+        canary::{self, CanaryReply, PolicyLoad, PolicyVersion},
         lease::NoLeader,
     },
     finding::Keeper,

@@ -17,7 +17,11 @@ use kube::{
 use crate::{
     block::flag,
     clock::Clock,
-    cluster::{PAUSED, WriteLoop, client, client::Login, decision::Decision},
+    cluster::{
+        PAUSED, WriteLoop,
+        client::{self, Login},
+        decision::Decision,
+    },
     detect::is_short_for,
     finding::{PodName, Workloads},
     text::listed,

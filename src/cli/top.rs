@@ -2,7 +2,10 @@
 
 mod admin_port;
 
-use std::{io, io::Write, time::Duration};
+use std::{
+    io::{self, Write},
+    time::Duration,
+};
 
 use anyhow::{Context, bail};
 use futures::future::select_ok;

@@ -186,6 +186,10 @@ pub fn cause(error: &kube::Error) -> String {
     printable(&text).into_owned()
 }
 
+/// Lets a client present an X.509 v1 certificate, which is what `openssl x509 -req` makes. rustls
+/// refuses those when it compares a certificate with its key, and skips that step for a key that
+/// gives no public half.
+///
 /// kube takes the process's default provider. Our own ports name theirs, and still compare.
 #[expect(deprecated, reason = "kube is built with ring, and a process can have only one default")]
 pub fn allow_any_version() {

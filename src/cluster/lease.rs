@@ -1,4 +1,7 @@
 //! The Lease that says which replica is the leader, and for how long the cluster has been watched.
+//!
+//! Only a review proves that the API server reaches the guard. A *span* runs from one review to a
+//! later one, with no long silence between. The Lease holds the spans.
 
 use std::{
     str::FromStr,

@@ -14,11 +14,9 @@ use k8s_openapi::api::events::v1::Event;
 use kube::ResourceExt;
 
 use super::{
-    events,
-    events::{Lane, Outbox},
+    events::{self, Lane, Outbox},
     record::Record,
-    resource,
-    resource::{PAUSED, Spec, WriteLoop},
+    resource::{self, PAUSED, Spec, WriteLoop},
     retries::{Failure, Retries},
 };
 use crate::{

@@ -258,6 +258,7 @@ pub fn has_uids(found: &Loop) -> bool {
     found.sample_objects.iter().chain(&found.origins_of).chain(listed).any(is_exposed)
 }
 
+/// Takes the uids of Secrets out. Whoever knows one can send a review in its name.
 pub fn without_uids(mut found: Loop) -> Loop {
     let listed = found.namespaces.iter_mut().flatten().map(|namespace| &mut namespace.sample);
     for sample in found.sample_objects.iter_mut().chain(&mut found.origins_of).chain(listed) {

@@ -10,8 +10,7 @@ use super::{
     link::{Linked, LoopId},
     loops::{Loop, LoopKey, Loops},
     objects::{Name, Writers},
-    shapes,
-    shapes::Shape,
+    shapes::{self, Shape},
     step::{Blanks, Lead, Rival, Step, Turn, Undo},
 };
 use crate::{

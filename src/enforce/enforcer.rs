@@ -1,18 +1,21 @@
 //! Applies the rules to one write, in their order.
 
+use std::time::Duration;
+
+use lru::LruCache;
+
 use super::{
-    deleters::Deleters,
     keeper::Probes,
-    passes::Passes,
     rate_limit::RateLimits,
     ruling::{Extent, Fight, Ground, Keeper, Review, Ruling, Why},
     shares::Rejectable,
     write_limit::WriteLimits,
 };
 use crate::{
-    detect::{Attempt, Detector, Meaning, Spared},
-    time::Time,
-    write::{AccountId, Part},
+    detect::{Attempt, Detector, Meaning, Outcome, Spared},
+    table::table,
+    time::{TEN_SECONDS, Time},
+    write::{AccountId, FieldSet, ObjectId, Operation, Part, Write, WriterId},
 };
 
 pub struct Enforcer {
@@ -144,5 +147,104 @@ impl Enforcer {
     pub fn tick(&mut self, detector: &Detector, now: Time) {
         self.rate_limits.tick(detector, now);
         self.probes.tick(detector);
+    }
+}
+
+/// A delete this soon after a rejection is taken for the answer to it.
+const ANSWER_TIME: Duration = TEN_SECONDS;
+
+/// The size of each table. That many objects are not rejected within [`ANSWER_TIME`].
+const CAPACITY: usize = 2048;
+
+/// The accounts that answer a rejection by deleting the object, as `helm upgrade --force` does. A
+/// rejection does more harm to those than a fight does.
+pub struct Deleters {
+    rejected: LruCache<(ObjectId, AccountId), Time>,
+    /// By name alone, since a WriteLoop passes them on to the next leader.
+    accounts: LruCache<AccountId, ()>,
+}
+
+impl Deleters {
+    pub fn new() -> Self {
+        Self { rejected: table(CAPACITY), accounts: table(CAPACITY) }
+    }
+
+    pub fn has_writer_of(&self, write: &Write<'_>) -> bool {
+        !self.accounts.is_empty() && self.accounts.contains(&named_account(write))
+    }
+
+    pub fn add(&mut self, account: AccountId) {
+        self.accounts.put(account, ());
+    }
+
+    pub fn record(&mut self, write: &Write<'_>, outcome: Outcome) {
+        let key = (write.object_id, write.writer_id.account);
+        if outcome == Outcome::Refused {
+            self.rejected.put(key, write.time);
+        } else if write.operation == Operation::Delete
+            && let Some(rejected) = self.rejected.pop(&key)
+            && write.time.since(rejected) < ANSWER_TIME
+        {
+            self.add(named_account(write));
+        }
+    }
+}
+
+fn named_account(write: &Write<'_>) -> AccountId {
+    AccountId::named(write.writer.user(), write.writer.manager())
+}
+
+/// How often each writer gets a pass on each object. This bounds what a wrong rejection can cost,
+/// so it is not a setting.
+const INTERVAL: Duration = TEN_SECONDS;
+
+/// Only writers whose undos carry other changes take a place.
+const MAX_PASSES: usize = 25_000;
+
+/// Lets an undo through if it also changes something else, such as a password.
+pub struct Passes(LruCache<(ObjectId, WriterId), Pass>);
+
+#[derive(Clone, Copy, Default)]
+struct Pass {
+    last_used: Option<Time>,
+    /// The other fields that the writer changed in each of its last two rounds.
+    rounds: [FieldSet; 2],
+}
+
+impl Passes {
+    pub fn new() -> Self {
+        Self(table(MAX_PASSES))
+    }
+
+    fn get(&self, Fight { write, .. }: Fight<'_>) -> Pass {
+        self.0.peek(&(write.object_id, write.writer_id)).copied().unwrap_or_default()
+    }
+
+    pub fn is_due(&self, fight: Fight<'_>) -> bool {
+        self.get(fight).last_used.is_none_or(|last| fight.write.time.since(last) >= INTERVAL)
+    }
+
+    /// Whether the undo changes a field that is no part of the fight. A field that its writer
+    /// changes in every round is part of it, as a certificate that is issued anew each time is.
+    pub fn changes_an_unusual_field(&self, fight: Fight<'_>) -> bool {
+        let [last, before_last] = self.get(fight).rounds;
+        fight.undo.lead.changes_more && !last.common(before_last).includes(fight.undo.other_fields)
+    }
+
+    pub fn record(&mut self, fight: Fight<'_>, ruling: Ruling) {
+        let Fight { write, undo, .. } = fight;
+        let key = (write.object_id, write.writer_id);
+        let is_used = ruling == Ruling::Allow(Why::OtherChange);
+        if !is_used && undo.other_fields.is_empty() && !self.0.contains(&key) {
+            return;
+        }
+        let pass = self.0.get_or_insert_mut(key, Pass::default);
+        if is_used {
+            pass.last_used = Some(write.time);
+        }
+        let starts_a_round = undo.lead.stood.is_some();
+        if starts_a_round {
+            pass.rounds = [undo.other_fields, pass.rounds[0]];
+        }
     }
 }

@@ -16,11 +16,9 @@
 //! Everything here is ruled as if the mode were `enforce`. The mode is applied last, so `audit`
 //! says what `enforce` would do.
 
-mod deleters;
 mod enforcer;
 mod keeper;
 mod mark;
-mod passes;
 mod rate_limit;
 mod ruling;
 mod shares;

@@ -5,7 +5,6 @@
 
 pub mod cause;
 mod chain;
-mod choice;
 mod difference;
 mod fixes;
 mod merge;
@@ -24,9 +23,8 @@ mod workloads;
 
 pub use self::{
     chain::Chain,
-    choice::Choice,
     difference::Difference,
-    fixes::{Fix, GitOps},
+    fixes::{Choice, Fix, GitOps},
     merge::{fold_effects, join_pairs},
     message::{Scene, keep_command},
     model::{Action, Loop, Loops, MAX_SAMPLES, State, Totals, Turn, keep_smallest},

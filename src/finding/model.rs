@@ -14,8 +14,7 @@ use super::{
     side::{Grouping, Keeper, MAX_SIDES, Origin, Party, Side, Webhook},
 };
 use crate::{
-    detect,
-    detect::{LoopKey, Outcome, Place, Shape},
+    detect::{self, LoopKey, Outcome, Place, Shape},
     time::Time,
     write::{AccountId, FieldId, Kind, Path},
 };

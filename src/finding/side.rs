@@ -285,6 +285,7 @@ impl Keeper {
     }
 }
 
+/// A mutating webhook as the other side of a loop. Only an audit log shows one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Display)]
 #[display("the webhook {name} of {configuration}")]
 pub struct Webhook {

@@ -1,4 +1,8 @@
 //! Reads JSON in one pass, and borrows what it keeps.
+//!
+//! jiter does the parsing. serde cannot do this job: whether an object's `data` is a map of strings
+//! depends on its kind, which a review may name after the object. serde_json also reads each value
+//! twice that is kept as JSON, and `managedFields` is half of most reviews.
 
 #[cfg(test)]
 mod tests;

@@ -7,9 +7,8 @@ use serde::Deserialize;
 use serde_saphyr::Error as Yaml;
 
 use super::{
-    rule::Rule,
+    rule::{Overrides, Rule},
     scalar::{Count, Mode},
-    thresholds::Overrides,
 };
 use crate::text::{clipped, printable};
 
@@ -133,6 +132,8 @@ fn suggestion(given: &str, known: &[&str]) -> String {
     }
 }
 
+/// A sign that a file has lost its end. Every key is optional, so most of a policy's beginnings are
+/// valid policies, which lack its exemptions and may enforce where it did not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Cut {
     #[error("the file is empty: if you mean to have no rules, write `rules: []`")]

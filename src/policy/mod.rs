@@ -9,17 +9,15 @@ mod outline;
 mod rule;
 mod scalar;
 mod settings;
-mod thresholds;
 
 pub use self::{
     checked::{Carrier, Checked},
     decision::{DecisionRule, NamedBy, Objects, Scope},
     file::{Cut, Error},
     glob::Glob,
-    rule::{Namespaces, nothing_is_required},
+    rule::{Namespaces, Thresholds, nothing_is_required},
     scalar::Mode,
     settings::{BUILTIN, ModeSource, Policy, Settings, is_lock},
-    thresholds::Thresholds,
 };
 
 #[cfg(test)]

@@ -9,9 +9,8 @@ use super::{
     decision::{DecisionRule, NamedBy},
     file::File,
     glob::Glob,
-    rule::{Labels, Rule, WriteLimit},
+    rule::{Labels, Rule, Thresholds, WriteLimit},
     scalar::Mode,
-    thresholds::Thresholds,
 };
 use crate::{
     text::{clipped, printable},

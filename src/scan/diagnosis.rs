@@ -155,6 +155,7 @@ fn explains(known: &Loop, other: &Loop) -> bool {
 /// Collections whose last deletion is remembered. It matters until their objects come back.
 const MAX_SWEEPS: usize = 10_000;
 
+/// Deletions of whole collections. The log does not say which objects went.
 pub struct Sweeps<'a> {
     keys: &'a Keys,
     /// When each collection was last deleted, and by whom.

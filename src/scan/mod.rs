@@ -13,7 +13,6 @@ mod read;
 mod remedies;
 mod replay;
 mod report;
-mod scope;
 mod seen;
 pub mod sketch;
 mod sort;
@@ -28,7 +27,7 @@ use indicatif::ProgressBar;
 
 use self::{
     diagnosis::Diagnosis,
-    read::{Reading, input, input::Source},
+    read::{Reading, Source},
     seen::{ClusterId, Seen},
     sort::Sorter,
 };
@@ -41,8 +40,7 @@ pub use self::{
     remedies::{AUDIT_POLICY, Remedy},
     replay::{Replay, Stored},
     report::{Chart, Finding, Found, InCluster, LISTED, Report, SHORTEST_LOOK},
-    scope::Scope,
-    seen::{Error, Visible},
+    seen::{Error, Scope, Visible},
     tables::{Names, make_room},
 };
 use crate::policy::Policy;
@@ -54,7 +52,7 @@ pub fn scan(
     policy: &Policy,
     progress: &ProgressBar,
 ) -> Result<Report, Error> {
-    let groups = paths.iter().map(|path| input::sources(path)).collect::<Result<Vec<_>, _>>()?;
+    let groups = paths.iter().map(|path| read::sources(path)).collect::<Result<Vec<_>, _>>()?;
     if let Some(size) = groups.iter().flatten().map(Source::size).sum() {
         progress.set_length(size);
     }
@@ -65,7 +63,7 @@ pub fn scan(
             seen.add(reading.read(&source.name(), source.open(progress)?)?);
         }
         if seen.events == 0 {
-            return Err(Error::NoEvents { name: input::name(path), skipped: seen.skipped });
+            return Err(Error::NoEvents { name: read::name(path), skipped: seen.skipped });
         }
         all.add(seen);
     }
@@ -99,6 +97,6 @@ fn diagnose(reading: Reading, seen: &Seen, policy: &Policy) -> Result<Report, Er
 #[cfg(any(test, fuzzing))]
 pub fn scan_bytes(log: &[u8], policy: &Policy, memory: usize) -> Result<Report, Error> {
     let reading = Reading::new(Scope::default(), Sorter::new(memory));
-    let seen = reading.read("the log", input::decoded(Box::new(log))?)?;
+    let seen = reading.read("the log", read::decoded(Box::new(log))?)?;
     diagnose(reading, &seen, policy)
 }

@@ -11,8 +11,7 @@ use super::{
     leases::Lease,
     live::{Live, Sampled},
     load::{Burst, BusyObject, Logged, Reader, Storm, StuckWriter, Writer},
-    scope::Scope,
-    seen::{Seen, Skip, Skipped, Visible},
+    seen::{Scope, Seen, Skip, Skipped, Visible},
 };
 use crate::{
     block::ClusterContext,

@@ -4,7 +4,11 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::Serialize;
 
-use crate::text::{counted, listed};
+use super::event::Verb;
+use crate::{
+    text::{counted, listed},
+    write::ResourcePattern,
+};
 
 /// The cluster that an export says an event is from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -132,4 +136,35 @@ pub enum Error {
          narrow it with --resource or -n"
     )]
     TooLarge(String),
+}
+
+/// By default, all of it.
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    pub resources: Vec<ResourcePattern>,
+    pub namespace: Option<String>,
+}
+
+impl Scope {
+    pub fn is_narrowed(&self) -> bool {
+        !self.resources.is_empty() || self.namespace.is_some()
+    }
+
+    /// Such as "secrets in the namespace shop". `None` for all of the log.
+    pub fn describe(&self) -> Option<String> {
+        let resources = listed(self.resources.iter().map(ResourcePattern::as_str));
+        match &self.namespace {
+            None if resources.is_empty() => None,
+            None => Some(resources),
+            Some(name) if resources.is_empty() => Some(format!("the namespace {name}")),
+            Some(name) => Some(format!("{resources} in the namespace {name}")),
+        }
+    }
+
+    /// A list or a watch of all namespaces reads the chosen one too.
+    pub(super) fn covers(&self, verb: Verb, resource: &str, namespace: &str) -> bool {
+        let reads_all = namespace.is_empty() && matches!(verb, Verb::List | Verb::Watch);
+        (self.resources.is_empty() || self.resources.iter().any(|typed| typed.matches(resource)))
+            && self.namespace.as_ref().is_none_or(|chosen| chosen == namespace || reads_all)
+    }
 }

@@ -10,8 +10,7 @@ use axum::{
     Extension, Json, Router,
     extract::{Request, State},
     http::{HeaderMap, StatusCode, header},
-    middleware,
-    middleware::Next,
+    middleware::{self, Next},
     response::{IntoResponse, Response},
     routing::get,
 };

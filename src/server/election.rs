@@ -17,12 +17,17 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 
-use super::{link, link::Link, log::Throttle, shared::Shared, state::ActiveGuard};
+use super::{
+    link::{self, Link},
+    log::Throttle,
+    shared::Shared,
+    state::ActiveGuard,
+};
 use crate::{
     clock::Clock,
     cluster::{
-        Reporter, lease,
-        lease::{Candidate, Claim, Holder, NoLeader, RENEWAL},
+        Reporter,
+        lease::{self, Candidate, Claim, Holder, NoLeader, RENEWAL},
     },
     text::printable,
     time::{SECOND, Time},

@@ -19,18 +19,15 @@ use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
 use tracing::warn;
 
 use super::{
-    body,
-    body::Buffer,
+    body::{self, Buffer},
     counters::Reviewed,
-    link,
-    link::Link,
+    link::{self, Link},
     log::Throttle,
     shared::Shared,
     state::{ActiveGuard, Route},
 };
 use crate::{
-    admission,
-    admission::{Answer, Hook},
+    admission::{self, Answer, Hook},
     finding::Outcome,
     guard::Guard,
     time::Time,

@@ -23,10 +23,8 @@ use super::{
     hooks::Hooks,
     log::Log,
     paths::HookPaths,
-    port,
-    port::Port,
-    process,
-    process::{Signals, Stop},
+    port::{self, Port},
+    process::{self, Signals, Stop},
     shared::Shared,
     state::{ActiveGuard, ReplicaState},
 };

@@ -229,6 +229,7 @@ fn one_word(text: &str) -> String {
     text.chars().take(MAX_NAME).map(|c| if is_plain(c) { c } else { '_' }).collect()
 }
 
+/// The guard that judges this replica's reviews. Each new leader starts one, with no history.
 pub struct ActiveGuard {
     pub guard: Arc<Guard>,
     pub clock: Clock,

@@ -7,11 +7,9 @@ use lru::LruCache;
 
 use super::{
     gaps::Polled,
-    history,
-    history::{History, MAX_OBJECTS, Undecided},
+    history::{self, History, MAX_OBJECTS, Undecided},
     listers::{Age, Listers},
-    naming,
-    naming::{MatchedRequest, Matcher, SampledRequest},
+    naming::{self, MatchedRequest, Matcher, SampledRequest},
     source::{
         Coverages,
         counters::{Increase, Reading, Traffic},
@@ -25,10 +23,9 @@ use crate::{
     finding::{Loop, Shape, Turn, fold_effects, join_pairs},
     k8s::{Fault, Form},
     policy::Policy,
-    scan,
     scan::{
-        Busiest, Chart, Counted, Found, InCluster, LISTED, LiveResource, ObjectWriter, Report,
-        SHORTEST_LOOK, Sampled, Watched,
+        self, Busiest, Chart, Counted, Found, InCluster, LISTED, LiveResource, ObjectWriter,
+        Report, SHORTEST_LOOK, Sampled, Watched,
     },
     table::table,
     text::{account, listed, rounded},

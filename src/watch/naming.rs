@@ -1,5 +1,8 @@
 //! Puts accounts to the sides of a loop, of which a watch knows only the field managers. To do so it
 //! matches each request that a sample has caught in flight with the event that it caused.
+//!
+//! The next event of a sampled object is most often that account's, though not if its write failed.
+//! So one match proves little, and many are counted.
 
 use std::{
     cmp::Reverse,

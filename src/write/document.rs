@@ -3,12 +3,11 @@
 use std::{borrow::Cow, cell::OnceCell, collections::HashSet};
 
 use super::{
-    change::Value,
+    change::{Node, Parts, Value},
     literal::Literal,
     managed::MergeKeys,
     path::{Path, Section, Step, quoted},
     slicer::Slicer,
-    tree::{Node, Parts},
     value::Keys,
 };
 use crate::json::{Entries, Text};

@@ -18,9 +18,7 @@ mod snapshot;
 mod template;
 #[cfg(test)]
 mod tests;
-mod tree;
 mod value;
-mod watched;
 #[expect(clippy::module_inception, reason = "the file is named for its one type")]
 mod write;
 
@@ -40,4 +38,4 @@ pub use self::{
 };
 
 #[cfg(test)]
-pub use self::tree::tests::changed;
+pub use self::change::tests::changed;

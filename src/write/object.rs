@@ -13,10 +13,7 @@ use super::{
     template::Template,
     value::Keys,
 };
-use crate::{
-    json,
-    json::{Fault, Members, Reader, Text},
-};
+use crate::json::{self, Fault, Members, Reader, Text};
 
 /// A map of strings.
 type Entries<'a> = json::Entries<'a, Text<'a>>;

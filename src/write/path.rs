@@ -1,4 +1,8 @@
 //! The name of a field: one part of an object that writers can disagree on.
+//!
+//! A path into any JSON is spelt like
+//! `spec.containers[name=app].resources.limits["nvidia.com/gpu"]`. Whatever could be taken for
+//! punctuation is a JSON string, so a path has one reading.
 
 use std::{borrow::Cow, fmt};
 

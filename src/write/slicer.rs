@@ -7,7 +7,7 @@ use std::cell::RefCell;
 
 use foldhash::HashMap;
 
-use super::tree::MAX_DEPTH;
+use super::change::MAX_DEPTH;
 use crate::json::string_length;
 
 /// A smaller subtree is quicker to read again than to look up.

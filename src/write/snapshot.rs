@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::{
-    change::{Change, Hashes, Value},
+    change::{Change, Hashes, Node, Parts, Value},
     document::Json,
     kinds::is_workload,
     literal::Literal,
@@ -22,7 +22,6 @@ use super::{
     origin::Origin,
     path::{Path, Section},
     template::Template,
-    tree::{Node, Parts},
     value::{Fingerprint, Keys},
 };
 use crate::table::table;
@@ -323,6 +322,9 @@ fn shifted(bytes: &[u8], mut random: u64, keys: &Keys) -> Vec<u8> {
     numbers.collect::<Vec<_>>().into_flattened()
 }
 
+/// Which of two values sorts later. That names the sides of a self-fight, so it must come out as it
+/// does in a review.
+///
 /// The order of long values that take turns in a field. Two certificates start alike, so such a pair
 /// is ranked in full, once.
 #[derive(Clone)]

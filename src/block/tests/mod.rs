@@ -5,7 +5,10 @@ use clap::Parser;
 use serde_json::{Value, json};
 use testbed::assert_has;
 
-use super::{field::Field, model::Block, *};
+use super::{
+    model::{Block, Field},
+    *,
+};
 use crate::time::Time;
 
 /// The block of `ops:sync` for these arguments, with no cluster.

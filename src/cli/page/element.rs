@@ -76,6 +76,8 @@ pub fn commands(text: &str) -> Vec<(&str, bool)> {
 /// The height of a chart's tallest bar, in pixels.
 const BAR_HEIGHT: u64 = 40;
 
+/// A drawing has no text of its own and its widths are percentages, so it fits any window.
+///
 /// Counts for each step of time.
 pub struct Chart {
     pub from: Time,

@@ -18,11 +18,9 @@ use super::{
 };
 use crate::{
     admission::Hook,
-    clock,
-    clock::Clock,
+    clock::{self, Clock},
     cluster::{MAX_ROWS, WriteLoop, canary::CanaryReply, client, lease},
-    report,
-    report::{Guard, Listed, Report, Row, Survey, Unread},
+    report::{self, Guard, Listed, Report, Row, Survey, Unread},
     text::listed,
     time::{Time, millis},
 };

@@ -18,8 +18,7 @@ use tokio::{
 
 use crate::{
     cli::{
-        health,
-        health::{SELECTOR, home, registered},
+        health::{self, SELECTOR, home, registered},
         remote::{Cluster, failed},
     },
     text::clipped,

@@ -1,4 +1,8 @@
 //! All that is remembered of one object, within a fixed budget.
+//!
+//! A writer that reports a measurement now and then finds it as it was. That is work, so each of
+//! its real changes cancels some of its no-ops. A *restamp* is no real change: its writer keeps
+//! sending the time of day, which differs only when the second has turned.
 
 use std::{cmp::Reverse, time::Duration};
 

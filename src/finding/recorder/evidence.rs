@@ -7,8 +7,7 @@ use std::{
 
 use super::sides::{Seen, Side};
 use crate::{
-    detect,
-    detect::{Direction, Lead, MAX_FIELDS, Outcome, Shape, fnv},
+    detect::{self, Direction, Lead, MAX_FIELDS, Outcome, Shape, fnv},
     finding::{
         difference::Difference,
         model::{

@@ -4,7 +4,6 @@ mod busiest;
 mod evidence;
 mod record;
 mod rollouts;
-mod rulings;
 mod sides;
 
 use std::{collections::VecDeque, mem::replace, time::Duration};
@@ -27,8 +26,7 @@ use super::{
     top::{Stats, Top},
 };
 use crate::{
-    detect,
-    detect::{Detector, LoopId, Outcome, Progress, Recorded, Shape, Step},
+    detect::{self, Detector, LoopId, Outcome, Progress, Recorded, Shape, Step},
     enforce::{Ground, Review, Ruling, Why},
     policy::Settings,
     table::table,

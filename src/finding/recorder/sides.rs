@@ -5,10 +5,7 @@ use std::{cmp::Reverse, sync::Arc, time::Duration};
 use crate::{
     detect::{Blanks, Direction, Lead, Loop, Outcome, Shape, Spared, Turn},
     enforce::{Ruling, Why},
-    finding::{
-        side,
-        side::{Grouping, MAX_PODS, Origin, Party, Wrote},
-    },
+    finding::side::{self, Grouping, MAX_PODS, Origin, Party, Wrote},
     meter::{Median, Meter, Share},
     policy::Settings,
     time::{Time, millis},

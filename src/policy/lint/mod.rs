@@ -9,9 +9,8 @@ use derive_more::Display;
 
 use super::{
     outline::{Node, Value},
-    rule::Rule,
+    rule::{RETIRED, Rule},
     scalar::Mode,
-    thresholds::RETIRED,
 };
 use crate::{
     text::{clipped, listed, printable},

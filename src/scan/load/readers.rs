@@ -1,4 +1,7 @@
 //! Lists and watches, which turn a loop into an outage and which admission never sees.
+//!
+//! In a fast loop every list comes soon after some write. So a reader *follows* a writer only if
+//! its lists are immediate replies that chance and a timer of its own do not explain.
 
 use std::{
     cmp::Reverse,
@@ -12,10 +15,7 @@ use lru::LruCache;
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
-use super::{
-    lists,
-    lists::{Lists, Storm, per_minute},
-};
+use super::lists::{self, Lists, Storm, per_minute};
 use crate::{
     finding::{Loop, keep_smallest},
     scan::{

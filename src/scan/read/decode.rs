@@ -9,8 +9,7 @@ use foldhash::quality::FixedState;
 
 use super::{
     json::{Raw, pick},
-    record,
-    record::{Form, Member, Record, Remark},
+    record::{self, Form, Member, Record, Remark},
 };
 use crate::{
     scan::{

@@ -3,8 +3,7 @@
 
 use std::{
     borrow::Cow,
-    io,
-    io::{ErrorKind, Read},
+    io::{self, ErrorKind, Read},
     ops::Range,
 };
 

@@ -14,7 +14,9 @@ use crate::{
     cluster::client::Login,
     k8s::{Api, Fault, PATIENCE, Resource, within},
     watch::source::{
-        Coverage, Purpose, Reads, Stream, counters, counters::Traffic, event_counts, servers,
+        Coverage, Purpose, Reads, Stream,
+        counters::{self, Traffic},
+        event_counts, servers,
     },
 };
 

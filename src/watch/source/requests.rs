@@ -2,6 +2,9 @@
 //!
 //! The API server writes that dump under a lock that every request needs. A dump that does not fit the
 //! socket's buffers holds all of them up for as long as we are slow to read it, so we ask for none such.
+//!
+//! A write is in flight for a few milliseconds, so samples at random moments miss nearly all. But a
+//! loop keeps its rhythm, so a sample can wait for its next write.
 
 use std::{collections::BTreeSet, io::Read, ops::Range, time::Duration};
 

@@ -19,8 +19,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    counters,
-    counters::MAX_SERVERS,
+    counters::{self, MAX_SERVERS},
     observation::{Observation, Sender},
     requests::{Sample, Sampler, Schedule},
 };
