@@ -5,12 +5,10 @@
 //!
 //! | Rule | File |
 //! |---|---|
-//! | The order of the rules, and who is never rejected | `enforcer` |
+//! | The order of the rules, and which writes always pass | `enforcer` |
 //! | A fight that stays too fast is limited | `throttle` |
 //! | The writers take turns to wait | `shares` |
 //! | Over many objects, the limit is a trial | `rate_limit` |
-//! | Other changes get through | `passes` |
-//! | A writer that deletes after a rejection is spared | `deleters` |
 //! | A named keeper ends the fight | `keeper` |
 //!
 //! Everything here is ruled as if the mode were `enforce`. The mode is applied last, so `audit`

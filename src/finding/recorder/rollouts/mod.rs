@@ -1,8 +1,8 @@
 //! Workloads whose pod template keeps changing while no new image ships, and the writes that lead
 //! to that. Nothing is refused for it.
 //!
-//! A `run` counts one workload's rollouts. From its first, `sources` remembers the writes in its
-//! namespace, and `suspects` says which of those the rollouts follow from.
+//! A *run* is one workload's rollouts since it last shipped an image or rested. From its first,
+//! `sources` remembers the writes in its namespace, among which the run finds its *suspects*.
 
 mod sources;
 
