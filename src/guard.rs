@@ -100,7 +100,7 @@ impl Guard {
     pub fn with_keys(policy: Policy, ceiling: Mode, keys: Keys) -> Self {
         let core = Core {
             detector: Detector::new(&keys, &policy),
-            enforcer: Enforcer::new(),
+            enforcer: Enforcer::default(),
             marks: Marks::new(keys.clone()),
             recorder: Recorder::new(keys.clone()),
         };

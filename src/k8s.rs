@@ -1,9 +1,9 @@
 //! Read-only access to an API server, for the commands that need nothing installed: a GET, and
 //! discovery of the resources that the cluster serves.
 
-use std::{fmt, io::Read, sync::Arc, time::Duration};
+use std::{io::Read, sync::Arc, time::Duration};
 
-use axum::http::{Request, StatusCode, header};
+use axum::http::{Request, header};
 use flate2::read::GzDecoder;
 use futures::{AsyncBufRead, StreamExt, stream};
 use http_body_util::{BodyExt, Limited};
@@ -49,19 +49,26 @@ impl Form {
 }
 
 /// Why a request gave nothing.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {
+    #[error("the API server rejects the kubeconfig's credentials")]
     Unauthenticated,
+    #[error("you lack permission")]
     Forbidden,
     /// The server has no such path, or does not serve it in this way.
+    #[error("the API server does not serve that")]
     Absent,
     /// The server no longer has the version from which a watch was to go on.
+    #[error("the watch has expired")]
     Expired,
     /// The server has answered that it cannot serve the request now.
+    #[error("the API server answered with status {0}")]
     Busy(u16),
     /// The server has so many requests in flight that we did not ask for them.
+    #[error("the API server was too busy to name accounts")]
     Crowded,
     /// No answer came, or none that makes sense.
+    #[error("{0}")]
     Unanswered(String),
 }
 
@@ -97,27 +104,6 @@ impl From<kube::Error> for Fault {
         match &error {
             kube::Error::Api(status) => Self::of_code(status.code),
             _ => Self::Unanswered(explain(&error)),
-        }
-    }
-}
-
-impl std::error::Error for Fault {}
-
-impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Unauthenticated => {
-                f.write_str("the API server rejects the kubeconfig's credentials")
-            }
-            Self::Forbidden => f.write_str("you lack permission"),
-            Self::Absent => f.write_str("the API server does not serve that"),
-            Self::Expired => f.write_str("the watch has expired"),
-            Self::Busy(code) => match StatusCode::from_u16(*code) {
-                Ok(code) => write!(f, "the API server answered {code}"),
-                Err(_) => f.write_str("the API server answered with an error"),
-            },
-            Self::Crowded => f.write_str("the API server was too busy to name accounts"),
-            Self::Unanswered(cause) => f.write_str(cause),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{
     borrow::Cow,
+    collections::BTreeSet,
     fmt::{self, Display, Write},
     time::Duration,
 };
@@ -55,6 +56,11 @@ pub fn clipped(text: &str, max: usize) -> Cow<'_, str> {
 /// A user in short: `NAMESPACE:ACCOUNT` for a service account.
 pub fn account(user: &str) -> &str {
     user.strip_prefix("system:serviceaccount:").unwrap_or(user)
+}
+
+/// In order, and each once.
+pub fn sorted_set<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    Vec::from_iter(BTreeSet::from_iter(items))
 }
 
 /// "a", "a and b", "a, b and c".

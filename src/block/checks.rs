@@ -16,9 +16,10 @@ use kube::{Client, ResourceExt, api::ObjectList};
 use serde_json::Value;
 
 use super::{
-    installed::{self, InstalledBlock, SAMPLE_SIZE, from_cache},
+    BlockRequest, hint, installed,
+    installed::{InstalledBlock, SAMPLE_SIZE, from_cache},
     model::{Block, BlockScope, Field},
-    request::{BlockRequest, hint, writer_arg},
+    writer_arg,
 };
 use crate::{
     k8s::{Api, Fault, Form, Lookup, Resource, within},

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::{
     installed::InstalledBlock,
     model::{BlockedWriter, Field, KINDS},
-    request::writer_arg,
+    writer_arg,
 };
 use crate::{
     finding::{Choice, Fix, Loop, MAX_FIELDS, Sample, Wrote},

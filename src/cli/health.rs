@@ -189,7 +189,7 @@ impl<'a> Replicas<'a> {
 }
 
 fn stranded(name: &str, reply: &CanaryReply) -> Option<Trouble> {
-    let reason = NoLeader::named(reply.get("lack"))?;
+    let reason: NoLeader = reply.get("lack").parse().ok()?;
     let mut lease = format!("The Lease is {}", reply.get("lease"));
     if !reply.get("holder").is_empty() {
         lease += &format!(", held by {}", reply.get("holder"));

@@ -1,7 +1,6 @@
 //! Arguments and terminal output.
 
 mod block;
-mod blocks;
 mod describe;
 mod doctor;
 mod health;

@@ -17,14 +17,11 @@ use kube::{
 use crate::{
     block::flag,
     clock::Clock,
-    cluster::{
-        PAUSED, WriteLoop,
-        client::{self, Login},
-        decision::Decision,
-    },
+    cluster::{PAUSED, WriteLoop, client, client::Login, resource::Decision},
     detect::is_short_for,
     finding::{PodName, Workloads},
     text::listed,
+    time::{MINUTE, SECOND},
 };
 
 /// Longer than a canary can wait on two frozen hooks.
@@ -63,6 +60,15 @@ impl Remote {
         let file = self.kubeconfig.iter().map(|path| flag("--kubeconfig", &path.to_string_lossy()));
         let context = self.context.iter().map(|name| flag("--context", name));
         Ok(Cluster(login.client().await?, file.chain(context).collect()))
+    }
+}
+
+/// Reads the `--for` of a decision or a block.
+pub fn lifetime(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(span) if (SECOND..=MINUTE * 60 * 24 * 366).contains(&span) => Ok(span),
+        Ok(_) => Err("give a time from a second to a year".into()),
+        Err(error) => Err(error.to_string()),
     }
 }
 

@@ -15,22 +15,21 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     output::{Format, print, say},
-    remote::{Cluster, failed, unreadable},
+    remote::{Cluster, failed, lifetime, unreadable},
     status::{namespace, why_no_leader_reports},
 };
 use crate::{
     clock,
     cluster::{
         PAUSED, Spec, WriteLoop,
-        decision::{Decision, Kind, Terms},
+        resource::{Decision, Kind, Terms},
     },
     finding::{Keeper, Loop},
     policy::{NamedBy, Scope},
     text::listed,
-    time::{MINUTE, SECOND},
+    time::SECOND,
 };
 
-const LONGEST: Duration = MINUTE.saturating_mul(366 * 24 * 60);
 const MAX_REASON: usize = 500;
 
 /// Long enough for a standby to take over from a leader that has died.
@@ -44,14 +43,6 @@ struct Conditions {
     /// Why, for whoever runs `status` or `report`
     #[arg(long, value_name = "TEXT", value_parser = reason)]
     reason: Option<String>,
-}
-
-pub fn lifetime(text: &str) -> Result<Duration, String> {
-    match humantime::parse_duration(text) {
-        Ok(span) if (SECOND..=LONGEST).contains(&span) => Ok(span),
-        Ok(_) => Err("give a time from a second to a year".into()),
-        Err(error) => Err(error.to_string()),
-    }
 }
 
 fn reason(text: &str) -> Result<String, String> {

@@ -116,8 +116,9 @@ impl From<kube::Error> for Error {
     }
 }
 
-/// Why a replica has no leader.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Why a replica has no leader. It is displayed as metrics and canary replies have it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, derive_more::FromStr)]
+#[display(rename_all = "lowercase")]
 pub enum NoLeader {
     Vacant,
     Forbidden,
@@ -129,21 +130,6 @@ pub enum NoLeader {
 impl NoLeader {
     pub const ALL: [Self; 5] =
         [Self::Vacant, Self::Forbidden, Self::Unadvertised, Self::Unreachable, Self::Unproven];
-
-    /// As metrics and canaries have it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Vacant => "vacant",
-            Self::Forbidden => "forbidden",
-            Self::Unadvertised => "unadvertised",
-            Self::Unreachable => "unreachable",
-            Self::Unproven => "unproven",
-        }
-    }
-
-    pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|lack| lack.name() == name)
-    }
 
     pub fn cause(self) -> &'static str {
         match self {

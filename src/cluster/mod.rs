@@ -2,14 +2,13 @@
 
 pub mod canary;
 pub mod client;
-pub mod decision;
 mod events;
 mod labels;
 pub mod lease;
 mod ledger;
 mod record;
 mod reporter;
-mod resource;
+pub mod resource;
 mod retries;
 mod status;
 

@@ -2,20 +2,19 @@
 
 use std::{sync::Arc, time::Duration};
 
-use lru::LruCache;
 use smallvec::SmallVec;
 
 use super::{
     history::{Attempt, Crowd, History, Meaning, Reading, Track},
-    link::{Linked, LoopId},
     loops::{Loop, LoopKey, Loops},
     objects::{Name, Writers},
-    shapes::{self, Shape},
+    shapes,
+    shapes::{Linked, LoopId, Shape},
     step::{Blanks, Lead, Rival, Step, Turn, Undo},
 };
 use crate::{
     policy::Settings,
-    table::table,
+    table::Lru,
     write::{AccountId, Change, Effect, FieldSet, Keys, ObjectId, Section, Write},
 };
 
@@ -32,12 +31,17 @@ pub struct Fights {
     keys: Keys,
     pub crowd: Crowd,
     writers: Writers,
-    creators: LruCache<ObjectId, AccountId>,
+    creators: Lru<ObjectId, AccountId, CREATORS>,
 }
 
 impl Fights {
     pub fn new(keys: Keys) -> Self {
-        Self { keys, crowd: Crowd::new(), writers: Writers::new(), creators: table(CREATORS) }
+        Self {
+            keys,
+            crowd: Crowd::default(),
+            writers: Writers::default(),
+            creators: Lru::default(),
+        }
     }
 
     pub fn on_create(&mut self, write: &Write<'_>) {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::history::History;
 use crate::{
     policy::{Policy, Settings},
-    table::table,
+    table::{Lru, table},
     text::clipped,
     time::Time,
     write::{AccountId, ObjectId, Write, Writer, WriterId},
@@ -151,13 +151,10 @@ pub struct Known {
     pub overwrites: u8,
 }
 
-pub struct Writers(LruCache<WriterId, Known>);
+#[derive(Default)]
+pub struct Writers(Lru<WriterId, Known, WRITERS>);
 
 impl Writers {
-    pub fn new() -> Self {
-        Self(table(WRITERS))
-    }
-
     pub fn get(&self, id: WriterId) -> Option<&Known> {
         self.0.peek(&id)
     }

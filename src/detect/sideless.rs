@@ -2,19 +2,17 @@
 
 use std::time::Duration;
 
-use lru::LruCache;
-
 use super::{
     history::History,
-    link::{Level, Link, Linked, LoopId},
     loops::{Loop, LoopKey, Loops, MAX_FIELDS},
     objects::Name,
-    shapes::{self, Shape},
+    shapes,
+    shapes::{Level, Link, Linked, LoopId, Shape},
 };
 use crate::{
     meter::Streak,
     policy::Thresholds,
-    table::table,
+    table::Lru,
     time::{MINUTE, TEN_SECONDS, Time},
     write::{AccountId, Keys, ObjectId, Operation, Write},
 };
@@ -96,25 +94,25 @@ impl Entry<'_> {
 /// What is kept of names and accounts, since no one object's history can show it.
 pub struct Sideless {
     keys: Keys,
-    deleted: LruCache<ObjectId, Rounds>,
-    creates: LruCache<AccountId, Streak>,
+    deleted: Lru<ObjectId, Rounds, DELETED_NAMES>,
+    creates: Lru<AccountId, Streak, ACCOUNTS>,
     /// For each Helm release, its revisions in a row and the time of the last.
-    revisions: LruCache<u64, (u32, Time)>,
+    revisions: Lru<u64, (u32, Time), RELEASES>,
     /// The loop that tells of each account's writes over a limit, whatever their fields.
-    limited: LruCache<AccountId, LoopId>,
+    limited: Lru<AccountId, LoopId, ACCOUNTS>,
     /// The one object of a resource that each pod keeps rewriting, or `None` if it has several.
-    own_objects: LruCache<u64, Option<ObjectId>>,
+    own_objects: Lru<u64, Option<ObjectId>, WRITERS>,
 }
 
 impl Sideless {
     pub fn new(keys: Keys) -> Self {
         Self {
             keys,
-            deleted: table(DELETED_NAMES),
-            creates: table(ACCOUNTS),
-            revisions: table(RELEASES),
-            limited: table(ACCOUNTS),
-            own_objects: table(WRITERS),
+            deleted: Lru::default(),
+            creates: Lru::default(),
+            revisions: Lru::default(),
+            limited: Lru::default(),
+            own_objects: Lru::default(),
         }
     }
 

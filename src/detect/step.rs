@@ -9,8 +9,8 @@ use smallvec::SmallVec;
 
 use super::{
     history::{Attempt, Meaning, Progress, Reading, Readings},
-    link::LoopId,
     objects::Name,
+    shapes::LoopId,
 };
 use crate::write::{Change, FieldSet, Write, WriterId};
 

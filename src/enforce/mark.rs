@@ -1,13 +1,12 @@
 //! Our annotation: when it is added, put back and removed. It must never start a loop of its own.
 
 use foldhash::{HashMap, HashSet};
-use lru::LruCache;
 
 use super::ruling::Review;
 use crate::{
     detect::{Detector, Loop, LoopId, Stored},
     policy::Settings,
-    table::table,
+    table::Lru,
     write::{Keys, ObjectId, Operation, Write},
 };
 
@@ -30,7 +29,7 @@ pub enum Mark {
 pub struct Marks {
     keys: Keys,
     /// Objects that have carried our annotation while in a loop, and those that ended rows name.
-    marked: LruCache<ObjectId, ()>,
+    marked: Lru<ObjectId, (), MARKED>,
     of_ended_rows: HashSet<ObjectId>,
     strippings: HashMap<LoopId, u8>,
 }
@@ -38,7 +37,7 @@ pub struct Marks {
 impl Marks {
     pub fn new(keys: Keys) -> Self {
         let (of_ended_rows, strippings) = Default::default();
-        Self { keys, marked: table(MARKED), of_ended_rows, strippings }
+        Self { keys, marked: Lru::default(), of_ended_rows, strippings }
     }
 
     /// Says what to do with our annotation, and changes nothing.

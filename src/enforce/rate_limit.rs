@@ -7,7 +7,6 @@
 use std::time::Duration;
 
 use foldhash::HashMap;
-use lru::LruCache;
 
 use super::{
     ruling::{Extent, Fight, Ground, Ruling, Side, Why},
@@ -17,7 +16,7 @@ use super::{
 use crate::{
     detect::{Attempt, Detector, LoopId, Outcome, Shape},
     policy::Mode,
-    table::table,
+    table::Lru,
     time::{MINUTE, SECOND, Time},
     write::ObjectId,
 };
@@ -37,8 +36,9 @@ const UNDOS_OF_A_BOUNCE: usize = 6;
 const LONGEST_WAIT: Duration = MINUTE.saturating_mul(5);
 const WAIT_PER_OBJECT: Duration = SECOND.saturating_mul(4);
 
+#[derive(Default)]
 pub struct RateLimits {
-    objects: LruCache<(ObjectId, LoopId), ObjectLimit>,
+    objects: Lru<(ObjectId, LoopId), ObjectLimit, OBJECTS>,
     /// Writes that are only audited have a limit of their own, so that they use up no batch.
     loops: HashMap<LimitedLoop, LoopLimit>,
     /// The loops that an earlier leader was limiting, by name, with the time at which we heard so.
@@ -61,10 +61,6 @@ struct LoopLimit {
 }
 
 impl RateLimits {
-    pub fn new() -> Self {
-        Self { objects: table(OBJECTS), loops: HashMap::default(), inherited: HashMap::default() }
-    }
-
     /// Whether the undo must wait. Nothing changes.
     pub fn rule(&self, fight: Fight<'_>) -> Ruling {
         let Fight { write, undo, found, .. } = fight;

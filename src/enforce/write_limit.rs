@@ -1,12 +1,10 @@
 //! Write limits, which the policy sets for an object or an account, loop or not.
 
-use lru::LruCache;
-
 use super::ruling::{Limit, Review, Ruling};
 use crate::{
     detect::{Progress, Spared},
     meter::Pace,
-    table::table,
+    table::Lru,
     write::{AccountId, ObjectId},
 };
 
@@ -15,16 +13,13 @@ use crate::{
 const OBJECTS: usize = 20_000;
 const ACCOUNTS: usize = 4096;
 
+#[derive(Default)]
 pub struct WriteLimits {
-    objects: LruCache<ObjectId, Pace>,
-    accounts: LruCache<AccountId, Pace>,
+    objects: Lru<ObjectId, Pace, OBJECTS>,
+    accounts: Lru<AccountId, Pace, ACCOUNTS>,
 }
 
 impl WriteLimits {
-    pub fn new() -> Self {
-        Self { objects: table(OBJECTS), accounts: table(ACCOUNTS) }
-    }
-
     /// The limit that the write would go over.
     pub fn exceeded(&self, review: Review<'_>) -> Option<Limit> {
         let write = review.write;

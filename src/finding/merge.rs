@@ -4,10 +4,9 @@
 use std::ops::AddAssign;
 
 use super::{
-    chain::Step,
     difference::Difference,
     model::{
-        Action, Loop, MAX_OTHER_FIELDS, MAX_SAMPLES, MAX_TURNS, Totals, Turn, add_resource,
+        Action, Loop, MAX_OTHER_FIELDS, MAX_SAMPLES, MAX_TURNS, Step, Totals, Turn, add_resource,
         keep_smallest,
     },
     sample::Sample,

@@ -2,14 +2,13 @@
 
 use super::{
     cause::{Advice, Writers},
-    chain::{Chain, Link, Step, Tie},
     difference::Difference,
-    model::{Action, Loop},
+    model::{Action, Chain, Link, Loop, Step, Tie},
     side::{Origin, Party, Side, writer_name},
 };
 use crate::{
     detect::Shape,
-    text::{account, counted, listed, printable, rate, shell, span},
+    text::{account, counted, listed, printable, rate, shell, sorted_set, span},
 };
 
 /// The command that ends the fight `name`. Only a person can say which writer should win.
@@ -349,10 +348,7 @@ impl Loop {
 
     /// Such as "Certificate java against Certificate plain", if two sides each have their own.
     pub fn rivalry(&self) -> Option<String> {
-        let mut rivals: Vec<_> =
-            self.sides.iter().filter_map(|side| self.own_origins(side)).collect();
-        rivals.sort();
-        rivals.dedup();
+        let rivals = sorted_set(self.sides.iter().filter_map(|side| self.own_origins(side)));
         (rivals.len() > 1).then(|| rivals.join(" against "))
     }
 }

@@ -4,7 +4,6 @@
 //! The `recorder` keeps what is only shown, and makes findings of it.
 
 pub mod cause;
-mod chain;
 mod difference;
 mod fixes;
 mod merge;
@@ -22,12 +21,11 @@ mod top;
 mod workloads;
 
 pub use self::{
-    chain::Chain,
     difference::Difference,
     fixes::{Choice, Fix, GitOps},
     merge::{fold_effects, join_pairs},
     message::{Scene, keep_command},
-    model::{Action, Loop, Loops, MAX_SAMPLES, State, Totals, Turn, keep_smallest},
+    model::{Action, Chain, Loop, Loops, MAX_SAMPLES, State, Totals, Turn, keep_smallest},
     notice::{Cause, Verdict},
     recorder::{Kind, Moment, Recorder, Transition},
     row::Row,

@@ -4,16 +4,14 @@ use super::{
     model::Loop,
     sample::{MAX_NAMESPACES, Namespace, Sample},
 };
+use crate::text::sorted_set;
 
 impl Loop {
     /// The namespaces that it lists and those of its samples, sorted and each once.
     pub fn known_namespaces(&self) -> Vec<&str> {
         let listed = self.namespaces().iter().map(|namespace| &*namespace.name);
         let sampled = self.sample_objects.iter().map(|sample| &*sample.namespace);
-        let mut names: Vec<_> = listed.chain(sampled).filter(|name| !name.is_empty()).collect();
-        names.sort_unstable();
-        names.dedup();
-        names
+        sorted_set(listed.chain(sampled).filter(|name| !name.is_empty()))
     }
 
     /// Whether it may also be in a namespace that is not known.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::model::Loop;
-use crate::write::service_account;
+use crate::{text::sorted_set, write::service_account};
 
 /// A pod's namespace and name.
 pub type PodName = (String, String);
@@ -29,9 +29,7 @@ impl Workloads {
     /// Such as "pod web-1, of Deployment web", if `user` has any `pods`.
     pub fn describe(&self, user: &str, pods: &[String]) -> Option<String> {
         let workload = |(namespace, pod)| self.0.get(&format!("{namespace}/{pod}"));
-        let mut workloads: Vec<_> = pods_of(user, pods).filter_map(workload).collect();
-        workloads.sort();
-        workloads.dedup();
+        let workloads = sorted_set(pods_of(user, pods).filter_map(workload));
         let of = if workloads.is_empty() { "" } else { ", of " };
         let s = if pods.len() > 1 { "s" } else { "" };
         let (names, workloads) = (pods.join(", "), crate::text::listed(workloads));

@@ -3,10 +3,11 @@
 use serde::Deserialize;
 
 use super::{
+    Policy,
     file::{Error, File, decode},
-    lint::{self, Warning},
+    lint,
+    lint::Warning,
     outline::Node,
-    settings::Policy,
 };
 
 /// The key under which both installs keep the policy in its ConfigMap.

@@ -10,7 +10,7 @@ use std::{cmp::Reverse, collections::BTreeMap, mem::take, time::Duration};
 use serde::Serialize;
 
 use crate::{
-    cluster::decision::{Decision, Kind},
+    cluster::resource::{Decision, Kind},
     finding::{Action, Keeper, Loop, Party, Side, Workloads},
     policy::{NamedBy, Policy},
     text::{listed, quoted, span},

@@ -1,6 +1,6 @@
 use super::{Verdict::*, *};
 use crate::{
-    cluster::decision::{Kind, Terms},
+    cluster::resource::{Kind, Terms},
     finding::{Action, Keeper, Namespace, Party, Shape, State, tests::fight},
     policy::{NamedBy, Policy},
     time::MINUTE,

@@ -1,11 +1,8 @@
 //! The second pass: one cluster's events, in the order of time, played to each analysis.
 
-use lru::LruCache;
-
 use super::{
     event::{Event, Verb},
-    leases::Leases,
-    load::{Load, WriteKind},
+    load::{Leases, Load, WriteKind},
     replay::{Replay, Stored},
     report::{Found, InCluster, LISTED, Report},
     seen::Error,
@@ -14,7 +11,7 @@ use super::{
 use crate::{
     finding::{Loop, Shape, fold_effects, join_pairs},
     policy::Policy,
-    table::table,
+    table::Lru,
     time::Time,
     write::{Keys, Operation, Orders, Request, User, Writer},
 };
@@ -159,12 +156,12 @@ const MAX_SWEEPS: usize = 10_000;
 pub struct Sweeps<'a> {
     keys: &'a Keys,
     /// When each collection was last deleted, and by whom.
-    latest: LruCache<u64, (Time, String)>,
+    latest: Lru<u64, (Time, String), MAX_SWEEPS>,
 }
 
 impl<'a> Sweeps<'a> {
     pub fn new(keys: &'a Keys) -> Self {
-        Self { keys, latest: table(MAX_SWEEPS) }
+        Self { keys, latest: Lru::default() }
     }
 
     fn key(&self, event: &Event<'_>) -> u64 {
@@ -172,7 +169,8 @@ impl<'a> Sweeps<'a> {
     }
 
     pub fn note(&mut self, sweep: &Event<'_>) {
-        self.latest.put(self.key(sweep), (sweep.time(), sweep.user.into()));
+        let key = self.key(sweep);
+        self.latest.put(key, (sweep.time(), sweep.user.into()));
     }
 
     /// Who has swept away the object that is being created again, and that was last `written` then.

@@ -6,7 +6,6 @@
 
 mod diagnosis;
 mod event;
-mod leases;
 mod live;
 mod load;
 mod read;

@@ -8,9 +8,8 @@ use serde_with::skip_serializing_none;
 
 use super::{
     event::{Event, Verb},
-    leases::Lease,
     live::{Live, Sampled},
-    load::{Burst, BusyObject, Logged, Reader, Storm, StuckWriter, Writer},
+    load::{Burst, BusyObject, Lease, Logged, Reader, Storm, StuckWriter, Writer},
     seen::{Scope, Seen, Skip, Skipped, Visible},
 };
 use crate::{

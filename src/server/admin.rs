@@ -214,10 +214,10 @@ fn gauge(value: impl TryInto<i64>) -> ConstGauge {
 fn register_replica(page: &mut Registry, shared: &Shared) {
     let Shared { replica, connections, tls, dropped_lines, .. } = shared;
     page.register("decider", "1 on the leader", gauge(replica.leading().is_some()));
-    let no_leader = Family::<[(&str, &str); 1], Gauge>::default();
+    let no_leader = Family::<[(&str, String); 1], Gauge>::default();
     for reason in NoLeader::ALL {
         let applies = replica.no_leader() == Some(reason);
-        no_leader.get_or_create(&[("reason", reason.name())]).set(applies.into());
+        no_leader.get_or_create(&[("reason", reason.to_string())]).set(applies.into());
     }
     page.register("no_decider", "1 while this replica has no leader, by reason", no_leader);
 

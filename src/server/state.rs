@@ -196,7 +196,7 @@ impl ReplicaState {
     pub fn canary_reply(&self, active: &ActiveGuard, via: Option<&str>) -> String {
         let own = format!("lease={} {} {}", self.lease, active.summary(), self.summary());
         if !active.is_leader {
-            return format!("role=stranded lack={} {own}", NoLeader::Forbidden.name());
+            return format!("role=stranded lack={} {own}", NoLeader::Forbidden);
         }
         let mut lines = format!("role=decider {own}");
         if let Some(standby) = via {
@@ -210,7 +210,7 @@ impl ReplicaState {
 
     /// The canary reply of a standby that could not pass the canary on.
     pub fn canary_reply_without_leader(&self) -> String {
-        let reason = self.no_leader().unwrap_or(NoLeader::Unreachable).name();
+        let reason = self.no_leader().unwrap_or(NoLeader::Unreachable);
         let holder = one_word(self.upstream.read().holder.as_ref().map_or("", Holder::as_str));
         let summary = self.summary();
         format!("role=stranded lack={reason} lease={} {summary} holder={holder}", self.lease)

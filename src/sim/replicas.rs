@@ -15,10 +15,11 @@ use super::{
     store::{Answer, Attempt},
 };
 use crate::{
-    admission::{self, Hook},
+    admission,
+    admission::Hook,
     cluster::{
         Done, Failure, Ledger, Spec, Task, WriteLoop,
-        decision::{Decision, Kind, Terms},
+        resource::{Decision, Kind, Terms},
     },
     finding::{Loop, Transition},
     guard::Guard,

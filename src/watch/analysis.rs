@@ -3,13 +3,14 @@
 use std::{cmp::Reverse, collections::BTreeSet, time::Duration};
 
 use foldhash::HashSet;
-use lru::LruCache;
 
 use super::{
     gaps::Polled,
-    history::{self, History, MAX_OBJECTS, Undecided},
+    history,
+    history::{History, MAX_OBJECTS, Undecided, Visibility, Writes, unsigned},
     listers::{Age, Listers},
-    naming::{self, MatchedRequest, Matcher, SampledRequest},
+    naming,
+    naming::{MatchedRequest, Matcher, SampledRequest},
     source::{
         Coverages,
         counters::{Increase, Reading, Traffic},
@@ -17,17 +18,17 @@ use super::{
         observation::{Event, Observation, WatchState},
         requests::{InFlight, Sample, Schedule, Verb},
     },
-    writes::{Visibility, Writes, unsigned},
 };
 use crate::{
     finding::{Loop, Shape, Turn, fold_effects, join_pairs},
     k8s::{Fault, Form},
     policy::Policy,
+    scan,
     scan::{
-        self, Busiest, Chart, Counted, Found, InCluster, LISTED, LiveResource, ObjectWriter,
-        Report, SHORTEST_LOOK, Sampled, Watched,
+        Busiest, Chart, Counted, Found, InCluster, LISTED, LiveResource, ObjectWriter, Report,
+        SHORTEST_LOOK, Sampled, Watched,
     },
-    table::table,
+    table::Lru,
     text::{account, listed, rounded},
     time::{MINUTE, SECOND, Time},
     write::{ObjectRef, Part, Request, User, Writer},
@@ -64,7 +65,7 @@ pub struct Analysis {
     matcher: Matcher,
     listers: Listers,
     chart: Chart,
-    sampled: LruCache<u64, Age>,
+    sampled: Lru<u64, Age, MAX_SAMPLED>,
 }
 
 impl Analysis {
@@ -81,7 +82,7 @@ impl Analysis {
             started,
             window,
             schedule: Schedule::default(),
-            traffic: Traffic::new(),
+            traffic: Traffic::default(),
             servers: 0,
             counters: Polled::default(),
             samples: Polled::default(),
@@ -91,10 +92,10 @@ impl Analysis {
             history: History::new(1),
             busiest: Busiest::new(writes.keys.clone(), MAX_OBJECTS),
             writes,
-            matcher: Matcher::new(),
+            matcher: Matcher::default(),
             listers: Listers::new(window),
             chart: Chart::over(span),
-            sampled: table(MAX_SAMPLED),
+            sampled: Lru::default(),
         }
     }
 

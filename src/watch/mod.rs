@@ -1,6 +1,6 @@
 //! A live cluster in, findings out. It only reads, and needs nothing installed.
 //!
-//! `source` gives one stream of observations. `writes` turns its events into writes, and `history`
+//! `source` gives one stream of observations. `history` turns its events into writes, and
 //! remembers them. From those, `analysis` finds loops and `quiet` says whether writing has stopped.
 
 mod analysis;
@@ -12,7 +12,6 @@ pub mod quiet;
 mod source;
 #[cfg(test)]
 mod tests;
-mod writes;
 
 use std::{collections::BTreeSet, num::NonZeroU64, pin::pin, time::Duration};
 

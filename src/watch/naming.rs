@@ -12,13 +12,12 @@ use std::{
 };
 
 use foldhash::HashMap;
-use lru::LruCache;
 
 use super::history::{Manager, ObservedWrite};
 use crate::{
     finding::{Action, Chain, Loop, Party, Shape, Side},
     scan::make_room,
-    table::table,
+    table::Lru,
     time::{SECOND, Time},
     write::{FieldId, ObjectRef},
 };
@@ -183,25 +182,17 @@ fn kind_of(write: &ObservedWrite) -> WriteKind {
     (write.manager.clone(), write.changes.iter().map(|it| (it.field, it.ascends)).collect())
 }
 
+#[derive(Default)]
 pub struct Matcher {
     /// The latest comes last.
     pub matched: VecDeque<MatchedRequest>,
     waiting: Vec<SampledRequest>,
-    matches_by_kind: LruCache<WriteKind, u32>,
+    matches_by_kind: Lru<WriteKind, u32, MAX_WAITING>,
     /// The requests that caused no event, by resource and user.
     unmatched: HashMap<(Rc<str>, Rc<str>), u64>,
 }
 
 impl Matcher {
-    pub fn new() -> Self {
-        Self {
-            matched: VecDeque::new(),
-            waiting: Vec::new(),
-            matches_by_kind: table(MAX_WAITING),
-            unmatched: HashMap::default(),
-        }
-    }
-
     /// The request's event may have been quicker than the sample, and be the object's last write.
     pub fn on_request(&mut self, request: SampledRequest, last_write: Option<Rc<ObservedWrite>>) {
         match last_write.filter(|write| write.time > request.time) {

@@ -9,8 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     path::{Path, Section},
-    request::FieldId,
-    value::Fingerprint,
+    request::{FieldId, Fingerprint},
 };
 
 #[derive(Clone, Debug)]

@@ -7,8 +7,8 @@ use super::{
     literal::Literal,
     managed::MergeKeys,
     path::{Path, Section, Step, quoted},
+    request::Keys,
     slicer::Slicer,
-    value::Keys,
 };
 use crate::json::{Entries, Text};
 

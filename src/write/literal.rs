@@ -9,8 +9,8 @@ use smallvec::SmallVec;
 use super::{
     change::{Hashes, Ignored, Value},
     path::Section,
+    request::{Fingerprint, Keys},
     slicer::Slicer,
-    value::{Fingerprint, Keys},
 };
 
 /// Room for the base64 of any number or time. A longer value has no ordinal.

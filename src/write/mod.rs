@@ -18,7 +18,6 @@ mod snapshot;
 mod template;
 #[cfg(test)]
 mod tests;
-mod value;
 #[expect(clippy::module_inception, reason = "the file is named for its one type")]
 mod write;
 
@@ -29,11 +28,10 @@ pub use self::{
     origin::Origin,
     path::{Path, Section, Step},
     request::{
-        AccountId, FieldId, ObjectId, ObjectRef, Operation, Part, Request, User, Version, Writer,
-        WriterId, service_account,
+        AccountId, FieldId, Fingerprint, Keys, ObjectId, ObjectRef, Operation, Part, Request, User,
+        Version, Writer, WriterId, service_account,
     },
     snapshot::{Orders, Snapshot},
-    value::{Fingerprint, Keys},
     write::{FieldSet, Write},
 };
 

@@ -9,11 +9,13 @@ use super::{
     managed::Owner,
     origin::{ARGO_MANAGER, Identity, Origin, origins},
     path::{Path, Section},
-    request::Part,
+    request::{Keys, Part},
     template::Template,
-    value::Keys,
 };
-use crate::json::{self, Fault, Members, Reader, Text};
+use crate::{
+    json,
+    json::{Fault, Members, Reader, Text},
+};
 
 /// A map of strings.
 type Entries<'a> = json::Entries<'a, Text<'a>>;

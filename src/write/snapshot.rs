@@ -8,7 +8,6 @@ use std::{
 };
 
 use foldhash::quality::FixedState;
-use lru::LruCache;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
@@ -21,10 +20,10 @@ use super::{
     object::{Object, Outline, TypeName},
     origin::Origin,
     path::{Path, Section},
+    request::{Fingerprint, Keys},
     template::Template,
-    value::{Fingerprint, Keys},
 };
-use crate::table::table;
+use crate::table::Lru;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Snapshot<'a> {
@@ -327,22 +326,16 @@ fn shifted(bytes: &[u8], mut random: u64, keys: &Keys) -> Vec<u8> {
 ///
 /// The order of long values that take turns in a field. Two certificates start alike, so such a pair
 /// is ranked in full, once.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Orders(Arc<Mutex<Tables>>);
 
+#[derive(Default)]
 struct Tables {
     /// Each field's value, and the one before.
-    fields: LruCache<u64, [Fingerprint; 2]>,
-    waiting: LruCache<(u64, Fingerprint), Vec<u8>>,
+    fields: Lru<u64, [Fingerprint; 2], MAX_FIELDS>,
+    waiting: Lru<(u64, Fingerprint), Vec<u8>, MAX_WAITING>,
     /// Whether the second of a pair sorts after the first.
-    ascents: LruCache<[Fingerprint; 2], bool>,
-}
-
-impl Default for Orders {
-    fn default() -> Self {
-        let (fields, waiting, ascents) = (table(MAX_FIELDS), table(MAX_WAITING), table(MAX_FIELDS));
-        Self(Arc::new(Mutex::new(Tables { fields, waiting, ascents })))
-    }
+    ascents: Lru<[Fingerprint; 2], bool, MAX_FIELDS>,
 }
 
 impl Orders {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{request::ObjectRef, value::Keys};
+use super::request::{Keys, ObjectRef};
 use crate::json::Text;
 
 /// The ConfigMaps and Secrets of one template that are kept.

@@ -1,16 +1,18 @@
 //! The core's input.
 
 use super::{
-    change::{self, Change, Effect},
+    change,
+    change::{Change, Effect},
     kinds::is_workload,
     literal::Literal,
     managed::Owner,
     object::{Object, Outline},
     path::{Path, Section},
-    request::{FieldId, ObjectId, ObjectRef, Operation, Part, Request, Version, Writer, WriterId},
+    request::{
+        FieldId, Keys, ObjectId, ObjectRef, Operation, Part, Request, Version, Writer, WriterId,
+    },
     snapshot::Snapshot,
     template::Template,
-    value::Keys,
 };
 use crate::{
     json::{Reader, Text},

@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 pub use self::findings::summary;
 use super::{
-    blocks::show_blocks,
+    block::show_blocks,
     output::{Details, Offer, Output, print},
 };
 use crate::{

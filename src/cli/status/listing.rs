@@ -18,11 +18,11 @@ use crate::{
         page::terminal::Grid,
         remote::{Cluster, unreadable},
     },
-    clock::Clock,
+    clock,
     cluster::{
         Columns, FINDING, PAUSED, REMINDER, WriteLoop,
         canary::CanaryReply,
-        decision::{Decision, Kind},
+        resource::{Decision, Kind},
     },
     detect::is_short_for,
     finding::{Action, Loop, Loops, Party, keep_command},
@@ -73,6 +73,7 @@ impl Answers {
     }
 }
 
+#[derive(Default)]
 pub enum Health {
     Reporting {
         mode: String,
@@ -80,19 +81,21 @@ pub enum Health {
     /// It tries to report, and cannot.
     Failing,
     NotReporting,
+    #[default]
     Absent,
     /// With the reason for which no dry-run write could be made.
     Unknown(String),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Origin {
+    #[default]
     WriteLoops,
     Events,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Listing {
     #[serde(flatten)]
@@ -150,25 +153,17 @@ impl Incomplete {
 
 impl Listing {
     fn empty(origin: Origin, namespace: Option<&str>, answers: &Answers) -> Self {
-        let (all, incomplete, perhaps_here, paused, has_faults) = Default::default();
         let replicas = Replicas::of(answers.replies());
-        let (namespace, health) = (namespace.map(Into::into), answers.health());
-        let now = Clock::start().now();
         Self {
-            all,
-            incomplete,
-            perhaps_here,
             troubles: replicas.troubles(),
-            paused,
             decider: replicas.leaders.first().map(ToString::to_string),
             standbys: replicas.standbys.into_keys().map(Into::into).collect(),
-            decisions: Vec::new(),
             context: answers.context.clone(),
             origin,
-            namespace,
-            health,
-            has_faults,
-            now,
+            namespace: namespace.map(Into::into),
+            health: answers.health(),
+            now: clock::now(),
+            ..Self::default()
         }
     }
 

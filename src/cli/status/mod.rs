@@ -24,7 +24,7 @@ use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use self::listing::{Answers, Health, Listing};
 use super::{
-    blocks::show_blocks,
+    block::show_blocks,
     output::{Format, Offer, Output, print, print_while_read},
     remote::{Cluster, Remote, failed, runtime},
 };

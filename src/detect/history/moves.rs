@@ -4,10 +4,9 @@
 //! only *tried*, until the next write to the field shows which value is there.
 
 use derive_more::{Deref, DerefMut};
-use lru::LruCache;
 
 use crate::{
-    table::table,
+    table::Lru,
     write::{AccountId, Change, Effect, FieldId, Fingerprint, ObjectId, WriterId},
 };
 
@@ -147,13 +146,10 @@ impl Moves {
 
 /// Each writer's last move in fields that several others write too. There may be more of them than
 /// a field has room for, such as every pod of a DaemonSet.
-pub struct Crowd(LruCache<(ObjectId, FieldId, WriterId), Move>);
+#[derive(Default)]
+pub struct Crowd(Lru<(ObjectId, FieldId, WriterId), Move, CROWD>);
 
 impl Crowd {
-    pub fn new() -> Self {
-        Self(table(CROWD))
-    }
-
     pub fn get(&self, object: ObjectId, field: FieldId, writer: WriterId) -> Option<Move> {
         self.0.peek(&(object, field, writer)).copied()
     }

@@ -4,7 +4,7 @@ use super::{Attempt::*, Meaning::*, *};
 use crate::{time::MINUTE, write::script::Player};
 
 fn last(script: &str) -> Reading {
-    let (mut player, mut crowd, gap) = (Player::default(), Crowd::new(), MINUTE * 20);
+    let (mut player, mut crowd, gap) = (Player::default(), Crowd::default(), MINUTE * 20);
     let mut history = History::new(player.now);
     let mut readings = player.play(script, |write| {
         let readings = history.read(&write, &crowd, gap);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::moves::{Attempt, Crowd, KEPT, Move, Moves};
 use crate::{
-    detect::link::LoopId,
+    detect::shapes::LoopId,
     meter::{Share, Window},
     time::{MINUTE, Stamp, TEN_SECONDS},
     write::{Change, Effect, FieldId, Part, Version, Write, WriterId},

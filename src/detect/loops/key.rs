@@ -5,7 +5,8 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use crate::{
-    detect::{link::LoopId, shapes::Shape},
+    detect::shapes::{LoopId, Shape},
+    text::sorted_set,
     write::{AccountId, FieldId, Path},
 };
 
@@ -132,9 +133,7 @@ pub fn loop_name<'a>(
     users: impl IntoIterator<Item = &'a str>,
 ) -> String {
     let field = paths.iter().map(|path| Path::parse(path).across_resources()).min();
-    let mut users: Vec<_> = users.into_iter().collect();
-    users.sort_unstable();
-    users.dedup();
+    let users = sorted_set(users);
     let hint = match field {
         Some(field) => hint(&field.last_key(), '/'),
         None => users.first().map(|user| hint(user, ':')).unwrap_or_default(),

@@ -5,7 +5,6 @@
 use std::{cmp::Reverse, time::Duration};
 
 use foldhash::HashMap;
-use lru::LruCache;
 
 use crate::{
     detect::{Name, Objects},
@@ -14,7 +13,7 @@ use crate::{
         top::{ObjectRate, Top, WriterRate},
     },
     meter::Meter,
-    table::table,
+    table::Lru,
     time::{SECOND, Time},
     write::{AccountId, ObjectId, Write, service_account},
 };
@@ -93,13 +92,10 @@ struct Account {
     undos: u64,
 }
 
-pub struct Accounts(LruCache<AccountId, Account>);
+#[derive(Default)]
+pub struct Accounts(Lru<AccountId, Account, ACCOUNTS>);
 
 impl Accounts {
-    pub fn new() -> Self {
-        Self(table(ACCOUNTS))
-    }
-
     pub fn on_write(&mut self, write: &Write<'_>, is_undo: bool) {
         let new = || Account {
             user: Name::of(write.writer).user,

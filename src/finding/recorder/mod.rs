@@ -9,7 +9,6 @@ mod sides;
 use std::{collections::VecDeque, mem::replace, time::Duration};
 
 use foldhash::HashMap;
-use lru::LruCache;
 
 pub use self::record::Moment;
 use self::{
@@ -29,7 +28,7 @@ use crate::{
     detect::{self, Detector, LoopId, Outcome, Progress, Recorded, Shape, Step},
     enforce::{Ground, Review, Ruling, Why},
     policy::Settings,
-    table::table,
+    table::Lru,
     time::{TEN_SECONDS, Time},
     write::{AccountId, Keys, Write},
 };
@@ -70,14 +69,13 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn new(keys: Keys) -> Self {
-        let (records, announced, ended, busiest) = Default::default();
         Self {
-            records,
-            announced,
-            ended,
-            accounts: Accounts::new(),
-            busiest,
-            warnings: Warnings::new(),
+            records: HashMap::default(),
+            announced: HashMap::default(),
+            ended: VecDeque::new(),
+            accounts: Accounts::default(),
+            busiest: Busiest::default(),
+            warnings: Warnings::default(),
             rollouts: Rollouts::new(keys),
             max_objects: 0,
         }
@@ -267,13 +265,10 @@ const CAPACITY: usize = 4096;
 /// A writer, a loop, and whether the warning is that enforce would refuse.
 type Topic = (AccountId, Option<LoopId>, bool);
 
-pub struct Warnings(LruCache<Topic, Time>);
+#[derive(Default)]
+pub struct Warnings(Lru<Topic, Time, CAPACITY>);
 
 impl Warnings {
-    pub fn new() -> Self {
-        Self(table(CAPACITY))
-    }
-
     pub fn is_due(&self, write: &Write<'_>, about: Option<LoopId>, outcome: Outcome) -> bool {
         let last = self.0.peek(&topic(write, about, outcome));
         last.is_none_or(|last| write.time.since(*last) >= INTERVAL)

@@ -8,7 +8,12 @@ mod lists;
 mod objects;
 mod readers;
 
-use std::{cmp::Reverse, collections::BTreeMap, sync::LazyLock, time::Duration};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    sync::LazyLock,
+    time::Duration,
+};
 
 use foldhash::HashMap;
 use serde::Serialize;
@@ -23,7 +28,11 @@ use self::{
     failures::{StuckWriters, attach_rejections},
     readers::{Audiences, LatestWrites, ResourceReads},
 };
-use super::{event::Event, seen::Error, tables::Names};
+use super::{
+    event::{Event, Verb},
+    seen::Error,
+    tables::Names,
+};
 use crate::{
     finding::{Loop, Shape, Webhook},
     policy::{Mode, Policy},
@@ -120,7 +129,7 @@ impl<'a> Load<'a> {
             objects: Busiest::new(keys.clone(), MAX_OBJECTS),
             accounts: HashMap::default(),
             read_resources: 0,
-            audiences: Audiences::new(),
+            audiences: Audiences::default(),
             latest_writes: LatestWrites::new(keys),
             stuck: StuckWriters::default(),
             bursts: Vec::new(),
@@ -298,5 +307,67 @@ fn keep_if_burst(bursts: &mut Vec<Burst>, session: Option<Burst>) {
     if bursts.len() == 2 * MAX_BURSTS {
         bursts.sort_by_key(|burst| Reverse(burst.writes));
         bursts.truncate(MAX_BURSTS);
+    }
+}
+
+/// client-go's usual period between two renewals.
+const SLOW: Duration = Duration::from_secs(2);
+
+/// Pairs of a lock and a holder that are counted. An outage touches a few hundred.
+const MAX_LEASES: usize = 10_000;
+
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Lease {
+    pub namespace: String,
+    pub name: String,
+    pub user: String,
+    pub failed: u64,
+    pub codes: BTreeSet<u16>,
+    pub slow: u64,
+    pub slowest_ms: u64,
+    pub first_seen: Time,
+    pub last_seen: Time,
+}
+
+/// Candidates look for a lock before there is one, and nodes' heartbeats elect nobody.
+pub fn is_trouble(event: &Event<'_>) -> bool {
+    matches!(event.verb, Verb::Update | Verb::Get)
+        && (event.failed() && event.code != 404 || event.took() >= SLOW)
+        && event.is_of_a_lock()
+        && !event.query.dry_run
+        && event.namespace != "kube-node-lease"
+}
+
+#[derive(Default)]
+pub struct Leases(BTreeMap<[String; 3], Lease>);
+
+impl Leases {
+    pub fn note(&mut self, event: &Event<'_>) {
+        if !is_trouble(event) {
+            return;
+        }
+        let key = [event.namespace, event.name, event.user].map(String::from);
+        if self.0.len() < MAX_LEASES || self.0.contains_key(&key) {
+            let [namespace, name, user] = key.clone();
+            let lease = self.0.entry(key).or_insert(Lease {
+                namespace,
+                name,
+                user,
+                first_seen: event.time(),
+                ..Lease::default()
+            });
+            lease.failed += u64::from(event.failed());
+            if event.failed() {
+                lease.codes.insert(event.code);
+            }
+            lease.slow += u64::from(event.took() >= SLOW);
+            lease.slowest_ms = lease.slowest_ms.max(event.took_ms);
+            lease.last_seen = event.time();
+        }
+    }
+
+    pub fn finish(self) -> impl Iterator<Item = Lease> {
+        self.0.into_values()
     }
 }

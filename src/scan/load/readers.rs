@@ -11,7 +11,6 @@ use std::{
 };
 
 use foldhash::HashMap;
-use lru::LruCache;
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
@@ -23,7 +22,7 @@ use crate::{
         live::Estimate,
         tables::make_room,
     },
-    table::table,
+    table::Lru,
     time::{MINUTE, SECOND, Time},
     write::Keys,
 };
@@ -186,16 +185,13 @@ pub fn is_counted(event: &Event<'_>) -> bool {
 }
 
 /// What is known of the readers beyond each one's own counts.
+#[derive(Default)]
 pub struct Audiences {
     by_resource: HashMap<String, Audience>,
-    pods_that_listed: LruCache<u64, ()>,
+    pods_that_listed: Lru<u64, (), MAX_PODS>,
 }
 
 impl Audiences {
-    pub fn new() -> Self {
-        Self { by_resource: HashMap::default(), pods_that_listed: table(MAX_PODS) }
-    }
-
     pub fn on_write(&mut self, event: &Event<'_>) {
         if let Some(audience) = self.by_resource.get_mut(event.resource) {
             audience.on_write(event);
@@ -357,12 +353,12 @@ pub enum WriteKind {
 /// Each writer's latest write of each kind and resource.
 pub struct LatestWrites<'a> {
     keys: &'a Keys,
-    latest: LruCache<u64, Latest>,
+    latest: Lru<u64, Latest, MAX_WRITERS>,
 }
 
 impl<'a> LatestWrites<'a> {
     pub fn new(keys: &'a Keys) -> Self {
-        Self { keys, latest: table(MAX_WRITERS) }
+        Self { keys, latest: Lru::default() }
     }
 
     fn key(&self, user: &str, resource: &str, kind: WriteKind) -> u64 {

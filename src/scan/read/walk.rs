@@ -13,8 +13,9 @@ use super::{
 };
 use crate::{
     scan::{
-        event::{self, Event, Stage, Verb},
-        leases,
+        event,
+        event::{Event, Stage, Verb},
+        load,
         seen::{ClusterId, Error, Scope, Seen, Skip},
         sort::{Batch, Sorter},
     },
@@ -411,7 +412,7 @@ impl Sink for Collector<'_> {
             return Err(Skip::Malformed);
         }
         self.seen.visible.selectors |= has_uri;
-        if event.verb == Verb::Get && !leases::is_trouble(&event) {
+        if event.verb == Verb::Get && !load::is_trouble(&event) {
             return Ok(());
         }
         let has_object =

@@ -4,15 +4,12 @@
 //! only once it is over, so that two timers which drift past each other do not pass for replies. The
 //! sessions of one pattern and one set of accounts are then judged together.
 
-mod rollouts;
 mod session;
 
 use std::{collections::BTreeMap, rc::Rc, time::Duration};
 
 use foldhash::HashMap;
-use lru::LruCache;
 
-pub use self::rollouts::Rollouts;
 use self::session::{Ending, Load, MANY_TURNS, Match, Pattern, Session, Summary, classify};
 use super::{
     event::{Event, Verb},
@@ -23,9 +20,13 @@ use crate::{
     detect::NO_OPS_OF_A_LOOP,
     finding::{Loop, Outcome, Party, Side},
     policy::Thresholds,
-    table::table,
-    time::{SECOND, TEN_SECONDS, Time},
-    write::{Content, Keys, Part},
+    table::Lru,
+    text::sorted_set,
+    time::{MINUTE, SECOND, TEN_SECONDS, Time},
+    write::{
+        Content, Keys, ObjectRef, Operation, Part, REVISIONS, Request, User, Write, Writer,
+        is_workload,
+    },
 };
 
 /// Open sessions. It is five times the ConfigMaps and Secrets of a large cluster.
@@ -34,7 +35,7 @@ const MAX_SESSIONS: usize = 100_000;
 pub struct Sessions<'a> {
     thresholds: &'a Thresholds,
     keys: &'a Keys,
-    sessions: LruCache<u64, Session>,
+    sessions: Lru<u64, Session, MAX_SESSIONS>,
     names: Names,
     suspects: Suspects<'a>,
     /// Sessions that found no room while they could still have gone on.
@@ -46,7 +47,7 @@ impl<'a> Sessions<'a> {
         Self {
             thresholds,
             keys,
-            sessions: table(MAX_SESSIONS),
+            sessions: Lru::default(),
             names: Names::default(),
             suspects: Suspects::new(thresholds, keys),
             forgotten: 0,
@@ -192,9 +193,7 @@ impl<'a> Suspects<'a> {
 
     pub fn consider(&mut self, session: &Summary) {
         let Some(shown) = classify(session, self.thresholds) else { return };
-        let mut users: Vec<_> = shown.frequent.iter().map(|share| Rc::clone(&share.user)).collect();
-        users.sort();
-        users.dedup();
+        let users = sorted_set(shown.frequent.iter().map(|share| Rc::clone(&share.user)));
         let resource = &session.object.resource;
         let likeness = Likeness {
             pattern: shown.pattern,
@@ -268,4 +267,71 @@ fn finding(session: &Summary, shown: &Match) -> Loop {
     };
     found.totals.writes = updates.into();
     found
+}
+
+/// The updates that wait for their revision.
+const MAX_UPDATES: usize = 4096;
+
+struct Update {
+    time: Time,
+    resource: Rc<str>,
+    user: Rc<str>,
+    pod: Option<Rc<str>>,
+    manager: Option<Rc<str>>,
+}
+
+pub struct Rollouts<'a> {
+    keys: &'a Keys,
+    names: Names,
+    /// By namespace and name, which is all that a revision's name tells.
+    updates: Lru<u64, Update, MAX_UPDATES>,
+    /// A workload has been updated, with a body or without.
+    may_have_rolled: bool,
+}
+
+impl<'a> Rollouts<'a> {
+    pub fn new(keys: &'a Keys) -> Self {
+        Self { keys, names: Names::default(), updates: Lru::default(), may_have_rolled: false }
+    }
+
+    /// Takes a stored write. Gives `observe` the rollout that it shows, or the write itself if that
+    /// has no body and may cause one.
+    pub fn note(
+        &mut self,
+        event: &Event<'_>,
+        request: Request<'_>,
+        observe: impl FnOnce(Write<'_>),
+    ) {
+        let Self { keys, names, updates, may_have_rolled } = self;
+        if Content::of(event.resource) != Content::Json {
+            if *may_have_rolled && event.body.is_none() && !event.is_of_a_lock() {
+                observe(Write::bare(request, keys, event.time()));
+            }
+        } else if is_workload(event.resource) {
+            if event.verb != Verb::Update || event.part != Part::Object {
+                return;
+            }
+            *may_have_rolled = true;
+            if event.body.is_none() {
+                let [resource, user] = [event.resource, event.user].map(|name| names.get(name));
+                let [pod, manager] = [event.pod, event.manager].map(|name| Some(names.get(name?)));
+                let update = Update { time: event.time(), resource, user, pod, manager };
+                updates.put(keys.long((event.namespace, event.name)), update);
+            }
+        } else if event.verb == Verb::Create
+            && REVISIONS.contains(&event.resource)
+            && let Some((name, _)) = event.name.rsplit_once('-')
+            && let Some(update) = updates.pop(&keys.long((event.namespace, name)))
+            && event.time().since(update.time) < MINUTE
+        {
+            let (pod, manager) = (update.pod.as_deref(), update.manager.as_deref());
+            let request = Request {
+                operation: Operation::Update,
+                object: ObjectRef { resource: &update.resource, name, ..request.object },
+                writer: Writer::new(User { name: &update.user, uid: None, pod, manager }),
+                ..request
+            };
+            observe(Write::bare(request, keys, update.time));
+        }
+    }
 }

@@ -8,7 +8,6 @@ mod outcome;
 #[cfg(test)]
 mod tests;
 mod unsettled;
-mod unstored;
 
 use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
 
@@ -22,8 +21,8 @@ use tokio::time::sleep;
 
 pub use self::outcome::{Outcome, Unsettled, Unstored, Verdict};
 use self::{
+    outcome::{CheckedKind, UnstoredCounts},
     unsettled::Recorder,
-    unstored::{CheckedKind, UnstoredCounts},
 };
 use super::{
     Options,
@@ -187,7 +186,7 @@ impl<'a> Check<'a> {
             resource: kind.clone(),
         });
         let too_fast = self.recorder.writes.policy.thresholds.no_op_writes_per_second;
-        unstored::count(self.login, self.stream.api.clone(), kinds.collect(), self.span, too_fast)
+        outcome::count(self.login, self.stream.api.clone(), kinds.collect(), self.span, too_fast)
     }
 
     /// Takes the next observation, unless `other` is ready first.

@@ -8,9 +8,8 @@ use crate::{
     policy::Policy,
     time::Time,
     watch::{
-        history::{History, ObjectHistory},
+        history::{History, ObjectHistory, Writes},
         source::observation::{Event, Observation, WatchState},
-        writes::Writes,
     },
     write::{Change, Effect, Object, Operation, Path, Section, WORKLOADS, Write, split},
 };

@@ -7,11 +7,9 @@ use std::{
     time::Duration,
 };
 
-use lru::LruCache;
-
 use crate::{
     k8s::{Api, Fault},
-    table::table,
+    table::Lru,
     time::{SECOND, Time},
     write::{Part, join},
 };
@@ -171,25 +169,17 @@ pub struct Increase {
     pub span: Duration,
 }
 
+#[derive(Default)]
 pub struct Traffic {
     pub totals: BTreeMap<String, Total>,
     /// The time over which the totals were counted.
     pub span: Duration,
-    servers: LruCache<String, (Time, Reading, EventCounts)>,
+    servers: Lru<String, (Time, Reading, EventCounts), MAX_SERVERS>,
     /// The last reading of any server. The servers' times overlap, and each event counts once.
     last: (Time, EventCounts),
 }
 
 impl Traffic {
-    pub fn new() -> Self {
-        Self {
-            totals: BTreeMap::new(),
-            span: Duration::ZERO,
-            servers: table(MAX_SERVERS),
-            last: Default::default(),
-        }
-    }
-
     /// Counters compare only with those of the same server, so its first reading gives nothing.
     pub fn add(&mut self, reading: Reading, events: EventCounts, now: Time) -> Vec<Increase> {
         let mut increases = Vec::new();
@@ -262,7 +252,7 @@ fn writes_and_lists_are_summed_by_resource() {
 
 #[test]
 fn only_readings_of_one_server_and_one_unbroken_watch_are_compared() {
-    let mut traffic = Traffic::new();
+    let mut traffic = Traffic::default();
     let mut read = |second: u64, server: &str, writes, events| {
         let counts = Counts { writes, ..Counts::default() };
         let counted = super::counters::Counted { version: "v1".into(), counts };

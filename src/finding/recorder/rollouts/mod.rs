@@ -9,21 +9,19 @@ mod sources;
 use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 use foldhash::HashSet;
-use lru::LruCache;
 
 pub use self::sources::Sight;
 use self::sources::{Sources, party};
 use crate::{
     detect::{Outcome, Shape, Spared},
     finding::{
-        chain::{Chain, Link, Step, Tie},
-        model::{Action, Loop, Totals, Turn},
+        model::{Action, Chain, Link, Loop, Step, Tie, Totals, Turn},
         row::Row,
         sample::{Namespace, Sample},
         side::{Side, Wrote},
     },
     policy::Settings,
-    table::table,
+    table::Lru,
     time::{SECOND, Time},
     write::{Keys, Operation, Write, is_workload},
 };
@@ -69,7 +67,7 @@ struct Reported {
 
 pub struct Rollouts {
     keys: Keys,
-    workloads: LruCache<u64, Workload>,
+    workloads: Lru<u64, Workload, MAX_WORKLOADS>,
     sources: Sources,
     reported: BTreeMap<String, Reported>,
     /// The findings that an operator has allowed.
@@ -79,7 +77,7 @@ pub struct Rollouts {
 impl Rollouts {
     pub fn new(keys: Keys) -> Self {
         let (sources, (reported, allowed)) = (Sources::new(keys.clone()), Default::default());
-        Self { keys, workloads: table(MAX_WORKLOADS), sources, reported, allowed }
+        Self { keys, workloads: Lru::default(), sources, reported, allowed }
     }
 
     /// Takes in a write that was let through. A hidden update of a workload is known to have rolled it.

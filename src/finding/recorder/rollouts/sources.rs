@@ -2,15 +2,13 @@
 
 use std::collections::VecDeque;
 
-use lru::LruCache;
-
 use crate::{
     finding::{
-        chain::Step,
         difference::Difference,
+        model::Step,
         side::{Origin, Party},
     },
-    table::table,
+    table::Lru,
     time::Time,
     write::{
         AccountId, Change, Content, Fingerprint, Keys, ObjectRef, Operation, Path, Write, Writer,
@@ -54,13 +52,13 @@ struct Namespace {
 
 pub struct Sources {
     keys: Keys,
-    namespaces: LruCache<u64, Namespace>,
-    all: LruCache<u64, Source>,
+    namespaces: Lru<u64, Namespace, MAX_NAMESPACES>,
+    all: Lru<u64, Source, MAX_SOURCES>,
 }
 
 impl Sources {
     pub fn new(keys: Keys) -> Self {
-        Self { keys, namespaces: table(MAX_NAMESPACES), all: table(MAX_SOURCES) }
+        Self { keys, namespaces: Lru::default(), all: Lru::default() }
     }
 
     pub fn follow(&mut self, namespace: &str, until: Time) {
