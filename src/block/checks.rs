@@ -16,8 +16,8 @@ use kube::{Client, ResourceExt, api::ObjectList};
 use serde_json::Value;
 
 use super::{
-    BlockRequest, hint, installed,
-    installed::{InstalledBlock, SAMPLE_SIZE, from_cache},
+    BlockRequest, hint,
+    installed::{self, InstalledBlock, SAMPLE_SIZE, from_cache},
     model::{Block, BlockScope, Field},
     writer_arg,
 };

@@ -108,7 +108,7 @@ impl Args {
 const SHOWN: usize = 10;
 const NAMED: usize = 3;
 
-pub type Facts = Vec<(&'static str, Vec<String>)>;
+type Facts = Vec<(&'static str, Vec<String>)>;
 
 fn seconds(seconds: f64) -> String {
     span(Duration::from_secs_f64(seconds))
@@ -251,7 +251,7 @@ fn writers(found: &Unsettled) -> Vec<String> {
     vec![Vec::from_iter(unnamed.into_iter().chain(named)).join(". Also ")]
 }
 
-pub fn unstored_facts(writes: &Unstored) -> Facts {
+fn unstored_facts(writes: &Unstored) -> Facts {
     let advice = Advice::of(Difference::Unchanged, Writers::Unknown);
     let (cause, fix) = advice.cause_and_fix.unwrap_or_default();
     let kinds = [
@@ -332,7 +332,7 @@ pub fn of(outcome: &Outcome) -> String {
 }
 
 /// For a check that could not start.
-pub fn of_error(cause: &str) -> String {
+fn of_error(cause: &str) -> String {
     let name = "writes stop".into();
     let lines = vec![cause.into()];
     document(&[Case { name, ending: Ending::Error, message: cause.into(), lines }], 0.0)

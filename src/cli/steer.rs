@@ -117,7 +117,10 @@ impl Request {
             let (found, scope) = row.summary().zip(scope.as_ref()).with_context(|| {
                 format!("the status of {} does not say which writes it is about", row.name_any())
             })?;
-            return say(&found.decision_as_rules(scope, keeper.map(String::as_str)));
+            return found
+                .decision_as_rules(scope, keeper.map(String::as_str))
+                .lines()
+                .try_for_each(say);
         }
         let kind = if keeper.is_some() { Kind::Keep } else { Kind::Allow };
         let terms = self.conditions.terms(cluster).await;
@@ -307,7 +310,8 @@ impl Pause {
             Err(error) => return Err(failed(&error)),
         }
         let until = until.map_or("`loopguard resume`".into(), |until| until.to_string());
-        say(&format!("Paused until {until}.\nThe guard only reports. Any blocks stay in force."))
+        say(&format!("Paused until {until}."))?;
+        say("The guard only reports. Any blocks stay in force.")
     }
 }
 

@@ -23,8 +23,7 @@ use tokio::{
 };
 
 use super::{
-    health,
-    health::{SELECTOR, home, registered},
+    health::{self, SELECTOR, home, registered},
     output::{Format, Output, Page, print, print_while_read},
     remote::{Cluster, Remote, failed, in_time, runtime},
     status::namespace,
@@ -254,7 +253,7 @@ impl Seen {
     }
 }
 
-pub struct Screen(ProgressBar);
+struct Screen(ProgressBar);
 
 impl Screen {
     pub fn new(format: Format) -> Self {
@@ -291,7 +290,7 @@ const MAX_PAGE: usize = 8 << 20;
 const PORT_NAME: &str = "admin";
 
 /// One replica's admin port.
-pub enum AdminPort {
+enum AdminPort {
     /// An address that the user has given.
     Url(String),
     Forwarded {

@@ -192,7 +192,7 @@ pub fn cause(error: &kube::Error) -> String {
 ///
 /// kube takes the process's default provider. Our own ports name theirs, and still compare.
 #[expect(deprecated, reason = "kube is built with ring, and a process can have only one default")]
-pub fn allow_any_version() {
+fn allow_any_version() {
     CryptoProvider { key_provider: &PrivateHalves, ..ring::default_provider() }
         .install_default()
         .ok();
@@ -231,7 +231,7 @@ pub const WATCH_RETRY: Duration = Duration::from_secs(2);
 pub const WATCH_SECONDS: u32 = 60;
 
 /// The failed call behind a watcher's error.
-pub fn failed_call(error: &watcher::Error) -> Option<&kube::Error> {
+fn failed_call(error: &watcher::Error) -> Option<&kube::Error> {
     use watcher::Error::{InitialListFailed, WatchFailed, WatchStartFailed};
     match error {
         InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => Some(error),

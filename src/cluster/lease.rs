@@ -316,7 +316,7 @@ pub fn between(lease: &Lease, since: Time, now: Time) -> Duration {
     spans.iter().map(|[start, end]| now.min(*end).since(since.max(*start))).sum()
 }
 
-pub fn record_review(lease: &mut Lease, review: Time) {
+fn record_review(lease: &mut Lease, review: Time) {
     // No report that looks back as far as a silence is stricter than this about it.
     let spans = joined(spans(lease), review, |end| longest_silence(review.since(end)));
     let latest = &spans[spans.len().saturating_sub(MAX_SPANS)..];

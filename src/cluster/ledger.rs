@@ -90,7 +90,7 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// A ledger and its guard start together, when `replica` becomes the decider.
+    /// A ledger and its guard start together, when `replica` becomes the leader.
     pub fn new(replica: &str) -> Self {
         Self { replica: replica.into(), ..Self::default() }
     }
@@ -182,7 +182,7 @@ impl Ledger {
     }
 
     /// The name of the row that `found` belongs in. A loop that has come back, or that a new
-    /// decider has found, may have named itself after other writers or fields than its row.
+    /// leader has found, may have named itself after other writers or fields than its row.
     /// It does not join a loop that is `running` under a decision, which may not cover it.
     fn row_of(&self, found: &Loop, known: &mut [Row], running: &BTreeSet<String>) -> String {
         let has_its_own = self.rows.get(&found.name).is_some()
@@ -236,7 +236,7 @@ impl Ledger {
         Some(task)
     }
 
-    /// The writes that bring every row's totals up to date, for the next decider to go on from.
+    /// The writes that bring every row's totals up to date, for the next leader to go on from.
     pub fn last_tasks(&self, now: Time) -> Vec<Task> {
         let rows = self.rows.loops().filter(|(_, row)| !row.has_unreadable_spec());
         let behind = rows.filter_map(|(name, row)| {

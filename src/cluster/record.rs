@@ -1,4 +1,4 @@
-//! All that one row has to say: what it held before this decider, and each run of its loop since.
+//! All that one row has to say: what it held before this leader, and each run of its loop since.
 //!
 //! The guard counts each run from zero. The sum is worked out afresh from its parts, so no write
 //! counts twice, whatever becomes of the requests that store it.
@@ -58,7 +58,7 @@ impl Record {
         !self.runs.is_empty()
     }
 
-    /// Whether the row may hold something of this decider's.
+    /// Whether the row may hold something of this leader's.
     pub fn is_written(&self) -> bool {
         self.writes > 0
     }
@@ -72,7 +72,7 @@ impl Record {
         self.writes += 1;
     }
 
-    /// The write lost to another, perhaps the last one of the decider before.
+    /// The write lost to another, perhaps the last one of the leader before.
     pub fn on_outdated(&mut self) {
         self.writes = self.writes.saturating_sub(1);
     }
@@ -138,7 +138,7 @@ mod tests {
     }
 
     #[test]
-    fn a_late_write_of_the_decider_before_is_not_lost() {
+    fn a_late_write_of_the_leader_before_is_not_lost() {
         let mut record = Record::default();
         record.update("row", Some(&run(1, 100)), vec![run(5, 1)]);
         record.on_sent();

@@ -153,7 +153,7 @@ impl WriteLoop {
         if sides.any(|side| side.user == name) { Glob::exactly(name) } else { Glob::new(name) }
     }
 
-    /// Whether a decider still vouches for it.
+    /// Whether a leader still vouches for it.
     pub fn is_fresh(&self, now: Time) -> bool {
         self.status.as_ref().is_some_and(|status| status.expires > Some(now))
     }
@@ -180,7 +180,7 @@ impl WriteLoop {
         Time::from_millis(millis.try_into().unwrap_or(0))
     }
 
-    /// The loop for a reader, if it can be read in full. With no decider left to say so, it has
+    /// The loop for a reader, if it can be read in full. With no leader left to say so, it has
     /// ended all the same.
     pub fn finding(&self, now: Time) -> Option<Loop> {
         if self.fault().is_some() {

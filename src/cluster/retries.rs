@@ -10,7 +10,7 @@ const FIRST_WAIT: Duration = SECOND.saturating_mul(2);
 /// A third of a status's lifetime, so that a row that recovers is refreshed before it lapses.
 const LONGEST_WAIT: Duration = SECOND.saturating_mul(30);
 
-/// Conflicts in a row that cost no wait. An operator, or the decider before, may have written.
+/// Conflicts in a row that cost no wait. An operator, or the leader before, may have written.
 const FREE_CONFLICTS: u32 = 2;
 
 /// Conflicts in a row that chance no longer explains. By then the row has waited 15 s.
@@ -18,7 +18,7 @@ const LASTING_CONFLICTS: u32 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Failure {
-    /// Someone else has written or deleted the object since the decider heard of it.
+    /// Someone else has written or deleted the object since the leader heard of it.
     Outdated,
     /// The API server does not accept this write.
     Rejected,

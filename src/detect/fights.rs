@@ -8,8 +8,7 @@ use super::{
     history::{Attempt, Crowd, History, Meaning, Reading, Track},
     loops::{Loop, LoopKey, Loops},
     objects::{Name, Writers},
-    shapes,
-    shapes::{Linked, LoopId, Shape},
+    shapes::{self, Linked, LoopId, Shape},
     step::{Blanks, Lead, Rival, Step, Turn, Undo},
 };
 use crate::{

@@ -6,8 +6,7 @@ use super::{
     history::History,
     loops::{Loop, LoopKey, Loops, MAX_FIELDS},
     objects::Name,
-    shapes,
-    shapes::{Level, Link, Linked, LoopId, Shape},
+    shapes::{self, Level, Link, Linked, LoopId, Shape},
 };
 use crate::{
     meter::Streak,

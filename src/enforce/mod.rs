@@ -175,22 +175,22 @@ const CAPACITY: usize = 2048;
 /// The accounts that answer a rejection by deleting the object, as `helm upgrade --force` does. A
 /// rejection does more harm to those than a fight does.
 #[derive(Default)]
-pub struct Deleters {
+struct Deleters {
     rejected: Lru<(ObjectId, AccountId), Time, CAPACITY>,
     /// By name alone, since a WriteLoop passes them on to the next leader.
     accounts: Lru<AccountId, (), CAPACITY>,
 }
 
 impl Deleters {
-    pub fn has_writer_of(&self, write: &Write<'_>) -> bool {
+    fn has_writer_of(&self, write: &Write<'_>) -> bool {
         !self.accounts.is_empty() && self.accounts.contains(&named_account(write))
     }
 
-    pub fn add(&mut self, account: AccountId) {
+    fn add(&mut self, account: AccountId) {
         self.accounts.put(account, ());
     }
 
-    pub fn record(&mut self, write: &Write<'_>, outcome: Outcome) {
+    fn record(&mut self, write: &Write<'_>, outcome: Outcome) {
         let key = (write.object_id, write.writer_id.account);
         if outcome == Outcome::Refused {
             self.rejected.put(key, write.time);
@@ -216,7 +216,7 @@ const MAX_PASSES: usize = 25_000;
 
 /// Lets an undo through if it also changes something else, such as a password.
 #[derive(Default)]
-pub struct Passes(Lru<(ObjectId, WriterId), Pass, MAX_PASSES>);
+struct Passes(Lru<(ObjectId, WriterId), Pass, MAX_PASSES>);
 
 #[derive(Clone, Copy, Default)]
 struct Pass {
@@ -230,18 +230,18 @@ impl Passes {
         self.0.peek(&(write.object_id, write.writer_id)).copied().unwrap_or_default()
     }
 
-    pub fn is_due(&self, fight: Fight<'_>) -> bool {
+    fn is_due(&self, fight: Fight<'_>) -> bool {
         self.get(fight).last_used.is_none_or(|last| fight.write.time.since(last) >= INTERVAL)
     }
 
     /// Whether the undo changes a field that is no part of the fight. A field that its writer
     /// changes in every round is part of it, as a certificate that is issued anew each time is.
-    pub fn changes_an_unusual_field(&self, fight: Fight<'_>) -> bool {
+    fn changes_an_unusual_field(&self, fight: Fight<'_>) -> bool {
         let [last, before_last] = self.get(fight).rounds;
         fight.undo.lead.changes_more && !last.common(before_last).includes(fight.undo.other_fields)
     }
 
-    pub fn record(&mut self, fight: Fight<'_>, ruling: Ruling) {
+    fn record(&mut self, fight: Fight<'_>, ruling: Ruling) {
         let Fight { write, undo, .. } = fight;
         let key = (write.object_id, write.writer_id);
         let is_used = ruling == Ruling::Allow(Why::OtherChange);

@@ -13,8 +13,7 @@ use super::{
     side::{Grouping, Keeper, MAX_SIDES, Origin, Party, Side, Webhook},
 };
 use crate::{
-    detect,
-    detect::{LoopKey, Outcome, Place, Shape},
+    detect::{self, LoopKey, Outcome, Place, Shape},
     text::sorted_set,
     time::Time,
     write::{AccountId, FieldId, Kind, Path},

@@ -153,7 +153,7 @@ fn explains(known: &Loop, other: &Loop) -> bool {
 const MAX_SWEEPS: usize = 10_000;
 
 /// Deletions of whole collections. The log does not say which objects went.
-pub struct Sweeps<'a> {
+struct Sweeps<'a> {
     keys: &'a Keys,
     /// When each collection was last deleted, and by whom.
     latest: Lru<u64, (Time, String), MAX_SWEEPS>,

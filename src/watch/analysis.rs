@@ -6,11 +6,9 @@ use foldhash::HashSet;
 
 use super::{
     gaps::Polled,
-    history,
-    history::{History, MAX_OBJECTS, Undecided, Visibility, Writes, unsigned},
+    history::{self, History, MAX_OBJECTS, Undecided, Visibility, Writes, unsigned},
     listers::{Age, Listers},
-    naming,
-    naming::{MatchedRequest, Matcher, SampledRequest},
+    naming::{self, MatchedRequest, Matcher, SampledRequest},
     source::{
         Coverages,
         counters::{Increase, Reading, Traffic},
@@ -23,10 +21,9 @@ use crate::{
     finding::{Loop, Shape, Turn, fold_effects, join_pairs},
     k8s::{Fault, Form},
     policy::Policy,
-    scan,
     scan::{
-        Busiest, Chart, Counted, Found, InCluster, LISTED, LiveResource, ObjectWriter, Report,
-        SHORTEST_LOOK, Sampled, Watched,
+        self, Busiest, Chart, Counted, Found, InCluster, LISTED, LiveResource, ObjectWriter,
+        Report, SHORTEST_LOOK, Sampled, Watched,
     },
     table::Lru,
     text::{account, listed, rounded},

@@ -250,7 +250,7 @@ fn punctuation(bytes: &[u8], has_spaces: bool) -> impl Iterator<Item = (usize, u
 }
 
 /// No longer value is looked into.
-pub const MAX_VALUE: usize = 16 << 10;
+const MAX_VALUE: usize = 16 << 10;
 
 /// What may stand between two parts of a date and time. A label can hold no colon and no space.
 const SEPARATORS: &[u8] = b"-_./: Tt";

@@ -12,10 +12,7 @@ use super::{
     request::{Keys, Part},
     template::Template,
 };
-use crate::{
-    json,
-    json::{Fault, Members, Reader, Text},
-};
+use crate::json::{self, Fault, Members, Reader, Text};
 
 /// A map of strings.
 type Entries<'a> = json::Entries<'a, Text<'a>>;

@@ -27,7 +27,7 @@ const APP_INSTANCE: &str = "app.kubernetes.io/instance";
 pub(super) const ARGO_MANAGER: &str = "argocd";
 
 /// The source of an origin that is one of the object's `ownerReferences`.
-pub const OWNER: &str = "owner";
+const OWNER: &str = "owner";
 
 /// An owner of an object, or what a tool has made the object from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,8 +1,7 @@
 //! The core's input.
 
 use super::{
-    change,
-    change::{Change, Effect},
+    change::{self, Change, Effect},
     kinds::is_workload,
     literal::Literal,
     managed::Owner,

@@ -60,6 +60,11 @@ async fn an_operator_reads_and_steers_a_loop_on_every_replica() {
     assert_has(&loopguard(cluster, &["status"]).await, &[&format!("loopguard keep {name} WRITER")]);
     let rule = loopguard(cluster, &["keep", &name, "default:b", "--print-rule"]).await;
     assert_has(&rule, &["name: \"shared\"", "data.k", "keeper: \"default:b\""]);
+    let file = cluster.scratch().write("rule.yaml", rule);
+    assert_has(
+        &loopguard(cluster, &["policy", "check", file.to_str().unwrap()]).await,
+        &["1 rule"],
+    );
     assert_has(
         &failure(cluster, &["allow", &name, "-nother"]).await,
         &["not known to be in other"],

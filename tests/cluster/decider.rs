@@ -299,7 +299,7 @@ async fn doctor_status_and_top_speak_of_every_replica_and_for_the_decider() {
         &loopguard(cluster, &["doctor"]).await,
         &[&format!("decider: {decider}"), "passed a dry-run write on to the leader"],
     );
-    let named = format!("The decider is {decider}, with 1 standby.");
+    let named = format!("The leader is {decider}, with 1 standby.");
     assert_has(&loopguard(cluster, &["status"]).await, &[&named]);
     assert_eq!(standby.loops().await[0]["name"], held.row().await["name"]);
     assert_has(&loopguard(cluster, &["top", &standby.admin_url]).await, &["default/shared"]);

@@ -101,7 +101,7 @@ async fn ten_minutes_of_fights_renewals_and_kills_refuse_no_legitimate_write() {
     });
     let _rivals = stage.cluster.rivals().await;
 
-    // The decider is never killed, so that a leak would have time to show.
+    // The leader is never killed, so that a leak would have time to show.
     let mut resident = Vec::new();
     for minute in 0..10 {
         let renewed = stage.cluster.authority().issue();

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// The rows of each table. The JSON has more.
-pub const ROWS: usize = 10;
+const ROWS: usize = 10;
 
 /// The names in one cell, so that a row stays on one line.
 const NAMES: usize = 3;

@@ -297,7 +297,7 @@ impl Listing {
         }
         if let Some(decider) = &self.decider {
             let standbys = counted(self.standbys.len() as u64, "standby");
-            page.styled(DIM, &format!("The decider is {decider}, with {standbys}."), "");
+            page.styled(DIM, &format!("The leader is {decider}, with {standbys}."), "");
         }
         if self.origin == Origin::Events {
             page.line(

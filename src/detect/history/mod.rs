@@ -266,7 +266,7 @@ impl Linked for History {
 /// How far the balance goes either way, so that neither chance nor the distant past decides.
 const REACH: i8 = 2 * NO_OPS_OF_A_HABIT.cast_signed();
 
-pub struct NoOps {
+struct NoOps {
     /// Who sent the last one, to which part, and when.
     sender: (AccountId, Part),
     last: Stamp,

@@ -244,7 +244,7 @@ pub struct Loop {
 }
 
 impl Loop {
-    pub(super) fn new(shape: Shape, gap: Duration) -> Self {
+    fn new(shape: Shape, gap: Duration) -> Self {
         Self {
             key: LoopKey::new(shape, [], []),
             paths: Vec::new(),
@@ -309,7 +309,7 @@ impl Loop {
         self.first_write.is_some()
     }
 
-    pub(in crate::detect) fn awaits_a_writer(&self) -> bool {
+    pub(super) fn awaits_a_writer(&self) -> bool {
         self.awaits_a_writer
     }
 
@@ -333,7 +333,7 @@ impl Loop {
     }
 
     /// One that is only known from a row stays for as long as that matters.
-    pub(super) fn is_over(&self, now: Time) -> bool {
+    fn is_over(&self, now: Time) -> bool {
         match (self.first_write, &self.name) {
             (None, _) => !self.stored().is_some_and(Stored::matters),
             (Some(_), Some(_)) if !self.awaits_a_writer => self.pulse.is_quiet(self.gap, now),
@@ -342,24 +342,24 @@ impl Loop {
     }
 
     /// Whether a worse loop may have its place. Our refusals may be what makes it slow.
-    pub(super) fn may_make_room(&self) -> bool {
+    fn may_make_room(&self) -> bool {
         self.is_seen() && !self.awaits_a_writer && !self.has_a_decision()
     }
 
-    pub(in crate::detect) fn add_field(&mut self, path: Path<'_>) {
+    pub(super) fn add_field(&mut self, path: Path<'_>) {
         if self.key.add_field(FieldId::of(path)) {
             self.paths.push(path.to_string());
         }
     }
 
-    pub(in crate::detect) fn add_account(&mut self, name: &Name) {
+    pub(super) fn add_account(&mut self, name: &Name) {
         if self.key.add_account(name.account_id()) {
             self.accounts.push(name.account().into());
         }
     }
 
     /// Takes in a write, after which its object shows `level` of the pattern.
-    pub(in crate::detect) fn on_write(&mut self, link: &mut Link, level: Level, now: Time) {
+    pub(super) fn on_write(&mut self, link: &mut Link, level: Level, now: Time) {
         self.objects.count(link, level, now);
         self.first_write.get_or_insert(now);
         self.writes += 1;
@@ -367,26 +367,26 @@ impl Loop {
     }
 
     /// Takes in a write that keeps it going, `pause` after the last on its object.
-    pub(in crate::detect) fn keep_alive(&mut self, pause: Duration, gap: Duration, now: Time) {
+    pub(super) fn keep_alive(&mut self, pause: Duration, gap: Duration, now: Time) {
         // A pause after a refusal is of our own making.
         self.pulse.beat(if self.awaits_a_writer { self.pause() } else { pause }, now);
         self.gap = self.gap.max(gap);
     }
 
     /// Takes in what became of a write against one of its sides.
-    pub(in crate::detect) fn on_ruled(&mut self, is_refused: bool) {
+    pub(super) fn on_ruled(&mut self, is_refused: bool) {
         self.awaits_a_writer = is_refused;
     }
 
     /// Takes over the fields and accounts of a fight that has turned out to be part of this one.
-    pub(super) fn absorb(&mut self, part: &Self) {
+    fn absorb(&mut self, part: &Self) {
         part.paths.iter().for_each(|path| self.add_field(Path::parse(path)));
         part.key.accounts().iter().for_each(|account| _ = self.key.add_account(*account));
         self.accounts.extend_from_slice(&part.accounts);
     }
 
     /// Its writes, if no finding has told of them. Each object's first undo came before the loop.
-    pub(super) fn untold_writes(&self) -> u32 {
+    fn untold_writes(&self) -> u32 {
         if self.name.is_none() { (self.writes + self.object_count()) as u32 } else { 0 }
     }
 
@@ -396,18 +396,18 @@ impl Loop {
         Some(name_for_tenant(self.name()?, self.shape(), fields, [write.writer.user()]))
     }
 
-    pub(super) fn has_a_decision(&self) -> bool {
+    fn has_a_decision(&self) -> bool {
         self.decision().is_some()
     }
 
-    pub(super) fn report(&mut self) {
+    fn report(&mut self) {
         let natural =
             || loop_name(self.key.shape(), &self.paths, self.accounts.iter().map(|name| &**name));
         self.name.get_or_insert_with(natural);
     }
 
     /// Takes in what its row says, or that it has none.
-    pub(super) fn on_stored(&mut self, stored: Option<Stored>) {
+    fn on_stored(&mut self, stored: Option<Stored>) {
         if let Some(stored) = &stored {
             self.name = Some(stored.name.clone());
             stored.paths.iter().for_each(|path| self.add_field(Path::parse(path)));

@@ -295,7 +295,7 @@ const MAX_PATHS: usize = MAX_OTHER_FIELDS + MAX_FIELDS;
 const RAREST: u64 = 5;
 
 #[derive(Default)]
-pub struct ChangedPaths {
+struct ChangedPaths {
     paths: Vec<Changed>,
     writes: u64,
 }

@@ -96,7 +96,7 @@ impl Record {
             return;
         }
 
-        // A decider that has the loop from its row has seen a write or two, which give no rate.
+        // A leader that has the loop from its row has seen a write or two, which give no rate.
         let told = found.stored().filter(|row| row.is_active).map_or(0.0, |row| row.per_minute);
         self.first_rate.get_or_insert_with(|| self.evidence.attempts.per_minute(now).max(told));
         self.rulings.on_write(settings);
@@ -280,7 +280,7 @@ fn party_of(keeper: enforce::Keeper, write: &Write<'_>, undo: &Undo) -> Option<P
 }
 
 #[derive(Default)]
-pub struct Rulings {
+struct Rulings {
     /// The furthest mode of the loop's writes under the policy in force, and under the last one.
     mode: Option<Mode>,
     former_mode: Option<Mode>,
@@ -294,7 +294,7 @@ pub struct Rulings {
 }
 
 /// A run of rejections on one kind of ground.
-pub struct Rejections {
+struct Rejections {
     /// They are real, and not just what `enforce` would do.
     pub are_enforced: bool,
     pub ground: Ground,

@@ -216,7 +216,7 @@ fn ticked(keys: &[String]) -> String {
 
 /// What a pattern is matched against.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Subject {
+enum Subject {
     Namespace,
     /// The name of a ConfigMap or a Secret, which is stricter than that of some other kinds.
     UsualName,

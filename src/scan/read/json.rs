@@ -9,7 +9,7 @@ use std::{
 
 /// Why a value has no end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unfinished {
+enum Unfinished {
     /// The bytes run out first.
     Short,
     /// The byte at this offset cannot be part of it.
@@ -25,7 +25,7 @@ pub enum Layout {
 
 /// The offset after the value that starts at `start`.
 #[inline(always)]
-pub fn value_end(bytes: &[u8], start: usize, layout: Layout) -> Result<usize, Unfinished> {
+fn value_end(bytes: &[u8], start: usize, layout: Layout) -> Result<usize, Unfinished> {
     match bytes.get(start) {
         None => Err(Unfinished::Short),
         Some(b'"') => string_end(bytes, start + 1),

@@ -13,8 +13,7 @@ use super::{
 };
 use crate::{
     scan::{
-        event,
-        event::{Event, Stage, Verb},
+        event::{self, Event, Stage, Verb},
         load,
         seen::{ClusterId, Error, Scope, Seen, Skip},
         sort::{Batch, Sorter},

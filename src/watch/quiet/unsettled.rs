@@ -170,7 +170,7 @@ const AUTOSCALER_HEARTBEAT: &str = "cluster-autoscaler.kubernetes.io/last-update
 const REVISION: &str = "deployment.kubernetes.io/revision";
 
 /// The field managers of Kubernetes' own controllers.
-pub const KUBERNETES: [&str; 3] = ["kube-controller-manager", "kube-apiserver", "k3s"];
+const KUBERNETES: [&str; 3] = ["kube-controller-manager", "kube-apiserver", "k3s"];
 
 pub fn is_routine(write: &Write<'_>, stored: &Object<'_>) -> bool {
     let is_made_by = |kind: &str| {

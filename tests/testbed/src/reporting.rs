@@ -31,9 +31,9 @@ impl Cluster {
 
     /// The status of each WriteLoop that has one.
     pub async fn writeloops(&self) -> Vec<Value> {
-        let rows =
-            self.admin().items(WRITELOOPS).await.into_iter().map(|mut row| row["status"].take());
-        rows.filter(Value::is_object).collect()
+        let mut rows = self.admin().items(WRITELOOPS).await;
+        rows.retain(|row| row["metadata"]["name"] != "paused");
+        rows.iter_mut().map(|row| row["status"].take()).filter(Value::is_object).collect()
     }
 
     /// etcd's revision, which rises by one with each stored write.
