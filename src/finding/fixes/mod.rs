@@ -123,6 +123,8 @@ pub struct Choice<'a> {
     pub side: &'a Side,
     /// The share of the time, from 0 to 1, for which its value is in place if nothing is rejected.
     pub share: Option<f64>,
+    /// It is the only side that created or owns an object. Over several objects, each side may.
+    is_the_owner: bool,
 }
 
 impl Loop {
@@ -130,12 +132,14 @@ impl Loop {
     pub fn choices(&self) -> Vec<Choice<'_>> {
         let grouping = self.grouping();
         let round: Option<u64> = self.rivals().map(|side| self.lifetime_ms(side)).sum();
+        let owners = self.rivals().filter(|side| side.owns == Some(true)).count();
         let choices = self.rivals().map(|side| {
             let times = self.lifetime_ms(side).zip(round);
             Choice {
                 party: side.party(grouping),
                 side,
                 share: times.map(|(lifetime, round)| lifetime as f64 / round as f64),
+                is_the_owner: side.owns == Some(true) && owners == 1,
             }
         });
         choices.collect()
@@ -167,7 +171,7 @@ impl Choice<'_> {
             text += &format!(", in place {} of the time", percent(share));
         }
         text.push('.');
-        if self.side.owns == Some(true) {
+        if self.is_the_owner {
             text += " It created or owns the object.";
         }
         text
@@ -197,4 +201,6 @@ fn each_side_is_offered_with_its_evidence() {
          It created or owns the object.",
     ];
     assert_eq!(evidence, expected);
+    found.sides[0].owns = Some(true);
+    assert!(found.choices().iter().all(|choice| !choice.evidence().contains("owns")));
 }
