@@ -31,7 +31,7 @@ pub enum Policy {
 impl Policy {
     fn text(self) -> &'static str {
         match self {
-            Self::Default => "",
+            Self::Default => "rules: []",
             Self::Limited => "rules: [{writeLimit: {perObject: 6/min, perAccount: 1/s}}]",
         }
     }
