@@ -78,5 +78,4 @@ pub fn define_other_kinds(cluster: &Cluster) {
     for (group, kind) in kinds {
         cluster.define(group, kind, |_| {});
     }
-    cluster.kubectl(&["wait", "--for=condition=Established", "crd", "--all", "--timeout=2m"]);
 }

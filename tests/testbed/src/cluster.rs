@@ -2,8 +2,9 @@
 
 use std::fmt::Debug;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Output};
 use std::sync::{Arc, LazyLock, MutexGuard};
+use std::time::Instant;
 
 use axum::http::Request;
 use k8s_openapi::api::core::v1::Namespace;
@@ -13,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::plane::{Plane, Reach};
-use crate::{Account, Authority, Options, Process, Scratch, metric, stdout, tool, until};
+use crate::{Account, Authority, Options, PATIENCE, Process, Scratch, metric, stdout, tool, until};
 
 /// etcd and kube-apiserver, with RBAC and no controllers.
 pub struct Cluster {
@@ -156,7 +157,22 @@ impl Cluster {
         });
         edit(&mut definition["spec"]);
         self.apply(&definition.to_string());
-        self.kubectl(&["wait", "--for=condition=Established", "crd", &name, "--timeout=2m"]);
+        self.wait_for_definitions();
+    }
+
+    /// Waits until every CRD is established. `kubectl wait` fails on one that has no conditions yet.
+    fn wait_for_definitions(&self) {
+        let template = r#"-ojsonpath={range .items[*]}{.status.conditions[?(@.type=="Established")].status}{"\n"}{end}"#;
+        let deadline = Instant::now() + PATIENCE;
+        let is_done = |output: Output| {
+            let lines = String::from_utf8_lossy(&output.stdout);
+            output.status.success() && lines.lines().all(|status| status == "True")
+        };
+        let mut get = self.command(tool("kubectl"));
+        get.args(["get", "crd", template]);
+        while !get.output().is_ok_and(is_done) {
+            assert!(Instant::now() < deadline, "gave up waiting for the CRDs");
+        }
     }
 
     /// Creates a namespace, unless it exists.
