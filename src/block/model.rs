@@ -29,21 +29,14 @@ pub const REASON: &str = "loopguard.dev/reason";
 /// A block's two resources, as `kubectl get` and `kubectl delete` take them.
 pub const KINDS: &str = "validatingadmissionpolicy,validatingadmissionpolicybinding";
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
 pub enum BlockedWriter {
     /// An authenticated name, in full.
+    #[display("{}", account(_0))]
     User(String),
     /// Whoever writes under this field manager.
+    #[display("field manager {_0}")]
     Manager(String),
-}
-
-impl fmt::Display for BlockedWriter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::User(user) => f.write_str(account(user)),
-            Self::Manager(manager) => write!(f, "field manager {manager}"),
-        }
-    }
 }
 
 #[derive(Debug)]

@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, fmt, marker::PhantomData, str::FromStr, time::Duration};
 
+use derive_more::Display;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{
     Deserialize, Deserializer,
@@ -64,7 +65,8 @@ impl<T: FromStr<Err = String>> Visitor<'_> for Parsed<T> {
 }
 
 /// How far the guard may go.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
+#[display("{}", self.name())]
 pub enum Mode {
     Audit,
     Annotate,
@@ -95,12 +97,6 @@ impl FromStr for Mode {
     fn from_str(text: &str) -> Result<Self, String> {
         let mode = Self::ALL.into_iter().find(|mode| mode.name().eq_ignore_ascii_case(text.trim()));
         mode.ok_or_else(|| format!("`{text}` is not a mode: use audit, annotate or enforce"))
-    }
-}
-
-impl fmt::Display for Mode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
     }
 }
 
