@@ -148,6 +148,15 @@ async fn totals_are_what_a_watch_counted_and_a_limit_means_the_same_on_any_numbe
     assert!(passed[0] < 30 && passed == [passed[0]; 3], "{passed:?}");
 }
 
+/// The writes that have passed for want of a leader, on all replicas but one.
+async fn unjudged(replicas: &[Replica], except: usize) -> u32 {
+    let mut total = 0.0;
+    for (_, replica) in replicas.iter().enumerate().filter(|(at, _)| *at != except) {
+        total += replica.metric("loopguard_reviews_total", &["validate", "no-decider"]).await;
+    }
+    total as u32
+}
+
 async fn agree(count: usize, how: Split) {
     let (stage, mut replicas) = staged(count, how).await;
     let step = Edit::cycle("data.s", &["starting", "orchestrating", "completed"])
@@ -180,13 +189,16 @@ async fn agree(count: usize, how: Split) {
     drop(sides);
     let eager = [(&stage.a, "a"), (&stage.b, "b")]
         .map(|(who, value)| stage.control(who, Wakes::Every(50), Edit::set("data.k", value)));
-    for replica in &mut replicas {
+    for restarted in 0..count {
+        // How many writes pass while there is no leader depends on the machine's speed.
+        let unjudged_before = unjudged(&replicas, restarted).await;
         let stored_before = stored(&eager);
         let refused_before = refused(&eager);
-        replica.restart().await;
+        replicas[restarted].restart().await;
         until("refusals", async || refused(&eager) > refused_before + 40).await;
         let stored = stored(&eager) - stored_before;
-        assert!(stored <= 10, "{stored} writes were stored across a restart");
+        let unjudged = unjudged(&replicas, restarted).await - unjudged_before;
+        assert!(stored <= 10 + unjudged, "{stored} writes were stored, {unjudged} with no leader");
     }
     assert_eq!(eager[0].counts().refused, 0);
     drop(eager);
