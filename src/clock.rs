@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::time::Time;
+use loopguard_core::time::Time;
 
 /// How far a clock may be from the API server's. This is more than a request may take, so that a
 /// slow answer is not mistaken for a wrong clock.

@@ -3,15 +3,14 @@
 use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::{Value, json};
-
-use crate::{
+use loopguard_core::{
     admission::{Hook, answer},
+    change::{ANNOTATION, Keys, Object, ObjectRef, Operation, Part, Path, Request, Write, Writer},
     guard::Guard,
     policy::{Mode, Policy},
     time::{SECOND, Time},
-    write::{ANNOTATION, Keys, Object, ObjectRef, Operation, Part, Path, Request, Write, Writer},
 };
+use serde_json::{Value, json};
 
 /// So low that a few reviews reach every verdict.
 static POLICY: LazyLock<Policy> = LazyLock::new(|| {
@@ -135,11 +134,12 @@ fn differ(input: &[u8]) {
 }
 
 fn audit_log(input: &[u8]) {
-    if let Ok(report) = crate::scan::scan_bytes(input, &POLICY, 1 << 20) {
+    if let Ok(report) = crate::analysis::scan::scan_bytes(input, &POLICY, 1 << 20) {
         assert!(report.log.writes <= report.log.events);
         let json = serde_json::to_value(&report).expect("a report is plain data");
         // The smaller memory spills to disk, and each scan has random keys of its own.
-        let again = crate::scan::scan_bytes(input, &POLICY, 4 << 10).map(|report| json!(report));
+        let again =
+            crate::analysis::scan::scan_bytes(input, &POLICY, 4 << 10).map(|report| json!(report));
         assert!(again.ok().is_none_or(|again| again == json), "one log gives one report");
     }
 }

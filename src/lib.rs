@@ -3,34 +3,21 @@
 //!
 //! The product is the `loopguard` command, so [`run`] is the only public item.
 
-// The core: time is an argument, and there is no runtime, client or clock.
-mod detect;
-mod enforce;
-mod finding;
-mod guard;
-mod json;
-mod meter;
-mod policy;
-mod report;
-mod table;
-mod text;
-mod time;
-mod write;
-
-// The edges.
-mod admission;
+mod advice;
+mod analysis;
 mod block;
-mod cli;
 mod clock;
 mod cluster;
-mod k8s;
-mod scan;
-mod server;
-#[cfg(test)]
-mod sim;
-mod watch;
-
+mod cmd;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod k8s;
+mod report;
+mod serve;
+#[cfg(test)]
+mod sim;
+mod source;
+mod store;
+mod view;
 
-pub use cli::run;
+pub use cmd::run;

@@ -13,20 +13,24 @@ use k8s_openapi::{
     apimachinery::pkg::version::Info,
 };
 use kube::{Client, ResourceExt, api::ObjectList};
-use serde_json::Value;
-
-use super::{
-    BlockRequest, hint,
-    installed::{self, InstalledBlock, SAMPLE_SIZE, from_cache},
-    model::{Block, BlockScope, Field},
-    writer_arg,
-};
-use crate::{
-    k8s::{Api, Fault, Form, Lookup, Resource, within},
+use loopguard_core::{
+    change::{Kind, Path, service_account, split},
     policy::is_lock,
     text::account,
     time::Time,
-    write::{Kind, Path, service_account, split},
+};
+use serde_json::Value;
+
+use super::{
+    BlockRequest, hint, installed,
+    installed::{InstalledBlock, SAMPLE_SIZE, from_cache},
+    model::{Block, BlockScope, Field},
+    writer_arg,
+};
+use crate::k8s::{
+    Api, Fault, Form,
+    discovery::{Lookup, Resource},
+    within,
 };
 
 /// The wait for all checks. An API server in trouble is slow, and the block may be its cure.

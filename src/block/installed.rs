@@ -12,17 +12,17 @@ use kube::{
     api::{DynamicObject, ListParams, ObjectList, WatchParams},
     core::Request,
 };
+use loopguard_core::{
+    change::Content,
+    text::{clipped, counted, span},
+    time::Time,
+};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use serde_with::skip_serializing_none;
 
 use super::model::{EXPIRES_AT, Field, LABEL, MADE_BY, REASON, REFUSES};
-use crate::{
-    k8s::{Api, Fault, Form, Resource, within},
-    text::{clipped, counted, span},
-    time::Time,
-    write::Content,
-};
+use crate::k8s::{Api, Fault, Form, discovery::Resource, within};
 
 const POLICIES: &str = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies";
 const BINDINGS: &str = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings";

@@ -2,13 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use super::model::{
-    self, Block, BlockScope, EXPIRES_AT, Field, KINDS, LABEL, MADE_AT, MADE_BY, REASON, REFUSES,
-};
-use crate::{
+use loopguard_core::{
+    change::{Content, Path, split},
     text::{printable, quoted},
     time::Time,
-    write::{Content, Path, split},
+};
+
+use super::{
+    model,
+    model::{
+        Block, BlockScope, EXPIRES_AT, Field, KINDS, LABEL, MADE_AT, MADE_BY, REASON, REFUSES,
+    },
 };
 
 /// The webhooks' own condition, generated from the built-in rules for locks.

@@ -16,6 +16,10 @@ use std::collections::BTreeMap;
 
 use anyhow::{bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
+use loopguard_core::{
+    change::{Kind, ResourcePattern, join, split},
+    text::account,
+};
 
 use self::model::{Block, BlockScope, BlockedObjects, BlockedWriter, Field};
 pub use self::{
@@ -24,11 +28,7 @@ pub use self::{
     manifests::Signature,
     offers::{ClusterContext, Workload, flag, is_a_fight},
 };
-use crate::{
-    k8s::Resource,
-    text::account,
-    write::{Kind, ResourcePattern, join, split},
-};
+use crate::k8s::discovery::Resource;
 
 /// The core group's resources that can be updated, beside those that [`Kind`] knows.
 const OTHER_CORE: [&str; 4] = ["events", "limitranges", "podtemplates", "resourcequotas"];

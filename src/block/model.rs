@@ -9,14 +9,13 @@ use std::{
 };
 
 use derive_more::Display;
-use serde_json::Value;
-
-use crate::{
+use loopguard_core::{
+    change::{Path, Section, Step},
     finding::{GitOps, fnv},
     text::{account, listed, printable},
     time::Time,
-    write::{Path, Section, Step},
 };
+use serde_json::Value;
 
 /// The label of every block's policy and binding, and their annotations.
 pub const LABEL: &str = "loopguard.dev/block";

@@ -5,17 +5,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use loopguard_core::{
+    change::{Content, Path, Section, service_account},
+    finding::{Choice, Fix, Loop, MAX_FIELDS, Sample, Wrote},
+    text::{account, shell},
+};
 use serde::Serialize;
 
 use super::{
     installed::InstalledBlock,
     model::{BlockedWriter, Field, KINDS},
     writer_arg,
-};
-use crate::{
-    finding::{Choice, Fix, Loop, MAX_FIELDS, Sample, Wrote},
-    text::{account, shell},
-    write::{Content, Path, Section, service_account},
 };
 
 /// How long a printed block lasts: long enough to get a fix reviewed and rolled out.

@@ -7,15 +7,15 @@ mod tests;
 
 use std::{cmp::Reverse, collections::BTreeMap, mem::take, time::Duration};
 
-use serde::Serialize;
-
-use crate::{
-    cluster::resource::{Decision, Kind},
+use loopguard_core::{
     finding::{Action, Keeper, Loop, Party, Side, Workloads},
     policy::{NamedBy, Policy},
     text::{listed, quoted, span},
     time::{MINUTE, Time, millis},
 };
+use serde::Serialize;
+
+use crate::store::resource::{Decision, Kind};
 
 /// How long the guard must have watched before it calls anything ready. A nightly job needs a night.
 const ENOUGH: Duration = MINUTE.saturating_mul(24 * 60);

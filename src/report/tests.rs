@@ -1,10 +1,12 @@
-use super::{Verdict::*, *};
-use crate::{
-    cluster::resource::{Kind, Terms},
-    finding::{Action, Keeper, Namespace, Party, Shape, State, tests::fight},
+use loopguard_core::{
+    finding::{Action, Keeper, Namespace, Party, Shape, State},
+    fixtures::fight,
     policy::{NamedBy, Policy},
     time::MINUTE,
 };
+
+use super::{Verdict::*, *};
+use crate::store::resource::{Kind, Terms};
 
 const SINCE: Time = Time::from_millis(1_740_823_200_000);
 

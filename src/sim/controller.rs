@@ -6,9 +6,8 @@ use std::{
     time::Duration,
 };
 
+use loopguard_core::time::{SECOND, Time};
 use testbed::Edit;
-
-use crate::time::{SECOND, Time};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(5);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(1000);

@@ -17,6 +17,10 @@ use std::{
 };
 
 use fastrand::Rng;
+use loopguard_core::{
+    policy::Mode,
+    time::{SECOND, Time},
+};
 use testbed::{Edit, Moment};
 
 use self::{
@@ -24,10 +28,6 @@ use self::{
     forms::Form,
     replicas::Replicas,
     store::{Answer, Attempt, Store},
-};
-use crate::{
-    policy::Mode,
-    time::{SECOND, Time},
 };
 
 /// The binary's allocator, with which the simulator runs faster too.

@@ -8,24 +8,24 @@ use std::{
 use fastrand::Rng;
 use k8s_openapi::{api::events::v1::Event, apimachinery::pkg::apis::meta::v1 as meta};
 use kube::{ResourceExt, core::DeserializeGuard};
+use loopguard_core::{
+    admission,
+    admission::Hook,
+    change::Keys,
+    finding::{Loop, Transition},
+    guard::Guard,
+    policy::{Mode, Policy},
+    time::Time,
+};
 use serde_json::Value;
 
 use super::{
     controller::Controller,
     store::{Answer, Attempt},
 };
-use crate::{
-    admission,
-    admission::Hook,
-    cluster::{
-        Done, Failure, Ledger, Spec, Task, WriteLoop,
-        resource::{Decision, Kind, Terms},
-    },
-    finding::{Loop, Transition},
-    guard::Guard,
-    policy::{Mode, Policy},
-    time::Time,
-    write::Keys,
+use crate::store::{
+    Done, Failure, Ledger, Spec, Task, WriteLoop,
+    resource::{Decision, Kind, Terms},
 };
 
 /// What the decider's watch tells it.

@@ -5,6 +5,10 @@ use std::{cell::OnceCell, rc::Rc};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fastrand::Rng;
 use k8s_openapi::api::core::v1::ConfigMap;
+use loopguard_core::{
+    admission,
+    change::{ANNOTATION, split},
+};
 use serde_json::{Value, json};
 use testbed::{Edit, Moment};
 
@@ -12,10 +16,6 @@ use super::{
     controller::Controller,
     forms::{Form, Version},
     managers::{Managers, Update},
-};
-use crate::{
-    admission,
-    write::{ANNOTATION, split},
 };
 
 /// A version that was stored. It is the old object of many reviews, and is printed once for all.
@@ -192,7 +192,12 @@ impl Attempt {
         .into_bytes()
     }
 
-    pub fn audit_event(&self, writer: &Controller, code: u16, now: crate::time::Time) -> String {
+    pub fn audit_event(
+        &self,
+        writer: &Controller,
+        code: u16,
+        now: loopguard_core::time::Time,
+    ) -> String {
         let metadata = &self.new.as_ref().expect("controllers only update").content.metadata;
         let event = json!({
             "verb": "update",

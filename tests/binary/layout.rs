@@ -1,4 +1,4 @@
-//! The imports of `src/` point one way, toward the core.
+//! The imports of both crates point one way, toward the core.
 
 mod imports;
 
@@ -16,35 +16,36 @@ const LAYERS: &[&[&str]] = &[
     &["json", "table", "time"],
     &["text"],
     &["meter", "clock"],
-    &["write"],
+    &["change"],
     &["policy"],
     &["detect"],
     &["enforce"],
     &["finding"],
+    &["evidence", "fixtures"],
     &["guard"],
     &["admission"],
-    &["cluster"],
     &["k8s"],
-    &["block"],
-    &["scan", "server"],
-    &["watch", "report"],
-    &["cli"],
+    &["store", "source", "block"],
+    &["serve", "analysis", "report"],
+    &["advice", "cluster"],
+    &["view"],
+    &["cmd"],
     &["fuzz", "sim"],
     &["lib", "main"],
 ];
 
 fn layer(module: &str) -> usize {
     let found = LAYERS.iter().position(|row| row.contains(&module));
-    found.unwrap_or_else(|| {
-        panic!("give src/{module} a place in LAYERS, and in docs/development.md")
-    })
+    found.unwrap_or_else(|| panic!("give {module} a place in LAYERS, and in docs/development.md"))
 }
 
 type Imports = BTreeMap<String, BTreeSet<String>>;
 
 fn imports() -> Imports {
-    let (mut sources, root) = (Sources::default(), Path::new(ROOT).join("src"));
-    sources.read(&root, &root);
+    let mut sources = Sources::default();
+    for root in ["src", "crates/core/src"].map(|folder| Path::new(ROOT).join(folder)) {
+        sources.read(&root, &root);
+    }
     sources.imports()
 }
 

@@ -24,7 +24,7 @@ const MAX_KEYS: usize = 1000;
 /// The lines of a CEL expression that holds unless the object is a lock. The locks are the
 /// exempting rules that the built-in ones start with.
 fn condition() -> Vec<String> {
-    let builtin = documents(include_str!("../../src/policy/builtin.yaml")).remove(0);
+    let builtin = documents(include_str!("../../crates/core/src/policy/builtin.yaml")).remove(0);
     let rules =
         builtin["rules"].as_array().unwrap().iter().take_while(|rule| rule["exempt"] == true);
     let locks = rules.map(|rule| {

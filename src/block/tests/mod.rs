@@ -2,6 +2,7 @@ mod offers;
 mod verdicts;
 
 use clap::Parser;
+use loopguard_core::time::Time;
 use serde_json::{Value, json};
 use testbed::assert_has;
 
@@ -9,7 +10,6 @@ use super::{
     model::{Block, Field},
     *,
 };
-use crate::time::Time;
 
 /// The block of `ops:sync` for these arguments, with no cluster.
 fn block(args: &str, field: &str) -> anyhow::Result<Block> {

@@ -1,8 +1,10 @@
-use super::*;
-use crate::{
-    finding::{Keeper, Loop, Sample, Wrote, tests::fight},
+use loopguard_core::{
+    finding::{Keeper, Loop, Sample, Wrote},
+    fixtures::fight,
     policy::NamedBy,
 };
+
+use super::*;
 
 /// Each offer as its title and its command, unwrapped, less what every block ends in.
 fn offers(found: &Loop) -> Vec<[String; 2]> {

@@ -2,6 +2,7 @@
 
 use axum::http::{Method, Request};
 use fastrand::Rng;
+use loopguard_core::change::Part;
 use testbed::{Account, Cluster, until};
 
 use super::*;
@@ -90,7 +91,10 @@ fn edited(rng: &mut Rng, object: &Value) -> Value {
 
 /// The fields in which our differ finds that two objects differ.
 fn changes(old: &Value, new: &Value) -> Vec<Field> {
-    crate::write::changed(old, new).iter().map(|path| path.parse().unwrap()).collect()
+    loopguard_core::fixtures::changed(Part::Object, old, new)
+        .iter()
+        .map(|path| path.parse().unwrap())
+        .collect()
 }
 
 async fn send(who: &Account, method: Method, path: &str, body: &Value) -> kube::Result<Value> {

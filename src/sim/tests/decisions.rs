@@ -1,7 +1,9 @@
 //! What `keep` and `allow` do, and where they stop.
 
+use loopguard_core::time::SECOND;
+
 use super::*;
-use crate::cluster::{Spec, WriteLoop};
+use crate::store::{Spec, WriteLoop};
 
 /// The two ways to decide: with the command, and with a plain key that kubectl has written.
 fn decide(sim: &mut Sim, is_plain: bool, keeper: Option<&str>) {

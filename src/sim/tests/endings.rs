@@ -1,9 +1,11 @@
 //! How refusals end.
 
+use loopguard_core::{change::ANNOTATION, time::SECOND};
+
 use super::*;
 use crate::{
-    cluster::{Columns, Spec},
-    write::ANNOTATION,
+    sim::controller::OnError,
+    store::{Columns, Spec},
 };
 
 /// Limits a fight in which the second side has just been refused, and gives that and its rival.

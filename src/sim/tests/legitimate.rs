@@ -1,5 +1,7 @@
 //! Writers that must never be refused.
 
+use loopguard_core::time::SECOND;
+
 use super::*;
 
 const LEADER: &str = "annotations.control-plane.alpha.kubernetes.io/leader";

@@ -1,7 +1,8 @@
 //! Loops, on one replica.
 
+use loopguard_core::{change::ANNOTATION, time::SECOND};
+
 use super::*;
-use crate::write::ANNOTATION;
 
 fn limited(controllers: impl Fn() -> [Controller; 2]) {
     play(SEEDS, |sim| {
@@ -34,7 +35,7 @@ fn audit_says_what_enforce_would_refuse_and_changes_nothing() {
         assert!(tally.0.iter().all(|count| count.would_refuse > 0), "{tally:?}");
         let found = sim.replicas.only_loop();
         assert_eq!((found.action, &found.keeper), (Action::WouldRefuse, &None));
-        let pace = crate::text::rate(found.rates.writes_per_minute);
+        let pace = loopguard_core::text::rate(found.rates.writes_per_minute);
         let expected = format!("enforce would slow {pace} writes a minute to about 60; to end it");
         assert!(found.stance().starts_with(&expected), "{}", found.stance());
         assert!(sim.replicas.log.len() <= 3, "a loop is logged when its state changes");

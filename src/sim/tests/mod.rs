@@ -25,14 +25,14 @@ use std::{
     time::Duration,
 };
 
-use testbed::Edit;
-
-use super::{Controller, Form, OnError, Sim, Tally, Trigger};
-use crate::{
+use loopguard_core::{
     finding::{Action, Shape},
     policy::Mode,
-    time::{MINUTE, SECOND},
+    time::MINUTE,
 };
+use testbed::Edit;
+
+use super::{Controller, Form, Sim, Tally, Trigger};
 
 const SEEDS: u64 = 12;
 

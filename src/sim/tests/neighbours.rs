@@ -1,8 +1,10 @@
 //! What real programs do in `tests/cluster/neighbours`, each beside a writer that only looks alike.
 
+use loopguard_core::time::SECOND;
 use serde_json::json;
 
-use super::{super::forms::OtherKind, *};
+use super::*;
+use crate::sim::forms::OtherKind;
 
 const POD: Form = Form::Other(&OtherKind {
     resource: "pods",

@@ -7,8 +7,10 @@ use std::sync::{
 };
 
 use fastrand::Rng;
+use loopguard_core::time::SECOND;
 
 use super::*;
+use crate::sim::controller::OnError;
 
 /// Each scale is as likely as any other.
 fn between(rng: &mut Rng, least: f64, most: f64) -> u64 {

@@ -1,5 +1,7 @@
 //! A new leader, which has nothing but the rows.
 
+use loopguard_core::time::SECOND;
+
 use super::*;
 
 /// Rivals that do not back off, so that a new decider meets them at once.

@@ -1,9 +1,10 @@
 //! WriteLoops and Events.
 
+use loopguard_core::time::SECOND;
 use serde_json::json;
 
 use super::*;
-use crate::cluster::{PAUSED, Spec, WriteLoop};
+use crate::store::{PAUSED, Spec, WriteLoop};
 
 #[test]
 fn two_fights_over_a_key_of_the_same_name_are_two_rows() {

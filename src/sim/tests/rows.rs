@@ -1,9 +1,10 @@
 //! Rows under strain: damaged, unwritable or heard of late.
 
+use loopguard_core::time::SECOND;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::cluster::{Failure, Spec, WriteLoop};
+use crate::store::{Failure, Spec, WriteLoop};
 
 /// Rivals that do not back off, so that each change of verdict shows at once.
 fn eager() -> [Controller; 2] {
@@ -131,7 +132,7 @@ fn a_loop_that_comes_back_adds_to_its_row_and_one_that_has_ended_stays_deleted()
 #[test]
 fn a_stored_row_loses_its_secrets_uids_and_a_dismissed_one_goes() {
     play(1, |sim| {
-        let mut found = crate::finding::tests::fight(&["x:a", "x:b"]);
+        let mut found = loopguard_core::fixtures::fight(&["x:a", "x:b"]);
         (found.sample_objects[0].uid, found.last_seen) = ("planted".into(), sim.now);
         found.end();
         for (name, status) in [("old", json!(found)), ("honest", json!({"handshake": true}))] {

@@ -1,14 +1,16 @@
 //! What `scan` makes of simulated traffic, from its audit log at Metadata level.
 
+use loopguard_core::policy::Policy;
+
 use super::{legitimate::handshake, *};
-use crate::{policy::Policy, scan::Report};
+use crate::analysis::report::Report;
 
 fn scanned(seeds: u64, traffic: impl Fn(&mut Sim), check: impl Fn(&Report)) {
     play_in(Mode::Audit, seeds, |sim| {
         sim.audit_log = Some(String::new());
         traffic(sim);
         check(
-            &crate::scan::scan_bytes(
+            &crate::analysis::scan::scan_bytes(
                 sim.audit_log.as_ref().unwrap().as_bytes(),
                 &Policy::default(),
                 1 << 20,

@@ -1,5 +1,7 @@
 //! Faults that are reported at any rate, and honest work that is not reported at any size.
 
+use loopguard_core::time::SECOND;
+
 use super::*;
 use crate::sim::forms::OtherKind;
 

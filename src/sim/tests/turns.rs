@@ -1,5 +1,7 @@
 //! Writers whose honest turns look like a fight. They may be reported, and are never refused.
 
+use loopguard_core::time::SECOND;
+
 use super::{legitimate::left_alone, *};
 
 const ANY: &[Shape] = &Shape::ALL;

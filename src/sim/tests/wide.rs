@@ -1,5 +1,7 @@
 //! Fights over many objects, of which none is fast enough to refuse alone.
 
+use loopguard_core::time::SECOND;
+
 use super::*;
 
 /// What a fight of 40 writes a second may store in ten minutes, once it is down by 95%.

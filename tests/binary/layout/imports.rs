@@ -1,4 +1,4 @@
-//! Which file of `src/` imports from which. A name counts for the file that defines it, through
+//! Which file imports from which. A name counts for the file that defines it, through
 //! any `pub use` on the way.
 
 use std::{
@@ -64,13 +64,13 @@ impl Sources {
         let mut name = module.clone();
         for part in path {
             match *part {
-                "crate" => name.clear(),
+                "crate" | "loopguard_core" => name.clear(),
                 "super" => _ = name.pop(),
                 "self" => {}
                 word => name.push(word.into()),
             }
         }
-        let is_ours = ["crate", "super", "self"].contains(&path[0])
+        let is_ours = ["crate", "loopguard_core", "super", "self"].contains(&path[0])
             || self.0.contains_key(&name[..=module.len()]);
         is_ours.then_some(name)
     }

@@ -1,4 +1,4 @@
-# Generated from src/cluster/resource.rs. See docs/development.md.
+# Generated from src/store/resource.rs. See docs/development.md.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

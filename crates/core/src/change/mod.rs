@@ -1,0 +1,35 @@
+//! Turns objects into changes. This is the only place that sees values.
+//!
+//! Values come in as slices of a request and leave as fingerprints.
+
+mod document;
+pub mod field;
+mod kinds;
+mod literal;
+mod managed;
+mod object;
+mod origin;
+mod path;
+mod request;
+#[cfg(test)]
+pub mod script;
+mod slicer;
+mod snapshot;
+mod template;
+#[cfg(test)]
+mod tests;
+mod write;
+
+pub use self::{
+    field::{Change, Effect},
+    kinds::{Content, Kind, REVISIONS, ResourcePattern, WORKLOADS, is_workload, join, split},
+    object::{ANNOTATION, AnyObject, Object, Outline, TypeName},
+    origin::Origin,
+    path::{Path, Section, Step},
+    request::{
+        AccountId, FieldId, Fingerprint, Keys, ObjectId, ObjectRef, Operation, Part, Request, User,
+        Version, Writer, WriterId, service_account,
+    },
+    snapshot::{Orders, Snapshot},
+    write::{FieldSet, Write},
+};

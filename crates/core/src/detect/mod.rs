@@ -1,0 +1,208 @@
+//! Finds loops. What to do about one is for `enforce` to say.
+//!
+//! A write is first read against what is known, which changes nothing, and recorded once it has
+//! been ruled on. `history` says what each of its changes means, `loops` says which loop that
+//! belongs to, and `shapes` says when a loop is enough to report.
+
+mod fights;
+mod history;
+mod loops;
+mod objects;
+mod shapes;
+mod sideless;
+mod step;
+
+use std::time::Duration;
+
+use self::{
+    fights::Fights,
+    history::Reading,
+    loops::Loops,
+    shapes::{Link, Linked},
+    sideless::{Entry, Sideless},
+};
+pub use self::{
+    history::{Attempt, Meaning, Progress},
+    loops::{
+        Decided, Loop, LoopKey, MAX_FIELDS, Place, Stored, fnv, is_short_for, loop_name,
+        name_for_tenant,
+    },
+    objects::{Name, Objects, Spared},
+    shapes::{LoopId, NO_OPS_FOR_A_CHANGE, NO_OPS_OF_A_HABIT, NO_OPS_OF_A_LOOP, Shape, is_a_flood},
+    step::{Blanks, Direction, Handling, Lead, Outcome, Recorded, Rival, Step, Turn, Undo},
+};
+use crate::{
+    change::{Keys, ObjectId, Operation, Write},
+    policy::{Policy, Settings},
+    time::Time,
+};
+
+pub struct Detector {
+    objects: Objects,
+    loops: Loops,
+    fights: Fights,
+    sideless: Sideless,
+}
+
+impl Detector {
+    pub fn new(keys: &Keys, policy: &Policy) -> Self {
+        Self {
+            objects: Objects::new(policy),
+            loops: Loops::default(),
+            fights: Fights::new(keys.clone()),
+            sideless: Sideless::new(keys.clone()),
+        }
+    }
+
+    pub fn objects(&self) -> &Objects {
+        &self.objects
+    }
+
+    pub fn loops(&self) -> &Loops {
+        &self.loops
+    }
+
+    pub fn is_in_loop(&self, object: ObjectId, id: LoopId) -> bool {
+        let links = self.objects.get(object).map_or(&[][..], Linked::links);
+        links.iter().any(|link| link.loop_id == id)
+    }
+
+    /// Reads a write against what is known. Nothing changes, so a dry run and `/mutate` can too.
+    pub fn read(&self, write: &Write<'_>, settings: &Settings<'_>) -> Step {
+        let mut step = Step::default();
+        if write.operation != Operation::Update {
+            if !write.is_exempt
+                && let Some(links) = self.sideless.links(write)
+            {
+                step.subject = self.joined(Shape::Recreate, write, links);
+            }
+            return step;
+        }
+        let Some(history) = self.objects.get(write.object_id) else { return step };
+        step.progress = history.progress(write);
+        if write.is_exempt || !write.is_live_update() || step.progress == Progress::Overtaken {
+            return step;
+        }
+        step.readings = history.read(write, &self.fights.crowd, settings.thresholds.gap);
+        for reading in &mut step.readings {
+            reading.track.fight = self.fights.loop_of(write, reading, history, &self.loops);
+        }
+        // Where it is in several, an undo of a rival goes before any other change.
+        let is_fought = |reading: &&Reading| {
+            let found = reading.track.fight.and_then(|id| self.loops.get(id));
+            found.is_some_and(|found| reading.is_undo() || found.is_seen())
+        };
+        let fought = step.readings.iter().filter(is_fought);
+        let lead = fought.min_by_key(|reading| (!reading.is_undo(), reading.rival.is_none()));
+        let shape = if write.changes.is_empty() { Shape::NoOp } else { Shape::Churn };
+        let fight = lead.and_then(|reading| reading.track.fight);
+        step.subject = fight.or_else(|| self.joined(shape, write, history.links()));
+        if let Some(id) = step.subject
+            && let Some(found) = self.loops.get(id)
+        {
+            self.fights.read_undo(write, &mut step, (id, found), history);
+        }
+        step
+    }
+
+    /// The reported loop of this shape that both the object and the writer have already joined.
+    fn joined(&self, shape: Shape, write: &Write<'_>, links: &[Link]) -> Option<LoopId> {
+        let is_it =
+            |found: &Loop| found.shape() == shape && found.is_seen() && found.has_writer(write);
+        self.loops.linked(links).find(|(_, found)| is_it(found)).map(|(id, _)| id)
+    }
+
+    /// Remembers a write and what became of it, and reports the loops that it completes.
+    pub fn record(
+        &mut self,
+        write: &Write<'_>,
+        settings: &Settings<'_>,
+        step: &Step,
+        handling: Handling,
+    ) -> Recorded {
+        if write.is_live_update() {
+            return self.record_update(write, settings, step, handling);
+        }
+        let mut recorded = Recorded::default();
+        if write.operation != Operation::Update && !write.is_exempt {
+            let (loops, thresholds) = (&mut self.loops, &settings.thresholds);
+            let id = self.sideless.on_create_or_delete(Entry {
+                loops,
+                write,
+                thresholds,
+                pause: Duration::ZERO,
+            });
+            recorded.turns.extend(id.map(|loop_id| Turn { loop_id, lead: None, earlier: 0 }));
+        }
+        if write.operation == Operation::Create {
+            self.fights.on_create(write);
+        } else {
+            self.objects.forget(write.object_id.status());
+            self.objects.forget(write.object_id);
+        }
+        recorded
+    }
+
+    fn record_update(
+        &mut self,
+        write: &Write<'_>,
+        settings: &Settings<'_>,
+        step: &Step,
+        handling: Handling,
+    ) -> Recorded {
+        let Self { objects, loops, fights, sideless } = self;
+        let Handling { is_refused, is_over_limit } = handling;
+        let history = objects.on_update(write.object_id, write.time);
+        let pause = history.on_update(write, !is_refused);
+        let is_counted = step.progress == Progress::New && !is_refused;
+        let updates = is_counted.then(|| history.count_update(write));
+        history.drop_exempt_fields(write);
+        let mut turns = fights.record((write, settings, step), is_refused, history, loops);
+
+        // A side's other changes to the object are part of its fight, and no churn.
+        let is_its_fight = |(_, found): (LoopId, &Loop)| {
+            found.shape().has_sides() && found.name().is_some() && found.has_writer(write)
+        };
+        let is_fighting = loops.linked(history.links()).any(is_its_fight);
+        let churn = step
+            .subject
+            .filter(|id| loops.get(*id).is_some_and(|found| found.shape() == Shape::Churn));
+        let entry = Entry { loops, write, thresholds: &settings.thresholds, pause };
+        let id = match (updates, churn) {
+            _ if is_over_limit && (!is_fighting || turns.is_empty()) => {
+                sideless.on_over_limit(entry, history)
+            }
+            (_, Some(churn)) if is_refused => entry.refused(history, churn),
+            _ if write.is_exempt || settings.exempt_alone || step.undoes() => None,
+            (Some(_), _) if write.changes.is_empty() => entry.no_op(history),
+            (Some([_, updates]), _) if !is_fighting => {
+                sideless.on_rewrite(entry, history, updates, churn)
+            }
+            _ => None,
+        };
+        if let Some(loop_id) = id {
+            let undo = step.undo.as_ref().filter(|undo| undo.loop_id == loop_id);
+            turns.push(Turn { loop_id, lead: undo.map(|undo| undo.lead), earlier: 0 });
+        }
+        if let Some(undo) = &step.undo {
+            loops.update(undo.loop_id, |found| found.on_ruled(is_refused));
+        }
+        Recorded { turns, updates }
+    }
+
+    pub fn on_policy(&mut self, policy: &Policy) {
+        self.objects.on_policy(policy);
+    }
+
+    /// Takes in what the WriteLoops say.
+    pub fn adopt(&mut self, rows: Vec<Stored>) {
+        self.loops.adopt(rows, self.objects.gap());
+    }
+
+    /// Forgets what is old, and gives up the reported loops that are over.
+    pub fn tick(&mut self, now: Time) -> Vec<(LoopId, Loop)> {
+        self.objects.tick(now);
+        self.sideless.tick(now);
+        self.loops.tick(now)
+    }
+}

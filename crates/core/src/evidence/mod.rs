@@ -1,0 +1,285 @@
+//! Keeps what is only shown. It is fed with each ruling, and no ruling depends on it.
+
+mod busiest;
+pub mod counts;
+mod record;
+mod rollouts;
+mod sides;
+
+use std::{collections::VecDeque, mem::replace, time::Duration};
+
+use foldhash::HashMap;
+
+pub use self::record::Moment;
+use self::{
+    busiest::{Accounts, Busiest},
+    record::Record,
+    rollouts::{Rollouts, Sight},
+    sides::Seen,
+};
+use crate::{
+    change::{AccountId, Keys, Write},
+    detect,
+    detect::{Detector, LoopId, Outcome, Progress, Recorded, Shape, Step},
+    enforce::{Ground, Review, Ruling, Why},
+    finding::{
+        model::{Action, Loop},
+        notice::{Cause, Verdict},
+        row::Row,
+        side::Party,
+        top::{Stats, Top},
+    },
+    policy::Settings,
+    table::Lru,
+    time::{TEN_SECONDS, Time},
+};
+
+/// Ended loops that wait for their last report: as many as there can be rows.
+const ENDED: usize = 200;
+
+/// More records than the detector has loops. Past it, those of closed candidates go at once.
+const MAX_RECORDS: usize = 4096;
+
+/// A change in a loop's life.
+#[derive(Debug)]
+pub struct Transition {
+    pub kind: Kind,
+    pub found: Loop,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Started,
+    Changed,
+    Ended,
+}
+
+pub struct Recorder {
+    records: HashMap<LoopId, Record>,
+    /// What the log has last said of each loop: its action, and its keeper.
+    announced: HashMap<LoopId, (Action, Option<Party>)>,
+    /// The latest first.
+    ended: VecDeque<Loop>,
+    accounts: Accounts,
+    busiest: Busiest,
+    warnings: Warnings,
+    rollouts: Rollouts,
+    /// How many objects of each fight are listed in `Loop::all_objects`.
+    pub max_objects: usize,
+}
+
+impl Recorder {
+    pub fn new(keys: Keys) -> Self {
+        Self {
+            records: HashMap::default(),
+            announced: HashMap::default(),
+            ended: VecDeque::new(),
+            accounts: Accounts::default(),
+            busiest: Busiest::default(),
+            warnings: Warnings::default(),
+            rollouts: Rollouts::new(keys),
+            max_objects: 0,
+        }
+    }
+
+    /// What to tell a write's client and the audit log. Nothing changes.
+    pub fn verdict(&self, review: Review<'_>, ruling: Ruling) -> Verdict {
+        let Review { write, settings, step, found } = review;
+        let record = step.subject.and_then(|id| self.records.get(&id));
+        let reported = found.filter(|found| found.name().is_some()).zip(record);
+        let cause = match ruling {
+            Ruling::Reject(Ground::WriteLimit(limit)) => Some(Cause::Limit(limit)),
+            Ruling::Allow(Why::Allowed) => None,
+            _ => reported
+                .map(|(found, record)| Cause::Loop(record.notice(review, found, ruling).into())),
+        };
+        let outcome = ruling.outcome(settings.mode);
+        let warn = cause.is_some()
+            && outcome != Outcome::Refused
+            && self.warnings.is_due(write, step.subject, outcome);
+        Verdict { outcome, cause, warn, refusal_code: settings.refusal_code }
+    }
+
+    pub fn on_warned(&mut self, review: Review<'_>, outcome: Outcome) {
+        self.warnings.on_warned(review.write, review.step.subject, outcome);
+    }
+
+    /// Takes in a write, what was ruled about it, and the loops in which it counts.
+    pub fn note(
+        &mut self,
+        review: Review<'_>,
+        ruling: Ruling,
+        recorded: &Recorded,
+        detector: &Detector,
+    ) {
+        let Review { write, settings, step, .. } = review;
+        let outcome = ruling.outcome(settings.mode);
+        if step.progress == Progress::New && outcome != Outcome::Refused {
+            self.accounts.on_write(write, step.undoes());
+            self.rollouts.on_write(write, settings, sight(step, recorded, detector));
+        }
+        if let Some(updates) = recorded.updates {
+            self.busiest.on_update(write, updates);
+        }
+        for turn in &recorded.turns {
+            let Some(found) = detector.loops().get(turn.loop_id) else { continue };
+            let record = self.records.entry(turn.loop_id).or_default();
+            let seen =
+                Seen { write, settings, found, turn, outcome, max_objects: self.max_objects };
+            record.on_write(seen, step, ruling);
+        }
+        if self.records.len() > MAX_RECORDS {
+            self.records
+                .retain(|id, record| record.is_reported() || detector.loops().get(*id).is_some());
+        }
+    }
+
+    /// Takes in a write whose changes are not known. It can only be a step of a chain.
+    pub fn note_hidden(&mut self, write: &Write<'_>, settings: &Settings<'_>) {
+        self.rollouts.on_write(write, settings, Sight::Hidden);
+    }
+
+    /// Takes in the WriteLoops of rollouts, and what the detector has from the others.
+    pub fn adopt(&mut self, rollouts: Vec<Row>, detector: &Detector) {
+        self.rollouts.adopt(rollouts);
+        for (id, found) in detector.loops().iter() {
+            if let Some(record) = self.records.get_mut(&id) {
+                record.on_stored(found);
+            }
+        }
+    }
+
+    pub fn undecided_rollouts(&self, now: Time) -> u64 {
+        self.rollouts.undecided(now)
+    }
+
+    /// `None` for a loop that a rollout tells of, unless it has been announced already.
+    fn finding(&self, id: LoopId, found: &detect::Loop, moment: Moment<'_>) -> Option<Loop> {
+        let mut found = self.records.get(&id)?.finding(found, moment);
+        if found.shape == Shape::Fight {
+            found.chain = self.rollouts.of_fight(&found);
+        }
+        if !self.announced.contains_key(&id) && self.rollouts.tell_of(&found) {
+            return None;
+        }
+        Some(found)
+    }
+
+    fn end(&mut self, mut found: Loop) -> Transition {
+        found.end();
+        self.ended.truncate(ENDED - 1);
+        self.ended.push_front(found.clone());
+        Transition { kind: Kind::Ended, found }
+    }
+
+    pub fn on_policy(&mut self) {
+        self.records.values_mut().for_each(Record::on_policy);
+    }
+
+    pub fn on_decisions(&mut self) {
+        self.records.values_mut().for_each(Record::on_decisions);
+    }
+
+    /// Says what has changed since the last call, given the loops that have `closed` meanwhile.
+    pub fn tick(
+        &mut self,
+        closed: &[(LoopId, detect::Loop)],
+        moment: Moment<'_>,
+    ) -> Vec<Transition> {
+        let mut transitions = Vec::new();
+        for (id, found) in closed {
+            let Some(found) = self.finding(*id, found, moment) else { continue };
+            if self.announced.remove(id).is_none() {
+                transitions.push(Transition { kind: Kind::Started, found: found.clone() });
+            }
+            transitions.push(self.end(found));
+        }
+        let loops = moment.detector.loops();
+        self.records.retain(|id, _| loops.get(*id).is_some());
+        for (id, found) in loops.iter().filter(|(_, found)| found.is_seen()) {
+            let Some(record) = self.records.get(&id) else { continue };
+            let standing = record.standing(found, moment);
+            let kind = match self.announced.get_mut(&id).map(|said| replace(said, standing.clone()))
+            {
+                None => Kind::Started,
+                Some((action, keeper))
+                    if action != standing.0 || (keeper.is_some() && keeper != standing.1) =>
+                {
+                    Kind::Changed
+                }
+                Some(_) => continue,
+            };
+            if let Some(found) = self.finding(id, found, moment) {
+                self.announced.insert(id, standing);
+                transitions.push(Transition { kind, found });
+            }
+        }
+        let [started, ended] = self.rollouts.tick(moment.now);
+        transitions
+            .extend(started.into_iter().map(|found| Transition { kind: Kind::Started, found }));
+        transitions.extend(ended.into_iter().map(|found| self.end(found)));
+        self.busiest.tick(moment.detector.objects(), moment.now);
+        transitions
+    }
+
+    /// The loops that go on.
+    pub fn open<'a>(&'a self, moment: Moment<'a>) -> impl Iterator<Item = Loop> {
+        let open = moment.detector.loops().iter().filter(|(_, found)| found.is_seen());
+        open.filter_map(move |(id, found)| self.finding(id, found, moment))
+            .chain(self.rollouts.open())
+    }
+
+    pub fn ended(&self) -> impl Iterator<Item = Loop> {
+        self.ended.iter().cloned()
+    }
+
+    pub fn top(&self, detector: &Detector, now: Time) -> Top {
+        self.accounts.top(self.busiest.usage(detector.objects(), now).collect(), now)
+    }
+
+    pub fn stats(&self, detector: &Detector, now: Time) -> Stats {
+        let objects = detector.objects();
+        Stats {
+            objects: objects.len(),
+            capacity: objects.capacity(),
+            early_evictions: objects.early_evictions(),
+            unfollowed: detector.loops().overflow(),
+            busiest: self.accounts.busiest_service_accounts(now),
+        }
+    }
+}
+
+fn sight(step: &Step, recorded: &Recorded, detector: &Detector) -> Sight {
+    if !step.undoes() {
+        return Sight::Plain;
+    }
+    let mut loops = recorded.turns.iter().filter_map(|turn| detector.loops().get(turn.loop_id));
+    if loops.any(|found| found.shape() == Shape::Fight) { Sight::Fights } else { Sight::GoesBack }
+}
+
+/// The time between two warnings of one kind to one writer about one loop. Clients log each one.
+const INTERVAL: Duration = TEN_SECONDS;
+
+/// More writers than are in loops at one time.
+const CAPACITY: usize = 4096;
+
+/// A writer, a loop, and whether the warning is that enforce would refuse.
+type Topic = (AccountId, Option<LoopId>, bool);
+
+#[derive(Default)]
+pub struct Warnings(Lru<Topic, Time, CAPACITY>);
+
+impl Warnings {
+    pub fn is_due(&self, write: &Write<'_>, about: Option<LoopId>, outcome: Outcome) -> bool {
+        let last = self.0.peek(&topic(write, about, outcome));
+        last.is_none_or(|last| write.time.since(*last) >= INTERVAL)
+    }
+
+    pub fn on_warned(&mut self, write: &Write<'_>, about: Option<LoopId>, outcome: Outcome) {
+        self.0.put(topic(write, about, outcome), write.time);
+    }
+}
+
+fn topic(write: &Write<'_>, about: Option<LoopId>, outcome: Outcome) -> Topic {
+    (write.writer_id.account, about, outcome == Outcome::WouldRefuse)
+}

@@ -1,0 +1,199 @@
+//! The latest writes to ConfigMaps and Secrets, in the namespaces where a workload is rolling.
+
+use std::collections::VecDeque;
+
+use crate::{
+    change::{
+        AccountId, Change, Content, Fingerprint, Keys, ObjectRef, Operation, Path, Write, Writer,
+    },
+    finding::{
+        difference::Difference,
+        model::Step,
+        side::{Origin, Party},
+    },
+    table::Lru,
+    time::Time,
+};
+
+const MAX_NAMESPACES: usize = 1024;
+const MAX_SOURCES: usize = 2048;
+
+/// The objects of a namespace that are looked at although no template names them.
+const LATEST: usize = 8;
+
+pub struct Source {
+    pub step: Step,
+    pub writes: u64,
+    /// Its last write that may have changed something.
+    changed: Time,
+    /// Its last write of any sort.
+    written: (Time, AccountId),
+    /// Before its last change, and after it where that is known.
+    versions: [Option<Fingerprint>; 2],
+}
+
+impl Source {
+    /// Its last write that `account` may have acted on. An update that changes nothing wakes nobody.
+    pub fn last_for(&self, account: AccountId) -> Time {
+        if self.written.1 == account { self.written.0 } else { self.changed }
+    }
+
+    pub fn has_had_version(&self, value: Fingerprint) -> bool {
+        self.versions.contains(&Some(value))
+    }
+}
+
+#[derive(Default)]
+struct Namespace {
+    /// The last one first.
+    latest: VecDeque<u64>,
+    until: Time,
+}
+
+pub struct Sources {
+    keys: Keys,
+    namespaces: Lru<u64, Namespace, MAX_NAMESPACES>,
+    all: Lru<u64, Source, MAX_SOURCES>,
+}
+
+impl Sources {
+    pub fn new(keys: Keys) -> Self {
+        Self { keys, namespaces: Lru::default(), all: Lru::default() }
+    }
+
+    pub fn follow(&mut self, namespace: &str, until: Time) {
+        let followed =
+            self.namespaces.get_or_insert_mut(self.keys.long(namespace), Default::default);
+        followed.until = followed.until.max(until);
+    }
+
+    pub fn get(&self, key: u64) -> Option<&Source> {
+        self.all.peek(&key)
+    }
+
+    pub fn latest(&self, namespace: &str) -> impl Iterator<Item = u64> {
+        let followed = self.namespaces.peek(&self.keys.long(namespace));
+        followed.into_iter().flat_map(|followed| &followed.latest).copied()
+    }
+
+    pub fn on_write(&mut self, write: &Write<'_>, sight: Sight) {
+        if self.namespaces.is_empty()
+            || write.is_exempt
+            || write.operation == Operation::Delete
+            || Content::of(write.object.resource) == Content::Json
+        {
+            return;
+        }
+        let namespace = self.keys.long(write.object.namespace);
+        let Some(Namespace { latest, .. }) = self.namespaces.peek_mut(&namespace) else { return };
+        let key = write.object.name_key(&self.keys);
+        latest.retain(|other| *other != key);
+        latest.truncate(LATEST - 1);
+        latest.push_front(key);
+
+        let source = self.all.get_or_insert_mut(key, || {
+            let (writes, changed, written, versions) = Default::default();
+            Source { step: Step::blank(write.object), writes, changed, written, versions }
+        });
+        source.writes += 1;
+        source.written = (write.time, write.writer_id.account);
+        let is_no_op = write.operation == Operation::Update
+            && write.changes.is_empty()
+            && sight != Sight::Hidden;
+        // An update that changes nothing says less than an earlier one that did.
+        if !is_no_op || source.versions == [None; 2] {
+            source.step.on_write(write, write.guarded().map(|(_, change)| change), sight);
+        }
+        if !is_no_op {
+            source.changed = write.time;
+            source.versions = [write.old, write.new]
+                .map(|object| Some(self.keys.fingerprint(object?.version()?)));
+            // Reading origins is slow, so that is done ever more seldom.
+            if source.writes.is_power_of_two() {
+                source.step.read_rivals(write);
+            }
+        }
+    }
+
+    pub fn tick(&mut self, now: Time) {
+        while self.namespaces.peek_lru().is_some_and(|(_, oldest)| oldest.until < now) {
+            self.namespaces.pop_lru();
+        }
+        if self.namespaces.is_empty() {
+            self.all.clear();
+        }
+    }
+}
+
+/// How many of each a step lists. They bound the size of a WriteLoop.
+const MAX_WRITERS: usize = 3;
+const MAX_FIELDS: usize = 4;
+
+/// What is known of a write beside its changes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sight {
+    /// Its source does not show what it changes.
+    Hidden,
+    /// It undoes another writer, in a fight.
+    Fights,
+    /// It undoes its own writer.
+    GoesBack,
+    Plain,
+}
+
+pub fn party(writer: Writer<'_>) -> Party {
+    let manager = if let Writer::Manager(name) = writer { Some(name.into()) } else { None };
+    Party { user: writer.user().into(), manager, ..Party::default() }
+}
+
+impl Step {
+    pub(super) fn blank(object: ObjectRef<'_>) -> Self {
+        let (writers, fields, difference, rivals) = Default::default();
+        Self { object: object.into(), writers, fields, difference, rivals }
+    }
+
+    /// Takes in a write, of which these `changes` matter. A write like the last allocates nothing.
+    pub(super) fn on_write<'c>(
+        &mut self,
+        write: &Write<'_>,
+        changes: impl Iterator<Item = &'c Change<'c>> + Clone,
+        sight: Sight,
+    ) {
+        let writer = write.writer;
+        let is_known = |known: &Party| match writer {
+            Writer::Manager(name) => known.manager.as_deref() == Some(name),
+            _ => known.user == writer.user() && known.manager.is_none(),
+        };
+        if !self.writers.iter().any(is_known) {
+            self.writers.drain(..self.writers.len().saturating_sub(MAX_WRITERS - 1));
+            self.writers.push(party(writer));
+        }
+        let paths = changes.clone().take(MAX_FIELDS).map(Change::path);
+        let is_as_before = paths.clone().count() == self.fields.len()
+            && paths.clone().zip(&self.fields).all(|(path, field)| path == Path::parse(field));
+        if !is_as_before {
+            self.fields = paths.map(|path| path.to_string()).collect();
+        }
+        let goes_back = matches!(sight, Sight::Fights | Sight::GoesBack);
+        let differences = changes.map(|change| Difference::of_change(change, goes_back));
+        let difference = match sight {
+            _ if write.operation == Operation::Create => Some(Difference::Recreated),
+            Sight::Hidden => None,
+            _ => differences.min().or(Some(Difference::Unchanged)),
+        };
+        if self.difference() != difference {
+            self.difference = difference.map(|difference| difference.to_string());
+        }
+    }
+
+    /// Notes the origins that `write` swaps for others of their kind.
+    pub(super) fn read_rivals(&mut self, write: &Write<'_>) {
+        let Some((old, new)) = write.old.zip(write.new) else { return };
+        let [old, new] = [old, new]
+            .map(|object| object.origins().into_iter().map(Into::into).collect::<Vec<Origin>>());
+        let gone = old.iter().find(|origin| !new.contains(origin));
+        let come = new.iter().find(|origin| !old.contains(origin));
+        self.rivals = gone.zip(come).map(|(a, b)| vec![a.clone(), b.clone()]).unwrap_or_default();
+        self.rivals.sort_by_key(ToString::to_string);
+    }
+}

@@ -1,0 +1,224 @@
+//! Findings that are shown as one: two of the same loop, two accounts that answer each other, and a
+//! rollout with the loops that are only its steps or effects.
+
+use std::ops::AddAssign;
+
+use super::{
+    difference::Difference,
+    model::{
+        Action, Loop, MAX_OTHER_FIELDS, MAX_SAMPLES, MAX_TURNS, Step, Totals, Turn, add_resource,
+        keep_smallest,
+    },
+    sample::Sample,
+    side::Side,
+};
+use crate::{
+    change::{Path, REVISIONS},
+    detect::{MAX_FIELDS, Shape},
+};
+
+impl AddAssign for Totals {
+    fn add_assign(&mut self, other: Self) {
+        self.writes = self.writes.saturating_add(other.writes);
+        self.bytes = self.bytes.saturating_add(other.bytes);
+        self.refused = self.refused.saturating_add(other.refused);
+        self.would_refuse = self.would_refuse.saturating_add(other.would_refuse);
+        self.probes = self.probes.saturating_add(other.probes);
+    }
+}
+
+impl Loop {
+    /// Adds the evidence of `other`, which has counted other writes of the same loop. What is said
+    /// of the present stays: the state, the rates, the action and the keeper.
+    ///
+    /// The two may have objects and namespaces in common, so each such count becomes the larger.
+    /// Call [`Self::settle`] after the last one.
+    pub fn absorb(&mut self, mut other: Self) {
+        self.totals += other.totals;
+        self.first_seen = self.first_seen.min(other.first_seen);
+        self.last_seen = self.last_seen.max(other.last_seen);
+        self.absorb_fields(&mut other);
+        self.absorb_objects(&mut other);
+        match (&mut self.chain, other.chain) {
+            (Some(chain), Some(earlier)) => chain.absorb(earlier),
+            (None, earlier) => self.chain = earlier,
+            (Some(_), None) => {}
+        }
+
+        for side in &mut other.sides {
+            side.writes_per_minute = 0.0;
+            // Origins compare only on one object.
+            if other.origins_of != self.origins_of {
+                side.origins = None;
+            }
+        }
+        other.sides.splice(..0, std::mem::take(&mut self.sides));
+        self.sides = Side::combine(self.shape, other.sides);
+
+        self.timeline.append(&mut other.timeline);
+        self.timeline.sort_by_key(|turn| turn.time);
+        self.timeline.drain(..self.timeline.len().saturating_sub(MAX_TURNS));
+    }
+
+    fn absorb_fields(&mut self, other: &mut Self) {
+        for field in other.fields.drain(..) {
+            if self.fields.len() < MAX_FIELDS && !self.fields.contains(&field) {
+                self.fields.push(field);
+            }
+        }
+        for field in other.other_fields.take().into_iter().flatten() {
+            keep_smallest(self.other_fields.get_or_insert_default(), field, MAX_OTHER_FIELDS);
+        }
+        if let Some(others) = &mut self.other_fields {
+            others.retain(|field| !self.fields.contains(field));
+        }
+    }
+
+    fn absorb_objects(&mut self, other: &mut Self) {
+        other.resource.split(',').for_each(|resource| add_resource(&mut self.resource, resource));
+        for kind in other.kinds.take().into_iter().flatten() {
+            let known = self.kinds.get_or_insert_default();
+            if known.len() < MAX_SAMPLES && known.iter().all(|k| k.resource != kind.resource) {
+                known.push(kind);
+            }
+        }
+        for sample in other.sample_objects.drain(..) {
+            if !self.sample_objects.iter().any(|known| known.is_named_as(&sample)) {
+                keep_smallest(&mut self.sample_objects, sample, MAX_SAMPLES);
+            }
+        }
+        self.all_objects.append(&mut other.all_objects);
+        let sampled = self.sample_objects.len().max(self.all_objects.len()) as u64;
+        self.object_count = self.object_count.max(other.object_count).max(sampled);
+        let count = other.namespace_count.unwrap_or(0);
+        self.add_namespaces(other.namespaces.take().into_iter().flatten(), count);
+    }
+}
+
+/// The latest writes of both that must alternate.
+const TURNS: usize = 8;
+
+/// Their counts of writes may differ by one part in this many.
+const LEEWAY: u64 = 20;
+
+impl Loop {
+    /// Whether both are of one account each, in one namespace, write for write.
+    fn takes_turns_with(&self, other: &Self) -> bool {
+        let is_lone = |it: &Self| {
+            matches!(it.shape, Shape::Churn | Shape::SelfFight)
+                && it.sides.chunk_by(|a, b| a.account() == b.account()).count() == 1
+        };
+        let [own, others] = [self, other].map(|it| it.totals.writes);
+        let are_alike = is_lone(self)
+            && is_lone(other)
+            && self.sides[0].account() != other.sides[0].account()
+            && own.abs_diff(others) <= 1 + own / LEEWAY
+            && self
+                .namespaces()
+                .iter()
+                .map(|it| &it.name)
+                .eq(other.namespaces().iter().map(|it| &it.name));
+        if !are_alike {
+            return false;
+        }
+        let marked =
+            |it: &'_ Self, side| Vec::from_iter(it.timeline.iter().map(|turn| (turn.time, side)));
+        let mut turns = [marked(self, 0), marked(other, 1)].concat();
+        turns.sort_unstable();
+        let latest = turns.last_chunk::<TURNS>();
+        latest.is_some_and(|turns| turns.array_windows().all(|[a, b]| a.1 != b.1 && a.0 < b.0))
+    }
+}
+
+/// Joins each two of `all` that take turns with each other and with no third. More are on one timer.
+pub fn join_pairs(all: &[Loop]) -> Vec<Loop> {
+    let only_partner = |found: &Loop| {
+        let mut partners = (0..all.len()).filter(|&at| found.takes_turns_with(&all[at]));
+        match (partners.next(), partners.next()) {
+            (only, None) => only,
+            _ => None,
+        }
+    };
+    let partners: Vec<_> = all.iter().map(only_partner).collect();
+    let joined = |(at, found): (usize, &Loop)| match partners[at] {
+        Some(other) if partners[other] == Some(at) && other < at => None,
+        Some(other) if partners[other] == Some(at) => Some(join(found.clone(), all[other].clone())),
+        _ => Some(found.clone()),
+    };
+    all.iter().enumerate().filter_map(joined).collect()
+}
+
+/// It is churn whatever each does to its own object, since no keeper of one field settles it.
+fn join(mut found: Loop, other: Loop) -> Loop {
+    let object_count = found.object_count + other.object_count;
+    found.shape = Shape::Churn;
+    found.action = Action::Reported;
+    found.detail = Some(Difference::InTurns.to_string());
+    found.difference = None;
+    found.keeper = None;
+    found.reason = None;
+    found.held_since = None;
+    found.absorb(other);
+    for turn in &mut found.timeline {
+        (turn.writer.value, turn.value) = (None, Turn::UNKNOWN.into());
+    }
+    found.sides.iter_mut().for_each(|side| side.reaction_ms = None);
+    found.average_rates();
+    Loop { name: found.natural_name(), object_count, ..found }
+}
+
+/// What the Deployment controller notes on a Deployment at each rollout.
+const BOOKKEEPING: &str = "deployment.kubernetes.io/";
+
+impl Loop {
+    /// Whether `rollout` tells all that there is to tell of this loop. A fight needs a keeper, and
+    /// whatever is refused or steered needs a WriteLoop, so those stand alone.
+    pub fn is_told_by(&self, rollout: &Self) -> bool {
+        let stands_alone = matches!(self.shape, Shape::Fight | Shape::Rollout)
+            || self.held_since.is_some()
+            || self.totals.refused + self.totals.would_refuse > 0
+            || self.keeper.is_some();
+        let overlaps = self.first_seen <= rollout.last_seen && rollout.first_seen <= self.last_seen;
+        if stands_alone || !overlaps || rollout.shape != Shape::Rollout {
+            return false;
+        }
+        let all = |test: fn(&Self, &Sample, &Self) -> bool| {
+            self.sample_objects.iter().all(|object| test(self, object, rollout))
+        };
+        let is_no_wider =
+            self.object_count <= rollout.object_count.max(self.sample_objects.len() as u64);
+        !self.sample_objects.is_empty()
+            && (all(Self::is_effect) || is_no_wider && all(Self::is_step))
+    }
+
+    fn is_step(&self, object: &Sample, rollout: &Self) -> bool {
+        let is_by = |step: &Step| {
+            self.sides.iter().all(|side| step.writers.iter().any(|writer| writer.is(side)))
+        };
+        let is_of_rollouts =
+            |path: Path<'_>| path.is_in_template() || path.key.starts_with(BOOKKEEPING);
+        if rollout.sample_objects.iter().any(|workload| workload.is_named_as(object)) {
+            return self.parsed_fields().any(is_of_rollouts)
+                || self.suspected && self.users() == rollout.users();
+        }
+        let mut causes = rollout.chain.iter().flat_map(|chain| &chain.causes);
+        causes.any(|link| link.step.object.is_named_as(object) && is_by(&link.step))
+    }
+
+    /// Whether `object` is a revision of one of the workloads, or a pod that comes and goes.
+    fn is_effect(&self, object: &Sample, rollout: &Self) -> bool {
+        let is_its = |workload: &Sample| {
+            let rest = object.name.strip_prefix(&workload.name);
+            workload.namespace == object.namespace && rest.is_some_and(|it| it.starts_with('-'))
+        };
+        let comes_and_goes = self.shape == Shape::Recreate || self.has_new_names();
+        (REVISIONS.contains(&&*object.resource) || object.resource == "pods" && comes_and_goes)
+            && rollout.sample_objects.iter().any(is_its)
+    }
+}
+
+/// Leaves out each of `all` that a rollout among them tells of.
+pub fn fold_effects(all: &mut Vec<Loop>) {
+    let rollouts: Vec<_> = all.iter().filter(|one| one.shape == Shape::Rollout).cloned().collect();
+    all.retain(|one| !rollouts.iter().any(|rollout| one.is_told_by(rollout)));
+}

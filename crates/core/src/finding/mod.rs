@@ -1,0 +1,38 @@
+//! What the guard says of a loop: the JSON of `/loops`, `status` and `scan`, the status of a
+//! WriteLoop, and the wording of messages.
+//!
+//! The `recorder` keeps what is only shown, and makes findings of it.
+
+pub mod cause;
+pub mod difference;
+mod fixes;
+mod merge;
+mod message;
+pub mod model;
+pub mod notice;
+mod places;
+pub mod row;
+pub mod sample;
+pub mod side;
+#[cfg(test)]
+pub mod tests;
+pub mod top;
+mod workloads;
+
+pub use self::{
+    difference::Difference,
+    fixes::{Choice, Fix, GitOps},
+    merge::{fold_effects, join_pairs},
+    message::{Scene, keep_command},
+    model::{Action, Chain, Loop, Loops, MAX_SAMPLES, State, Totals, Turn, keep_smallest},
+    notice::{Cause, Verdict},
+    row::Row,
+    sample::{MAX_NAMESPACES, Namespace, Sample},
+    side::{Grouping, Keeper, MAX_SIDES, Party, Side, Webhook, Wrote},
+    top::{Stats, Top},
+    workloads::{PodName, Workloads},
+};
+pub use crate::{
+    detect::{MAX_FIELDS, Outcome, Shape, fnv},
+    evidence::{Kind, Moment, Recorder, Transition},
+};

@@ -1,0 +1,373 @@
+//! Who sends the most requests: one tally, by account and by object.
+//!
+//! The busiest writers and objects, bursts, readers and stuck writers are all views of it. A *burst*
+//! is one account's writes to many objects, each of which it writes only a few times.
+
+mod failures;
+mod lists;
+mod objects;
+mod readers;
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    sync::LazyLock,
+    time::Duration,
+};
+
+use foldhash::HashMap;
+use loopguard_core::{
+    change::{Keys, Request, Write},
+    finding::{Loop, Shape, Webhook},
+    policy::{Mode, Policy},
+    time::{TEN_SECONDS, Time},
+};
+use serde::Serialize;
+
+pub use self::{
+    failures::{Logged, StuckWriter},
+    lists::{Listing, Pace, SEATS, SLICES, STORM_LISTS_PER_MINUTE, Storm, per_minute},
+    objects::{Busiest, BusyObject, ObjectWriter, Writes},
+    readers::{Reader, WriteKind},
+};
+use self::{
+    failures::{StuckWriters, attach_rejections},
+    readers::{Audiences, LatestWrites, ResourceReads},
+};
+use super::tables::Names;
+use crate::source::audit::{
+    event::{Event, Verb},
+    seen::Error,
+};
+
+/// Objects that are counted at a time.
+const MAX_OBJECTS: usize = 50_000;
+
+/// Accounts, plus pairs of an account and a resource that it reads. The largest clusters have 5,000
+/// nodes, each with an account that reads a few resources.
+const MAX_ROWS: usize = 120_000;
+
+/// A burst lasts while each slice of time has this many writes.
+const BURST_SLICE: Duration = TEN_SECONDS;
+const WRITES_PER_SLICE: u64 = 20;
+
+/// The objects of the smallest burst. Installing one chart writes fewer.
+const MIN_BURST_OBJECTS: u64 = 100;
+
+/// A create, and an upgrade's three rewrites.
+const MAX_WRITES_PER_OBJECT: u64 = 4;
+
+/// Bursts that are kept until the loops are known, which rule some of them out.
+const MAX_BURSTS: usize = 1000;
+
+static BUILT_IN_POLICY: LazyLock<Policy> = LazyLock::new(Policy::default);
+
+#[derive(Debug, Serialize)]
+pub struct Writer {
+    pub user: String,
+    /// Only a watch gives it, which knows no user.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub manager: Option<String>,
+    pub writes: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Burst {
+    pub user: String,
+    pub first_seen: Time,
+    pub last_seen: Time,
+    pub writes: u64,
+    pub objects: u64,
+}
+
+#[derive(Default)]
+struct Account {
+    stored_writes: u64,
+    /// Its writes since it last slowed down, which may turn out to be a burst.
+    session: Burst,
+    slice_start: Time,
+    writes_in_slice: u64,
+    /// By resource.
+    reads: HashMap<String, Box<ResourceReads>>,
+}
+
+/// What the tally knows of a write's object and writer.
+pub struct Known {
+    /// The policy exempts this writer's writes to the object, as far as it can tell without a body.
+    pub is_exempt: bool,
+    pub created: Option<Time>,
+}
+
+/// The tally's part of a report.
+pub struct Views {
+    pub objects: Vec<BusyObject>,
+    pub writers: Vec<Writer>,
+    pub bursts: Vec<Burst>,
+    pub readers: Vec<Reader>,
+    pub stuck: Vec<StuckWriter>,
+}
+
+pub struct Load<'a> {
+    policy: &'a Policy,
+    keys: &'a Keys,
+    objects: Busiest,
+    accounts: HashMap<String, Account>,
+    read_resources: usize,
+    audiences: Audiences,
+    latest_writes: LatestWrites<'a>,
+    stuck: StuckWriters,
+    bursts: Vec<Burst>,
+    webhooks: Names,
+}
+
+impl<'a> Load<'a> {
+    pub fn new(policy: &'a Policy, keys: &'a Keys) -> Self {
+        Self {
+            policy,
+            keys,
+            objects: Busiest::new(keys.clone(), MAX_OBJECTS),
+            accounts: HashMap::default(),
+            read_resources: 0,
+            audiences: Audiences::default(),
+            latest_writes: LatestWrites::new(keys),
+            stuck: StuckWriters::default(),
+            bursts: Vec::new(),
+            webhooks: Names::default(),
+        }
+    }
+
+    pub fn check_size(&self) -> Result<(), Error> {
+        if self.accounts.len() + self.read_resources > MAX_ROWS {
+            return Err(Error::TooLarge(format!(
+                "{MAX_ROWS} accounts and resources that they read"
+            )));
+        }
+        Ok(())
+    }
+
+    /// Counts a write that was answered. A dry run counts only if the guard or a block rejected it.
+    pub fn on_write(&mut self, event: &Event<'_>, request: Request<'_>) -> Known {
+        let now = event.time();
+        let is_stored = event.is_stored_write();
+        let writes = Writes { stored: is_stored.into(), failed: event.failed().into() };
+        let is_exempt_by = |policy: &Policy| {
+            let mut write = Write::bare(request, self.keys, now);
+            policy.apply(&mut write, Mode::Audit);
+            write.is_exempt
+        };
+        let mut counted = self.objects.count(request.object, writes, now);
+        let created = counted.created(event);
+        if is_stored {
+            let account = account(&mut self.accounts, event.user);
+            keep_if_burst(&mut self.bursts, account.end_session_if_slow(event));
+            let is_new_object = !counted.was_written_since(event.user, account.session.first_seen);
+            account.count_write(is_new_object, now);
+        }
+        let (object, share) = counted.share(&request, || is_exempt_by(self.policy));
+        if is_stored && let Some(webhook) = event.webhook {
+            let (latest, count) = &mut **share.mutations.get_or_insert_default();
+            *latest = self.webhooks.get(webhook);
+            *count += 1;
+        }
+        // The built-in rules exempt Kubernetes' routine from loops, but it can still be stuck.
+        let is_ignored = event.is_of_a_lock()
+            || event.failed() && share.is_exempt && !is_exempt_by(&BUILT_IN_POLICY);
+        if !is_ignored {
+            let ended = share.failures.on_write(event, self.policy.thresholds.gap);
+            self.stuck.add(event.user, object, ended);
+        }
+        Known { is_exempt: share.is_exempt, created }
+    }
+
+    /// Tells the readers of a stored write. It has no `kind` if the policy exempts it.
+    pub fn on_stored_write(&mut self, event: &Event<'_>, kind: Option<WriteKind>) {
+        if let Some(kind) = kind {
+            self.latest_writes.note(event, kind);
+        }
+        self.audiences.on_write(event);
+    }
+
+    /// Counts a list or a watch, and says whether it is one more list of all namespaces.
+    pub fn on_read(&mut self, event: &Event<'_>) -> bool {
+        if !readers::is_counted(event) {
+            return false;
+        }
+        let by_resource = &mut account(&mut self.accounts, event.user).reads;
+        let reads = by_resource.entry(event.resource.into()).or_insert_with(|| {
+            self.read_resources += 1;
+            Box::default()
+        });
+        let is_list = self.audiences.on_read(event, reads, self.keys);
+        if is_list {
+            reads.answers.on_list(&self.latest_writes, event.time());
+        }
+        is_list
+    }
+
+    /// The mutating webhook that changed most updates of a writer that has no other rival.
+    pub fn rival_webhook(&self, found: &Loop) -> Option<Webhook> {
+        let (Shape::NoOp | Shape::Churn, [user]) = (found.shape, &found.users()[..]) else {
+            return None;
+        };
+        let writes_per_object = found.totals.writes / found.object_count.max(1);
+        let (json, _) = found
+            .sample_objects
+            .iter()
+            .filter_map(|object| self.objects.mutations(user, object))
+            .find(|(_, count)| count * 2 > writes_per_object)?;
+        let webhook: Webhook = serde_json::from_str(json).ok()?;
+        // Churn that a webhook only adds its defaults to is its writer's own.
+        let sets_a_field = webhook.fields.iter().any(|field| found.fields.contains(field));
+        (found.shape == Shape::NoOp || sets_a_field).then_some(webhook)
+    }
+
+    /// Gives the views, with the `listed` busiest objects. Each of `loops` gets the rejections that
+    /// the log shows of it.
+    pub fn finish(mut self, loops: &mut [(Loop, Option<Logged>)], listed: usize) -> Views {
+        let failures = self.objects.failures();
+        let mut stuck = self.stuck.finish(&failures, &self.policy.thresholds);
+        stuck.extend(attach_rejections(&failures, loops));
+
+        let loops: Vec<_> = loops.iter().map(|(found, _)| found).collect();
+        let mut writers = Vec::new();
+        let mut readers = Vec::new();
+        for (user, account) in BTreeMap::from_iter(self.accounts) {
+            keep_if_burst(&mut self.bursts, Some(account.session));
+            if account.stored_writes > 0 {
+                let writes = account.stored_writes;
+                writers.push(Writer { user: user.clone(), manager: None, writes });
+            }
+            readers.extend(self.audiences.reader(
+                &user,
+                &account.reads,
+                &loops,
+                &self.latest_writes,
+            ));
+        }
+        self.bursts.retain(|burst| !loops.iter().any(|found| burst.is_part_of(found)));
+        Views {
+            objects: self.objects.objects(listed),
+            writers,
+            bursts: self.bursts,
+            readers,
+            stuck,
+        }
+    }
+}
+
+fn account<'a>(accounts: &'a mut HashMap<String, Account>, user: &str) -> &'a mut Account {
+    if !accounts.contains_key(user) {
+        accounts.insert(user.into(), Account::default());
+    }
+    accounts.get_mut(user).expect("the account was just added")
+}
+
+impl Account {
+    /// Starts a new session if the last slice had too few writes, and gives the one that has ended.
+    fn end_session_if_slow(&mut self, event: &Event<'_>) -> Option<Burst> {
+        let now = event.time();
+        if now.since(self.slice_start) < BURST_SLICE {
+            return None;
+        }
+        self.slice_start = now;
+        let was_busy = std::mem::take(&mut self.writes_in_slice) >= WRITES_PER_SLICE;
+        if was_busy && now.since(self.session.last_seen) < BURST_SLICE {
+            return None;
+        }
+        let next = Burst { user: event.user.into(), first_seen: now, ..Burst::default() };
+        Some(std::mem::replace(&mut self.session, next))
+    }
+
+    fn count_write(&mut self, is_new_object: bool, now: Time) {
+        self.stored_writes += 1;
+        self.writes_in_slice += 1;
+        self.session.writes += 1;
+        self.session.last_seen = now;
+        if is_new_object {
+            self.session.objects += 1;
+        }
+    }
+}
+
+impl Burst {
+    fn is_part_of(&self, found: &Loop) -> bool {
+        found.first_seen <= self.last_seen
+            && self.first_seen <= found.last_seen
+            && found.object_count >= MIN_BURST_OBJECTS
+            && found.users().contains(&&*self.user)
+    }
+}
+
+fn keep_if_burst(bursts: &mut Vec<Burst>, session: Option<Burst>) {
+    bursts.extend(session.filter(|session| {
+        session.objects >= MIN_BURST_OBJECTS
+            && session.writes <= session.objects * MAX_WRITES_PER_OBJECT
+    }));
+    if bursts.len() == 2 * MAX_BURSTS {
+        bursts.sort_by_key(|burst| Reverse(burst.writes));
+        bursts.truncate(MAX_BURSTS);
+    }
+}
+
+/// client-go's usual period between two renewals.
+const SLOW: Duration = Duration::from_secs(2);
+
+/// Pairs of a lock and a holder that are counted. An outage touches a few hundred.
+const MAX_LEASES: usize = 10_000;
+
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Lease {
+    pub namespace: String,
+    pub name: String,
+    pub user: String,
+    pub failed: u64,
+    pub codes: BTreeSet<u16>,
+    pub slow: u64,
+    pub slowest_ms: u64,
+    pub first_seen: Time,
+    pub last_seen: Time,
+}
+
+/// Candidates look for a lock before there is one, and nodes' heartbeats elect nobody.
+pub fn is_trouble(event: &Event<'_>) -> bool {
+    matches!(event.verb, Verb::Update | Verb::Get)
+        && (event.failed() && event.code != 404 || event.took() >= SLOW)
+        && event.is_of_a_lock()
+        && !event.query.dry_run
+        && event.namespace != "kube-node-lease"
+}
+
+#[derive(Default)]
+pub struct Leases(BTreeMap<[String; 3], Lease>);
+
+impl Leases {
+    pub fn note(&mut self, event: &Event<'_>) {
+        if !is_trouble(event) {
+            return;
+        }
+        let key = [event.namespace, event.name, event.user].map(String::from);
+        if self.0.len() < MAX_LEASES || self.0.contains_key(&key) {
+            let [namespace, name, user] = key.clone();
+            let lease = self.0.entry(key).or_insert(Lease {
+                namespace,
+                name,
+                user,
+                first_seen: event.time(),
+                ..Lease::default()
+            });
+            lease.failed += u64::from(event.failed());
+            if event.failed() {
+                lease.codes.insert(event.code);
+            }
+            lease.slow += u64::from(event.took() >= SLOW);
+            lease.slowest_ms = lease.slowest_ms.max(event.took_ms);
+            lease.last_seen = event.time();
+        }
+    }
+
+    pub fn finish(self) -> impl Iterator<Item = Lease> {
+        self.0.into_values()
+    }
+}

@@ -1,0 +1,263 @@
+//! Every written object with its writers, so that a loop that fits no rule is still in sight.
+
+use std::{cmp::Reverse, collections::BTreeMap, rc::Rc};
+
+use foldhash::HashMap;
+use loopguard_core::{
+    change::{Keys, ObjectRef, Part, Request},
+    finding::{MAX_SIDES, Sample},
+    time::Time,
+};
+use serde::Serialize;
+use smallvec::SmallVec;
+
+use super::failures::{ObjectFailures, Row};
+use crate::{
+    analysis::tables::{Names, make_room},
+    source::audit::event::{Event, Verb},
+};
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BusyObject {
+    #[serde(flatten)]
+    pub object: Sample,
+    pub writes: u64,
+    pub failed_writes: u64,
+    pub first_seen: Time,
+    pub last_seen: Time,
+    /// The policy exempts all of its writes, as it does a Lease's.
+    pub exempt: bool,
+    /// The writes that the policy does not exempt.
+    #[serde(skip)]
+    pub guarded_writes: u64,
+    /// The busiest first.
+    pub writers: Vec<ObjectWriter>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ObjectWriter {
+    pub user: String,
+    /// It stands for a user who is not known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub manager: Option<String>,
+    pub writes: u64,
+    pub failed_writes: u64,
+}
+
+impl BusyObject {
+    /// Orders objects from the busiest down. Routine would otherwise fill the list.
+    pub fn rank(&self) -> impl Ord + use<> {
+        (self.exempt, Reverse(self.writes + self.failed_writes), self.object.clone())
+    }
+}
+
+/// So many writes that were stored, and that failed.
+#[derive(Clone, Copy, Default)]
+pub struct Writes {
+    pub stored: u64,
+    pub failed: u64,
+}
+
+impl Writes {
+    fn add(&mut self, more: Self) {
+        self.stored += more.stored;
+        self.failed += more.failed;
+    }
+
+    fn total(self) -> u64 {
+        self.stored + self.failed
+    }
+}
+
+/// One writer's requests to an object, or to one of its subresources.
+pub struct Share {
+    /// A user, or else a field manager, or else empty.
+    name: Rc<str>,
+    is_user: bool,
+    part: Part,
+    /// The policy has exempted all of them.
+    pub is_exempt: bool,
+    writes: Writes,
+    last_stored: Time,
+    pub failures: ObjectFailures,
+    /// The last webhook that changed its updates, as JSON, and how many were changed.
+    pub mutations: Option<Box<(Rc<str>, u64)>>,
+}
+
+struct Entry {
+    object: Sample,
+    writes: Writes,
+    first: Time,
+    last: Time,
+    created: Option<Time>,
+    shares: SmallVec<[Share; 2]>,
+}
+
+impl Entry {
+    fn is_exempt(&self) -> bool {
+        !self.shares.is_empty() && self.shares.iter().all(|share| share.is_exempt)
+    }
+
+    fn guarded_writes(&self) -> u64 {
+        self.shares.iter().filter(|share| !share.is_exempt).map(|share| share.writes.stored).sum()
+    }
+}
+
+pub struct Busiest {
+    keys: Keys,
+    limit: usize,
+    entries: HashMap<u64, Box<Entry>>,
+    names: Names,
+}
+
+/// A write that has been counted for its object, and not yet for its writer.
+pub struct Counted<'a> {
+    entry: &'a mut Entry,
+    names: &'a mut Names,
+    writes: Writes,
+}
+
+impl Busiest {
+    /// Past `limit` objects, the less busy half start again from zero.
+    pub fn new(keys: Keys, limit: usize) -> Self {
+        Self { keys, limit, entries: HashMap::default(), names: Names::default() }
+    }
+
+    pub fn count(&mut self, object: ObjectRef<'_>, writes: Writes, now: Time) -> Counted<'_> {
+        make_room(&mut self.entries, self.limit, |entry| (entry.writes.total(), entry.last));
+        let entry = self.entries.entry(object.name_key(&self.keys)).or_insert_with(|| {
+            Box::new(Entry {
+                object: object.into(),
+                first: now,
+                last: now,
+                writes: Writes::default(),
+                created: None,
+                shares: SmallVec::new(),
+            })
+        });
+        entry.writes.add(writes);
+        entry.last = now;
+        Counted { entry, names: &mut self.names, writes }
+    }
+
+    /// The `count` that rank first.
+    pub fn objects(&self, count: usize) -> Vec<BusyObject> {
+        // A collection has no name, and nor has an object whose name the API server generates.
+        let named = self.entries.values().filter(|entry| !entry.object.name.is_empty());
+        let mut entries: Vec<_> = named.collect();
+        entries.sort_unstable_by_key(|entry| {
+            (entry.is_exempt(), Reverse(entry.writes.total()), &entry.object)
+        });
+        let busy = |entry: &Entry| BusyObject {
+            object: entry.object.clone(),
+            writes: entry.writes.stored,
+            failed_writes: entry.writes.failed,
+            first_seen: entry.first,
+            last_seen: entry.last,
+            exempt: entry.is_exempt(),
+            guarded_writes: entry.guarded_writes(),
+            writers: writers(&entry.shares),
+        };
+        entries.into_iter().take(count).map(|entry| busy(entry)).collect()
+    }
+
+    /// The writers of all objects, the busiest first.
+    pub fn writers(&self) -> Vec<ObjectWriter> {
+        writers(self.entries.values().flat_map(|entry| &entry.shares))
+    }
+
+    pub(super) fn mutations(&self, user: &str, object: &Sample) -> Option<&(Rc<str>, u64)> {
+        let entry = self.entries.get(&object.object().name_key(&self.keys))?;
+        entry.shares.iter().filter(|it| *it.name == *user).find_map(|it| it.mutations.as_deref())
+    }
+
+    /// By user and object.
+    pub(super) fn failures(&self) -> Vec<Row<'_>> {
+        let mut rows = Vec::new();
+        for entry in self.entries.values() {
+            let shares = entry.shares.iter().filter(|share| !share.failures.is_empty());
+            rows.extend(shares.map(|share| (&*share.name, &entry.object, &share.failures)));
+        }
+        rows.sort_by_key(|(user, object, _)| (*user, *object));
+        rows
+    }
+}
+
+impl<'a> Counted<'a> {
+    /// When the object was created, by this write or by an earlier one.
+    pub(super) fn created(&mut self, event: &Event<'_>) -> Option<Time> {
+        if event.verb == Verb::Create && event.is_stored_write() {
+            self.entry.created = Some(event.time());
+        }
+        self.entry.created
+    }
+
+    /// Whether an earlier write by `user` was stored since `start`. A generated name is always new.
+    pub(super) fn was_written_since(&self, user: &str, start: Time) -> bool {
+        !self.entry.object.name.is_empty()
+            && self.entry.shares.iter().any(|it| it.last_stored >= start && *it.name == *user)
+    }
+
+    /// Counts it for its writer, and gives whether the policy exempts all of that writer's writes.
+    /// `is_exempt` is asked about the first.
+    pub fn credit(self, request: &Request<'_>, is_exempt: impl FnOnce() -> bool) -> &'a mut bool {
+        &mut self.share(request, is_exempt).1.is_exempt
+    }
+
+    /// The same, but it gives the object and all that is known of the writer there.
+    pub(super) fn share(
+        self,
+        request: &Request<'_>,
+        is_exempt: impl FnOnce() -> bool,
+    ) -> (&'a Sample, &'a mut Share) {
+        let Entry { object, shares, last, .. } = self.entry;
+        let Request { part, writer, .. } = *request;
+        let is_user = !writer.user().is_empty();
+        let name = if is_user { writer.user() } else { writer.manager().unwrap_or_default() };
+        let known = shares
+            .iter()
+            .position(|it| it.part == part && it.is_user == is_user && *it.name == *name);
+        let at = known.unwrap_or_else(|| {
+            if shares.len() == MAX_SIDES {
+                shares.sort_by_key(|share| Reverse(share.writes.total()));
+                shares.pop();
+            }
+            shares.push(Share {
+                name: self.names.get(name),
+                is_user,
+                part,
+                is_exempt: is_exempt(),
+                writes: Writes::default(),
+                last_stored: Time::default(),
+                failures: ObjectFailures::default(),
+                mutations: None,
+            });
+            shares.len() - 1
+        });
+        let share = &mut shares[at];
+        share.writes.add(self.writes);
+        if self.writes.stored > 0 {
+            share.last_stored = *last;
+        }
+        (object, share)
+    }
+}
+
+fn writers<'a>(shares: impl IntoIterator<Item = &'a Share>) -> Vec<ObjectWriter> {
+    let mut all = BTreeMap::<_, Writes>::new();
+    for share in shares {
+        all.entry((&*share.name, share.is_user)).or_default().add(share.writes);
+    }
+    let writer = |((name, is_user), writes): ((&str, bool), Writes)| {
+        let (user, manager) = match name {
+            manager if !is_user && !manager.is_empty() => (String::new(), Some(manager.into())),
+            user => (user.into(), None),
+        };
+        ObjectWriter { user, manager, writes: writes.stored, failed_writes: writes.failed }
+    };
+    let mut writers: Vec<_> = all.into_iter().map(writer).collect();
+    writers.sort_by_key(|writer| Reverse(writer.writes + writer.failed_writes));
+    writers
+}

@@ -1,0 +1,205 @@
+//! Records the writes that count, and describes the objects that were still written too late.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use loopguard_core::{
+    change::{Change, Effect, Object, Operation, Path, Section, WORKLOADS, Write, split},
+    finding::Difference,
+    policy::Policy,
+    time::Time,
+};
+
+use super::outcome::Unsettled;
+use crate::{
+    analysis::history::{History, ObjectHistory, Writes},
+    source::live::observation::{Event, Observation, WatchState},
+};
+
+/// The bytes of objects' last states.
+const MEMORY: usize = 64 << 20;
+
+/// The latest writes that are kept of an object. They show what it goes on doing, where earlier ones
+/// show how it was set up.
+const KEPT: usize = 8;
+
+pub struct Recorder {
+    pub writes: Writes,
+    pub count: u64,
+    pub last_write: Time,
+    /// When a watch last started. Nothing is known of the time before.
+    pub last_restart: Time,
+    history: History,
+}
+
+impl Recorder {
+    pub fn new(mut policy: Policy) -> Self {
+        // Operators write endpoints too. `is_routine` still excuses Kubernetes' own writes.
+        policy.drop_exemption("routine-endpoints");
+        Self {
+            writes: Writes::new(policy, MEMORY),
+            count: 0,
+            last_write: Time::default(),
+            last_restart: Time::default(),
+            history: History::new(KEPT),
+        }
+    }
+
+    pub fn take(&mut self, time: Time, observation: Observation) {
+        match observation {
+            Observation::Watch(_, WatchState::Started { .. }) => self.last_restart = time,
+            Observation::Event(event) => {
+                // Even across a gap, the last known state tells which fields have changed.
+                let event = Event { generation: 0, ..event };
+                let keys = self.writes.keys.clone();
+                self.writes.read(&event, time, |write, stored, visibility| {
+                    if !write.is_exempt && !is_routine(write, stored) {
+                        self.count += 1;
+                        self.last_write = self.last_write.max(time);
+                        self.history.add(write.object.name_key(&keys), write, stored, visibility);
+                    }
+                });
+            }
+            _ => {}
+        }
+    }
+
+    pub fn forget_writes(&mut self) {
+        self.count = 0;
+        self.history.objects.clear();
+    }
+
+    /// The busiest first. Objects of one kind that one manager has created since then are one entry.
+    pub fn written_after(&self, deadline: Time) -> Vec<Unsettled> {
+        let mut all = Vec::new();
+        let mut new = BTreeMap::<_, Vec<_>>::new();
+        for (_, history) in self.history.objects.iter().filter(|(_, it)| it.all.last > deadline) {
+            match &history.created {
+                Some(create) if create.time > deadline && !is_recreated(history) => {
+                    let key =
+                        (&history.object.resource, &history.object.namespace, &create.manager);
+                    new.entry(key).or_default().push(describe(history));
+                }
+                _ => all.push(describe(history)),
+            }
+        }
+        for ((_, _, manager), mut group) in new {
+            group.sort_by_key(|one| one.last_write);
+            all.extend(group.into_iter().reduce(|earlier, one| Unsettled {
+                names: [earlier.names, one.names].concat(),
+                writes: earlier.writes + one.writes,
+                fields: Vec::new(),
+                managers: manager.iter().map(ToString::to_string).collect(),
+                suspects: None,
+                difference: Difference::NewNames,
+                seconds_apart: None,
+                ..one
+            }));
+        }
+        // Kubernetes only follows a changing workload with its pods and revisions.
+        let workloads = all.iter().filter(|found| WORKLOADS.contains(&&*found.resource));
+        let rolling = Vec::from_iter(workloads.map(|found| found.namespace.clone()));
+        all.retain(|found| !(rolling.contains(&found.namespace) && may_follow_a_workload(found)));
+        all.sort_by_cached_key(|it| (Reverse(it.writes), it.resource.clone(), it.names.clone()));
+        all
+    }
+}
+
+fn may_follow_a_workload(found: &Unsettled) -> bool {
+    ["pods", "replicasets.apps", "controllerrevisions.apps"].contains(&&*found.resource)
+        && found.managers.iter().all(|manager| KUBERNETES.contains(&&**manager))
+}
+
+fn is_recreated(history: &ObjectHistory) -> bool {
+    let mut since_delete = history.latest.iter().skip_while(|it| it.operation != Operation::Delete);
+    since_delete.any(|write| write.operation == Operation::Create)
+}
+
+/// The difference that most writes have. It takes two to show a pattern.
+fn usual_difference(history: &ObjectHistory) -> Difference {
+    if is_recreated(history) {
+        return Difference::Recreated;
+    }
+    let all = Vec::from_iter(history.latest.iter().filter_map(|write| write.difference));
+    let removes = all.contains(&Difference::AddedAndRemoved);
+    let all = all.into_iter().map(|difference| match difference {
+        Difference::Grows if removes => Difference::AddedAndRemoved,
+        other => other,
+    });
+    match by_frequency(all.clone()).first() {
+        Some(usual) if all.count() > 1 || *usual == Difference::Hidden => *usual,
+        _ => Difference::Late,
+    }
+}
+
+fn describe(history: &ObjectHistory) -> Unsettled {
+    let latest = &history.latest;
+    let last = &latest[latest.len() - 1];
+    let apart = last.time.since(latest[0].time).checked_div(latest.len() as u32 - 1);
+    let difference = usual_difference(history);
+    // Whoever created it need not be who keeps changing it.
+    let only_updates = last.operation == Operation::Update && difference != Difference::Recreated;
+    let mut writes = latest.iter().filter(|it| it.operation == Operation::Update || !only_updates);
+    let managers = by_frequency(writes.clone().filter_map(|write| write.manager.as_deref()));
+    let has_unnamed_writer = writes.any(|write| write.manager.is_none() && write.is_guarded);
+    let others = history.managers.iter().filter(|name| !managers.contains(&&***name));
+    let fields = latest.iter().flat_map(|write| &write.changes);
+    Unsettled {
+        resource: history.object.resource.clone(),
+        namespace: history.object.namespace.clone(),
+        names: vec![history.object.name.clone()],
+        fields: by_frequency(fields.map(|change| change.name.to_string())),
+        suspects: has_unnamed_writer.then(|| others.map(ToString::to_string).collect()),
+        managers: managers.into_iter().map(Into::into).collect(),
+        writes: history.all.writes,
+        seconds_apart: apart.map(|apart| apart.as_secs_f64()),
+        last_write: last.time,
+        is_deleted: last.operation == Operation::Delete,
+        difference,
+    }
+}
+
+/// Each item once, the most frequent first.
+fn by_frequency<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
+    let mut counts = BTreeMap::<T, usize>::new();
+    items.for_each(|item| *counts.entry(item).or_default() += 1);
+    let mut counts = Vec::from_iter(counts);
+    counts.sort_by_key(|(_, count)| Reverse(*count));
+    counts.into_iter().map(|(item, _)| item).collect()
+}
+
+const AUTOSCALER_HEARTBEAT: &str = "cluster-autoscaler.kubernetes.io/last-updated";
+const REVISION: &str = "deployment.kubernetes.io/revision";
+
+/// The field managers of Kubernetes' own controllers.
+const KUBERNETES: [&str; 3] = ["kube-controller-manager", "kube-apiserver", "k3s"];
+
+pub fn is_routine(write: &Write<'_>, stored: &Object<'_>) -> bool {
+    let is_made_by = |kind: &str| {
+        write.outlines().any(|object| object.origins().iter().any(|origin| origin.kind == kind))
+    };
+    match split(write.object.resource) {
+        // The Deployment controller only numbers what others do to the template.
+        ("deployments", "apps") => {
+            let raises_revision = |change: &Change<'_>| {
+                change.path().key == REVISION && change.effect == Effect::Rises
+            };
+            !write.changes.is_empty() && write.changes.iter().all(raises_revision)
+        }
+        ("endpoints", "") | ("endpointslices", "discovery.k8s.io") => {
+            match write.writer.manager() {
+                Some(manager) => KUBERNETES.contains(&manager),
+                None => stored.managers().any(|manager| KUBERNETES.contains(&&*manager)),
+            }
+        }
+        // Whoever keeps making Jobs shows by those.
+        ("jobs", "batch") => is_made_by("CronJob"),
+        ("pods", "") => is_made_by("Job"),
+        // kopf's lock.
+        ("kopfpeerings" | "clusterkopfpeerings", _) => true,
+        ("configmaps", "") => {
+            let is_heartbeat = |path: Path<'_>| path.key == AUTOSCALER_HEARTBEAT;
+            write.outlines().any(|object| object.has_field(Section::Annotations, &is_heartbeat))
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,175 @@
+//! What a report says only if it comes from a live cluster. This is JSON, so it only gains fields.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    num::NonZeroU64,
+};
+
+use loopguard_core::{
+    finding::{Fix, Loop, Shape},
+    text::{account, counted, listed},
+};
+use serde::Serialize;
+use serde_with::skip_serializing_none;
+
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Live {
+    /// The samples of the requests in flight.
+    pub samples: u64,
+    /// The API servers that were asked for their counters and samples.
+    pub servers: usize,
+    /// The time over which the API server's counters were compared.
+    pub counted_seconds: f64,
+    /// Those that were watched, and the busiest others.
+    pub resources: Vec<LiveResource>,
+    /// So many objects keep being written, and the watch could not tell whether in a loop.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub undecided_objects: Option<NonZeroU64>,
+    /// What was not seen that could have been, a sentence each.
+    pub gaps: Vec<String>,
+    /// The RBAC rules that would close some of those gaps, as YAML.
+    pub missing_rules: Vec<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LiveResource {
+    pub resource: String,
+    pub watched: Option<Watched>,
+    /// By the API server, in all namespaces.
+    pub counted: Option<Counted>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Watched {
+    pub metadata_only: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    pub events: u64,
+    /// The time since this watch started.
+    pub seconds: f64,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Counted {
+    /// Those that succeeded, whether or not they changed anything.
+    pub writes: u64,
+    pub failed_writes: u64,
+    /// Writes that succeeded and that the watch was not sent, since they changed nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub no_ops: Option<u64>,
+    /// The users whose writes a sample caught and that stored nothing, with how many.
+    pub idle_writers: BTreeMap<String, u64>,
+    /// Pages of lists of all namespaces.
+    pub lists: u64,
+    pub list_bytes: u64,
+}
+
+/// How a reader's lists were worked out.
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Estimate {
+    /// The lists that a sample caught. There were at least so many.
+    pub sightings: u64,
+    /// The rest are its share of those that the API server counted.
+    pub is_from_counters: bool,
+    /// Its share of the bytes that those sent.
+    pub bytes: u64,
+}
+
+/// What the samples add to a loop.
+#[derive(Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Sampled {
+    /// The users whose writes in it a sample caught, with how many.
+    pub users: BTreeMap<String, u64>,
+    /// Its objects' other field managers, if a side has left no name.
+    pub suspects: Vec<String>,
+    /// Its objects were watched without their data.
+    pub metadata_only: bool,
+}
+
+impl Sampled {
+    /// The accounts that samples caught, as a sentence.
+    pub fn caught(&self) -> Option<String> {
+        if self.users.is_empty() {
+            return None;
+        }
+        let caught = |(user, times): (&String, &u64)| {
+            format!("{} {}", account(user), counted(*times, "time"))
+        };
+        let caught = listed(self.users.iter().map(caught));
+        Some(format!("Samples of the requests in flight caught {caught}."))
+    }
+
+    /// What is not known of it and its writers, a sentence or two each.
+    pub fn doubts(&self, found: &Loop) -> Vec<String> {
+        let unnamed = || found.sides.iter().filter(|side| side.user.is_empty());
+        let mut notes = Vec::new();
+        if found.sides.iter().any(|side| !side.user.is_empty()) {
+            notes.push(
+                "Accounts are estimated from the requests that were caught in flight.".into(),
+            );
+        }
+        if unnamed().any(|side| side.manager.is_none()) {
+            let suspects = match &self.suspects[..] {
+                [] => "The object shows no other field manager".into(),
+                others => {
+                    format!(
+                        "The suspects are the object's other field managers: {}",
+                        listed(others)
+                    )
+                }
+            };
+            notes.push(format!(
+                "A write that only removes something leaves no name. {suspects}. A writer may \
+                 also remove what it has added itself."
+            ));
+        }
+        if unnamed().any(|side| side.manager.is_some()) {
+            notes.push("Several writers can share a field manager's name.".into());
+        } else if found.shape == Shape::SelfFight {
+            notes.push("This may be two pods of one account.".into());
+        }
+        if self.metadata_only && found.fields.iter().any(|field| field == "data") {
+            notes.push(
+                "Metadata does not show what changes, so this may be a loop, or work. \
+                 --read-secrets tells which, and names the key."
+                    .into(),
+            );
+        }
+        notes
+    }
+}
+
+impl Live {
+    pub fn watched(&self) -> impl Iterator<Item = (&str, &Watched)> {
+        self.resources.iter().filter_map(|one| Some((&*one.resource, one.watched.as_ref()?)))
+    }
+
+    /// The watched resources in order, each with its namespace if only one was watched.
+    pub fn watched_names(&self) -> Vec<String> {
+        let names = self.watched().map(|(name, watched)| match &watched.namespace {
+            Some(namespace) => format!("{name} in {namespace}"),
+            None => name.into(),
+        });
+        Vec::from_iter(BTreeSet::from_iter(names))
+    }
+
+    /// The role that has the rights that were missing.
+    pub fn grant(&self) -> Option<Fix> {
+        let rules: String = self.missing_rules.iter().map(|rule| format!("\n  - {rule}")).collect();
+        let role = format!(
+            "apiVersion: rbac.authorization.k8s.io/v1\nkind: ClusterRole\n\
+             metadata: {{name: loopguard-watch}}\nrules:{rules}"
+        );
+        if rules.is_empty() {
+            return None;
+        }
+        Some(Fix::new("To see the rest, have this role bound to you", role))
+    }
+}

@@ -1,0 +1,320 @@
+//! What a scan found. This is the JSON of `scan`, so it only ever gains fields.
+
+pub mod live;
+
+use std::{cmp::Reverse, time::Duration};
+
+use derive_more::Deref;
+use loopguard_core::{
+    finding::Loop,
+    policy::Thresholds,
+    text::counted,
+    time::{MINUTE, TEN_SECONDS, Time},
+};
+use serde::Serialize;
+use serde_with::skip_serializing_none;
+
+use self::live::{Live, Sampled};
+use super::load::{Burst, BusyObject, Lease, Logged, Reader, Storm, StuckWriter, Writer};
+use crate::{
+    block::ClusterContext,
+    source::audit::{
+        event::{Event, Verb},
+        seen::{Scope, Seen, Skip, Skipped, Visible},
+    },
+};
+
+/// The columns of the chart, which fit a terminal of 80 with their label and peak.
+const CHART_STEPS: u64 = 48;
+
+/// For ranking: a list of everything costs the API server at least as much as this many writes.
+const WRITES_PER_LIST: u64 = 100;
+
+/// For ranking: a rollout of one pod takes as many writes to it, its revisions and its workload.
+const WRITES_PER_ROLLOUT: u64 = 8;
+
+/// The entries of each list of the busiest. Findings and readers are all listed.
+pub const LISTED: usize = 20;
+
+/// The shortest log or watch in which finding nothing means anything.
+pub const SHORTEST_LOOK: Duration = TEN_SECONDS;
+
+/// A whole log may have lines of another, and ends with writes in flight, but not one in this many.
+const STRAY_ONE_IN: u64 = 20;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Report {
+    pub loops: Vec<InCluster<Found>>,
+    /// Workloads that keep rolling, where the log shows neither their images nor a cause.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rollouts: Vec<InCluster<Found>>,
+    pub conflicts: Vec<InCluster<StuckWriter>>,
+    pub readers: Vec<InCluster<Reader>>,
+    pub objects: Vec<InCluster<BusyObject>>,
+    pub writers: Vec<InCluster<Writer>>,
+    pub bursts: Vec<InCluster<Burst>>,
+    pub leases: Vec<InCluster<Lease>>,
+    pub visible: Visible,
+    pub log: Log,
+    pub chart: Chart,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub watch: Option<Live>,
+    #[serde(flatten)]
+    pub context: ClusterContext,
+}
+
+/// An entry of a report, with its cluster where the export names one.
+#[derive(Debug, PartialEq, Serialize, Deref)]
+pub struct InCluster<T> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<String>,
+    #[serde(flatten)]
+    #[deref]
+    entry: T,
+}
+
+impl<T> InCluster<T> {
+    pub fn all(
+        cluster: Option<&str>,
+        entries: impl IntoIterator<Item = T>,
+    ) -> impl Iterator<Item = Self> {
+        entries.into_iter().map(move |entry| Self { cluster: cluster.map(Into::into), entry })
+    }
+}
+
+/// A loop, and who found it.
+#[skip_serializing_none]
+#[derive(Debug, PartialEq, Serialize, Deref)]
+pub struct Found {
+    #[serde(flatten)]
+    #[deref]
+    found: Loop,
+    /// It is there if the log shows an installed guard or a block at work on the loop. The refusals
+    /// are then theirs.
+    pub logged: Option<Logged>,
+    /// It is there if a watch found the loop.
+    pub sampled: Option<Sampled>,
+}
+
+impl Found {
+    pub(super) fn new(found: Loop) -> Self {
+        // No mode is in force on writes that have already happened.
+        let found = Loop { mode: None, mode_set_by: None, ..found };
+        Self { found, logged: None, sampled: None }
+    }
+
+    pub(super) fn by_scan(found: Loop, logged: Option<Logged>) -> Self {
+        Self { logged, ..Self::new(found) }
+    }
+
+    pub fn by_watch(found: Loop, sampled: Sampled) -> Self {
+        Self { sampled: Some(sampled), ..Self::new(found) }
+    }
+}
+
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Log {
+    /// Of any resource, with every stage and repeat.
+    pub events: u64,
+    /// What `--resource` and `--namespace` have narrowed all else in the report to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scope: Option<String>,
+    /// Records that could not be used.
+    pub skipped: u64,
+    pub skipped_by_cause: Skipped,
+    /// There may be a loop that this look could not have found.
+    pub incomplete: bool,
+    /// Why, a sentence each, unless it is for what was skipped.
+    pub unseen: Vec<String>,
+    /// Stored writes, each once.
+    pub writes: u64,
+    pub updates_without_body: u64,
+    /// Updates that built on a write that the log lacks.
+    pub updates_after_a_gap: u64,
+    /// Objects that there was no room to follow.
+    pub forgotten_objects: u64,
+    pub failed_writes: u64,
+    /// The clusters that the export names.
+    pub clusters: Vec<String>,
+    pub from: Option<Time>,
+    pub to: Option<Time>,
+}
+
+impl Log {
+    /// What to say of the objects that were forgotten, if any were.
+    pub fn crowding(&self) -> Option<String> {
+        if self.forgotten_objects == 0 {
+            return None;
+        }
+        Some(format!(
+            "There was no room to follow {}: look at one resource or namespace at a time.",
+            counted(self.forgotten_objects, "object")
+        ))
+    }
+
+    pub fn span(&self) -> Duration {
+        self.to.unwrap_or_default().since(self.from.unwrap_or_default())
+    }
+}
+
+/// Counts for each step of time from the log's start.
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Chart {
+    pub step_seconds: u64,
+    pub writes: Vec<u64>,
+    pub lists: Vec<u64>,
+}
+
+impl Chart {
+    pub fn over(span: Duration) -> Self {
+        let step_seconds = span.as_secs() / CHART_STEPS + 1;
+        let steps = vec![0; (span.as_secs() / step_seconds + 1) as usize];
+        Self { step_seconds, writes: steps.clone(), lists: steps }
+    }
+}
+
+pub enum Finding<'a> {
+    Loop(&'a InCluster<Found>),
+    ListStorm(&'a InCluster<Reader>, &'a Storm),
+    Conflicts(&'a InCluster<StuckWriter>),
+}
+
+impl Finding<'_> {
+    pub fn cluster(&self) -> Option<&str> {
+        match self {
+            Self::Loop(found) => found.cluster.as_deref(),
+            Self::ListStorm(reader, _) => reader.cluster.as_deref(),
+            Self::Conflicts(writer) => writer.cluster.as_deref(),
+        }
+    }
+
+    /// What it costs the API server, in writes. A loop also costs the list storms that it drives.
+    fn load(&self, stormers: &[&InCluster<Reader>]) -> u64 {
+        match self {
+            Self::Loop(found) => {
+                let rollouts = found.chain.as_ref().map_or(0, |chain| chain.rollouts);
+                let followers = stormers.iter().filter(|reader| {
+                    reader.cluster == found.cluster && reader.follows.contains_key(&found.name)
+                });
+                let lists: u64 = followers.flat_map(|it| &it.storm).map(|it| it.lists).sum();
+                let writes = found.totals.writes + found.totals.refused;
+                writes + rollouts * WRITES_PER_ROLLOUT + lists * WRITES_PER_LIST
+            }
+            Self::ListStorm(_, storm) => storm.lists * WRITES_PER_LIST,
+            Self::Conflicts(writer) => writer.counts.failures,
+        }
+    }
+}
+
+impl Report {
+    pub(super) fn new(seen: &Seen) -> Self {
+        let [from, to] = [seen.span.map(|span| span.0), seen.span.map(|span| span.1)]
+            .map(|time| time.map(|micros| Time::from_millis(micros / 1000)));
+        let mut clusters: Vec<_> = seen.clusters.values().cloned().collect();
+        clusters.sort();
+        let (events, skipped_by_cause) = (seen.events, seen.skipped.clone());
+        Self {
+            visible: seen.visible,
+            log: Log { events, skipped_by_cause, clusters, from, to, ..Log::default() },
+            chart: Chart::over(to.unwrap_or_default().since(from.unwrap_or_default())),
+            ..Self::default()
+        }
+    }
+
+    fn step(&self, event: &Event<'_>) -> usize {
+        let since = event.time().since(self.log.from.unwrap_or_default());
+        (since.as_secs() / self.chart.step_seconds) as usize
+    }
+
+    pub(super) fn count_write(&mut self, event: &Event<'_>) {
+        let (step, is_stored) = (self.step(event), event.is_stored_write());
+        self.chart.writes[step] += u64::from(is_stored);
+        self.log.writes += u64::from(is_stored);
+        self.log.updates_without_body +=
+            u64::from(is_stored && event.verb == Verb::Update && event.body.is_none());
+        self.log.failed_writes += u64::from(event.failed());
+        self.log.skipped_by_cause.add(Skip::Unanswered, u64::from(event.code == 0));
+    }
+
+    pub(super) fn count_list(&mut self, event: &Event<'_>) {
+        let step = self.step(event);
+        self.chart.lists[step] += 1;
+    }
+
+    /// Puts each list in order from the worst down, and keeps the top of those that are no
+    /// findings.
+    pub fn rank(&mut self) {
+        self.loops.sort_by_cached_key(|found| (Reverse(found.severity()), found.name.clone()));
+        self.conflicts.sort_by_key(|writer| Reverse(writer.counts.failures));
+        self.readers.sort_by_key(|reader| reader.rank());
+        self.objects.sort_by_cached_key(|object| object.rank());
+        self.writers.sort_by_key(|writer| Reverse(writer.writes));
+        self.bursts.sort_by_key(|burst| Reverse(burst.writes));
+        self.leases.sort_by_key(|lease| Reverse(lease.failed + lease.slow));
+        self.rollouts.sort_by_key(|found| Reverse(found.totals.writes));
+        self.rollouts.truncate(LISTED);
+        self.objects.truncate(LISTED);
+        self.writers.truncate(LISTED);
+        self.bursts.truncate(LISTED);
+        self.leases.truncate(LISTED);
+    }
+
+    /// Says whether the log could have shown any loop, once every event has been played.
+    pub(super) fn close(&mut self, scope: &Scope, thresholds: &Thresholds) {
+        if self.findings().is_empty() {
+            self.log.unseen.extend(self.lack(scope, thresholds));
+        }
+        let log = &mut self.log;
+        log.scope = scope.describe();
+        if log.updates_after_a_gap >= thresholds.report_undos.into() {
+            log.unseen.push(format!(
+                "{} built on writes that it lacks: add the logs of the other API servers, or of \
+                 the other writers.",
+                counted(log.updates_after_a_gap, "update")
+            ));
+        }
+        log.unseen.extend(log.crowding());
+        log.skipped = log.skipped_by_cause.total();
+        let stray =
+            [Skip::Foreign, Skip::Unanswered].map(|cause| log.skipped_by_cause.count(cause));
+        log.incomplete = !log.unseen.is_empty()
+            || log.skipped > stray.iter().sum()
+            || log.skipped * STRAY_ONE_IN >= (log.events + log.skipped).max(1);
+    }
+
+    /// Why a log is too little to show a loop, if it is.
+    fn lack(&self, scope: &Scope, thresholds: &Thresholds) -> Option<String> {
+        let (log, lasted) = (&self.log, self.log.span());
+        if log.writes + log.failed_writes == 0 {
+            let words = match (scope.is_narrowed(), log.from) {
+                (true, None) => "Nothing in this log matches --resource and --namespace.",
+                (true, Some(_)) => "No write in this log matches --resource and --namespace.",
+                (false, _) => "This log has no write, so it cannot show a loop.",
+            };
+            return Some(words.into());
+        }
+        // The span is that of the events in the scope, and the log may be far longer.
+        if lasted < SHORTEST_LOOK && !scope.is_narrowed() {
+            return Some("The log is too short to show a loop.".into());
+        } else if !(SHORTEST_LOOK..MINUTE).contains(&lasted) {
+            return None;
+        }
+        let churn = thresholds.churn_writes_per_second * lasted.as_secs_f64();
+        let busy = self.objects.iter().find(|busy| busy.guarded_writes as f64 >= churn)?;
+        Some(format!("The log is too short to tell whether {} is in a loop.", busy.object))
+    }
+
+    /// Worst first.
+    pub fn findings(&self) -> Vec<Finding<'_>> {
+        let stormers: Vec<_> = self.readers.iter().filter(|it| it.storm.is_some()).collect();
+        let storms =
+            stormers.iter().filter_map(|it| Some(Finding::ListStorm(it, it.storm.as_ref()?)));
+        let loops = self.loops.iter().map(Finding::Loop);
+        let mut all: Vec<_> =
+            loops.chain(storms).chain(self.conflicts.iter().map(Finding::Conflicts)).collect();
+        all.sort_by_cached_key(|finding| Reverse(finding.load(&stormers)));
+        all
+    }
+}

@@ -1,0 +1,188 @@
+//! The second pass: one cluster's events, in the order of time, played to each analysis.
+
+use loopguard_core::{
+    change::{Keys, Operation, Orders, Request, User, Writer},
+    finding::{Loop, Shape, fold_effects, join_pairs},
+    policy::Policy,
+    table::Lru,
+    time::Time,
+};
+
+use crate::{
+    analysis::{
+        load::{Leases, Load, WriteKind},
+        replay::{Replay, Stored},
+        report::{Found, InCluster, LISTED, Report},
+        timing::{Rollouts, Sessions},
+    },
+    source::audit::{
+        event::{Event, Verb},
+        seen::Error,
+    },
+};
+
+/// The bytes of objects' last states.
+const MEMORY: usize = 32 << 20;
+
+pub struct Diagnosis<'a> {
+    load: Load<'a>,
+    replay: Replay,
+    sweeps: Sweeps<'a>,
+    sessions: Sessions<'a>,
+    rollouts: Rollouts<'a>,
+    leases: Leases,
+    now: Time,
+}
+
+impl<'a> Diagnosis<'a> {
+    pub fn new(policy: &'a Policy, keys: &'a Keys, orders: &Orders) -> Self {
+        Self {
+            load: Load::new(policy, keys),
+            replay: Replay::new(policy.clone(), keys.clone(), orders.clone(), MEMORY),
+            sweeps: Sweeps::new(keys),
+            sessions: Sessions::new(&policy.thresholds, keys),
+            rollouts: Rollouts::new(keys),
+            leases: Leases::default(),
+            now: Time::default(),
+        }
+    }
+
+    pub fn note(&mut self, event: &Event<'_>, report: &mut Report) -> Result<(), Error> {
+        self.now = event.time();
+        self.leases.note(event);
+        match event.request() {
+            Some(request) if !request.dry_run || event.is_rejection() => {
+                report.count_write(event);
+                if event.code != 0 {
+                    self.on_write(event, request);
+                }
+            }
+            None if event.verb != Verb::Get && self.load.on_read(event) => report.count_list(event),
+            _ => {}
+        }
+        self.load.check_size()
+    }
+
+    fn on_write(&mut self, event: &Event<'_>, request: Request<'_>) {
+        let known = self.load.on_write(event, request);
+        if !known.is_exempt && !event.name.is_empty() && !event.is_of_a_lock() {
+            self.sessions.note(event, known.created);
+        }
+        if !event.is_stored_write() {
+            return;
+        }
+        let mut kind = match event.verb {
+            Verb::Update => WriteKind::Change,
+            _ => WriteKind::CreateOrDelete,
+        };
+        if event.verb == Verb::DeleteCollection {
+            self.sweeps.note(event);
+        } else if !known.is_exempt || event.body.is_some() {
+            // What is exempt without a body may yet match a rule about labels or fields with one.
+            self.play(event, request, &mut kind);
+        }
+        self.rollouts.note(event, request, |write| self.replay.guard().observe_hidden(write));
+        self.load.on_stored_write(event, (!known.is_exempt).then_some(kind));
+    }
+
+    /// Shows a stored write to the guard, and corrects its `kind` if it turns out to change nothing.
+    fn play(&mut self, event: &Event<'_>, request: Request<'_>, kind: &mut WriteKind) {
+        let Event { body: snapshot, bytes, version: built_on, .. } = *event;
+        let stored = Stored { request, snapshot, bytes, time: self.now, built_on, stretch: 0 };
+        if event.verb == Verb::Create
+            && let Some(written) = self.replay.written(request.object)
+            && let Some(name) = self.sweeps.sweeper(event, written)
+        {
+            let writer = Writer::new(User { name, ..User::default() });
+            let request = Request { operation: Operation::Delete, writer, ..request };
+            let delete = Stored { request, snapshot: None, bytes: 0, ..stored };
+            self.replay.play(delete, |write, guard| guard.observe(write));
+        }
+        self.replay.play(stored, |write, guard| {
+            if write.operation == Operation::Update && write.changes.is_empty() {
+                *kind = WriteKind::NoOp;
+            }
+            guard.observe(write);
+        });
+    }
+
+    /// Adds the findings to `report`.
+    pub fn finish(self, cluster: Option<&str>, report: &mut Report) {
+        report.log.updates_after_a_gap += self.replay.breaks;
+        report.log.forgotten_objects += self.replay.forgotten + self.sessions.forgotten;
+        // Without bodies, a pipeline that ships looks like any rollouts that have no known cause.
+        let may_ship = |found: &Loop| {
+            let has_cause = found.chain.as_ref().is_some_and(|chain| !chain.causes.is_empty());
+            found.shape == Shape::Rollout && found.suspected && !has_cause
+        };
+        let (rollouts, mut found): (Vec<_>, Vec<_>) =
+            self.replay.loops(self.now).into_iter().partition(may_ship);
+        report.rollouts.extend(InCluster::all(cluster, rollouts.into_iter().map(Found::new)));
+        // Where one of several logs has bodies, the others' suspicion adds nothing.
+        let mut suspected = self.sessions.finish(self.now);
+        suspected.retain(|suspect| !found.iter().any(|known| explains(known, suspect)));
+        found.append(&mut suspected);
+        fold_effects(&mut found);
+        found.iter_mut().for_each(|found| found.webhook = self.load.rival_webhook(found));
+        let mut found: Vec<_> = join_pairs(&found).into_iter().map(|found| (found, None)).collect();
+
+        let load = self.load.finish(&mut found, LISTED);
+        let found = found.into_iter().map(|(found, logged)| Found::by_scan(found, logged));
+        report.loops.extend(InCluster::all(cluster, found));
+        report.readers.extend(InCluster::all(cluster, load.readers));
+        report.writers.extend(InCluster::all(cluster, load.writers));
+        report.bursts.extend(InCluster::all(cluster, load.bursts));
+        report.conflicts.extend(InCluster::all(cluster, load.stuck));
+        report.objects.extend(InCluster::all(cluster, load.objects));
+        report.leases.extend(InCluster::all(cluster, self.leases.finish()));
+        report.rank();
+    }
+}
+
+/// Whether `known` is the loop that `other` only suspects. Without bodies, a shape is a guess.
+fn explains(known: &Loop, other: &Loop) -> bool {
+    let shares_a_resource = known
+        .resource
+        .split(',')
+        .any(|ours| other.resource.split(',').any(|theirs| ours == theirs));
+    let shares_an_object = known
+        .sample_objects
+        .iter()
+        .any(|object| other.sample_objects.iter().any(|sample| sample.is_named_as(object)));
+    (known.shape == other.shape || shares_an_object)
+        && shares_a_resource
+        && known.users() == other.users()
+}
+
+/// Collections whose last deletion is remembered. It matters until their objects come back.
+const MAX_SWEEPS: usize = 10_000;
+
+/// Deletions of whole collections. The log does not say which objects went.
+struct Sweeps<'a> {
+    keys: &'a Keys,
+    /// When each collection was last deleted, and by whom.
+    latest: Lru<u64, (Time, String), MAX_SWEEPS>,
+}
+
+impl<'a> Sweeps<'a> {
+    pub fn new(keys: &'a Keys) -> Self {
+        Self { keys, latest: Lru::default() }
+    }
+
+    fn key(&self, event: &Event<'_>) -> u64 {
+        self.keys.long((event.resource, event.namespace))
+    }
+
+    pub fn note(&mut self, sweep: &Event<'_>) {
+        let key = self.key(sweep);
+        self.latest.put(key, (sweep.time(), sweep.user.into()));
+    }
+
+    /// Who has swept away the object that is being created again, and that was last `written` then.
+    pub fn sweeper(&self, create: &Event<'_>, written: Time) -> Option<&str> {
+        match self.latest.peek(&self.key(create))? {
+            (time, user) if *time >= written && !create.name.is_empty() => Some(user),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Audit logs in, findings out.
+//!
+//! The first pass boils each request down to a compact record. The second plays each cluster's
+//! records, in the order of their time, to every analysis. `watch` is a second source for `replay`
+//! and for parts of `load`, and fills the same `report`.
+
+mod diagnosis;
+#[cfg(test)]
+mod tests;
+
+use std::path::PathBuf;
+
+use indicatif::ProgressBar;
+use loopguard_core::policy::Policy;
+
+use self::diagnosis::Diagnosis;
+use super::report::Report;
+use crate::source::{
+    audit,
+    audit::{
+        Reading, Source,
+        seen::{ClusterId, Error, Scope, Seen},
+        sort,
+        sort::Sorter,
+    },
+};
+
+/// `-` is standard input.
+pub fn scan(
+    paths: &[PathBuf],
+    scope: Scope,
+    policy: &Policy,
+    progress: &ProgressBar,
+) -> Result<Report, Error> {
+    let groups = paths.iter().map(|path| audit::sources(path)).collect::<Result<Vec<_>, _>>()?;
+    if let Some(size) = groups.iter().flatten().map(Source::size).sum() {
+        progress.set_length(size);
+    }
+    let (reading, mut all) = (Reading::new(scope, Sorter::new(sort::MEMORY)), Seen::default());
+    for (path, sources) in paths.iter().zip(groups) {
+        let mut seen = Seen::default();
+        for source in sources {
+            seen.add(reading.read(&source.name(), source.open(progress)?)?);
+        }
+        if seen.events == 0 {
+            return Err(Error::NoEvents { name: audit::name(path), skipped: seen.skipped });
+        }
+        all.add(seen);
+    }
+    progress.set_message("sorting");
+    diagnose(reading, &all, policy)
+}
+
+fn diagnose(reading: Reading, seen: &Seen, policy: &Policy) -> Result<Report, Error> {
+    let Reading { keys, orders, scope, sorter } = reading;
+    let mut report = Report::new(seen);
+    let mut current: Option<(ClusterId, Diagnosis<'_>)> = None;
+    let finish = |done: Option<(ClusterId, Diagnosis<'_>)>, report: &mut Report| {
+        if let Some((cluster, diagnosis)) = done {
+            diagnosis.finish(seen.clusters.get(&cluster).map(String::as_str), report);
+        }
+    };
+    sorter.into_inner().drain(|cluster, event| {
+        if current.as_ref().is_some_and(|(other, _)| *other != cluster) {
+            finish(current.take(), &mut report);
+        }
+        let (_, diagnosis) =
+            current.get_or_insert_with(|| (cluster, Diagnosis::new(policy, &keys, &orders)));
+        diagnosis.note(event, &mut report)
+    })?;
+    finish(current, &mut report);
+    report.close(&scope, &policy.thresholds);
+    Ok(report)
+}
+
+/// Scans bytes that are in memory, and sorts in `memory` bytes.
+#[cfg(any(test, fuzzing))]
+pub fn scan_bytes(log: &[u8], policy: &Policy, memory: usize) -> Result<Report, Error> {
+    let reading = Reading::new(Scope::default(), Sorter::new(memory));
+    let seen = reading.read("the log", audit::decoded(Box::new(log))?)?;
+    diagnose(reading, &seen, policy)
+}

@@ -1,0 +1,337 @@
+//! Loops in a log without bodies, which shows only who wrote what when.
+//!
+//! An object's updates form a write *session* until it rests. Each session is matched to a *pattern*
+//! only once it is over, so that two timers which drift past each other do not pass for replies. The
+//! sessions of one pattern and one set of accounts are then judged together.
+
+mod session;
+
+use std::{collections::BTreeMap, rc::Rc, time::Duration};
+
+use foldhash::HashMap;
+use loopguard_core::{
+    change::{
+        Content, Keys, ObjectRef, Operation, Part, REVISIONS, Request, User, Write, Writer,
+        is_workload,
+    },
+    detect::NO_OPS_OF_A_LOOP,
+    finding::{Loop, Outcome, Party, Side},
+    policy::Thresholds,
+    table::Lru,
+    text::sorted_set,
+    time::{MINUTE, SECOND, TEN_SECONDS, Time},
+};
+
+use self::session::{Ending, Load, MANY_TURNS, Match, Pattern, Session, Summary, classify};
+use super::{
+    sketch,
+    tables::{Names, make_room},
+};
+use crate::source::audit::event::{Event, Verb};
+
+/// Open sessions. It is five times the ConfigMaps and Secrets of a large cluster.
+const MAX_SESSIONS: usize = 100_000;
+
+pub struct Sessions<'a> {
+    thresholds: &'a Thresholds,
+    keys: &'a Keys,
+    sessions: Lru<u64, Session, MAX_SESSIONS>,
+    names: Names,
+    suspects: Suspects<'a>,
+    /// Sessions that found no room while they could still have gone on.
+    pub forgotten: u64,
+}
+
+impl<'a> Sessions<'a> {
+    pub fn new(thresholds: &'a Thresholds, keys: &'a Keys) -> Self {
+        Self {
+            thresholds,
+            keys,
+            sessions: Lru::default(),
+            names: Names::default(),
+            suspects: Suspects::new(thresholds, keys),
+            forgotten: 0,
+        }
+    }
+
+    /// Takes a write that is neither exempt nor a lock's, to an object that was `created` then.
+    pub fn note(&mut self, event: &Event<'_>, created: Option<Time>) {
+        // An object's status has a history of its own.
+        let key = |is_status: bool| self.keys.long((event.object(), is_status));
+        let own = key(event.part == Part::Status);
+        match event.verb {
+            Verb::Update if event.is_stored_write() => self.on_update(own, event, created),
+            Verb::Update if event.code == 409 => {
+                if let Some(session) = self.sessions.peek_mut(&own) {
+                    session.on_conflict();
+                }
+            }
+            Verb::Create | Verb::Delete if event.is_stored_write() => {
+                for key in [own, key(true)] {
+                    let session = self.sessions.pop(&key);
+                    self.close(session, Ending::Deletion);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn on_update(&mut self, key: u64, event: &Event<'_>, created: Option<Time>) {
+        let is_open = |session: &Session| event.time().since(session.last()) < self.thresholds.gap;
+        if let Some(session) = self.sessions.get_mut(&key)
+            && is_open(session)
+        {
+            return session.on_update(event, &mut self.names, self.thresholds);
+        }
+        // An update with a body is the guard's to judge. It matters here only among others without.
+        if event.body.is_some() {
+            return;
+        }
+        let mut session = Session::new(event, created);
+        session.on_update(event, &mut self.names, self.thresholds);
+        // What makes way is the object's last session, or in a full table the stalest one.
+        let displaced = self.sessions.push(key, session).map(|(_, session)| session);
+        self.forgotten += u64::from(displaced.as_ref().is_some_and(is_open));
+        self.close(displaced, Ending::Rest);
+    }
+
+    fn close(&mut self, session: Option<Session>, ending: Ending) {
+        if let Some(session) = session {
+            self.suspects.consider(&session.end(ending, self.thresholds));
+        }
+    }
+
+    /// `end` is the time of the log's last event.
+    pub fn finish(mut self, end: Time) -> Vec<Loop> {
+        while let Some((_, session)) = self.sessions.pop_lru() {
+            self.close(Some(session), Ending::Rest);
+        }
+        self.suspects.finish(end)
+    }
+}
+
+/// Groups that are followed at a time. Each holds a whole finding.
+const MAX_GROUPS: usize = 5000;
+
+/// Objects that are remembered as counted, so that a second session does not count one again.
+const MAX_COUNTED: usize = 200_000;
+
+/// Separate stretches of time in one group. Past it, the first two become one.
+const MAX_STRETCHES: usize = 64;
+
+/// What the sessions of a group have in common.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Likeness {
+    pattern: Pattern,
+    users: Vec<Rc<str>>,
+    /// Rewrites count for each pod alone: an account's pods may each keep one heartbeat.
+    pod: Option<Rc<str>>,
+    /// `None` for ConfigMaps and Secrets, over which one loop may run.
+    resource: Option<String>,
+}
+
+#[derive(Default)]
+struct Group {
+    found: Loop,
+    /// One of its sessions is a loop by itself.
+    is_evident: bool,
+    returns: u64,
+    updates: u64,
+    /// The lengths of its sessions together.
+    busy: Duration,
+    /// The times at which any of them was on, in order.
+    stretches: Vec<(Time, Time)>,
+}
+
+impl Group {
+    fn add_load(&mut self, load: Load) {
+        self.updates += u64::from(load.updates);
+        self.busy += load.lasted();
+        let from = self.stretches.partition_point(|(_, last)| *last < load.first);
+        let to = self.stretches.partition_point(|(first, _)| *first <= load.last);
+        let joined = self
+            .stretches
+            .drain(from..to)
+            .fold((load.first, load.last), |all, one| (all.0.min(one.0), all.1.max(one.1)));
+        self.stretches.insert(from, joined);
+        if self.stretches.len() > MAX_STRETCHES {
+            self.stretches[0].1 = self.stretches.remove(1).1;
+        }
+    }
+
+    fn is_loop(&self, pattern: Pattern, thresholds: &Thresholds) -> bool {
+        let on: Duration = self.stretches.iter().map(|(first, last)| last.since(*first)).sum();
+        let per_second = self.updates as f64 / on.max(SECOND).as_secs_f64();
+        let is_fast = per_second >= thresholds.churn_writes_per_second;
+        // Many objects, and at the same time rather than one after another.
+        let is_wide = self.found.object_count >= thresholds.spread_objects.into()
+            && self.busy.div_duration_f64(on.max(SECOND)) * 2.0 >= thresholds.spread_objects.into();
+        self.is_evident
+            || match pattern {
+                Pattern::Turns => is_wide || is_fast && self.returns >= MANY_TURNS.into(),
+                Pattern::Flood | Pattern::Rewrites => is_wide && is_fast,
+                Pattern::Quick => per_second >= thresholds.few_objects_churn_writes_per_second,
+                Pattern::Unchanged => self.updates >= NO_OPS_OF_A_LOOP && on >= TEN_SECONDS,
+            }
+    }
+}
+
+pub struct Suspects<'a> {
+    thresholds: &'a Thresholds,
+    groups: HashMap<Likeness, Group>,
+    counted: sketch::Counted<'a>,
+}
+
+impl<'a> Suspects<'a> {
+    pub fn new(thresholds: &'a Thresholds, keys: &'a Keys) -> Self {
+        Self {
+            thresholds,
+            groups: HashMap::default(),
+            counted: sketch::Counted::new(keys, MAX_COUNTED),
+        }
+    }
+
+    pub fn consider(&mut self, session: &Summary) {
+        let Some(shown) = classify(session, self.thresholds) else { return };
+        let users = sorted_set(shown.frequent.iter().map(|share| Rc::clone(&share.user)));
+        let resource = &session.object.resource;
+        let likeness = Likeness {
+            pattern: shown.pattern,
+            users,
+            pod: if matches!(shown.pattern, Pattern::Quick | Pattern::Rewrites) {
+                shown.frequent[0].pod.clone()
+            } else {
+                None
+            },
+            resource: (Content::of(resource) == Content::Json).then(|| resource.clone()),
+        };
+        let part = self.counted.place(&likeness, finding(session, &shown));
+        make_room(&mut self.groups, MAX_GROUPS, |group| {
+            (group.is_evident, group.updates, group.found.last_seen)
+        });
+        let blank = || Group {
+            found: sketch::blank(shown.pattern.shape(), session.all.first),
+            ..Group::default()
+        };
+        let group = self.groups.entry(likeness).or_insert_with(blank);
+        group.is_evident |= shown.is_evident;
+        group.returns += u64::from(shown.returns);
+        group.add_load(shown.load);
+        sketch::absorb(&mut group.found, part);
+    }
+
+    /// Groups of one shape and one set of accounts are one finding, since they have one name.
+    pub fn finish(self, end: Time) -> Vec<Loop> {
+        let groups = self.groups.into_iter();
+        let loops: BTreeMap<_, _> =
+            groups.filter(|(like, group)| group.is_loop(like.pattern, self.thresholds)).collect();
+        let mut named = BTreeMap::<String, Loop>::new();
+        for Group { found, .. } in loops.into_values() {
+            let blank = sketch::blank(found.shape, found.first_seen);
+            sketch::absorb(named.entry(found.natural_name()).or_insert(blank), found);
+        }
+        let finished = named.into_iter().map(|(name, found)| {
+            let reason = Some("the log has no bodies, so no field is known".into());
+            sketch::finish(Loop { name, suspected: true, reason, ..found }, end)
+        });
+        finished.collect()
+    }
+}
+
+/// One session as a finding of its own.
+fn finding(session: &Summary, shown: &Match) -> Loop {
+    let Load { first: first_seen, last: last_seen, updates } = session.all;
+    let sides = shown.frequent.iter().map(|share| {
+        let writes = u64::from(share.counts.writes + share.counts.no_ops);
+        let (user, pods) =
+            (share.user.to_string(), share.pod.iter().map(ToString::to_string).collect());
+        Side { user, pods, attempts: writes, writes, first_seen, last_seen, ..Side::default() }
+    });
+    let turns = session.latest.iter().rev().flatten().map(|update| {
+        let share = &session.shares[usize::from(update.share)];
+        let writer = Party {
+            user: share.user.to_string(),
+            pod: share.pod.as_deref().map(Into::into),
+            ..Party::default()
+        };
+        sketch::turn(update.time, writer, &session.object, Outcome::Allowed)
+    });
+    let mut found = Loop {
+        resource: session.object.resource.clone(),
+        sample_objects: vec![session.object.clone()],
+        sides: sides.collect(),
+        timeline: turns.collect(),
+        first_seen,
+        last_seen,
+        ..Loop::default()
+    };
+    found.totals.writes = updates.into();
+    found
+}
+
+/// The updates that wait for their revision.
+const MAX_UPDATES: usize = 4096;
+
+struct Update {
+    time: Time,
+    resource: Rc<str>,
+    user: Rc<str>,
+    pod: Option<Rc<str>>,
+    manager: Option<Rc<str>>,
+}
+
+pub struct Rollouts<'a> {
+    keys: &'a Keys,
+    names: Names,
+    /// By namespace and name, which is all that a revision's name tells.
+    updates: Lru<u64, Update, MAX_UPDATES>,
+    /// A workload has been updated, with a body or without.
+    may_have_rolled: bool,
+}
+
+impl<'a> Rollouts<'a> {
+    pub fn new(keys: &'a Keys) -> Self {
+        Self { keys, names: Names::default(), updates: Lru::default(), may_have_rolled: false }
+    }
+
+    /// Takes a stored write. Gives `observe` the rollout that it shows, or the write itself if that
+    /// has no body and may cause one.
+    pub fn note(
+        &mut self,
+        event: &Event<'_>,
+        request: Request<'_>,
+        observe: impl FnOnce(Write<'_>),
+    ) {
+        let Self { keys, names, updates, may_have_rolled } = self;
+        if Content::of(event.resource) != Content::Json {
+            if *may_have_rolled && event.body.is_none() && !event.is_of_a_lock() {
+                observe(Write::bare(request, keys, event.time()));
+            }
+        } else if is_workload(event.resource) {
+            if event.verb != Verb::Update || event.part != Part::Object {
+                return;
+            }
+            *may_have_rolled = true;
+            if event.body.is_none() {
+                let [resource, user] = [event.resource, event.user].map(|name| names.get(name));
+                let [pod, manager] = [event.pod, event.manager].map(|name| Some(names.get(name?)));
+                let update = Update { time: event.time(), resource, user, pod, manager };
+                updates.put(keys.long((event.namespace, event.name)), update);
+            }
+        } else if event.verb == Verb::Create
+            && REVISIONS.contains(&event.resource)
+            && let Some((name, _)) = event.name.rsplit_once('-')
+            && let Some(update) = updates.pop(&keys.long((event.namespace, name)))
+            && event.time().since(update.time) < MINUTE
+        {
+            let (pod, manager) = (update.pod.as_deref(), update.manager.as_deref());
+            let request = Request {
+                operation: Operation::Update,
+                object: ObjectRef { resource: &update.resource, name, ..request.object },
+                writer: Writer::new(User { name: &update.user, uid: None, pod, manager }),
+                ..request
+            };
+            observe(Write::bare(request, keys, update.time));
+        }
+    }
+}

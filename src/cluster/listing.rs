@@ -1,0 +1,242 @@
+//! What `status` has found out, from the WriteLoops or from one namespace's Events, and its page.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::Event;
+use kube::ResourceExt;
+use loopguard_core::{
+    admission::Hook,
+    detect::is_short_for,
+    finding::{Loop, Loops},
+    time::{TEN_MINUTES, Time},
+};
+use serde::Serialize;
+
+use super::{
+    Cluster,
+    health::{
+        Configured, Replicas, Trouble, ask_the_replicas, dropped_reports, home, registered, sent,
+        stray_keeper, unread,
+    },
+    unreadable,
+};
+use crate::{
+    block::ClusterContext,
+    clock,
+    k8s::canary::CanaryReply,
+    store::{FINDING, PAUSED, REMINDER, WriteLoop, resource::Decision},
+};
+
+/// What the guard says to dry-run writes. A list is only as good as what fills it.
+pub struct Answers {
+    /// Those of the validating hook, or why no write could be tried.
+    replies: Result<Vec<CanaryReply>, String>,
+    /// The guard's namespace.
+    home: String,
+    context: ClusterContext,
+}
+
+impl Answers {
+    pub async fn ask(cluster: &Cluster, namespace: Option<&str>) -> Self {
+        // Whoever may not read the webhooks' rules asks with a ConfigMap.
+        let registered = registered(cluster).await.unwrap_or_default();
+        let namespace = namespace.unwrap_or(cluster.0.default_namespace());
+        let mut replies = ask_the_replicas(cluster, &sent(&registered), namespace).await;
+        replies
+            .iter_mut()
+            .for_each(|replies| replies.retain(|reply| reply.is_from(Hook::Validate)));
+        Self { replies, home: home(&registered).into(), context: cluster.context([]).await }
+    }
+
+    pub fn reach_the_cluster(&self) -> bool {
+        self.replies.is_ok()
+    }
+
+    fn replies(&self) -> &[CanaryReply] {
+        self.replies.as_deref().unwrap_or_default()
+    }
+
+    fn health(&self) -> Health {
+        let says = |reply: &&CanaryReply, state: &str| reply.get("reporting") == state;
+        match &self.replies {
+            Err(error) => Health::Unknown(error.clone()),
+            Ok(replies) if replies.iter().any(|reply| says(&reply, "failing")) => Health::Failing,
+            Ok(replies) if replies.is_empty() => Health::Absent,
+            Ok(replies) => match replies.iter().find(|reply| says(reply, "ok")) {
+                Some(reply) => Health::Reporting { mode: reply.get("mode").into() },
+                None => Health::NotReporting,
+            },
+        }
+    }
+}
+
+#[derive(Default)]
+pub enum Health {
+    Reporting {
+        mode: String,
+    },
+    /// It tries to report, and cannot.
+    Failing,
+    NotReporting,
+    #[default]
+    Absent,
+    /// With the reason for which no dry-run write could be made.
+    Unknown(String),
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Origin {
+    #[default]
+    WriteLoops,
+    Events,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Listing {
+    #[serde(flatten)]
+    pub all: Loops,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub incomplete: Vec<Incomplete>,
+    /// With a namespace: the active loops that are in more namespaces than they list.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub perhaps_here: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub troubles: Vec<Trouble>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub paused: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decider: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub standbys: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub decisions: Vec<Decision>,
+    #[serde(flatten)]
+    pub context: ClusterContext,
+    #[serde(rename = "source", skip_serializing_if = "is_usual")]
+    pub origin: Origin,
+    #[serde(skip)]
+    pub namespace: Option<String>,
+    #[serde(skip)]
+    pub health: Health,
+    #[serde(skip)]
+    pub has_faults: bool,
+    #[serde(skip)]
+    pub now: Time,
+}
+
+fn is_usual(origin: &Origin) -> bool {
+    *origin == Origin::WriteLoops
+}
+
+/// A row that has no status or cannot be read in full, or an Event that has only its note.
+#[derive(Serialize)]
+pub struct Incomplete {
+    name: String,
+    pub reason: String,
+}
+
+impl Incomplete {
+    fn of(row: &WriteLoop) -> Option<Self> {
+        let name = row.name_any();
+        let reason = match row.summary() {
+            None => format!("the guard has not reported on {name} yet"),
+            Some(_) => unreadable(row)?,
+        };
+        Some(Self { name, reason })
+    }
+}
+
+impl Listing {
+    fn empty(origin: Origin, namespace: Option<&str>, answers: &Answers) -> Self {
+        let replicas = Replicas::of(answers.replies());
+        Self {
+            troubles: replicas.troubles(),
+            decider: replicas.leaders.first().map(ToString::to_string),
+            standbys: replicas.standbys.into_keys().map(Into::into).collect(),
+            context: answers.context.clone(),
+            origin,
+            namespace: namespace.map(Into::into),
+            health: answers.health(),
+            now: clock::now(),
+            ..Self::default()
+        }
+    }
+
+    pub fn of_rows(mut rows: Vec<WriteLoop>, namespace: Option<&str>, answers: &Answers) -> Self {
+        let mut empty = Self::empty(Origin::WriteLoops, namespace, answers);
+        let now = empty.now;
+        let pause: Vec<_> = rows.extract_if(.., |row| row.name_any() == PAUSED).collect();
+        let paused = pause.iter().any(|row| row.pauses(now));
+        rows.sort_by_key(ResourceExt::name_any);
+        let found = rows.iter().filter_map(|row| row.finding(now));
+        let (here, elsewhere): (Vec<_>, Vec<_>) = found.partition(|found| {
+            namespace.is_none_or(|name| found.known_namespaces().contains(&name))
+        });
+
+        let mut troubles = std::mem::take(&mut empty.troubles);
+        troubles.extend(Configured::of(answers.replies()).troubles(&answers.home));
+        troubles.extend(unread(answers.replies()));
+        troubles.extend(dropped_reports(answers.replies(), now));
+        let is_here = |row: &&WriteLoop| here.iter().any(|found| found.name == row.name_any());
+        troubles.extend(rows.iter().filter(is_here).filter_map(|row| stray_keeper(row, now)));
+        let shown = rows.iter().filter(|row| namespace.is_none() || is_here(row));
+        let decisions = pause.iter().chain(shown).flat_map(|row| row.decisions(now)).collect();
+        let unlisted = elsewhere.into_iter().filter(|f| f.is_active() && f.may_be_elsewhere());
+        Self {
+            all: Loops::worst_first(here),
+            incomplete: rows.iter().filter_map(Incomplete::of).collect(),
+            perhaps_here: unlisted.map(|found| found.name).collect(),
+            has_faults: rows.iter().any(|row| row.fault().is_some()),
+            troubles,
+            paused,
+            decisions,
+            ..empty
+        }
+    }
+
+    /// Each loop is as its latest Event has it.
+    pub fn of_events(mut events: Vec<Event>, namespace: Option<&str>, answers: &Answers) -> Self {
+        let mut listing = Self::empty(Origin::Events, namespace, answers);
+        let time = |event: &Event| event.event_time.as_ref().map(|time| time.0);
+        events.sort_by_key(time);
+        let mut latest = BTreeMap::new();
+        for event in &events {
+            let Some(name) = event.related.as_ref().and_then(|row| row.name.clone()) else {
+                continue;
+            };
+            latest.retain(|old: &String, _| !is_short_for(old, &name) && !is_short_for(&name, old));
+            latest.insert(name, event);
+        }
+        let overdue = listing.now.timestamp() - (REMINDER + TEN_MINUTES);
+        let mut loops = Vec::new();
+        for (name, event) in latest {
+            let json = event.annotations().get(FINDING);
+            match json.and_then(|json| serde_json::from_str::<Loop>(json).ok()) {
+                Some(mut found) => {
+                    if found.is_active() && time(event) < Some(overdue) {
+                        found.end();
+                    }
+                    loops.push(found);
+                }
+                None => {
+                    let note = event.message.as_deref().unwrap_or_default();
+                    let reason = format!("of {name} there is only this note: {note}");
+                    listing.incomplete.push(Incomplete { name, reason });
+                }
+            }
+        }
+        listing.has_faults = !listing.incomplete.is_empty();
+        listing.paused = answers.replies().iter().any(|reply| reply.get("paused") == "true");
+        Self { all: Loops::worst_first(loops), ..listing }
+    }
+
+    /// Says that the watch behind it has failed, if it has.
+    pub fn interrupted_by(mut self, error: Option<String>) -> Self {
+        let detail = error.map(|error| format!("this list may be out of date: {error}"));
+        self.troubles
+            .extend(detail.map(|detail| Trouble::new("watch", detail, "wait, it retries")));
+        self
+    }
+}

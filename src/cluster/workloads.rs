@@ -1,0 +1,76 @@
+//! Looks up the workloads behind writers' pods.
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use k8s_openapi::{
+    api::{apps::v1::ReplicaSet, batch::v1::Job, core::v1::Pod},
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference},
+};
+use kube::{
+    Api, ResourceExt,
+    api::{ApiResource, DynamicObject},
+};
+use loopguard_core::finding::{PodName, Workloads};
+
+use super::Cluster;
+
+/// The look-ups only add detail, so they get little of the API server and of the reader's time.
+const MAX_PODS: usize = 100;
+const AT_ONCE: usize = 4;
+const PATIENCE: Duration = Duration::from_secs(10);
+
+impl Cluster {
+    /// A pod that is gone, has no owner or may not be read is left out.
+    pub async fn workloads(&self, pods: impl IntoIterator<Item = PodName>) -> Workloads {
+        let mut wanted = Vec::new();
+        for pod in pods {
+            if wanted.len() < MAX_PODS && !wanted.contains(&pod) {
+                wanted.push(pod);
+            }
+        }
+        let found = futures::stream::iter(wanted).map(async |pod| {
+            let workload = self.workload(&pod).await?;
+            Some((pod, format!("{} {}", workload.kind, workload.name)))
+        });
+        let found = found.buffer_unordered(AT_ONCE).take_until(tokio::time::sleep(PATIENCE));
+        found.collect::<Vec<_>>().await.into_iter().flatten().collect()
+    }
+
+    pub async fn workload(&self, (namespace, pod): &PodName) -> Option<OwnerReference> {
+        let owner = self.owner(ApiResource::erase::<Pod>(&()), namespace, pod).await?;
+        let go_between = match (&*owner.api_version, &*owner.kind) {
+            ("apps/v1", "ReplicaSet") => ApiResource::erase::<ReplicaSet>(&()),
+            ("batch/v1", "Job") => ApiResource::erase::<Job>(&()),
+            _ => return Some(owner),
+        };
+        self.owner(go_between, namespace, &owner.name).await.or(Some(owner))
+    }
+
+    async fn owner(
+        &self,
+        kind: ApiResource,
+        namespace: &str,
+        name: &str,
+    ) -> Option<OwnerReference> {
+        let owners = self.metadata(&kind, namespace, name).await?.owner_references?;
+        owners.into_iter().min_by_key(|owner| owner.controller != Some(true))
+    }
+
+    /// An object's metadata, if it exists and the reader may see it. The rest is never fetched.
+    pub async fn metadata(
+        &self,
+        kind: &ApiResource,
+        namespace: &str,
+        name: &str,
+    ) -> Option<ObjectMeta> {
+        // The names may come from a finding, and go into a URL.
+        let is_name = |text: &str| {
+            text.starts_with(|c: char| c.is_ascii_alphanumeric())
+                && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
+        };
+        (is_name(namespace) && is_name(name)).then_some(())?;
+        let api = Api::<DynamicObject>::namespaced_with(self.0.clone(), namespace, kind);
+        Some(api.get_metadata(name).await.ok()?.metadata)
+    }
+}

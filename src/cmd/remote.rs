@@ -1,0 +1,76 @@
+//! What the commands that talk to a cluster share.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{anyhow, ensure};
+use futures::StreamExt;
+use kube::ResourceExt;
+use loopguard_core::time::{MINUTE, SECOND};
+
+use crate::{
+    block::flag,
+    cluster::Cluster,
+    k8s::{login, login::Login},
+};
+
+/// Longer than a canary can wait on two frozen hooks.
+const TIMEOUT: Duration = Duration::from_secs(75);
+
+/// The flags that choose a cluster. As in kubectl, they go before or after the command's name.
+#[derive(Debug, clap::Args)]
+#[command(about = None, long_about = None, next_help_heading = "Cluster")]
+pub struct Remote {
+    /// The kubeconfig to use [default: as kubectl, or for `serve` the pod's own cluster]
+    #[arg(long, global = true, env = "LOOPGUARD_KUBECONFIG", value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context to use. `report` takes several
+    #[arg(long, global = true, env = "LOOPGUARD_CONTEXT", value_name = "NAME")]
+    pub context: Vec<String>,
+}
+
+impl Remote {
+    pub fn run<T>(
+        &self,
+        command: impl AsyncFnOnce(&Cluster) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        block_on(async { command(&self.cluster().await?).await })
+    }
+
+    pub async fn cluster(&self) -> anyhow::Result<Cluster> {
+        self.connect(&self.login().await?).await
+    }
+
+    pub async fn login(&self) -> anyhow::Result<Login> {
+        ensure!(self.context.len() <= 1, "only `report` takes more than one --context");
+        Login::find(self.kubeconfig.as_deref(), self.context.first().map(String::as_str)).await
+    }
+
+    pub async fn connect(&self, login: &Login) -> anyhow::Result<Cluster> {
+        let file = self.kubeconfig.iter().map(|path| flag("--kubeconfig", &path.to_string_lossy()));
+        let context = self.context.iter().map(|name| flag("--context", name));
+        Ok(Cluster(login.client().await?, file.chain(context).collect()))
+    }
+}
+
+/// Reads the `--for` of a decision or a block.
+pub fn lifetime(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(span) if (SECOND..=MINUTE * 60 * 24 * 366).contains(&span) => Ok(span),
+        Ok(_) => Err("give a time from a second to a year".into()),
+        Err(error) => Err(error.to_string()),
+    }
+}
+
+pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()
+}
+
+/// Does a command's work, which must end within `TIMEOUT`.
+pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    runtime()?.block_on(in_time(work))
+}
+
+pub async fn in_time<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let timed = tokio::time::timeout(TIMEOUT, work).await;
+    timed.map_err(|_| anyhow!("no answer within {} s", TIMEOUT.as_secs()))?
+}

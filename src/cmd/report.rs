@@ -1,0 +1,186 @@
+//! `loopguard report`, and what it reads from each cluster. Only the WriteLoops are needed.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::Namespace};
+use kube::{
+    Api, ResourceExt,
+    api::ListParams,
+    core::{Selector, SelectorExt},
+};
+use loopguard_core::{
+    admission::Hook,
+    text::listed,
+    time::{Time, millis},
+};
+
+use super::remote::Remote;
+use crate::{
+    clock,
+    cluster::{
+        Cluster,
+        health::{Registered, home, registered, sent, try_a_write},
+        unreadable,
+    },
+    k8s::{canary::CanaryReply, login},
+    report,
+    report::{Guard, Listed, Report, Row, Survey, Unread},
+    serve::lease,
+    store::{MAX_ROWS, WriteLoop},
+    view,
+    view::output::{Details, Offer, Output},
+};
+
+#[derive(Clone, Copy, Debug)]
+struct Formats;
+
+impl Offer for Formats {
+    const FORMATS: &[&str] = &["markdown", "html", "json", "text"];
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// How far to look back, up to 30 days. Readiness takes a day watched, or this if it is less
+    #[arg(long, env = "LOOPGUARD_SINCE", default_value = "7d", value_name = "DURATION")]
+    #[arg(value_parser = humantime::parse_duration)]
+    since: Duration,
+    #[command(flatten)]
+    details: Details,
+    #[command(flatten)]
+    output: Output<Formats>,
+}
+
+impl Args {
+    /// A context that cannot be read is an error, but does not cost the report on the others.
+    pub fn run(&self, remote: &Remote) -> anyhow::Result<()> {
+        let kubeconfig = remote.kubeconfig.as_deref();
+        let until = clock::now();
+        let since = Time::from_millis(until.millis().saturating_sub(millis(self.since)));
+        let mut contexts = Vec::new();
+        for context in remote.context.iter().map(Some) {
+            contexts.extend((!contexts.contains(&context)).then_some(context));
+        }
+        if contexts.is_empty() {
+            contexts.push(None);
+        }
+
+        let mut report = Report { since, until, clusters: Vec::new(), errors: Vec::new() };
+        for context in contexts {
+            let current = || login::read_kubeconfig(kubeconfig).ok()?.current_context;
+            let name = context.cloned().or_else(current).unwrap_or("this cluster".into());
+            let one = Remote {
+                kubeconfig: remote.kubeconfig.clone(),
+                context: context.into_iter().cloned().collect(),
+            };
+            let survey = one.run(async |cluster| take(cluster, &name, since, until).await);
+            match survey {
+                Ok(survey) => report.clusters.push(report::Cluster::of(survey, since, until)),
+                Err(error) => {
+                    report.errors.push(Unread { context: name, error: format!("{error:#}") })
+                }
+            }
+        }
+        if !report.clusters.is_empty() {
+            self.output.show(&report, |page| {
+                view::report::show(page, &report, self.details.are_on(page))
+            })?;
+        }
+        let errors =
+            report.errors.iter().map(|unread| format!("{} ({})", unread.context, unread.error));
+        anyhow::ensure!(report.errors.is_empty(), "cannot report on {}", listed(errors));
+        Ok(())
+    }
+}
+
+pub async fn take(
+    cluster: &Cluster,
+    context: &str,
+    since: Time,
+    until: Time,
+) -> anyhow::Result<Survey> {
+    let (stored, pause) = cluster.rows().await?;
+    let now = clock::now();
+    let hooks = registered(cluster).await.ok().map(|mut hooks| {
+        hooks.retain(|webhook| webhook.hook == Hook::Validate);
+        hooks
+    });
+    let namespaces = match &hooks {
+        Some(hooks) => namespaces(cluster, hooks).await,
+        None => None,
+    };
+    let hooks = hooks.unwrap_or_default();
+    let reply = ask(cluster, &hooks, namespaces.as_ref()).await;
+
+    // A WriteLoop that is current has a leader behind it.
+    let is_watching = reply.is_ok() || stored.iter().any(|row| row.is_fresh(now));
+    let lease = lease(cluster, &hooks, reply.as_ref().ok()).await.unwrap_or_default();
+    let watched = millis(lease::between(&lease, since, until));
+    let guard = Guard {
+        watching_since: is_watching
+            .then(|| Time::from_millis(until.millis().saturating_sub(watched))),
+        registered_since: hooks.iter().filter_map(|webhook| webhook.created).min(),
+        mode: reply.as_ref().ok().map(|reply| reply.get("mode").into()),
+        doubt: reply.err(),
+        ..Guard::default()
+    };
+
+    let mut gaps: Vec<_> = stored.iter().filter_map(unreadable).collect();
+    if stored.iter().filter(|row| !row.has_a_decision(now)).count() >= MAX_ROWS {
+        gaps.push(format!("all {MAX_ROWS} WriteLoops are in use, and some loops may have none"));
+    }
+    let row = |row: &WriteLoop| {
+        let found = row.finding(now)?;
+        Some(Row { found, decisions: row.decisions(now).collect() })
+    };
+    let rows: Vec<_> = stored.iter().filter_map(row).collect();
+    let active = rows.iter().filter(|row| row.found.is_active());
+    let ended = rows.iter().filter(|row| !row.found.is_active());
+    let workloads = cluster.workloads(active.chain(ended).flat_map(|row| row.found.pods())).await;
+    Ok(Survey { context: context.into(), guard, rows, pause, gaps, namespaces, workloads })
+}
+
+/// The leader's Lease, if it may be read.
+async fn lease(
+    cluster: &Cluster,
+    hooks: &[Registered],
+    reply: Option<&CanaryReply>,
+) -> Option<Lease> {
+    let told = reply.and_then(|reply| reply.get("lease").split_once('/'));
+    let (namespace, name) = told.unwrap_or((home(hooks), "loopguard"));
+    Api::namespaced(cluster.0.clone(), namespace).get(name).await.ok()
+}
+
+/// Whether any of `hooks` gets each namespace's writes.
+async fn namespaces(cluster: &Cluster, hooks: &[Registered]) -> Option<BTreeMap<String, Listed>> {
+    let all = Api::<Namespace>::all(cluster.0.clone()).list(&ListParams::default()).await.ok()?;
+    let selector = |webhook: &Registered| {
+        Selector::try_from(webhook.namespaces.clone().unwrap_or_default()).ok()
+    };
+    let selectors: Vec<_> = hooks.iter().filter_map(selector).collect();
+    let is_guarded = |namespace: &Namespace| {
+        selectors.iter().any(|selector| selector.matches(namespace.labels()))
+    };
+    let listed = |namespace: &Namespace| {
+        let created = namespace.creation_timestamp().and_then(|at| Time::parse(&at.0.to_string()));
+        Listed { is_guarded: is_guarded(namespace), created: created.unwrap_or_default() }
+    };
+    Some(all.iter().map(|namespace| (namespace.name_any(), listed(namespace))).collect())
+}
+
+/// A reporting replica's answer to a dry-run write, in a namespace that it guards.
+async fn ask(
+    cluster: &Cluster,
+    hooks: &[Registered],
+    namespaces: Option<&BTreeMap<String, Listed>>,
+) -> Result<CanaryReply, String> {
+    let own = cluster.0.default_namespace();
+    let guarded = namespaces.into_iter().flatten().filter(|(_, listed)| listed.is_guarded);
+    let namespace = guarded.map(|(name, _)| &**name).min_by_key(|name| *name != own).unwrap_or(own);
+    let replies = try_a_write(cluster, &sent(hooks), namespace).await;
+    let replies = replies.map_err(|error| format!("a dry-run write failed: {error}"))?;
+    match replies.into_iter().find(|reply| reply.is_from(Hook::Validate)) {
+        Some(reply) if reply.get("reporting") == "ok" => Ok(reply),
+        Some(_) => Err("the guard answers, but it is not reporting".into()),
+        None => Err("no guard answered a dry-run write".into()),
+    }
+}

@@ -1,0 +1,102 @@
+//! `loopguard scan`.
+
+use std::{path::PathBuf, process::ExitCode};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use loopguard_core::change::ResourcePattern;
+
+pub use crate::view::findings::summary;
+use crate::{
+    advice::AUDIT_POLICY,
+    analysis::{report::Report, scan::scan},
+    serve::read_policy,
+    source::audit::seen::Scope,
+    view::{
+        describe::show_blocks,
+        findings,
+        output::{Details, Offer, Output, print},
+        overview,
+    },
+};
+
+/// The exit status for findings. It is not 1, which is for a look that failed or was incomplete.
+pub const FOUND: u8 = 3;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Formats;
+
+impl Offer for Formats {
+    const FORMATS: &[&str] = &["text", "wide", "json", "markdown", "html"];
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Audit logs or their exports, plain or gzipped, or directories of them; - is standard input
+    #[arg(required_unless_present = "print_audit_policy", value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Only this resource, such as secrets or deployments.apps. It may be given more than once
+    #[arg(long, env = "LOOPGUARD_RESOURCE", value_name = "RESOURCE", value_delimiter = ',')]
+    resource: Vec<ResourcePattern>,
+    /// Only this namespace, and the lists and watches of all namespaces
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// The policy to try on this traffic
+    #[arg(long, env = "LOOPGUARD_POLICY", value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// Exit with 3 if there is a loop, a list storm or a writer whose writes keep failing, and with
+    /// 1 if the log could have hidden a loop
+    #[arg(long, env = "LOOPGUARD_FAIL_ON_FINDINGS")]
+    fail_on_findings: bool,
+    /// Print an audit policy that logs all that a scan can use, and scan nothing
+    #[arg(long, env = "LOOPGUARD_PRINT_AUDIT_POLICY", conflicts_with = "files")]
+    print_audit_policy: bool,
+    #[command(flatten)]
+    details: Details,
+    #[command(flatten)]
+    output: Output<Formats>,
+}
+
+impl Args {
+    pub fn run(&self) -> anyhow::Result<ExitCode> {
+        if self.print_audit_policy {
+            print(AUDIT_POLICY)?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        let policy = self.policy.as_deref().map(read_policy).transpose()?.unwrap_or_default();
+        let scope = Scope { resources: self.resource.clone(), namespace: self.namespace.clone() };
+        let style = ProgressStyle::with_template("{wide_bar} {bytes} at {bytes_per_sec} {msg}")?;
+        let progress = ProgressBar::no_length().with_style(style);
+        let report = scan(&self.files, scope, &policy, &progress);
+        progress.finish_and_clear();
+        show(&report?, self.output, self.details, self.fail_on_findings)
+    }
+}
+
+/// Prints the report of a scan or a watch, and gives the exit status.
+pub fn show(
+    report: &Report,
+    output: Output<Formats>,
+    details: Details,
+    fail_on_findings: bool,
+) -> anyhow::Result<ExitCode> {
+    output.show(report, |page| {
+        page.title("Write loops and list storms");
+        let details = details.are_on(page);
+        findings::open(page, report, details);
+        findings::show(page, report, details);
+        show_blocks(page, &report.context);
+        if details {
+            overview::traffic(page, report);
+            match &report.watch {
+                Some(live) => overview::show(page, report, live),
+                None => overview::of_log(page, report),
+            }
+        }
+        findings::close(page, report, details);
+    })?;
+    Ok(match (fail_on_findings, report.findings().is_empty()) {
+        (true, false) => FOUND.into(),
+        (true, true) if report.log.incomplete => ExitCode::FAILURE,
+        _ => ExitCode::SUCCESS,
+    })
+}

@@ -1,0 +1,331 @@
+//! `allow`, `keep`, `pause` and `resume`. Each writes a WriteLoop's `spec`, and then waits until
+//! the leader says that it applies the decision.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use kube::{
+    Api, ResourceExt,
+    api::{DeleteParams, Patch, PatchParams, PostParams},
+    core::DeserializeGuard,
+};
+use loopguard_core::{
+    finding::{Keeper, Loop},
+    policy::{NamedBy, Scope},
+    text::listed,
+    time::SECOND,
+};
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use super::{
+    remote::lifetime,
+    status::{namespace, why_no_leader_reports},
+};
+use crate::{
+    clock,
+    cluster::{Cluster, failed, unreadable},
+    store::{
+        PAUSED, Spec, WriteLoop,
+        resource::{Decision, Kind, Terms},
+    },
+    view::output::{Format, print, say},
+};
+
+const MAX_REASON: usize = 500;
+
+/// Long enough for a standby to take over from a leader that has died.
+const LONGEST_CONFIRMATION: Duration = SECOND.saturating_mul(20);
+
+#[derive(Debug, clap::Args)]
+struct Conditions {
+    /// End it after this long, such as 30m or 7d [default: never]
+    #[arg(long = "for", id = "for", value_name = "DURATION", value_parser = lifetime)]
+    lifetime: Option<Duration>,
+    /// Why, for whoever runs `status` or `report`
+    #[arg(long, value_name = "TEXT", value_parser = reason)]
+    reason: Option<String>,
+}
+
+fn reason(text: &str) -> Result<String, String> {
+    match text.trim().chars().count() {
+        1..=MAX_REASON => Ok(text.trim().into()),
+        _ => Err(format!("give a reason of 1 to {MAX_REASON} characters")),
+    }
+}
+
+impl Conditions {
+    /// Before Kubernetes 1.28, the API server does not say who is asking.
+    async fn terms(&self, cluster: &Cluster) -> Terms {
+        let review = SelfSubjectReview::default();
+        let answer = Api::all(cluster.0.clone()).create(&PostParams::default(), &review).await.ok();
+        let now = clock::now();
+        Terms {
+            by: answer.and_then(|answer| answer.status?.user_info?.username),
+            at: Some(now),
+            until: self.lifetime.map(|span| now + span),
+            reason: self.reason.clone(),
+        }
+    }
+}
+
+/// What `allow` and `keep` have in common.
+#[derive(Debug, clap::Args)]
+struct Request {
+    /// The loop's name, or the start of it
+    #[arg(value_name = "LOOP")]
+    name: String,
+    /// Decide only for the loop's objects in this namespace
+    #[arg(short, long, value_parser = namespace)]
+    namespace: Option<String>,
+    /// Take the decision back
+    #[arg(long, conflicts_with_all = ["for", "reason"])]
+    undo: bool,
+    /// Change nothing, and print the same decision as a rule for your policy
+    #[arg(long, conflicts_with_all = ["for", "reason", "undo"])]
+    print_rule: bool,
+    #[command(flatten)]
+    conditions: Conditions,
+}
+
+impl Request {
+    /// `None` if the row does not say where its loop is. The leader then uses what it has seen.
+    fn scope(&self, row: &WriteLoop) -> anyhow::Result<Option<Scope>> {
+        let name = row.name_any();
+        let whole = row.finding(clock::now()).map(|found| found.scope());
+        let Some(namespace) = &self.namespace else { return Ok(whole) };
+        let part = whole.and_then(|whole| whole.within(namespace));
+        part.map(Some).with_context(|| format!("{name} is not known to be in {namespace}"))
+    }
+
+    /// Whether `decision` is about nothing but what this request is about.
+    fn covers(&self, decision: &Decision) -> bool {
+        let Some(namespace) = &self.namespace else { return true };
+        decision.scope.as_ref().is_some_and(|scope| {
+            scope.objects.iter().all(|objects| objects.namespaces == [namespace.clone()])
+        })
+    }
+
+    /// Stores a decision, or prints it as a rule. `outcome` says what it does.
+    async fn decide(
+        &self,
+        cluster: &Cluster,
+        row: WriteLoop,
+        keeper: Option<&String>,
+        outcome: &str,
+    ) -> anyhow::Result<()> {
+        let scope = self.scope(&row)?;
+        if self.print_rule {
+            let (found, scope) = row.summary().zip(scope.as_ref()).with_context(|| {
+                format!("the status of {} does not say which writes it is about", row.name_any())
+            })?;
+            return found
+                .decision_as_rules(scope, keeper.map(String::as_str))
+                .lines()
+                .try_for_each(say);
+        }
+        let kind = if keeper.is_some() { Kind::Keep } else { Kind::Allow };
+        let terms = self.conditions.terms(cluster).await;
+        let decision = Decision { scope, ..Decision::new(kind, keeper.cloned(), terms) };
+        // A keeper stays below a later `allow`, and applies again when that ends.
+        let is_replaced =
+            |old: &Decision| self.covers(old) && (kind == Kind::Keep || old.kind == Kind::Allow);
+        store(cluster, row, Some(&decision), is_replaced).await?;
+
+        let until = decision.terms.until;
+        let ending = until.map(|until| format!(" That ends by itself at {until}."));
+        let text = Format::Text.render(&(), |page| {
+            page.line(&format!("{outcome}{}", ending.unwrap_or_default()));
+            page.facts(decision.scope.iter().flat_map(Scope::describe));
+        })?;
+        Ok(print(&text)?)
+    }
+
+    /// Removes the decisions of one kind.
+    async fn undo(&self, cluster: &Cluster, row: WriteLoop, kind: Kind) -> anyhow::Result<()> {
+        let is_undone = |old: &Decision| old.kind == kind && self.covers(old);
+        if let Some(namespace) = &self.namespace
+            && !row.decisions(clock::now()).any(|old| is_undone(&old))
+        {
+            bail!("{} has no such decision for {namespace} alone", row.name_any());
+        }
+        store(cluster, row, None, is_undone).await
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Allow {
+    #[command(flatten)]
+    request: Request,
+}
+
+impl Allow {
+    pub async fn run(&self, cluster: &Cluster) -> anyhow::Result<()> {
+        let row = cluster.row(&self.request.name).await?;
+        let name = row.name_any();
+        if self.request.undo {
+            self.request.undo(cluster, row, Kind::Allow).await?;
+            return say(&format!("{name} is guarded again."));
+        }
+        let outcome = format!("{name} is allowed: its writes are neither refused nor annotated.");
+        self.request.decide(cluster, row, None, &outcome).await
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Keep {
+    #[command(flatten)]
+    request: Request,
+    /// A user name, NAMESPACE:ACCOUNT, a pod, or in a self-fight the value A or B
+    #[arg(required_unless_present = "undo", conflicts_with = "undo")]
+    writer: Option<String>,
+}
+
+impl Keep {
+    pub async fn run(&self, cluster: &Cluster) -> anyhow::Result<()> {
+        let row = cluster.row(&self.request.name).await?;
+        let name = row.name_any();
+        let Some(writer) = &self.writer else {
+            self.request.undo(cluster, row, Kind::Keep).await?;
+            return say(&format!("The keeper that was named for {name} no longer wins."));
+        };
+        let glob = row.keeper_by(writer);
+        let found = row.summary();
+        let keeper = found
+            .and_then(|found| Keeper::named(&glob, NamedBy::Operator, found.shape, &found.sides));
+        let outcome = match (found.filter(|_| row.fault().is_none()), keeper) {
+            (Some(found), _) if !found.has_sides() => {
+                bail!("{name} is not a fight, so it has no keeper")
+            }
+            (_, Some(keeper)) => format!("{} is now the keeper of {name}.", keeper.party),
+            (Some(found), None) => {
+                let sides = listed(found.choices().iter().map(|choice| choice.party.to_string()));
+                bail!("`{writer}` is no side of {name}, whose sides are {sides}");
+            }
+            (None, None) => format!(
+                "`{writer}` is now the keeper of {name}, if it is one of its sides. \
+                 The row's status does not show them all, so check the spelling."
+            ),
+        };
+        self.request.decide(cluster, row, Some(writer), &outcome).await
+    }
+}
+
+/// Puts `new` at the front of a row's decisions, removes those that `is_replaced`, and waits for
+/// the leader. The row's other decisions are written back with their scopes.
+async fn store(
+    cluster: &Cluster,
+    mut row: WriteLoop,
+    new: Option<&Decision>,
+    is_replaced: impl Fn(&Decision) -> bool,
+) -> anyhow::Result<()> {
+    let name = row.name_any();
+    loop {
+        let kept = row.decisions(clock::now()).filter(|old| !is_replaced(old));
+        let kept = kept.filter(|_| !row.has_unreadable_spec());
+        let all = new.cloned().into_iter().chain(kept);
+        let decisions: Vec<_> = all.map(|decision| Decision { name: None, ..decision }).collect();
+        let old_terms = [Kind::Pause, Kind::Allow, Kind::Keep].map(|kind| (kind.annotation(), ()));
+        let patch = Patch::Merge(json!({
+            "metadata": {
+                "resourceVersion": row.resource_version(),
+                "annotations": serde_json::Value::from_iter(old_terms),
+            },
+            "spec": {"allow": null, "keeper": null, "decisions": decisions},
+        }));
+        // A dry run shows whether the CRD would drop the decisions, and the row's old ones with them.
+        let dry_run = PatchParams::default().dry_run();
+        let stored = match rows(cluster).patch(&name, &dry_run, &patch).await.map(WriteLoop::from) {
+            Ok(tried) if tried.spec.decisions.len() < decisions.len() => bail!(
+                "the cluster's WriteLoop CRD is from an older release, so nothing was changed: \
+                 upgrade the guard, or use the loopguard command of its release"
+            ),
+            Ok(_) => rows(cluster).patch(&name, &PatchParams::default(), &patch).await,
+            Err(error) => Err(error),
+        };
+        match stored {
+            Ok(stored) => return confirm(cluster, &stored.into()).await,
+            Err(kube::Error::Api(status)) if status.is_conflict() => {
+                row = get(cluster, &name).await?
+            }
+            Err(error) => return Err(failed(&error)),
+        }
+    }
+}
+
+fn rows(cluster: &Cluster) -> Api<DeserializeGuard<WriteLoop>> {
+    Api::all(cluster.0.clone())
+}
+
+async fn get(cluster: &Cluster, name: &str) -> anyhow::Result<WriteLoop> {
+    rows(cluster).get(name).await.map(WriteLoop::from).map_err(|error| failed(&error))
+}
+
+/// Waits until the leader says that it applies the `spec` of `stored`, or a later one.
+async fn confirm(cluster: &Cluster, stored: &WriteLoop) -> anyhow::Result<()> {
+    let deadline = Instant::now() + LONGEST_CONFIRMATION;
+    loop {
+        let row = get(cluster, &stored.name_any()).await?;
+        let observed = row.status.as_ref().and_then(|status| status.observed_generation);
+        if observed >= stored.metadata.generation {
+            return Ok(());
+        }
+        if Instant::now() >= deadline {
+            let namespaces = row.summary().map(Loop::known_namespaces).unwrap_or_default();
+            let cause = match unreadable(&row) {
+                Some(fault) => fault,
+                None => why_no_leader_reports(cluster, namespaces.first().copied()).await,
+            };
+            bail!(
+                "the decision is stored, but no leader has confirmed that it applies it. {cause}"
+            );
+        }
+        sleep(SECOND / 5).await;
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Pause {
+    #[command(flatten)]
+    conditions: Conditions,
+}
+
+impl Pause {
+    /// A second pause takes the place of the first.
+    pub async fn run(&self, cluster: &Cluster) -> anyhow::Result<()> {
+        let pause = Decision::new(Kind::Pause, None, self.conditions.terms(cluster).await);
+        let Terms { at, until, reason, .. } = &pause.terms;
+        let row =
+            WriteLoop::new(PAUSED, Spec { decisions: vec![pause.clone()], ..Spec::default() });
+        match cluster.api().create(&PostParams::default(), &row).await {
+            Ok(stored) => confirm(cluster, &stored).await?,
+            Err(kube::Error::Api(status)) if status.is_already_exists() => {
+                let row = get(cluster, PAUSED).await?;
+                let old = row.decisions(at.unwrap_or_default()).next();
+                let is_endless = old.is_some_and(|old| old.terms.until.is_none());
+                if is_endless && until.is_none() && reason.is_none() {
+                    confirm(cluster, &row).await?;
+                    return say("Already paused.");
+                }
+                store(cluster, row, Some(&pause), |_| true).await?;
+            }
+            Err(error) => return Err(failed(&error)),
+        }
+        let until = until.map_or("`loopguard resume`".into(), |until| until.to_string());
+        say(&format!("Paused until {until}."))?;
+        say("The guard only reports. Any blocks stay in force.")
+    }
+}
+
+pub async fn resume(cluster: &Cluster) -> anyhow::Result<()> {
+    if cluster.rows().await?.1.is_none() {
+        return say("Not paused.");
+    }
+    cluster
+        .api()
+        .delete_opt(PAUSED, &DeleteParams::default())
+        .await
+        .map_err(|error| failed(&error))?;
+    say("Resumed.")
+}

@@ -1,0 +1,228 @@
+//! One request, in the form in which it is sorted. It holds no value.
+
+use std::time::Duration;
+
+use loopguard_core::{
+    change::{ObjectRef, Operation, Part, Request, User, Writer},
+    finding::Sample,
+    time::Time,
+};
+use serde::{Deserialize, Serialize};
+
+pub const LEASES: &str = "leases.coordination.k8s.io";
+
+/// Whether an object is a Lease, or a lock of an older kind as far as its name tells.
+pub fn is_lock(resource: &str, name: &str) -> bool {
+    let is_lock_word = |word| ["leader", "leaders", "leaderelection", "election"].contains(&word);
+    let words = || name.split(['-', '.']);
+    // Flink ends its locks' names in `cluster` or a job's id, and then this.
+    let is_flinks = || {
+        let owner = name.strip_suffix("-config-map").and_then(|rest| rest.rsplit('-').next());
+        owner.is_some_and(|owner| owner == "cluster" || owner.len() == 32)
+    };
+    resource == LEASES
+        || resource == "configmaps"
+            && (words().any(is_lock_word) || words().next_back() == Some("lock") || is_flinks())
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Verb {
+    Create,
+    Update,
+    Delete,
+    DeleteCollection,
+    Get,
+    List,
+    Watch,
+}
+
+impl Verb {
+    pub fn is_write(self) -> bool {
+        !matches!(self, Self::Get | Self::List | Self::Watch)
+    }
+
+    pub fn parse(name: &str) -> Option<Self> {
+        Some(match name {
+            "create" => Self::Create,
+            "update" | "patch" => Self::Update,
+            "delete" => Self::Delete,
+            "deletecollection" => Self::DeleteCollection,
+            "get" => Self::Get,
+            "list" => Self::List,
+            "watch" => Self::Watch,
+            _ if name.contains(|c: char| c.is_ascii_uppercase()) => {
+                return Self::parse(&name.to_ascii_lowercase());
+            }
+            _ => return None,
+        })
+    }
+}
+
+/// Of one request's events, the one that sorts first knows most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Stage {
+    CompleteWithBody,
+    Complete,
+    Started,
+    Received,
+}
+
+/// The order of events.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Key {
+    /// When the request was received. A write that answers another is always received later.
+    #[serde(with = "postcard::fixint::le")]
+    pub micros: u64,
+    #[serde(with = "postcard::fixint::le")]
+    pub id: u64,
+    pub stage: Stage,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Query {
+    pub dry_run: bool,
+    pub has_selector: bool,
+    /// A later page of a list, or a look at its first few items.
+    pub is_partial: bool,
+    pub start: Start,
+}
+
+/// What a watch sends first.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Start {
+    /// Only what changes from now on. Also for a request that is no watch.
+    #[default]
+    Changes,
+    /// Every object, since the watch names no version.
+    EveryObject,
+    /// Every object, on request. A client whose request is rejected sends a list instead.
+    StreamingList,
+}
+
+/// What an installed guard or a block has said of a write.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Note<'a> {
+    pub verdict: Verdict,
+    /// The name of the guard's loop, or of the block.
+    pub name: &'a str,
+    /// Empty where the log has only the rejection's message.
+    pub field: &'a str,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Verdict {
+    Allowed,
+    Rejected,
+    Blocked,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Event<'a> {
+    pub key: Key,
+    pub verb: Verb,
+    pub part: Part,
+    /// As kubectl writes it.
+    pub resource: &'a str,
+    pub namespace: &'a str,
+    pub name: &'a str,
+    pub user: &'a str,
+    pub pod: Option<&'a str>,
+    pub manager: Option<&'a str>,
+    pub query: Query,
+    /// Zero if the log has no answer.
+    pub code: u16,
+    /// Zero where nothing goes by it: for a write of anything but a lock.
+    pub took_ms: u64,
+    /// The version that an update built on.
+    pub version: Option<u64>,
+    #[serde(borrow)]
+    pub note: Option<Note<'a>>,
+    /// The first webhook that changed an update, as JSON.
+    pub webhook: Option<&'a str>,
+    /// A snapshot of the stored object, and the size of the original.
+    #[serde(with = "serde_bytes")]
+    pub body: Option<&'a [u8]>,
+    pub bytes: u64,
+}
+
+impl<'a> Event<'a> {
+    /// A request of which nothing else is known yet.
+    pub fn new(key: Key, verb: Verb, query: Query) -> Self {
+        Self {
+            key,
+            verb,
+            part: Part::Object,
+            resource: "",
+            namespace: "",
+            name: "",
+            user: "",
+            pod: None,
+            manager: None,
+            query,
+            code: 0,
+            took_ms: 0,
+            version: None,
+            note: None,
+            webhook: None,
+            body: None,
+            bytes: 0,
+        }
+    }
+
+    pub fn time(&self) -> Time {
+        Time::from_millis(self.key.micros / 1000)
+    }
+
+    pub fn took(&self) -> Duration {
+        Duration::from_millis(self.took_ms)
+    }
+
+    pub fn failed(&self) -> bool {
+        self.code >= 400
+    }
+
+    /// Whether an installed guard or a block has failed it.
+    pub fn is_rejection(&self) -> bool {
+        self.failed() && self.note.is_some_and(|note| note.verdict != Verdict::Allowed)
+    }
+
+    /// `None` for a read.
+    pub fn request(&self) -> Option<Request<'a>> {
+        let operation = match self.verb {
+            Verb::Create => Operation::Create,
+            Verb::Update => Operation::Update,
+            Verb::Delete | Verb::DeleteCollection => Operation::Delete,
+            Verb::Get | Verb::List | Verb::Watch => return None,
+        };
+        let Self { namespace, name, user, pod, manager, .. } = *self;
+        Some(Request {
+            operation,
+            part: self.part,
+            object: ObjectRef { uid: "", resource: self.resource, namespace, name },
+            writer: Writer::new(User { name: user, uid: None, pod, manager }),
+            dry_run: self.query.dry_run,
+        })
+    }
+
+    pub fn is_stored_write(&self) -> bool {
+        self.verb.is_write() && !self.query.dry_run && (200..300).contains(&self.code)
+    }
+
+    /// Without a body, only its kind and its name can mark an object as a lock.
+    pub fn is_of_a_lock(&self) -> bool {
+        is_lock(self.resource, self.name)
+    }
+
+    pub fn object(&self) -> (&'a str, &'a str, &'a str) {
+        (self.resource, self.namespace, self.name)
+    }
+
+    pub fn sample(&self) -> Sample {
+        Sample {
+            uid: String::new(),
+            resource: self.resource.into(),
+            namespace: self.namespace.into(),
+            name: self.name.into(),
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! The first pass: from files in any form to events in the sorter, on every core.
+
+pub mod collect;
+mod decode;
+pub mod event;
+mod json;
+mod record;
+pub mod seen;
+pub mod sort;
+pub mod table;
+mod walk;
+
+use std::{
+    fs,
+    fs::File,
+    io,
+    io::{BufRead, BufReader, Cursor, Read},
+    num::NonZeroUsize,
+    path::{Path, PathBuf},
+    thread,
+};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::bufread::MultiGzDecoder;
+use indicatif::ProgressBar;
+use loopguard_core::change::{Keys, Orders};
+use parking_lot::Mutex;
+use serde_json::Value;
+
+pub use self::collect::Reading;
+use self::{
+    collect::Collector,
+    json::{CHUNK, Input, Stream},
+    seen::{Error, Scope, Seen, Skip, Skipped},
+    sort::Sorter,
+    table::{Syntax, csv, yaml},
+    walk::Until,
+};
+
+/// Threads that read one file. More would only wait for the one that takes it from the disk.
+const MAX_THREADS: usize = 4;
+
+/// The start of a file by which its form is told. It has room for a few other logs' lines.
+const SAMPLE: u64 = 64 << 10;
+
+impl Reading {
+    pub fn new(scope: Scope, sorter: Sorter) -> Self {
+        Self { keys: Keys::default(), orders: Orders::default(), scope, sorter: sorter.into() }
+    }
+
+    /// Reads one file, whose bytes are UTF-8.
+    pub fn read(&self, name: &str, mut text: Box<dyn Read + Send + '_>) -> Result<Seen, Error> {
+        let mut start = Vec::new();
+        let sampled = text.by_ref().take(SAMPLE).read_to_end(&mut start);
+        let rest = if sampled.is_ok() { text } else { Box::new(io::empty()) };
+        let text = Cursor::new(&start).chain(rest);
+        let mut collector = Collector::new(self);
+        let (others, result) = match Syntax::of(&start) {
+            Syntax::Json => {
+                let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get);
+                let threads =
+                    if start.len() < SAMPLE as usize { 1 } else { cores.min(MAX_THREADS) };
+                self.json(Input::new(Box::new(text)), threads, &mut collector)
+            }
+            Syntax::Csv { delimiter } => (Vec::new(), csv(text, delimiter, &mut collector)),
+            Syntax::Yaml => (Vec::new(), yaml(text, &mut collector)),
+        };
+        let mut seen = collector.finish()?;
+        for other in others {
+            seen.add(other.finish()?);
+        }
+        match sampled.and(result) {
+            Err(cause) if !json::is_damage(&cause) => {
+                return Err(Error::Read { name: name.into(), cause });
+            }
+            Err(_) if seen.skipped.count(Skip::Cut) == 0 => seen.skipped.add(Skip::Cut, 1),
+            _ => {}
+        }
+        // In a directory, a file that is packed in another way may be a part of the log.
+        if seen.events == 0 && start.contains(&0) {
+            seen.skipped = Skipped::default();
+            seen.skipped.add(Skip::Binary, 1);
+        }
+        Ok(seen)
+    }
+
+    /// Reads on this thread into `own`, and gives the collectors of the other threads.
+    fn json(
+        &self,
+        input: Input<'_>,
+        threads: usize,
+        own: &mut Collector<'_>,
+    ) -> (Vec<Collector<'_>>, io::Result<()>) {
+        let shared = Mutex::new(Unread { input, start: Vec::new() });
+        let mut others: Vec<_> = (1..threads).map(|_| Collector::new(self)).collect();
+        thread::scope(|scope| {
+            for collector in &mut others {
+                scope.spawn(|| read_chunks(&shared, collector));
+            }
+            read_chunks(&shared, own);
+        });
+        (others, shared.into_inner().input.finish())
+    }
+}
+
+/// The part of a file that no thread has taken.
+struct Unread<'r> {
+    /// Already read from `input`. It starts outside any value.
+    start: Vec<u8>,
+    input: Input<'r>,
+}
+
+/// Takes chunks that end between two values, and reads each while other threads take theirs. A
+/// value that is longer than a chunk, such as a whole export, is read with the file locked.
+fn read_chunks(shared: &Mutex<Unread<'_>>, collector: &mut Collector<'_>) {
+    let mut chunk = Vec::new();
+    while !collector.has_failed() {
+        let mut unread = shared.lock();
+        let Unread { start, input } = &mut *unread;
+        chunk.clear();
+        chunk.append(start);
+        input.append(&mut chunk, CHUNK);
+        let end = if input.has_ended() { Some(chunk.len()) } else { last_parting(&chunk) };
+        match end {
+            Some(0) => return,
+            Some(end) => {
+                start.extend(chunk.drain(end..));
+                drop(unread);
+                let mut stream = Stream::new(chunk, None);
+                walk::read(&mut stream, collector, Until::End);
+                chunk = stream.into_rest();
+            }
+            None => {
+                let mut stream = Stream::new(std::mem::take(&mut chunk), Some(input));
+                walk::read(&mut stream, collector, Until::Parting);
+                *start = stream.into_rest();
+            }
+        }
+    }
+}
+
+fn last_parting(chunk: &[u8]) -> Option<usize> {
+    let mut ends = memchr::memrchr_iter(b'}', chunk).map(|at| at + 1);
+    ends.find(|end| walk::parts_values(&chunk[*end..]))
+}
+
+pub struct Source(PathBuf);
+
+fn is_stdin(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+pub fn name(path: &Path) -> String {
+    if is_stdin(path) { "standard input".into() } else { path.display().to_string() }
+}
+
+/// `path`, or every file below it.
+pub fn sources(path: &Path) -> Result<Vec<Source>, Error> {
+    let failed = |cause| Error::Read { name: name(path), cause };
+    if is_stdin(path) || !fs::metadata(path).map_err(failed)?.is_dir() {
+        return Ok(vec![Source(path.into())]);
+    }
+    let mut all = Vec::new();
+    for entry in fs::read_dir(path).map_err(failed)? {
+        let (kind, path) =
+            entry.and_then(|entry| Ok((entry.file_type()?, entry.path()))).map_err(failed)?;
+        // A link to a directory may lead in a circle, and a pipe may never end.
+        if kind.is_dir() || path.is_file() {
+            all.extend(sources(&path)?);
+        }
+    }
+    all.sort_by(|one, other| one.0.cmp(&other.0));
+    Ok(all)
+}
+
+impl Source {
+    pub fn name(&self) -> String {
+        name(&self.0)
+    }
+
+    /// `None` for a pipe.
+    pub fn size(&self) -> Option<u64> {
+        fs::metadata(&self.0).ok().filter(fs::Metadata::is_file).map(|file| file.len())
+    }
+
+    pub fn open(&self, progress: &ProgressBar) -> Result<Box<dyn Read + Send>, Error> {
+        let open = || {
+            let raw: Box<dyn Read + Send> = if is_stdin(&self.0) {
+                Box::new(io::stdin())
+            } else {
+                Box::new(File::open(&self.0)?)
+            };
+            decoded(Box::new(progress.wrap_read(raw)))
+        };
+        open().map_err(|cause| Error::Read { name: self.name(), cause })
+    }
+}
+
+/// Takes off gzip, twice where a download has added its own, and then decodes UTF-16.
+pub fn decoded<'a>(input: Box<dyn Read + Send + 'a>) -> io::Result<Box<dyn Read + Send + 'a>> {
+    let bytes = gunzipped(gunzipped(input)?)?;
+    Ok(Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)))
+}
+
+fn gunzipped<'a>(input: Box<dyn Read + Send + 'a>) -> io::Result<Box<dyn Read + Send + 'a>> {
+    let mut input = BufReader::new(input);
+    if input.fill_buf()?.starts_with(b"\x1f") {
+        return Ok(Box::new(MultiGzDecoder::new(input)));
+    }
+    Ok(Box::new(input))
+}

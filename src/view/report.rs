@@ -1,0 +1,306 @@
+//! A report for people: the decision first, and then the evidence.
+
+use anstyle::Style;
+use loopguard_core::{
+    finding::Loop,
+    text::{counted, listed, span},
+};
+
+use super::{
+    describe::{answer, cell, culprits, evidence, show_fixes},
+    output::{BAD, GOOD, Page, WARN},
+};
+use crate::report::{Cluster, Guard, NO_KEEPER, Readiness, Refusal, Report, Verdict};
+
+/// The namespaces that are named in one row. The policy and the JSON have all.
+const NAMES: usize = 40;
+
+pub fn show(page: &mut Page, report: &Report, details: bool) {
+    page.title("Write loops, and where enforce is safe");
+    let (style, ready, loops) = verdict(report);
+    page.styled(style, &ready, &loops);
+    for unread in &report.errors {
+        page.styled(
+            BAD,
+            "Incomplete:",
+            &format!(" {} could not be read: {}.", unread.context, unread.error),
+        );
+    }
+    let has_several = report.clusters.len() > 1;
+    if has_several {
+        contexts_side_by_side(page, report);
+    }
+    for cluster in &report.clusters {
+        if has_several {
+            page.heading(&format!("Context {}", cluster.context));
+        }
+        page.place(has_several.then_some(&cluster.context));
+        limits(page, cluster, report, details);
+        if details {
+            in_full(page, cluster);
+        } else {
+            in_short(page, cluster);
+        }
+    }
+    let doubt = if report.errors.is_empty() { "" } else { " Not every context could be read." };
+    let more = if details { "" } else { " More: --details" };
+    page.verdict_again(style, &ready, &format!("{loops}{doubt}{more}"));
+}
+
+/// Which namespaces are ready, and which loops are in the way.
+fn verdict(report: &Report) -> (Style, String, String) {
+    let all = &report.clusters;
+    let is_clear = |cluster: &Cluster| {
+        is_any_ready(cluster) && !cluster.unsettled.iter().any(|unsettled| unsettled.blocks)
+    };
+    let style = if report.errors.is_empty() && all.iter().all(is_clear) { GOOD } else { WARN };
+    let count = all.iter().map(|cluster| cluster.loops.len() as u64).sum();
+    let open = Vec::from_iter(all.iter().flat_map(undecided));
+    let loops = match (count, &open[..]) {
+        (0, _) => " The guard has recorded no loop.".into(),
+        (_, []) => format!(" {}, and none needs a decision.", counted(count, "loop")),
+        (_, [(only, _)]) => format!(" 1 loop needs your decision, from {}.", culprits(only)),
+        (_, [(first, _), ..]) => {
+            format!(" {} loops need your decision, the worst from {}.", open.len(), culprits(first))
+        }
+    };
+    (style, format!("Ready for enforce: {} guarded namespaces.", readiness(all)), loops)
+}
+
+/// The loops that nobody has decided on, worst first, each with the reason.
+fn undecided(cluster: &Cluster) -> impl Iterator<Item = (&Loop, &str)> {
+    cluster.unsettled.iter().filter_map(|unsettled| {
+        let found = cluster.loops.iter().find(|found| found.name == unsettled.name)?;
+        Some((found, &*unsettled.reason))
+    })
+}
+
+fn is_any_ready(cluster: &Cluster) -> bool {
+    cluster.namespaces.iter().any(|namespace| namespace.verdict.is_ready())
+}
+
+/// Such as "3 of 4".
+fn readiness(clusters: &[Cluster]) -> String {
+    let count = |is_counted: fn(Verdict) -> bool| {
+        clusters.iter().flat_map(|one| &one.namespaces).filter(|n| is_counted(n.verdict)).count()
+    };
+    format!("{} of {}", count(Verdict::is_ready), count(Verdict::is_judged))
+}
+
+fn contexts_side_by_side(page: &mut Page, report: &Report) {
+    let row = |cluster: &Cluster| {
+        let watched = cluster.guard.watching_since.map(|since| span(report.until.since(since)));
+        [
+            cluster.context.clone(),
+            watched.unwrap_or("unknown".into()),
+            cluster.loops.len().to_string(),
+            cluster.unsettled.len().to_string(),
+            readiness(std::slice::from_ref(cluster)),
+        ]
+    };
+    page.table(
+        2,
+        ["CONTEXT", "WATCHED FOR", "LOOPS", "TO DECIDE", "NAMESPACES READY"],
+        report.clusters.iter().map(row),
+    );
+}
+
+/// What the guard could not see, and what it has been told not to do.
+fn limits(page: &mut Page, cluster: &Cluster, report: &Report, details: bool) {
+    let (context, lasted) = (&cluster.context, span(report.until.since(report.since)));
+    let end = if details { format!(", up to {}", report.until) } else { String::new() };
+    let covers = format!("This looks back {lasted} in {context}{end}.");
+    page.line(
+        &[&[covers, watching(&cluster.guard, report, details)], &cluster.caveats[..]]
+            .concat()
+            .join(" "),
+    );
+    if cluster.guard.paused {
+        page.styled(WARN, "Paused:", " nothing is refused for now.");
+    }
+    for decision in &cluster.decisions {
+        page.line(&decision.describe(report.until).to_string());
+    }
+}
+
+/// The worst loop that needs a decision, a line for each other one, and the policy.
+fn in_short(page: &mut Page, cluster: &Cluster) {
+    let worst = undecided(cluster).next();
+    if let Some((found, reason)) = worst {
+        page.line("");
+        answer(page, found);
+        let mut commands = found.commands();
+        // Where the choice of a keeper is all that is missing, it must fit the same screen.
+        let need = match commands.pop_if(|_| reason == NO_KEEPER) {
+            Some(allow) => format!("{}: {}", allow.title, allow.text),
+            None => format!("It needs a decision, since {reason}."),
+        };
+        page.line(&format!("  {}{need}", cost(cluster, found)));
+        show_fixes(page, commands);
+    }
+    let is_shown = |found: &Loop| worst.is_some_and(|(worst, _)| worst.name == found.name);
+    let others = Vec::from_iter(cluster.loops.iter().filter(|found| !is_shown(found)));
+    if !others.is_empty() {
+        page.subheading(if worst.is_some() { "Other loops" } else { "Loops" });
+    }
+    for found in others {
+        let is_open = cluster.unsettled.iter().any(|unsettled| unsettled.name == found.name);
+        let (name, state) = (&found.name, if is_open { ", to decide" } else { "" });
+        page.line(&format!(
+            "  {name}{state}: {}. {}",
+            found.short_headline(),
+            cost(cluster, found)
+        ));
+    }
+    policy(page, cluster);
+}
+
+/// Whom `enforce` would refuse in a loop and where, as a sentence and a space. Empty for nobody.
+fn cost(cluster: &Cluster, found: &Loop) -> String {
+    let all = Vec::from_iter(cluster.refusals.iter().filter(|refusal| refusal.name == found.name));
+    let Some(first) = all.first() else { return String::new() };
+    if found.is_rate_limited() {
+        return format!("{}. ", found.rate_limit_sentence());
+    }
+    let has = |count: fn(&Refusal) -> u64| all.iter().any(|refusal| count(refusal) > 0);
+    let deed = match (has(|refusal| refusal.refused), has(|refusal| refusal.would_refuse)) {
+        (true, true) => "The guard has refused, or would have,",
+        (true, false) => "The guard has refused",
+        (false, _) => "Enforce would refuse",
+    };
+    let place = match all.len() - 1 {
+        0 => place(first).into(),
+        others => format!("{} and {}", place(first), counted(others as u64, "other namespace")),
+    };
+    format!("{deed} {} in {place}. ", refused_writers(found, first))
+}
+
+fn in_full(page: &mut Page, cluster: &Cluster) {
+    let unsettled = undecided(cluster).map(|(found, why)| [found.name.clone(), why.into()]);
+    section(page, "What needs a decision", ["LOOP", "WHY"], unsettled);
+    refusals(page, cluster);
+    let keepers = cluster.loops.iter().filter_map(|found| {
+        let keeper = found.keeper.as_ref()?;
+        Some([found.name.clone(), found.party_name(&keeper.party), keeper.explain().into()])
+    });
+    section(page, "Keepers", ["LOOP", "KEEPER", "WHY"], keepers);
+    let groups =
+        cluster.namespaces.chunk_by(|a, b| (a.verdict, &a.reason) == (b.verdict, &b.reason));
+    section(page, "Namespaces", ["VERDICT", "NAMESPACES", "WHY"], groups.map(group));
+    policy(page, cluster);
+    for found in &cluster.loops {
+        page.line("");
+        answer(page, found);
+        evidence(page, found, &cluster.workloads);
+        if cluster.unsettled.iter().any(|unsettled| unsettled.name == found.name) {
+            show_fixes(page, found.fixes().into_iter().chain(found.commands()));
+        }
+    }
+}
+
+fn policy(page: &mut Page, cluster: &Cluster) {
+    if !is_any_ready(cluster) {
+        return;
+    }
+    page.subheading("The policy to paste");
+    let ceiling = match cluster.guard.mode.as_deref() {
+        Some("enforce") => "",
+        _ => " It takes effect once the guard is installed in enforce mode.",
+    };
+    page.line(&format!("Keep the rules that you have, and put this one after them.{ceiling}"));
+    page.snippet(&cluster.policy);
+}
+
+fn section<const N: usize>(
+    page: &mut Page,
+    title: &str,
+    heading: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) {
+    let rows: Vec<_> = rows.collect();
+    if !rows.is_empty() {
+        page.subheading(title);
+        page.table(2, heading, rows);
+    }
+}
+
+fn watching(guard: &Guard, report: &Report, details: bool) -> String {
+    let ago = |time| span(report.until.since(time));
+    let mut sentences = vec![match guard.watching_since {
+        Some(since) => {
+            format!("The guard is known to have been watching for {}.", ago(since))
+        }
+        None => "The guard is not known to be watching.".into(),
+    }];
+    let earlier = [
+        (guard.registered_since, "Its webhook was registered"),
+        (guard.first_record, "Its oldest loop began"),
+    ];
+    for (time, what) in earlier {
+        if details
+            && let Some(time) = time
+            && guard.watching_since.is_none_or(|since| time < since)
+        {
+            sentences.push(format!("{what} {} ago.", ago(time)));
+        }
+    }
+    sentences
+        .extend(guard.doubt.iter().map(|doubt| format!("Run `loopguard doctor`, since {doubt}.")));
+    sentences.join(" ")
+}
+
+fn refused_writers(found: &Loop, refusal: &Refusal) -> String {
+    listed(refusal.writers.iter().map(|party| found.party_name(party)))
+}
+
+fn place(refusal: &Refusal) -> &str {
+    match refusal.namespace.as_deref() {
+        Some("") => "(cluster-scoped)",
+        namespace => namespace.unwrap_or("(unlisted)"),
+    }
+}
+
+fn refusals(page: &mut Page, cluster: &Cluster) {
+    page.subheading("Who would have been refused");
+    if cluster.refusals.is_empty() {
+        return page.line("Nobody, as far as the WriteLoops tell.");
+    }
+    let row = |refusal: &Refusal| {
+        let found = cluster.loops.iter().find(|found| found.name == refusal.name);
+        [
+            found.map(|found| refused_writers(found, refusal)).unwrap_or_default(),
+            place(refusal).into(),
+            cell(refusal.would_refuse),
+            cell(refusal.refused),
+            refusal.name.clone(),
+        ]
+    };
+    page.table(
+        2,
+        ["WRITER", "NAMESPACE", "WOULD REFUSE", "REFUSED", "LOOP"],
+        cluster.refusals.iter().map(row),
+    );
+    if cluster.refusals.iter().any(|refusal| refusal.would_refuse > 0) {
+        page.line(
+            "A refused writer backs off, so enforce would refuse fewer writes than audit counts.",
+        );
+    }
+}
+
+fn group(namespaces: &[Readiness]) -> [String; 3] {
+    let more = namespaces
+        .len()
+        .checked_sub(NAMES)
+        .filter(|more| *more > 0)
+        .map(|more| format!("{more} more"));
+    let names = namespaces.iter().take(NAMES).map(|namespace| namespace.name.clone()).chain(more);
+    let verdict = match namespaces[0].verdict {
+        Verdict::NotReady => "not ready",
+        Verdict::Unknown => "unknown",
+        Verdict::Enforcing => "enforcing",
+        Verdict::Ready => "ready",
+        Verdict::Platform => "platform",
+        Verdict::NotGuarded => "not guarded",
+    };
+    [verdict.into(), listed(names), namespaces[0].reason.clone()]
+}
