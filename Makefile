@@ -3,10 +3,12 @@
 TOOL := tests/testbed/tool.sh
 VENV := tests/testbed/venv.sh
 PYTHON = $(shell git ls-files '*.py')
+GO = $(shell git ls-files '*.go')
 CONTROL_PLANE := etcd kube-apiserver kube-controller-manager kubectl
 # Tests of a real cluster mostly wait, so more of them than cores can run at once.
 TEST_THREADS ?= 8
 FUZZ_SECONDS ?= 300
+PACKAGES := --package loopguard --package loopguard-core
 # The tests that run the binary. They take the one that `make demo` has built.
 TEST_CLUSTER := cargo test --locked --profile dev --test cluster
 TEST_BINARY := $(TEST_CLUSTER) --test binary
@@ -25,7 +27,7 @@ WITH_RELEASED = RELEASED_BINARY=$(abspath $(RELEASED_BINARY)) RELEASED_SOURCE=$(
 STATIC := $(if $(filter Linux,$(shell uname -s)),-- -C target-feature=+crt-static)
 LINUX := $(shell uname -m)-unknown-linux-gnu
 
-.PHONY: help demo test lint deny soak neighbours packaging node-test archive archive-test dist bench fuzz
+.PHONY: help demo check test lint deny soak neighbours packaging node-test archive archive-test dist bench fuzz
 .PHONY: test-binary test-library node-tools target/shipped/loopguard target/portable/loopguard
 
 help: ## List these targets
@@ -36,8 +38,11 @@ demo: ## Stop a real controller fight on a real API server, on loopback
 	cargo build --locked --bin loopguard --example demo
 	@cargo run --locked --quiet --example demo
 
-test: ## Run every test, those against a real control plane included
-	@$(TOOL) $(CONTROL_PLANE) kube-apiserver=1.23.6 helm prometheus promtool >/dev/null
+check: ## Run the core's tests and the snapshots. Needs no Kubernetes
+	cargo test --locked --profile dev $(PACKAGES) --lib -- --skip sim:: --skip block::tests::verdicts --skip watch::tests::polling
+
+test: ## Run all tests but those of the targets below, against a real control plane
+	@$(TOOL) $(CONTROL_PLANE) kube-apiserver=1.23.6 helm prometheus promtool go faketime >/dev/null
 	@$(VENV) neighbours >/dev/null
 	$(TEST_BINARY) --no-run
 	@$(MAKE) --no-print-directory --keep-going --jobs=2 test-binary test-library
@@ -49,16 +54,17 @@ test-binary:
 # The library's tests only compute, so they take whatever CPU those that keep real time leave idle.
 # They start a moment later, since a cargo that builds keeps another from starting its tests.
 test-library:
-	sleep 3; nice -n 19 cargo test --locked --lib >target/library.log 2>&1; \
+	sleep 3; nice -n 19 cargo test --locked $(PACKAGES) --lib >target/library.log 2>&1; \
 	  status=$$?; cat target/library.log; exit $$status
 
-lint: ## Check formatting, clippy, shell scripts, Python, the style sheet and the workflow
+lint: ## Check formatting, clippy, shell scripts, Python, Go, the style sheet and the workflow
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	shellcheck=$$($(TOOL) shellcheck) && "$$shellcheck" .ci/run $$(git ls-files '*.sh')
 	bin=$$($(VENV) linters) && "$$bin/ruff" check --no-cache $(PYTHON) && "$$bin/ruff" format --no-cache --check $(PYTHON)
 	bin=$$($(VENV) linters) && libraries=$$($(VENV) neighbours) && "$$bin/mypy" --strict --cache-dir target/mypy \
 	  --untyped-calls-exclude kubernetes --python-executable "$$libraries/python" $(PYTHON)
+	go=$$($(TOOL) go) && "$$go" vet $(GO) && test -z "$$("$${go}fmt" -l $(GO))"
 	biome=$$($(TOOL) biome) && "$$biome" lint --error-on-warnings $$(git ls-files '*.css')
 	shellcheck=$$($(TOOL) shellcheck) && actionlint=$$($(TOOL) actionlint) && "$$actionlint" -shellcheck "$$shellcheck"
 
@@ -71,7 +77,7 @@ soak: ## Run the tests that take many minutes
 	$(TEST_CLUSTER) -- soak:: rate_limit:: watch::a_fight_over_600 --ignored --nocapture --test-threads 1
 
 neighbours: ## Run Patroni, kopf, helm and others beside the guard. Needs Linux, and a conda client
-	@$(TOOL) $(CONTROL_PLANE) helm tofu postgres >/dev/null
+	@$(TOOL) $(CONTROL_PLANE) helm tofu postgres traefik >/dev/null
 	@$(VENV) neighbours >/dev/null
 	GOMAXPROCS=1 $(TEST_CLUSTER) -- neighbours:: watch::kopf:: --include-ignored --nocapture --test-threads 3
 

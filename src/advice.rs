@@ -1,4 +1,4 @@
-//! What to do about a list storm or a stuck writer, and how to get a log that shows more.
+//! What to do about load that is no loop, and how to get a log that shows more.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,11 @@ use loopguard_core::{
     text::{quoted, shell},
 };
 
-use crate::analysis::load::{SEATS, Storm, StuckWriter};
+use crate::analysis::load::{
+    SEATS, Storm, StuckWriter,
+    overload::{Overload, OverloadKind},
+    requests::UNKNOWN,
+};
 
 /// A FlowSchema is worth printing if one list in this many would have had to wait under it.
 const CROWDED_ONE_IN: u64 = 4;
@@ -53,11 +57,7 @@ pub enum Remedy {
 impl Storm {
     /// `user` is `None` where the account is not known. Only `all` have the FlowSchema.
     pub fn remedies(&self, user: Option<&str>, all: bool) -> Vec<Remedy> {
-        let Some(user) = user else {
-            let advice = "The API server counts the lists of all accounts together, and too few \
-                          of these were caught in flight. An audit log names each account: `loopguard scan`.";
-            return vec![Remedy::Words("Find the account", advice.into())];
-        };
+        let Some(user) = user else { return vec![find_the_account()] };
         let stop = find_pods(user).map(|command| {
             Remedy::Paste(Fix::new(
                 "Stop the operator: find its pods, and scale their owner to zero",
@@ -113,9 +113,10 @@ impl Storm {
             let (plural, group) = split(resource);
             groups.entry(quoted(group)).or_default().push(quoted(plural));
         }
+        let namespaces = if self.namespaced_lists > 0 { r#", namespaces: ["*"]"# } else { "" };
         let rules = groups.iter().map(|(group, plurals)| {
             let plurals = plurals.join(", ");
-            format!("\n        - {{verbs: [list], apiGroups: [{group}], resources: [{plurals}], clusterScope: true}}")
+            format!("\n        - {{verbs: [list], apiGroups: [{group}], resources: [{plurals}], clusterScope: true{namespaces}}}")
         });
         let (name, rules) = (
             format!("slow-lists-{:08x}", loopguard_core::finding::fnv(user)),
@@ -150,8 +151,6 @@ spec:
 
 impl StuckWriter {
     pub fn remedies(&self) -> Vec<Remedy> {
-        let find = find_pods(&self.user)
-            .map(|command| Remedy::Paste(Fix::new("Find its pods, and read their logs", command)));
         let counts = &self.counts;
         let advice = match counts.code {
             409 if counts.creates * 2 > counts.failures => {
@@ -170,6 +169,44 @@ impl StuckWriter {
             429 => "The API server or a webhook is throttling it. Back off between retries.",
             _ => "The API server or a webhook fails on this write. Back off between retries.",
         };
-        find.into_iter().chain([Remedy::Words("For its authors", advice.into())]).collect()
+        for_authors(&self.user, advice)
     }
+}
+
+impl Overload {
+    pub fn remedies(&self) -> Vec<Remedy> {
+        let advice = match self.kind {
+            OverloadKind::Gets => {
+                "Read from an informer's cache rather than from the API server. If it polls for a \
+                 change, watch instead."
+            }
+            OverloadKind::LargeWrites => {
+                "etcd keeps every version until it compacts, and each watcher is sent each one. \
+                 Write less often, or move the part that changes to a small object of its own."
+            }
+            OverloadKind::NewObjects => {
+                "Unless this is an install or a restore that will end, reuse one name, or give \
+                 each object an owner or a time to live."
+            }
+        };
+        for_authors(&self.client.user, advice)
+    }
+}
+
+/// How to find a client, and what its authors should change.
+fn for_authors(user: &str, advice: &str) -> Vec<Remedy> {
+    let find = match find_pods(user) {
+        Some(command) => {
+            Some(Remedy::Paste(Fix::new("Find its pods, and read their logs", command)))
+        }
+        None if user == UNKNOWN || user.is_empty() => Some(find_the_account()),
+        None => None,
+    };
+    find.into_iter().chain([Remedy::Words("For its authors", advice.into())]).collect()
+}
+
+fn find_the_account() -> Remedy {
+    let advice = "The API server counts the requests of all accounts together, and too few of these \
+              were caught in flight. An audit log names each account: `loopguard scan`.";
+    Remedy::Words("Find the account", advice.into())
 }

@@ -19,13 +19,13 @@ use loopguard_core::{
         Section, Snapshot, Write, Writer,
     },
     finding::{Difference, Loop, MAX_SIDES, Sample, Shape, Side},
+    meter::Period,
     policy::{Mode, Policy, Thresholds},
     table::Lru,
     time::{SECOND, TEN_SECONDS, Time},
 };
 
 use super::{
-    load::per_minute,
     replay::{Replay, Stored},
     sketch,
     tables::Names,
@@ -64,48 +64,18 @@ pub struct ObservedChange {
     from: Fingerprint,
 }
 
-/// Some writes, with the times of the first and the last.
-#[derive(Clone, Copy, Default)]
-pub struct Tally {
-    pub writes: u64,
-    pub first: Time,
-    pub last: Time,
-}
-
-impl Tally {
-    fn add(&mut self, time: Time) {
-        if self.writes == 0 {
-            self.first = time;
-        }
-        self.writes += 1;
-        self.last = time;
-    }
-
-    pub fn join(self, other: Self) -> Self {
-        Self {
-            writes: self.writes + other.writes,
-            first: self.first.min(other.first),
-            last: self.last.max(other.last),
-        }
-    }
-
-    pub fn lasted(&self) -> Duration {
-        self.last.since(self.first)
-    }
-}
-
 /// The changes to a Secret's data that was not sent. A burst ends at a pause of ten seconds.
 #[derive(Default)]
 pub struct HiddenChanges {
     pub manager: Manager,
-    pub all: Tally,
-    pub largest_burst: Tally,
-    latest_burst: Tally,
+    pub all: Period,
+    pub largest_burst: Period,
+    latest_burst: Period,
 }
 
 pub struct ObjectHistory {
     pub object: Sample,
-    pub all: Tally,
+    pub all: Period,
     pub guarded_writes: u64,
     /// The writes that put back an old value, or took a field from the manager of the write before.
     pub overrules: u32,
@@ -146,7 +116,7 @@ impl History {
         let history = self.objects.get_or_insert_mut(key, || {
             Box::new(ObjectHistory {
                 object: write.object.into(),
-                all: Tally { writes: 0, first: write.time, last: write.time },
+                all: Period { count: 0, first: write.time, last: write.time },
                 guarded_writes: 0,
                 overrules: 0,
                 hidden: None,
@@ -234,12 +204,12 @@ impl ObjectHistory {
 impl HiddenChanges {
     fn add(&mut self, write: &ObservedWrite) {
         if write.time.since(self.all.last) > TEN_SECONDS {
-            self.latest_burst = Tally::default();
+            self.latest_burst = Period::default();
         }
         self.manager.clone_from(&write.manager);
         self.all.add(write.time);
         self.latest_burst.add(write.time);
-        if self.latest_burst.writes > self.largest_burst.writes {
+        if self.latest_burst.count > self.largest_burst.count {
             self.largest_burst = self.latest_burst;
         }
     }
@@ -269,7 +239,7 @@ pub fn suspected(history: &History, thresholds: &Thresholds, keys: &Keys, now: T
     let mut managers = BTreeMap::<_, Vec<_>>::new();
     for (_, secret) in history.objects.iter() {
         if let Some(hidden) = &secret.hidden
-            && hidden.all.writes >= thresholds.report_undos.into()
+            && hidden.all.count >= thresholds.report_undos.into()
         {
             managers.entry(&hidden.manager).or_default().push((&secret.object, hidden));
         }
@@ -277,7 +247,7 @@ pub fn suspected(history: &History, thresholds: &Thresholds, keys: &Keys, now: T
     let mut counted = sketch::Counted::new(keys, MAX_OBJECTS * 2);
     let mut loops = Vec::new();
     for (manager, mut secrets) in managers {
-        let together = secrets.iter().map(|(_, hidden)| hidden.all).reduce(Tally::join);
+        let together = secrets.iter().map(|(_, hidden)| hidden.all).reduce(Period::join);
         if !together.is_some_and(|together| is_churn(together, thresholds)) {
             secrets.retain(|(_, hidden)| is_as_fast_as_a_fight(hidden.largest_burst, thresholds));
         }
@@ -295,19 +265,18 @@ pub fn suspected(history: &History, thresholds: &Thresholds, keys: &Keys, now: T
 /// A heartbeat is slower than this.
 const FIGHT_WRITES_PER_MINUTE: f64 = 20.0;
 
-fn is_churn(tally: Tally, thresholds: &Thresholds) -> bool {
-    tally.lasted() >= TEN_SECONDS
-        && per_minute(tally.writes, tally.lasted()) >= thresholds.churn_writes_per_second * 60.0
+fn is_churn(writes: Period, thresholds: &Thresholds) -> bool {
+    writes.lasted() >= TEN_SECONDS && writes.per_second() >= thresholds.churn_writes_per_second
 }
 
-fn is_as_fast_as_a_fight(burst: Tally, thresholds: &Thresholds) -> bool {
-    burst.writes > thresholds.report_undos.into()
+fn is_as_fast_as_a_fight(burst: Period, thresholds: &Thresholds) -> bool {
+    burst.count > thresholds.report_undos.into()
         && burst.lasted() >= SHORTEST_BURST
-        && per_minute(burst.writes, burst.lasted()) >= FIGHT_WRITES_PER_MINUTE
+        && burst.per_second() * 60.0 >= FIGHT_WRITES_PER_MINUTE
 }
 
 fn finding(object: &Sample, hidden: &HiddenChanges) -> Loop {
-    let Tally { writes, first: first_seen, last: last_seen } = hidden.all;
+    let Period { count: writes, first: first_seen, last: last_seen } = hidden.all;
     let manager = hidden.manager.as_deref().map(Into::into);
     let side = Side { manager, attempts: writes, writes, first_seen, last_seen, ..Side::default() };
     let mut found = Loop {
@@ -344,7 +313,7 @@ pub fn undecided(
         let may_be_churn = lasted < thresholds.sustained
             && writes > thresholds.report_undos.into()
             && writes as f64 >= thresholds.churn_writes_per_second * lasted.as_secs_f64();
-        if object.hidden.as_ref().is_some_and(|hidden| hidden.all.writes > 1) {
+        if object.hidden.as_ref().is_some_and(|hidden| hidden.all.count > 1) {
             undecided.hidden += 1;
         } else if may_be_churn || (2..=thresholds.report_undos).contains(&object.overrules) {
             undecided.slow += 1;
@@ -459,14 +428,7 @@ impl Writes {
     /// Whether the policy exempts `writer`'s part in a loop. The guard could not tell: a rule may
     /// name an account, and an event does not.
     pub fn exempts_writer(&self, writer: Writer<'_>, found: &Loop) -> bool {
-        found.sample_objects.iter().all(|sample| {
-            let request = Request { writer, ..unsigned(Operation::Update, sample.object()) };
-            let mut write = Write::bare(request, &self.keys, found.last_seen);
-            for path in found.parsed_fields() {
-                write.assume_change(path, ["a", "b"], &self.keys);
-            }
-            self.exempts(write)
-        })
+        found.sample_objects.iter().all(|sample| self.exempts(found.typical_write(writer, sample)))
     }
 
     fn exempts(&self, mut write: Write<'_>) -> bool {

@@ -1,6 +1,7 @@
 //! Reads the blocks that a cluster has, and the objects that a block is for. A Secret is only ever
 //! asked for as metadata.
 
+use serde::Deserialize;
 use std::{
     io::{BufRead, BufReader},
     time::Duration,
@@ -31,7 +32,7 @@ const BINDINGS: &str = "/apis/admissionregistration.k8s.io/v1/validatingadmissio
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct InstalledBlock {
     pub name: String,

@@ -3,6 +3,7 @@
 //! loopguard cannot know which value is right. Unless a person has named a keeper, it offers a
 //! block for every side of a fight, or for none.
 
+use serde::Deserialize;
 use std::collections::{BTreeMap, BTreeSet};
 
 use loopguard_core::{
@@ -270,13 +271,14 @@ impl ObjectArgs {
 /// The columns that a command should fit in, under the indent that a terminal gives it.
 const WIDTH: usize = 74;
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct ClusterContext {
     /// The flags that chose the cluster. Without them, what is pasted would go to another.
-    #[serde(skip)]
+    #[serde(rename = "kubectlFlags", skip_serializing_if = "Vec::is_empty")]
     pub flags: Vec<String>,
     /// By user.
-    #[serde(skip)]
+    #[serde(rename = "scalable", skip_serializing_if = "BTreeMap::is_empty")]
     pub workloads: BTreeMap<String, Workload>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub blocks: Vec<InstalledBlock>,
@@ -286,7 +288,7 @@ pub struct ClusterContext {
 }
 
 /// What runs a writer, and can be scaled.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Workload {
     pub kind: String,
     pub namespace: String,

@@ -1,17 +1,13 @@
 //! Looks up the blocks that are in place, and what a printed block needs to know.
 
-use std::{io::Write, time::Duration};
+use std::time::Duration;
 
 use futures::StreamExt;
-use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api, ResourceExt,
-    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
+    api::{ApiResource, DynamicObject, GroupVersionKind},
 };
-use loopguard_core::{
-    change::service_account,
-    finding::{Loop, Side},
-};
+use loopguard_core::finding::{Loop, Side};
 
 use super::Cluster;
 use crate::{
@@ -61,20 +57,14 @@ impl Cluster {
 
     /// What runs all pods of a side's account, if that is one Deployment or StatefulSet.
     async fn scalable(&self, side: &Side) -> Option<Workload> {
-        let (namespace, account) = service_account(&side.user)?;
-        let selector = format!(
-            "spec.serviceAccountName={account},status.phase!=Succeeded,status.phase!=Failed"
-        );
-        let pods = Api::<Pod>::namespaced(self.0.clone(), namespace);
-        let pods =
-            pods.list_metadata(&ListParams::default().fields(&selector).match_any()).await.ok()?;
+        let (namespace, pods) = self.pods_of(&side.user, MAX_PODS + 1).await?;
         let mut owners = Vec::new();
         for pod in pods.iter().take(MAX_PODS) {
             owners.push(self.workload(&(namespace.into(), pod.name_any())).await?);
         }
         owners.dedup_by(|a, b| a.uid == b.uid);
         let [owner] = &owners[..] else { return None };
-        if pods.items.len() > MAX_PODS || owner.api_version != "apps/v1" {
+        if pods.len() > MAX_PODS || owner.api_version != "apps/v1" {
             return None;
         }
         let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("apps", "v1", &owner.kind));

@@ -9,11 +9,15 @@ use k8s_openapi::{
 };
 use kube::{
     Api, ResourceExt,
-    api::{ApiResource, DynamicObject},
+    api::{ApiResource, DynamicObject, ListParams},
 };
-use loopguard_core::finding::{PodName, Workloads};
+use loopguard_core::{
+    change::service_account,
+    finding::{PodName, Workloads},
+};
 
 use super::Cluster;
+use crate::analysis::report::live::Program;
 
 /// The look-ups only add detail, so they get little of the API server and of the reader's time.
 const MAX_PODS: usize = 100;
@@ -35,6 +39,40 @@ impl Cluster {
         });
         let found = found.buffer_unordered(AT_ONCE).take_until(tokio::time::sleep(PATIENCE));
         found.collect::<Vec<_>>().await.into_iter().flatten().collect()
+    }
+
+    /// What runs each of these users that is a service account, as far as its pods can be read.
+    pub async fn programs(&self, users: Vec<String>) -> Vec<Program> {
+        let found =
+            futures::stream::iter(users).take(MAX_PODS).filter_map(|user| self.program(user));
+        found.take_until(tokio::time::sleep(PATIENCE)).collect().await
+    }
+
+    async fn program(&self, user: String) -> Option<Program> {
+        let (namespace, pods) = self.pods_of(&user, 1).await?;
+        let pod = pods.into_iter().next()?;
+        let workload = match self.workload(&(namespace.into(), pod.name_any())).await {
+            Some(owner) => format!("{} {namespace}/{}", owner.kind, owner.name),
+            None => format!("Pod {namespace}/{}", pod.name_any()),
+        };
+        let images = pod.spec?.containers.into_iter().filter_map(|it| it.image).collect();
+        Some(Program { user, workload, images })
+    }
+
+    /// The namespace of a service account, and up to `limit` of its pods that have not ended.
+    pub async fn pods_of<'a>(&self, user: &'a str, limit: usize) -> Option<(&'a str, Vec<Pod>)> {
+        let (namespace, account) = service_account(user)?;
+        let selector = format!(
+            "spec.serviceAccountName={account},status.phase!=Succeeded,status.phase!=Failed"
+        );
+        let params = ListParams::default().fields(&selector).limit(limit as u32);
+        let pods = Api::namespaced(self.0.clone(), namespace).list(&params).await.ok()?;
+        Some((namespace, pods.items))
+    }
+
+    pub async fn version(&self) -> Option<String> {
+        let info = tokio::time::timeout(PATIENCE, self.0.apiserver_version()).await;
+        Some(info.ok()?.ok()?.git_version)
     }
 
     pub async fn workload(&self, (namespace, pod): &PodName) -> Option<OwnerReference> {

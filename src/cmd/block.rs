@@ -2,8 +2,6 @@
 
 use std::{io::Write, time::Duration};
 
-use futures::StreamExt;
-use kube::ResourceExt;
 use loopguard_core::text::printable;
 
 use super::remote::{Remote, lifetime, runtime};

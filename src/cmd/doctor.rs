@@ -106,7 +106,7 @@ impl Args {
         match &rows {
             Ok((_, None)) => report.ok("crd", "writeloops.loopguard.dev is served"),
             Ok((_, Some(_))) => {
-                report.warn("pause", "nothing is refused or annotated", "loopguard resume")
+                report.warn("pause", "the guard refuses and annotates nothing", "loopguard resume")
             }
             Err(error) => {
                 report.fail("crd", error.to_string(), "kubectl apply -f manifests/base/crd.yaml")

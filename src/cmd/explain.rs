@@ -1,9 +1,8 @@
 //! `loopguard explain`.
 
-use std::{cmp::Reverse, io::Write};
+use std::cmp::Reverse;
 
 use anyhow::bail;
-use futures::StreamExt;
 use kube::{
     ResourceExt,
     api::{ApiResource, GroupVersionKind},
@@ -22,7 +21,7 @@ use crate::{
     cluster::{Cluster, unreadable},
     store::WriteLoop,
     view::{
-        describe::{answer, evidence, facts, show_fixes},
+        describe::{answer, evidence, show_fixes},
         output::Output,
     },
 };

@@ -111,6 +111,7 @@ impl Command {
     fn unusable_flags(&self) -> &[&str] {
         match self {
             Self::Serve(_) => &["context"],
+            Self::Policy(policy::Command::Check { cluster: true, .. }) => &[],
             Self::Top(args) if args.needs_a_cluster() => &[],
             Self::Top(_) | Self::Scan(_) | Self::Policy(_) | Self::Completion { .. } => {
                 &["kubeconfig", "context"]
@@ -139,7 +140,7 @@ impl Cli {
             Command::Top(args) => args.run(remote)?,
             Command::Watch(args) => return args.run(remote),
             Command::Scan(args) => return args.run(),
-            Command::Policy(command) => return command.run(),
+            Command::Policy(command) => return command.run(remote),
             Command::Completion { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "loopguard", &mut script);

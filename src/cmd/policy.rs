@@ -9,13 +9,16 @@ use std::{
 
 use anyhow::{Context, bail};
 use loopguard_core::{
+    finding::trial::Inventory,
     policy::{BUILTIN, Carrier, Checked, Policy},
-    text::counted,
+    text::{counted, first_few},
 };
 
+use super::remote::Remote;
 use crate::{
+    cluster::Cluster,
     serve::read_within_limit,
-    view::output::{Format, WARN, print},
+    view::output::{Format, Page, WARN, print},
 };
 
 #[derive(Debug, clap::Subcommand)]
@@ -27,6 +30,9 @@ pub enum Command {
         /// Fail if there is a warning
         #[arg(long)]
         strict: bool,
+        /// Also say what each rule matches in the cluster, and what would change for its loops
+        #[arg(long)]
+        cluster: bool,
     },
     /// Print the built-in rules, as a policy file
     Builtin,
@@ -35,9 +41,11 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(&self) -> anyhow::Result<ExitCode> {
+    pub fn run(&self, remote: &Remote) -> anyhow::Result<ExitCode> {
         match self {
-            Self::Check { file, strict } => check(file, *strict)?,
+            Self::Check { file, strict, cluster } => {
+                check(file, *strict, cluster.then_some(remote))?
+            }
             Self::Builtin => print(BUILTIN)?,
             Self::Schema => print(&Policy::schema())?,
         }
@@ -45,7 +53,7 @@ impl Command {
     }
 }
 
-fn check(file: &Path, is_strict: bool) -> anyhow::Result<()> {
+fn check(file: &Path, is_strict: bool, remote: Option<&Remote>) -> anyhow::Result<()> {
     let is_piped = file == Path::new("-");
     let (name, bytes) = match is_piped {
         true => ("standard input".into(), read_within_limit(io::stdin())),
@@ -63,7 +71,13 @@ fn check(file: &Path, is_strict: bool) -> anyhow::Result<()> {
         Carrier::ConfigMap => format!("The policy of the ConfigMap in {name}"),
         Carrier::HelmValues => format!("The policy of the Helm values in {name}"),
     };
-    let (rules, count) = (counted(policy.own_rules as u64, "rule"), warnings.len() as u64);
+    let rules = counted(policy.own_rules as u64, "rule");
+    let mut warnings = Vec::from_iter(warnings.iter().map(ToString::to_string));
+    if let Some(remote) = remote {
+        let inventory = remote.run(Cluster::inventory)?;
+        print(&Format::Text.render(&(), |page| trial(page, &policy, &inventory, &mut warnings))?)?;
+    }
+    let count = warnings.len() as u64;
     // Each warning stays on one line, for whatever reads a build's log.
     print(&Format::Wide.render(&(), |page| {
         warnings.iter().for_each(|warning| page.styled(WARN, "warning:", &format!(" {warning}")));
@@ -75,4 +89,31 @@ fn check(file: &Path, is_strict: bool) -> anyhow::Result<()> {
         bail!("{subject} has {}, and --strict allows none", counted(count, "warning"));
     }
     Ok(())
+}
+
+/// Shows what the policy would do in a cluster, and adds to `warnings`.
+fn trial(page: &mut Page, policy: &Policy, inventory: &Inventory, warnings: &mut Vec<String>) {
+    let names =
+        |names: &[&str]| vec![if names.is_empty() { "none".into() } else { first_few(names, 8) }];
+    for (matches, number) in inventory.matches(policy).iter().zip(1..) {
+        page.heading(&format!("Rule {number} matches"));
+        page.facts([
+            ("Namespaces", matches.namespaces.as_deref().map_or(vec!["all".into()], names)),
+            ("Accounts", matches.accounts.as_deref().map(names).unwrap_or_default()),
+            ("Known loops", names(&matches.loops)),
+        ]);
+        warnings.extend(matches.warnings.iter().map(|warning| format!("rule {number}: {warning}")));
+    }
+    page.heading("What would change");
+    let active = inventory.loops.iter().filter(|found| found.is_active());
+    let changes: Vec<_> = active
+        .filter_map(|found| {
+            Some(format!("  {} would {}.", found.name, inventory.change(policy, found)?))
+        })
+        .collect();
+    if changes.is_empty() {
+        page.line("  Nothing, for the loops that are active.");
+    }
+    changes.iter().for_each(|change| page.line(change));
+    page.line("");
 }

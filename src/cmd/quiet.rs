@@ -19,7 +19,7 @@ use crate::{
     view::{
         junit::{of, of_error},
         output::Output,
-        quiet::{show, verdict},
+        quiet::show,
     },
 };
 

@@ -3,15 +3,9 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::{anyhow, ensure};
-use futures::StreamExt;
-use kube::ResourceExt;
 use loopguard_core::time::{MINUTE, SECOND};
 
-use crate::{
-    block::flag,
-    cluster::Cluster,
-    k8s::{login, login::Login},
-};
+use crate::{block::flag, cluster::Cluster, k8s::login::Login};
 
 /// Longer than a canary can wait on two frozen hooks.
 const TIMEOUT: Duration = Duration::from_secs(75);

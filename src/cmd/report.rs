@@ -1,20 +1,20 @@
 //! `loopguard report`, and what it reads from each cluster. Only the WriteLoops are needed.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
+use futures::{StreamExt, stream};
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Namespace};
 use kube::{
     Api, ResourceExt,
     api::ListParams,
     core::{Selector, SelectorExt},
 };
-use loopguard_core::{
-    admission::Hook,
-    text::listed,
-    time::{Time, millis},
-};
+use loopguard_core::{admission::Hook, text::listed, time::Time};
 
-use super::remote::Remote;
+use super::remote::{Remote, in_time, runtime};
 use crate::{
     clock,
     cluster::{
@@ -30,6 +30,8 @@ use crate::{
     view,
     view::output::{Details, Offer, Output},
 };
+
+const CONTEXTS_AT_ONCE: usize = 8;
 
 #[derive(Clone, Copy, Debug)]
 struct Formats;
@@ -55,29 +57,29 @@ impl Args {
     pub fn run(&self, remote: &Remote) -> anyhow::Result<()> {
         let kubeconfig = remote.kubeconfig.as_deref();
         let until = clock::now();
-        let since = Time::from_millis(until.millis().saturating_sub(millis(self.since)));
-        let mut contexts = Vec::new();
-        for context in remote.context.iter().map(Some) {
-            contexts.extend((!contexts.contains(&context)).then_some(context));
-        }
+        let since = until - self.since;
+        let mut contexts = Vec::from_iter(remote.context.iter().map(Some));
+        let mut seen = BTreeSet::new();
+        contexts.retain(|context| seen.insert(*context));
         if contexts.is_empty() {
             contexts.push(None);
         }
-
-        let mut report = Report { since, until, clusters: Vec::new(), errors: Vec::new() };
-        for context in contexts {
+        let surveys = stream::iter(contexts).map(async |context| {
             let current = || login::read_kubeconfig(kubeconfig).ok()?.current_context;
             let name = context.cloned().or_else(current).unwrap_or("this cluster".into());
             let one = Remote {
                 kubeconfig: remote.kubeconfig.clone(),
                 context: context.into_iter().cloned().collect(),
             };
-            let survey = one.run(async |cluster| take(cluster, &name, since, until).await);
+            let survey =
+                in_time(async { take(&one.cluster().await?, &name, since, until).await }).await;
+            survey.map_err(|error| Unread { context: name, error: format!("{error:#}") })
+        });
+        let mut report = Report { since, until, clusters: Vec::new(), errors: Vec::new() };
+        for survey in runtime()?.block_on(surveys.buffered(CONTEXTS_AT_ONCE).collect::<Vec<_>>()) {
             match survey {
                 Ok(survey) => report.clusters.push(report::Cluster::of(survey, since, until)),
-                Err(error) => {
-                    report.errors.push(Unread { context: name, error: format!("{error:#}") })
-                }
+                Err(unread) => report.errors.push(unread),
             }
         }
         if !report.clusters.is_empty() {
@@ -114,10 +116,9 @@ pub async fn take(
     // A WriteLoop that is current has a leader behind it.
     let is_watching = reply.is_ok() || stored.iter().any(|row| row.is_fresh(now));
     let lease = lease(cluster, &hooks, reply.as_ref().ok()).await.unwrap_or_default();
-    let watched = millis(lease::between(&lease, since, until));
+    let watched = lease::between(&lease, since, until);
     let guard = Guard {
-        watching_since: is_watching
-            .then(|| Time::from_millis(until.millis().saturating_sub(watched))),
+        watching_since: is_watching.then(|| until - watched),
         registered_since: hooks.iter().filter_map(|webhook| webhook.created).min(),
         mode: reply.as_ref().ok().map(|reply| reply.get("mode").into()),
         doubt: reply.err(),

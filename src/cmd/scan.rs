@@ -2,13 +2,18 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
+use anyhow::ensure;
 use indicatif::{ProgressBar, ProgressStyle};
-use loopguard_core::change::ResourcePattern;
+use loopguard_core::{change::ResourcePattern, time::Time};
 
 pub use crate::view::findings::summary;
 use crate::{
     advice::AUDIT_POLICY,
-    analysis::{report::Report, scan::scan},
+    analysis::{
+        report::{Report, saved},
+        scan::scan,
+    },
+    clock,
     serve::read_policy,
     source::audit::seen::Scope,
     view::{
@@ -31,7 +36,8 @@ impl Offer for Formats {
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Audit logs or their exports, plain or gzipped, or directories of them; - is standard input
+    /// Audit logs or their exports, plain or gzipped, or directories of them; - is standard input.
+    /// A file from `watch --save` is shown again
     #[arg(required_unless_present = "print_audit_policy", value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Only this resource, such as secrets or deployments.apps. It may be given more than once
@@ -40,11 +46,16 @@ pub struct Args {
     /// Only this namespace, and the lists and watches of all namespaces
     #[arg(short, long)]
     namespace: Option<String>,
+    /// Only the requests from this time on: 2025-03-01T10:00:00Z, a time in UTC, or 2h for two hours ago
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    since: Option<Time>,
+    /// Only the requests before this time
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    until: Option<Time>,
     /// The policy to try on this traffic
     #[arg(long, env = "LOOPGUARD_POLICY", value_name = "FILE")]
     policy: Option<PathBuf>,
-    /// Exit with 3 if there is a loop, a list storm or a writer whose writes keep failing, and with
-    /// 1 if the log could have hidden a loop
+    /// Exit with 3 if there is a finding, and with 1 if the log could have hidden a loop
     #[arg(long, env = "LOOPGUARD_FAIL_ON_FINDINGS")]
     fail_on_findings: bool,
     /// Print an audit policy that logs all that a scan can use, and scan nothing
@@ -56,6 +67,14 @@ pub struct Args {
     output: Output<Formats>,
 }
 
+fn time(text: &str) -> Result<Time, &'static str> {
+    if let Ok(ago) = humantime::parse_duration(text) {
+        return Ok(clock::now() - ago);
+    }
+    let time = Time::parse(text).or_else(|| Time::parse(&format!("{text}Z")));
+    time.ok_or("write a time such as 2025-03-01T10:00:00Z, or a duration such as 2h")
+}
+
 impl Args {
     pub fn run(&self) -> anyhow::Result<ExitCode> {
         if self.print_audit_policy {
@@ -63,7 +82,21 @@ impl Args {
             return Ok(ExitCode::SUCCESS);
         }
         let policy = self.policy.as_deref().map(read_policy).transpose()?.unwrap_or_default();
-        let scope = Scope { resources: self.resource.clone(), namespace: self.namespace.clone() };
+        let scope = Scope {
+            resources: self.resource.clone(),
+            namespace: self.namespace.clone(),
+            since: self.since,
+            until: self.until,
+        };
+        if let [file] = &self.files[..]
+            && let Some(report) = saved::load(file)?
+        {
+            ensure!(
+                !scope.is_narrowed() && self.policy.is_none(),
+                "a saved run holds its findings, so no flag or policy can narrow it: watch again"
+            );
+            return show(&report, self.output, self.details, self.fail_on_findings);
+        }
         let style = ProgressStyle::with_template("{wide_bar} {bytes} at {bytes_per_sec} {msg}")?;
         let progress = ProgressBar::no_length().with_style(style);
         let report = scan(&self.files, scope, &policy, &progress);
@@ -85,6 +118,7 @@ pub fn show(
         findings::open(page, report, details);
         findings::show(page, report, details);
         show_blocks(page, &report.context);
+        overview::summary(page, report, details);
         if details {
             overview::traffic(page, report);
             match &report.watch {

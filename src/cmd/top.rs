@@ -80,7 +80,18 @@ impl Args {
             let cluster = remote.connect(&login).await?;
             match in_time(AdminPort::find(&cluster)).await? {
                 Some(ports) => self.of_guard(ports, Some(&cluster)).await,
-                None => self.of_watch(login).await,
+                None => {
+                    // Whoever may not read the webhooks may still send a dry run to a guard.
+                    let namespace =
+                        self.namespace.as_deref().unwrap_or(cluster.0.default_namespace());
+                    let reason =
+                        match health::try_a_write(&cluster, &[], namespace).await.as_deref() {
+                            Ok([]) => "Found no guard",
+                            Ok(_) => "You may not read the guard's figures",
+                            Err(_) => "Could not reach a guard",
+                        };
+                    self.of_watch(login, reason).await
+                }
             }
         })
     }
@@ -113,7 +124,8 @@ impl Args {
         Ok(())
     }
 
-    async fn of_watch(&self, login: Login) -> anyhow::Result<()> {
+    /// `reason` says why the guard is not asked.
+    async fn of_watch(&self, login: Login, reason: &str) -> anyhow::Result<()> {
         let options =
             Options { namespace: self.namespace.clone(), span: MINUTE, ..Options::default() };
         let mut source = Watch::start(login, options).await?;
@@ -123,12 +135,9 @@ impl Args {
             let report = source.so_far();
             let seen = Seen::of(&report, self.limit);
             if seen.watched.is_empty() && !(self.watch && source.can_see()) {
-                bail!(
-                    "found no guard, and nothing could be watched. {}",
-                    report.log.unseen.join(" ")
-                );
+                bail!("{reason}, and nothing could be watched. {}", report.log.unseen.join(" "));
             }
-            let frame = self.output.format().render(&seen, |page| seen.render(page))?;
+            let frame = self.output.format().render(&seen, |page| seen.render(page, reason))?;
             if !self.watch {
                 return Ok(print(&frame)?);
             } else if !screen.show(&frame)? {
@@ -237,13 +246,13 @@ impl Seen {
         }
     }
 
-    pub fn render(&self, page: &mut Page) {
+    fn render(&self, page: &mut Page, reason: &str) {
         if self.watched.is_empty() {
-            return page.line("Found no guard. Waiting for the API server.");
+            return page.line(&format!("{reason}. Waiting for the API server."));
         }
         let lasted = span(Duration::from_secs_f64(self.seconds));
         let watched = listed(&self.watched);
-        page.line(&format!("Found no guard, so this is from {lasted} of watching {watched}."));
+        page.line(&format!("{reason}, so this is from {lasted} of watching {watched}."));
         if self.objects.is_empty() {
             return page.line("No writes have been seen.");
         }

@@ -1,8 +1,8 @@
 //! `loopguard watch`.
 
-use std::{io::Write, path::PathBuf, process::ExitCode, time::Duration};
+use std::{fs::File, io::Write, path::PathBuf, process::ExitCode, time::Duration};
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use loopguard_core::{
     change::ResourcePattern,
@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     analysis::{
-        report::{Report, SHORTEST_LOOK, live::Live},
+        report::{Report, SHORTEST_LOOK, live::Live, saved},
         watch::{Options, Watch},
     },
     serve::read_policy,
@@ -37,10 +37,10 @@ const SHOWN: usize = 6;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// What to watch, such as secrets or deployments.apps [default: ConfigMaps, Secrets, workloads,
-    /// and the 20 busiest others]
-    #[arg(value_name = "RESOURCE", value_delimiter = ',')]
-    resources: Vec<ResourcePattern>,
+    /// What to watch, such as secrets or deployments.apps. With RESOURCE/NAME, it also shows who changes
+    /// which field of that object [default: ConfigMaps, Secrets, workloads, and the 20 busiest others]
+    #[arg(value_name = "RESOURCE[/NAME]", value_delimiter = ',', value_parser = target)]
+    targets: Vec<(ResourcePattern, Option<String>)>,
     /// Only this namespace [default: all, or the context's if you may watch no more]
     #[arg(short, long, value_parser = namespace)]
     namespace: Option<String>,
@@ -51,10 +51,13 @@ pub struct Args {
     /// Read Secret data, to detect changed values. Only fingerprints are kept
     #[arg(long)]
     read_secrets: bool,
+    /// Also store the run in this file, for `loopguard scan FILE`. It holds no value of any object
+    #[arg(long, value_name = "FILE", conflicts_with = "expect_quiet")]
+    save: Option<PathBuf>,
     /// The policy whose exemptions and thresholds apply
     #[arg(long, env = "LOOPGUARD_POLICY", value_name = "FILE")]
     policy: Option<PathBuf>,
-    /// Exit with 3 if there is a loop or a list storm, and with 1 if the watch could have missed a loop
+    /// Exit with 3 if there is a finding, and with 1 if the watch could have missed a loop
     #[arg(long, env = "LOOPGUARD_FAIL_ON_FINDINGS")]
     fail_on_findings: bool,
     #[command(flatten)]
@@ -65,6 +68,13 @@ pub struct Args {
     output: Output<scan::Formats>,
 }
 
+fn target(text: &str) -> Result<(ResourcePattern, Option<String>), String> {
+    match text.split_once('/') {
+        Some((resource, name)) if !name.is_empty() => Ok((resource.parse()?, Some(name.into()))),
+        _ => Ok((text.parse()?, None)),
+    }
+}
+
 fn duration(text: &str) -> Result<Duration, &'static str> {
     let span = humantime::parse_duration(text).ok();
     span.filter(|span| (SECOND..=SECOND * 7 * 86_400).contains(span))
@@ -73,8 +83,22 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
 
 impl Args {
     pub fn run(&self, remote: &Remote) -> anyhow::Result<ExitCode> {
+        let name = self.targets.iter().find_map(|(_, name)| name.clone());
+        ensure!(
+            name.is_none() || self.targets.len() == 1 && !self.quiet.expect_quiet,
+            "RESOURCE/NAME takes no other resource, and no --expect-quiet"
+        );
+        // A file that cannot be written should not cost a whole run.
+        if let Some(path) = &self.save {
+            File::options()
+                .create(true)
+                .append(true)
+                .open(path)
+                .with_context(|| format!("cannot write {}", path.display()))?;
+        }
         let options = Options {
-            wanted: self.resources.clone(),
+            wanted: self.targets.iter().map(|(resource, _)| resource.clone()).collect(),
+            name,
             namespace: self.namespace.clone(),
             reads_secrets: self.read_secrets,
             span: self.span,
@@ -88,8 +112,16 @@ impl Args {
             let cluster = remote.connect(&login).await?;
             let mut report = self.follow(Watch::start(login, options).await?).await?;
             report.context = cluster.context(report.loops.iter().map(|found| &***found)).await;
+            let users = report.users();
+            if let Some(live) = &mut report.watch {
+                (live.kubernetes_version, live.programs) =
+                    futures::join!(cluster.version(), cluster.programs(users));
+            }
             anyhow::Ok(report)
         })?;
+        if let Some(path) = &self.save {
+            saved::save(&report, path)?;
+        }
         let status = scan::show(&report, self.output, self.details, self.fail_on_findings)?;
         // A test that has seen nothing must not pass.
         ensure!(

@@ -1,17 +1,15 @@
 //! Discovery of the resources that a cluster serves.
 
-use std::{io::Read, sync::Arc};
+use std::sync::Arc;
 
 use futures::{StreamExt, stream};
-use http_body_util::BodyExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResource, APIResourceList};
 use loopguard_core::{
     change::{Kind, ResourcePattern, join, split},
     text::listed,
 };
-use serde_json::Value;
 
-use super::{Api, Fault, Form, within};
+use super::{Api, Fault, Form};
 
 /// The groups that are asked for their resources at a time.
 const AT_ONCE: usize = 4;

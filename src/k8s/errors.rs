@@ -2,11 +2,9 @@
 
 use std::time::Duration;
 
-use anyhow::Context;
 use axum::http::StatusCode;
-use kube::{client::ConfigExt, core::Status, runtime::watcher};
+use kube::{core::Status, runtime::watcher};
 use loopguard_core::text::printable;
-use tower::Layer;
 
 /// The cause of a command's failed call, with what to do instead where there is a usual answer.
 pub fn explain(error: &kube::Error) -> String {

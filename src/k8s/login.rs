@@ -16,7 +16,7 @@ use rustls::{
 };
 use tower::{BoxError, Layer, service_fn};
 
-use super::{errors::cause, plugin::Plugin};
+use super::plugin::Plugin;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -11,7 +11,7 @@ use std::{io::Read, time::Duration};
 
 use axum::http::{Request, header};
 use flate2::read::GzDecoder;
-use futures::{AsyncBufRead, StreamExt, stream};
+use futures::AsyncBufRead;
 use http_body_util::{BodyExt, Limited};
 use kube::{Client, client::Body};
 use loopguard_core::time::SECOND;
@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use self::{discovery::Resource, errors::explain};
+use self::errors::explain;
 
 /// The wait for an answer. An API server in trouble is slow, and is the one that we are here for.
 pub const PATIENCE: Duration = SECOND.saturating_mul(20);

@@ -16,9 +16,10 @@ use axum::{
     routing::get,
 };
 use loopguard_core::{
+    change::service_account,
     finding::{Action, Loop, Shape},
     guard::Guard,
-    text::printable,
+    text::{account, printable},
     time::Time,
 };
 use prometheus_client::{
@@ -154,7 +155,7 @@ pub fn encode(shared: &Shared) -> String {
     let mut page = Registry::with_prefix("loopguard");
     register_replica(&mut page, shared);
     if let Some(active) = shared.replica.active() {
-        register_guard(&mut page, &active);
+        register_guard(&mut page, &active, shared.names_objects);
     }
     let mut encoded = String::new();
     text::encode_registry(&mut encoded, &shared.counters.registry)
@@ -164,7 +165,7 @@ pub fn encode(shared: &Shared) -> String {
 }
 
 /// What only a replica that judges has.
-fn register_guard(page: &mut Registry, active: &ActiveGuard) {
+fn register_guard(page: &mut Registry, active: &ActiveGuard, names_objects: bool) {
     let now = active.clock.now();
     let loops = active.guard.loops(now).loops;
     let by_shape = Family::<[(&str, String); 1], Gauge>::default();
@@ -174,6 +175,7 @@ fn register_guard(page: &mut Registry, active: &ActiveGuard) {
     }
     page.register("active_loops", "Loops that are active", by_shape);
     register_places(page, &loops);
+    register_descriptions(page, &loops, names_objects);
 
     let stats = active.guard.stats(now);
     let writes = Family::<[(&str, String); 1], Counter>::default();
@@ -235,7 +237,31 @@ fn register_replica(page: &mut Registry, shared: &Shared) {
     page.register("policy", "A short hash of the policy in force", Info::new(digest));
 }
 
-/// Gives alerts a loop and a namespace to be routed by.
+/// One series for each loop, from which an alert can say what the loop is.
+fn register_descriptions(page: &mut Registry, loops: &[Loop], names_objects: bool) {
+    let descriptions = Family::<[(&str, String); 7], Gauge>::default();
+    for found in loops.iter().filter(|found| !found.suspected) {
+        // A person's name is not for whoever can reach this port.
+        let writers = found
+            .users()
+            .into_iter()
+            .map(|user| if service_account(user).is_some() { account(user) } else { "(user)" });
+        let object = found.sample_objects.first().filter(|_| names_objects);
+        let labels = [
+            ("loop", found.name.clone()),
+            ("shape", found.shape.to_string()),
+            ("writers", Vec::from_iter(writers).join(",")),
+            ("resource", found.resource.clone()),
+            ("namespaces", found.known_namespaces().join(",")),
+            ("object", object.map(|it| it.object().qualified_name()).unwrap_or_default()),
+            ("field", found.fields.first().filter(|_| names_objects).cloned().unwrap_or_default()),
+        ];
+        descriptions.get_or_create(&labels.map(|(key, value)| (key, label(&value)))).set(1);
+    }
+    page.register("loop_description", "1 for each active loop, with what it is", descriptions);
+}
+
+/// One series for each loop and namespace.
 fn register_places(page: &mut Registry, loops: &[Loop]) {
     let [active, refusing]: [Family<[(&str, String); 3], Gauge>; 2] = Default::default();
     let [writes, bytes]: [Family<_, Gauge<f64, AtomicU64>>; 2] = Default::default();

@@ -53,6 +53,10 @@ pub struct Config {
         value_parser = address,
     )]
     pub(super) admin_listen: SocketAddr,
+    /// Name each loop's object and field in /metrics, and so in alerts. Set it only if tenants cannot
+    /// reach the admin port
+    #[arg(long, env = "LOOPGUARD_METRICS_NAME_OBJECTS")]
+    pub(super) metrics_name_objects: bool,
     /// The certificate chain in PEM, reloaded when it changes [default: a self-signed one]
     #[arg(long, env = "LOOPGUARD_TLS_CERT", value_name = "FILE", requires = "tls_key")]
     pub(super) tls_cert: Option<PathBuf>,

@@ -109,7 +109,14 @@ async fn run(
         files.first_policy(config.mode)?,
     );
     let counters = Counters::new(files.names());
-    let shared = Shared::new(replica, paths, files.first_tls()?, counters, log.dropped_lines());
+    let shared = Shared::new(
+        replica,
+        paths,
+        files.first_tls()?,
+        counters,
+        log.dropped_lines(),
+        config.metrics_name_objects,
+    );
     let listener = bind(config.listen)?;
     let admin_listener = bind(config.admin_listen)?;
     info!(

@@ -28,6 +28,8 @@ pub struct Shared {
     pub dropped_lines: ErrorCounter,
     pub bodies: Arc<Bodies>,
     pub connections: Arc<Connections>,
+    /// Whether metrics may name objects and fields.
+    pub names_objects: bool,
     pub viewing: Arc<tokio::sync::Mutex<()>>,
     started: Instant,
     has_been_ready: AtomicBool,
@@ -41,6 +43,7 @@ impl Shared {
         tls: Tls,
         counters: Counters,
         dropped_lines: ErrorCounter,
+        names_objects: bool,
     ) -> Arc<Self> {
         Arc::new(Self {
             replica,
@@ -50,6 +53,7 @@ impl Shared {
             dropped_lines,
             bodies: Arc::default(),
             connections: Connections::new(process::connection_capacity()),
+            names_objects,
             viewing: Arc::default(),
             started: Instant::now(),
             has_been_ready: false.into(),
@@ -95,6 +99,7 @@ impl Shared {
             tls,
             Counters::new(std::iter::empty()),
             dropped_lines,
+            false,
         )
     }
 }

@@ -1,16 +1,13 @@
 //! One loop on a page, as `scan`, `watch` and `report` show it, and `loopguard explain`.
 
-use std::{io::Write, time::Duration};
+use std::time::Duration;
 
-use futures::StreamExt;
-use kube::ResourceExt;
 use loopguard_core::{
     finding::{
         Action, Chain, Fix, Grouping, Loop, Namespace, Outcome, Party, Shape, Side, Turn, Workloads,
     },
     text::{counted, listed, rate, span},
 };
-use serde::Serialize;
 
 use super::{
     output::{BAD, WARN, bytes},
@@ -28,7 +25,11 @@ pub fn answer(page: &mut Page, found: &Loop) {
         if found.is_active() { String::new() } else { format!(", until {}", found.last_seen) };
     let style = if found.held_since.is_some() { BAD } else { WARN };
     let pace = rate(found.rates.writes_per_minute);
-    page.finding(style, &found.name, &format!("  {suspected}{pace} writes a minute{ended}"));
+    let size = match found.rates.bytes_per_minute {
+        large @ 10_000_000.. => format!(", of {} in all", bytes(large)),
+        _ => String::new(),
+    };
+    page.finding(style, &found.name, &format!("  {suspected}{pace} writes a minute{size}{ended}"));
     page.line(&format!("{}.", found.short_headline()));
     if let Some(chain) = &found.chain {
         story(page, found, chain);

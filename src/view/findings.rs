@@ -5,18 +5,24 @@ use std::{collections::BTreeSet, time::Duration};
 use anstyle::Style;
 use loopguard_core::{
     finding::{Fix, Loop, Workloads},
-    text::{account, counted, listed, rate, shell, span},
+    text::{account, counted, listed, percent, rate, shell, span},
 };
 
 use super::{
+    describe,
     describe::{answer, culprits, evidence, show_fixes},
-    output::{BAD, GOOD, Page, WARN},
+    output::{BAD, GOOD, Page, WARN, bytes},
     overview::chart,
 };
 use crate::{
     advice::Remedy,
     analysis::{
-        load::{Logged, Reader, Storm, StuckWriter},
+        load::{
+            Logged, Reader, Storm, StuckWriter,
+            overload::{Overload, OverloadKind},
+            per_minute,
+            requests::UNKNOWN,
+        },
         report::{
             Finding, Found, InCluster, Report,
             live::{Live, Sampled},
@@ -64,11 +70,11 @@ pub fn close(page: &mut Page, report: &Report, details: bool) {
     let has_findings = !report.findings().is_empty();
     let lacks_permissions =
         report.watch.as_ref().is_some_and(|live| !live.missing_rules.is_empty());
-    let more = match (details, lacks_permissions, has_findings) {
-        (true, ..) => "",
-        (_, true, _) => "You lack permissions that would show more: --details prints the role.",
-        (_, _, true) => "More: --details",
-        _ => "For the busiest objects: --details",
+    let more = match (details, lacks_permissions) {
+        (true, _) => "",
+        (_, true) => "You lack permissions that would show more: --details prints the role.",
+
+        _ => "More: --details",
     };
     if details || has_findings || !report.rollouts.is_empty() || !report.context.blocks.is_empty() {
         let (style, verdict) = verdict(report);
@@ -89,23 +95,20 @@ fn verdict(report: &Report) -> (Style, String) {
             (_, false) => (GOOD, "No loop.".into()),
         };
     };
-    let suspected = report.loops.iter().filter(|found| found.suspected).count();
-    let counts = [
-        (report.loops.len() - suspected, "loop"),
-        (suspected, "suspected loop"),
-        (findings.len() - report.loops.len() - report.conflicts.len(), "list storm"),
-        (report.conflicts.len(), "stuck writer"),
-    ];
-    let counts = counts.into_iter().filter(|(count, _)| *count > 0);
-    let all = listed(counts.map(|(count, noun)| counted(count as u64, noun)));
-    let who = match worst {
+    let mut counts: Vec<(&str, u64)> = Vec::new();
+    for kind in KINDS {
+        let count = findings.iter().filter(|finding| self::kind(finding) == kind).count();
+        counts.extend((count > 0).then_some((kind, count as u64)));
+    }
+    let all = listed(counts.into_iter().map(|(kind, count)| counted(count, kind)));
+    let culprit = match worst {
         Finding::Loop(found) => culprits(found),
-        Finding::ListStorm(reader, _) if reader.is_unknown() => "an unknown account".into(),
-        Finding::ListStorm(reader, _) => account(&reader.user).into(),
-        Finding::Conflicts(writer) => account(&writer.user).into(),
+        Finding::ListStorm(reader, _) => who(&reader.user).into(),
+        Finding::StuckWriter(writer) => who(&writer.user).into(),
+        Finding::Overload(overload) => who(&overload.client.short()).into(),
     };
     let tie = if findings.len() > 1 { ". The worst is" } else { "," };
-    (BAD, format!("Found {all}{tie} from {who}."))
+    (BAD, format!("Found {all}{tie} from {culprit}."))
 }
 
 fn read(Report { log, .. }: &Report) -> String {
@@ -172,13 +175,13 @@ const EXPLAINED_WITH_DETAILS: usize = 30;
 pub fn show(page: &mut Page, report: &Report, details: bool) {
     let findings = report.findings();
     let explained = if details { EXPLAINED_WITH_DETAILS } else { EXPLAINED };
-    for finding in findings.iter().take(explained) {
+    for (place, finding) in findings.iter().take(explained).enumerate() {
         page.line("");
         match finding.cluster() {
             Some(cluster) if !page.is_document() => page.line(&format!("In {cluster}:")),
             cluster => page.place(cluster),
         }
-        explain(page, finding, report, details);
+        explain(page, finding, report, details, place == 0);
     }
     if findings.len() > explained {
         page.heading("Also");
@@ -202,19 +205,45 @@ pub fn summary(finding: &Finding<'_>) -> String {
     format!("{}: {}", title(finding), headline(finding))
 }
 
-fn title<'a>(finding: &Finding<'a>) -> &'a str {
+/// What findings are called, in the order in which a verdict counts them.
+const KINDS: [&str; 7] = [
+    "loop",
+    "suspected loop",
+    "list storm",
+    "read storm",
+    "stuck writer",
+    "large rewrite",
+    "growing resource",
+];
+
+fn kind(finding: &Finding<'_>) -> &'static str {
     match finding {
-        Finding::Loop(found) => &found.name,
+        Finding::Loop(found) if found.suspected => "suspected loop",
+        Finding::Loop(_) => "loop",
         Finding::ListStorm(..) => "list storm",
-        Finding::Conflicts(_) => "stuck writer",
+        Finding::StuckWriter(_) => "stuck writer",
+        Finding::Overload(overload) => match overload.kind {
+            OverloadKind::Gets => "read storm",
+            OverloadKind::LargeWrites => "large rewrite",
+            OverloadKind::NewObjects => "growing resource",
+        },
     }
+}
+
+fn title<'a>(finding: &Finding<'a>) -> &'a str {
+    if let Finding::Loop(found) = finding { &found.name } else { kind(finding) }
+}
+
+fn who(user: &str) -> &str {
+    if user == UNKNOWN { "an unknown account" } else { account(user) }
 }
 
 fn headline(finding: &Finding<'_>) -> String {
     match finding {
         Finding::Loop(found) => found.short_headline(),
         Finding::ListStorm(reader, storm) => storm_headline(reader, storm),
-        Finding::Conflicts(writer) => conflicts_headline(writer),
+        Finding::StuckWriter(writer) => stuck_headline(writer),
+        Finding::Overload(overload) => overload_headline(overload),
     }
 }
 
@@ -226,8 +255,13 @@ fn storm_headline(reader: &Reader, storm: &Storm) -> String {
         0 => String::new(),
         count => format!(", {count} of them by a watch that sends every object"),
     };
+    let place = match storm.namespaced_lists {
+        0 => " in all namespaces",
+        count if count == storm.lists => ", one namespace at a time,",
+        _ => "",
+    };
     format!(
-        "{user} listed {} in all namespaces {hedge}{} times in {}, {hedge}{} a minute{streaming}",
+        "{user} listed {}{place} {hedge}{} times in {}, {hedge}{} a minute{streaming}",
         listed(&storm.resources),
         storm.lists,
         span(Duration::from_secs_f64(storm.seconds)),
@@ -235,10 +269,11 @@ fn storm_headline(reader: &Reader, storm: &Storm) -> String {
     )
 }
 
-fn conflicts_headline(writer: &StuckWriter) -> String {
+fn stuck_headline(writer: &StuckWriter) -> String {
     let first = match writer.sample_objects.first() {
         Some(object) if object.name.is_empty() => format!("{object}*"),
-        object => object.map(ToString::to_string).unwrap_or_default(),
+        Some(object) => object.to_string(),
+        None => writer.resource.clone(),
     };
     let objects = match writer.object_count {
         ..=1 => first,
@@ -246,31 +281,67 @@ fn conflicts_headline(writer: &StuckWriter) -> String {
     };
     format!(
         "{} failed {} in {} on {objects}, last with status {}",
-        account(&writer.user),
+        who(&writer.user),
         counted(writer.counts.failures, "time"),
         span(writer.counts.lasted()),
         writer.counts.code,
     )
 }
 
-fn explain(page: &mut Page, finding: &Finding<'_>, report: &Report, details: bool) {
+fn overload_headline(overload: &Overload) -> String {
+    let Overload { object, requests, .. } = overload;
+    let resource = &object.resource;
+    let lasted = Duration::from_secs_f64(overload.seconds);
+    let pace = format!("in {}, {} a minute", span(lasted), rate(per_minute(*requests, lasted)));
+    let action = match overload.kind {
+        OverloadKind::Gets => {
+            let example = if object.name.is_empty() {
+                resource.clone()
+            } else {
+                format!("objects such as {object}")
+            };
+            let share = percent(overload.share.unwrap_or_default());
+            format!("sent {requests} GETs of {example} {pace}. That is {share} of all requests")
+        }
+        OverloadKind::LargeWrites => {
+            let size = overload.bytes.unwrap_or_default();
+            format!(
+                "rewrote {object} {requests} times {pace}. Each write stores {} in etcd, {} in all",
+                bytes(size / requests.max(&1)),
+                bytes(size)
+            )
+        }
+        OverloadKind::NewObjects => {
+            format!(
+                "created {requests} {resource} {pace}, and few or none were deleted. The first was {object}"
+            )
+        }
+    };
+    format!("{} {action}", who(&overload.client.short()))
+}
+
+fn explain(page: &mut Page, finding: &Finding<'_>, report: &Report, details: bool, is_worst: bool) {
     let remedies = match finding {
-        Finding::Loop(found) if details => return in_full(page, found, report),
+        Finding::Loop(found) if details && (is_worst || page.is_document()) => {
+            return in_full(page, found, report);
+        }
+        Finding::Loop(found) if details => return with_facts(page, found, report),
         Finding::Loop(found) => return in_short(page, found, report),
         Finding::ListStorm(reader, _) if !reader.follows.is_empty() && !details => Vec::new(),
         Finding::ListStorm(reader, storm) => {
             storm.remedies(if reader.is_unknown() { None } else { Some(&reader.user) }, details)
         }
-        Finding::Conflicts(writer) if let Some(logged) = &writer.logged => {
+        Finding::StuckWriter(writer) if let Some(logged) = &writer.logged => {
             ask_the_guard(logged).map(Remedy::Paste).into_iter().collect()
         }
-        Finding::Conflicts(writer) => writer.remedies(),
+        Finding::StuckWriter(writer) => writer.remedies(),
+        Finding::Overload(overload) => overload.remedies(),
     };
     page.finding(BAD, title(finding), "");
     page.line(&format!("{}.", headline(finding)));
     match finding {
         Finding::ListStorm(reader, _) => origin_of_lists(page, reader),
-        Finding::Conflicts(writer) if let Some(logged) = &writer.logged => {
+        Finding::StuckWriter(writer) if let Some(logged) = &writer.logged => {
             page.line(&rejections(logged, writer.counts.failures));
         }
         _ => {}
@@ -303,7 +374,10 @@ fn rejections(logged: &Logged, count: u64) -> String {
     let by = listed(guard.into_iter().chain(block));
     match count {
         0 => format!("It was reported by {by}."),
-        _ => format!("The log has {} by {by}, counting dry runs.", counted(count, "rejection")),
+        _ => format!(
+            "It is contained: the log has {} by {by}, counting dry runs.",
+            counted(count, "rejection")
+        ),
     }
 }
 
@@ -325,9 +399,19 @@ fn in_short(page: &mut Page, found: &Found, report: &Report) {
     show_offers(page, found, report.context.quickest_offers(found));
 }
 
-/// A loop that has ended needs no block.
+/// A terminal has no room for all of every loop.
+fn with_facts(page: &mut Page, found: &Found, report: &Report) {
+    answer_with_doubts(page, found);
+    describe::facts(page, found);
+    show_offers(page, found, report.context.quickest_offers(found));
+    show_fixes(page, found.gitops_fixes());
+    page.line("  For its writers, latest writes and other fixes, add `-o markdown` to --details.");
+}
+
+/// A loop needs no block if it has ended, or if the guard or a block is rejecting its writes.
 fn show_offers(page: &mut Page, found: &Found, offers: Vec<Fix>) {
-    if found.is_active() {
+    let is_contained = found.logged.is_some() && found.totals.refused > 0;
+    if found.is_active() && !is_contained {
         show_fixes(page, offers);
     }
     show_fixes(page, found.logged.as_ref().and_then(ask_the_guard));

@@ -1,12 +1,9 @@
 //! The answer of the quiet check as JUnit XML, for CI systems.
 
-use std::io::Write;
-
-use anyhow::Context;
 use loopguard_core::text::printable;
 use maud::html;
 
-use super::quiet::{Facts, facts, name, place, seconds, summary, unstored_facts, verdict};
+use super::quiet::{Facts, facts, name, place, summary, unstored_facts};
 use crate::analysis::quiet::{Outcome, Verdict};
 
 const SUITE: &str = "loopguard.expect-quiet";

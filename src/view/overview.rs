@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use loopguard_core::{
-    text::{account, counted, listed, rate, span},
+    finding::Sample,
+    text::{account, counted, first_few, listed, percent, rate, span},
     time::{MINUTE, SECOND, Time},
 };
 
@@ -13,10 +14,10 @@ use super::{
 };
 use crate::{
     analysis::{
-        load::{BusyObject, Reader},
+        load::{BusyObject, Reader, per_minute, requests::Requests},
         report::{
             InCluster, Report,
-            live::{Live, LiveResource},
+            live::{FieldChanges, Live, LiveResource},
         },
     },
     source::audit::seen::Visible,
@@ -27,6 +28,76 @@ const ROWS: usize = 10;
 
 /// The names in one cell, so that a row stays on one line.
 const NAMES: usize = 3;
+
+/// What follows the findings: the changes of one object, the busiest requests, and for a bug
+/// report what runs the writers.
+pub fn summary(page: &mut Page, report: &Report, details: bool) {
+    if details || report.findings().is_empty() {
+        busiest(page, report, if details { ROWS } else { NAMES });
+    }
+    let Some(live) = &report.watch else { return };
+    if let Some(object) = &live.object {
+        changes(page, object, live, report.log.span());
+    }
+    if details || page.is_document() {
+        page.heading("Versions");
+        let programs = live.programs.iter().map(|program| {
+            (
+                account(&program.user),
+                [vec![program.workload.clone()], program.images.clone()].concat(),
+            )
+        });
+        let kubernetes = live.kubernetes_version.clone().unwrap_or("unknown".into());
+        page.facts([("Kubernetes", vec![kubernetes])].into_iter().chain(programs));
+    }
+}
+
+fn busiest(page: &mut Page, report: &Report, rows: usize) {
+    if report.load.is_empty() {
+        return;
+    }
+    page.heading("Busiest requests");
+    let span = report
+        .watch
+        .as_ref()
+        .map_or(report.log.span(), |live| Duration::from_secs_f64(live.counted_seconds));
+    let row = |row: &InCluster<Requests>| {
+        [
+            placed(row, account(&row.user), report),
+            format!("{} {}", row.verb, row.resource),
+            if row.succeeded() { "-".into() } else { row.code.to_string() },
+            rate(per_minute(row.requests, span)),
+            percent(row.requests as f64 / report.log.requests as f64),
+            if row.bytes > 0 { bytes(row.bytes) } else { "-".into() },
+        ]
+    };
+    let heading = ["ACCOUNT", "REQUEST", "FAILED WITH", "A MINUTE", "SHARE", "SIZE"];
+    page.table(2, heading, report.load.iter().take(rows).map(row));
+    if report.watch.is_some() {
+        page.line("  The API server counted these, in all namespaces. Accounts are estimates from samples.");
+    }
+}
+
+fn changes(page: &mut Page, object: &Sample, live: &Live, span: Duration) {
+    page.heading(&format!("Changes of {object}"));
+    if live.changes.is_empty() {
+        return page.line("  None.");
+    }
+    let row = |FieldChanges { field, writer, changes }: &FieldChanges| {
+        [
+            field.clone(),
+            writer.manager.clone().unwrap_or("(removed it)".into()),
+            account(&writer.user).into(),
+            changes.to_string(),
+            rate(per_minute(*changes, span)),
+        ]
+    };
+    page.table(
+        2,
+        ["FIELD", "FIELD MANAGER", "ACCOUNT", "CHANGES", "A MINUTE"],
+        live.changes.iter().map(row),
+    );
+}
 
 /// The chart and the busiest objects, which a watch has too.
 pub fn traffic(page: &mut Page, report: &Report) {
@@ -39,7 +110,7 @@ pub fn traffic(page: &mut Page, report: &Report) {
 
 pub fn of_log(page: &mut Page, report: &Report) {
     readers(page, report);
-    writers(page, report);
+    bursts_and_leases(page, report);
     limits(page, report);
 }
 
@@ -55,11 +126,6 @@ fn placed<T>(entry: &InCluster<T>, name: &str, report: &Report) -> String {
         }
         Some(cluster) => format!("{name} in {}", short(cluster)),
     }
-}
-
-fn few(names: impl ExactSizeIterator<Item = String>, separator: &str) -> String {
-    let more = (names.len() > NAMES).then(|| format!("{} more", names.len() - NAMES));
-    names.take(NAMES).chain(more).collect::<Vec<_>>().join(separator)
 }
 
 /// The writes and lists over time, with a loop's time to `highlight`.
@@ -100,7 +166,7 @@ fn objects(page: &mut Page, report: &Report) {
             busy.writes.to_string(),
             rate(busy.writes as f64 / minutes),
             if report.watch.is_some() { "-".into() } else { busy.failed_writes.to_string() },
-            few(writers, ", "),
+            first_few(&Vec::from_iter(writers), NAMES),
         ]
     };
     let writers = if report.watch.is_some() { "MANAGERS" } else { "WRITERS" };
@@ -138,7 +204,7 @@ fn readers(page: &mut Page, report: &Report) {
             [reader.relists, reader.slow_lists, reader.failed_lists].map(|count| count.to_string());
         [
             placed(reader, account(&reader.user), report),
-            few(reader.resources.iter().cloned(), ","),
+            first_few(&Vec::from_iter(&reader.resources), NAMES),
             lists,
             again,
             slow,
@@ -154,17 +220,7 @@ fn readers(page: &mut Page, report: &Report) {
     );
 }
 
-fn writers(page: &mut Page, report: &Report) {
-    if !report.writers.is_empty() {
-        page.heading("Busiest writers");
-        page.table(
-            2,
-            ["WRITER", "WRITES"],
-            report.writers.iter().take(ROWS).map(|writer| {
-                [placed(writer, account(&writer.user), report), writer.writes.to_string()]
-            }),
-        );
-    }
+fn bursts_and_leases(page: &mut Page, report: &Report) {
     if !report.bursts.is_empty() {
         page.heading("Bursts, which are not loops");
         let rows = report.bursts.iter().take(ROWS).map(|burst| {

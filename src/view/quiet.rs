@@ -1,25 +1,17 @@
 //! The answer of the quiet check, for people.
 
-use std::{io::Write, time::Duration};
+use std::time::Duration;
 
-use anyhow::Context;
 use loopguard_core::{
-    change::Path,
     finding::{
         Difference, Sample,
         cause::{Advice, Writers},
     },
-    text::{counted, listed, span},
+    text::{counted, first_few, listed, span},
 };
 
-use super::{
-    junit::of,
-    output::{BAD, GOOD, Page, WARN},
-};
-use crate::{
-    analysis::quiet::{Outcome, Unsettled, Unstored, Verdict},
-    cmd::quiet::settle,
-};
+use super::output::{BAD, GOOD, Page, WARN};
+use crate::analysis::quiet::{Outcome, Unsettled, Unstored, Verdict};
 
 /// The objects that a terminal shows in full, and the names or fields in one line.
 const SHOWN: usize = 10;
@@ -47,7 +39,11 @@ pub fn show(page: &mut Page, outcome: &Outcome) {
     }
     if !others.is_empty() {
         page.heading("Also still written");
-        page.table(2, ["", ""], others.iter().map(|one| [name(one), some(&one.fields)]));
+        page.table(
+            2,
+            ["", ""],
+            others.iter().map(|one| [name(one), first_few(&one.fields, NAMED)]),
+        );
     }
     for writes in &outcome.unstored {
         page.line("");
@@ -111,27 +107,14 @@ pub fn summary(outcome: &Outcome) -> String {
     summary
 }
 
-/// The first few, and how many more there are.
-fn some(all: &[String]) -> String {
-    match all.split_at_checked(NAMED) {
-        Some((first, more @ [_, ..])) => format!("{} and {} more", first.join(", "), more.len()),
-        _ => listed(all),
-    }
-}
-
 pub fn name(found: &Unsettled) -> String {
     let resource = found.resource.clone();
     let namespace = found.namespace.clone();
-    Sample { resource, namespace, name: some(&found.names), uid: String::new() }.to_string()
+    Sample { resource, namespace, name: first_few(&found.names, NAMED), uid: String::new() }
+        .to_string()
 }
 
 pub fn facts(found: &Unsettled) -> Facts {
-    let is_alone = found.managers.len() == 1 && found.suspects.is_none();
-    let who = match found.fields.iter().all(|field| Path::parse(field).is_status()) {
-        _ if !is_alone => Writers::Several,
-        true => Writers::TwoSteps,
-        false => Writers::OneInTurn,
-    };
     let mut writes = found.writes.to_string();
     if let Some(apart) = found.seconds_apart {
         writes += &format!(", lately about {} apart", seconds(apart));
@@ -140,11 +123,14 @@ pub fn facts(found: &Unsettled) -> Facts {
         writes += "; the last deleted it";
     }
     let mut facts = vec![
-        ("Field", if found.fields.is_empty() { vec![] } else { vec![some(&found.fields)] }),
+        (
+            "Field",
+            if found.fields.is_empty() { vec![] } else { vec![first_few(&found.fields, NAMED)] },
+        ),
         ("Writer", writers(found)),
         ("Writes", vec![writes]),
     ];
-    facts.extend(Advice::of(found.difference, who).facts());
+    facts.extend(Advice::of(found.difference, found.who).facts());
     facts
 }
 

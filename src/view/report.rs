@@ -1,9 +1,11 @@
 //! A report for people: the decision first, and then the evidence.
 
+use std::collections::BTreeSet;
+
 use anstyle::Style;
 use loopguard_core::{
     finding::Loop,
-    text::{counted, listed, span},
+    text::{counted, first_few, listed, sorted_set, span},
 };
 
 use super::{
@@ -14,6 +16,8 @@ use crate::report::{Cluster, Guard, NO_KEEPER, Readiness, Refusal, Report, Verdi
 
 /// The namespaces that are named in one row. The policy and the JSON have all.
 const NAMES: usize = 40;
+/// The different policies that a report on several clusters prints without `--details`.
+const POLICIES: usize = 3;
 
 pub fn show(page: &mut Page, report: &Report, details: bool) {
     page.title("Write loops, and where enforce is safe");
@@ -26,21 +30,16 @@ pub fn show(page: &mut Page, report: &Report, details: bool) {
             &format!(" {} could not be read: {}.", unread.context, unread.error),
         );
     }
-    let has_several = report.clusters.len() > 1;
-    if has_several {
-        contexts_side_by_side(page, report);
-    }
-    for cluster in &report.clusters {
-        if has_several {
-            page.heading(&format!("Context {}", cluster.context));
+    match &report.clusters[..] {
+        [only] if details => {
+            limits(page, only, report, details);
+            in_full(page, only);
         }
-        page.place(has_several.then_some(&cluster.context));
-        limits(page, cluster, report, details);
-        if details {
-            in_full(page, cluster);
-        } else {
-            in_short(page, cluster);
+        [only] => {
+            limits(page, only, report, details);
+            in_short(page, only);
         }
+        _ => fleet(page, report, details),
     }
     let doubt = if report.errors.is_empty() { "" } else { " Not every context could be read." };
     let more = if details { "" } else { " More: --details" };
@@ -54,8 +53,11 @@ fn verdict(report: &Report) -> (Style, String, String) {
         is_any_ready(cluster) && !cluster.unsettled.iter().any(|unsettled| unsettled.blocks)
     };
     let style = if report.errors.is_empty() && all.iter().all(is_clear) { GOOD } else { WARN };
-    let count = all.iter().map(|cluster| cluster.loops.len() as u64).sum();
-    let open = Vec::from_iter(all.iter().flat_map(undecided));
+    let count =
+        sorted_set(all.iter().flat_map(|cluster| &cluster.loops).map(|it| &it.name)).len() as u64;
+    let mut open = Vec::from_iter(all.iter().flat_map(undecided));
+    let mut names = BTreeSet::new();
+    open.retain(|(found, _)| names.insert(&found.name));
     let loops = match (count, &open[..]) {
         (0, _) => " The guard has recorded no loop.".into(),
         (_, []) => format!(" {}, and none needs a decision.", counted(count, "loop")),
@@ -87,6 +89,90 @@ fn readiness(clusters: &[Cluster]) -> String {
     format!("{} of {}", count(Verdict::is_ready), count(Verdict::is_judged))
 }
 
+/// Several clusters. They mostly run the same controllers, so each loop is shown once.
+fn fleet(page: &mut Page, report: &Report, details: bool) {
+    contexts_side_by_side(page, report);
+    let notes = |cluster: &Cluster| {
+        let paused = cluster.guard.paused.then(|| "The guard is paused.".to_owned());
+        let doubt = cluster
+            .guard
+            .doubt
+            .as_ref()
+            .map(|doubt| format!("Run `loopguard doctor`, since {doubt}."));
+        let decisions = cluster.decisions.iter().map(|it| it.describe(report.until).to_string());
+        Vec::from_iter(
+            paused.into_iter().chain(doubt).chain(cluster.caveats.clone()).chain(decisions),
+        )
+    };
+    for (note, clusters) in grouped(report, notes) {
+        page.line(&format!("In {}: {note}", contexts(&clusters)));
+    }
+    for (name, clusters) in
+        grouped(report, |cluster| cluster.loops.iter().map(|it| it.name.clone()).collect())
+    {
+        let all = clusters
+            .iter()
+            .flat_map(|cluster| cluster.loops.iter().map(move |found| (cluster, found)));
+        let worst =
+            all.filter(|(_, found)| found.name == name).max_by_key(|(_, found)| found.severity());
+        let Some((cluster, found)) = worst else { continue };
+        let mut open = clusters.clone();
+        open.retain(|cluster| cluster.unsettled.iter().any(|it| it.name == name));
+        page.line("");
+        page.place(Some(&cluster.context));
+        answer(page, found);
+        page.facts([
+            ("Contexts", vec![contexts(&clusters)]),
+            ("To decide in", vec![contexts(&open)]),
+        ]);
+        if details {
+            evidence(page, found, &cluster.workloads);
+        }
+        if !open.is_empty() {
+            page.line(&format!(
+                "  {}Add --context NAME to a command, or put a rule in the policy of all.",
+                cost(cluster, found)
+            ));
+            show_fixes(page, found.commands());
+            show_fixes(page, found.fixes().into_iter().filter(|_| details));
+        }
+    }
+    let policies = grouped(report, |cluster| {
+        Vec::from_iter(is_any_ready(cluster).then(|| cluster.policy.clone()))
+    });
+    if policies.len() > POLICIES && !details {
+        page.line("");
+        return page.line(
+            "For the policy to paste in one cluster, run `loopguard report --context NAME`.",
+        );
+    }
+    for (_, clusters) in policies {
+        page.heading(&format!("For {}", contexts(&clusters)));
+        policy(page, clusters[0]);
+    }
+}
+
+/// Each text that `texts` gives for some cluster, with the clusters for which it does.
+fn grouped(
+    report: &Report,
+    texts: impl Fn(&Cluster) -> Vec<String>,
+) -> Vec<(String, Vec<&Cluster>)> {
+    let mut groups: Vec<(String, Vec<&Cluster>)> = Vec::new();
+    for cluster in &report.clusters {
+        for text in texts(cluster) {
+            match groups.iter_mut().find(|(known, _)| *known == text) {
+                Some((_, clusters)) => clusters.push(cluster),
+                None => groups.push((text, vec![cluster])),
+            }
+        }
+    }
+    groups
+}
+
+fn contexts(clusters: &[&Cluster]) -> String {
+    listed(clusters.iter().map(|cluster| &cluster.context))
+}
+
 fn contexts_side_by_side(page: &mut Page, report: &Report) {
     let row = |cluster: &Cluster| {
         let watched = cluster.guard.watching_since.map(|since| span(report.until.since(since)));
@@ -116,7 +202,7 @@ fn limits(page: &mut Page, cluster: &Cluster, report: &Report, details: bool) {
             .join(" "),
     );
     if cluster.guard.paused {
-        page.styled(WARN, "Paused:", " nothing is refused for now.");
+        page.styled(WARN, "Paused:", " the guard refuses nothing for now.");
     }
     for decision in &cluster.decisions {
         page.line(&decision.describe(report.until).to_string());
@@ -288,12 +374,7 @@ fn refusals(page: &mut Page, cluster: &Cluster) {
 }
 
 fn group(namespaces: &[Readiness]) -> [String; 3] {
-    let more = namespaces
-        .len()
-        .checked_sub(NAMES)
-        .filter(|more| *more > 0)
-        .map(|more| format!("{more} more"));
-    let names = namespaces.iter().take(NAMES).map(|namespace| namespace.name.clone()).chain(more);
+    let names = Vec::from_iter(namespaces.iter().map(|namespace| &namespace.name));
     let verdict = match namespaces[0].verdict {
         Verdict::NotReady => "not ready",
         Verdict::Unknown => "unknown",
@@ -302,5 +383,5 @@ fn group(namespaces: &[Readiness]) -> [String; 3] {
         Verdict::Platform => "platform",
         Verdict::NotGuarded => "not guarded",
     };
-    [verdict.into(), listed(names), namespaces[0].reason.clone()]
+    [verdict.into(), first_few(&names, NAMES), namespaces[0].reason.clone()]
 }

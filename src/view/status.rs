@@ -1,18 +1,16 @@
 //! The page of `status`.
 
-use kube::ResourceExt;
 use loopguard_core::{
     finding::{Action, Loop, Party, keep_command},
     text::{account, clipped, counted, listed, printable, rate, span},
 };
-use serde::Serialize;
 
 use super::{
     output::{DIM, Page, WARN},
     page::terminal::Grid,
 };
 use crate::{
-    cluster::listing::{Health, Incomplete, Listing, Origin},
+    cluster::listing::{Health, Listing, Origin},
     store::{
         Columns,
         resource::{Decision, Kind},
@@ -31,7 +29,11 @@ impl Listing {
                 true => "for now",
                 false => "until `loopguard resume`",
             };
-            page.styled(WARN, "Paused:", &format!(" nothing is refused or annotated {end}."));
+            page.styled(
+                WARN,
+                "Paused:",
+                &format!(" the guard refuses and annotates nothing {end}."),
+            );
         }
         if is_wide {
             self.render_wide(page);

@@ -79,6 +79,17 @@ fn an_incident_reads_from_its_cause() {
     let scan = |format| stdout(Command::new(BINARY).args(["scan", format]).arg(&log));
     insta::assert_snapshot!("incident", scan("-otext"));
 
+    let span = ["scan", "--since=2025-03-01T10:00:10Z", "--until=2025-03-01 10:00:20"];
+    let narrowed = stdout(Command::new(BINARY).args(span).arg("-owide").arg(&log));
+    assert_has(
+        &narrowed,
+        &["only the requests from 2025-03-01T10:00:10Z until 2025-03-01T10:00:20Z"],
+    );
+    let narrowed: Value =
+        serde_json::from_str(&stdout(Command::new(BINARY).args(span).arg("-ojson").arg(&log)))
+            .unwrap();
+    assert_eq!(narrowed["log"]["requests"], 25);
+
     let report: serde_json::Map<String, Value> = serde_json::from_str(&scan("-ojson")).unwrap();
     let lines = report.iter().map(|(key, value)| format!("{key}: {value}\n"));
     insta::assert_snapshot!("incident_json", lines.collect::<String>());

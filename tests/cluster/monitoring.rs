@@ -9,24 +9,23 @@ use testbed::{
 
 use crate::{BINARY, render::documents, stage::*};
 
-const FIGHT: &str = r#"loopguard_loop_active{shape="fight",loop="l",namespace="shop"}"#;
+const FIGHT: &str = r#"loopguard_loop_description{shape="fight",loop="f"}"#;
 const LISTS: &str = r#"apiserver_request_total{verb="LIST",scope="cluster",resource="secrets"}"#;
 const STREAMING_LISTS: &str =
     r#"apiserver_watch_list_duration_seconds_count{scope="cluster",resource="secrets"}"#;
 
 /// For each alert, a series, and its values minute by minute when all is well and when it is not.
-const CASES: [(&str, &str, &str, &str); 21] = [
-    ("LoopguardFight", r#"loopguard_active_loops{shape="fight"}"#, "0x297 1 1 1", "1x300"),
+const CASES: [(&str, &str, &str, &str); 20] = [
     ("LoopguardFight", FIGHT, "1x100", "1x300"),
     (
         "LoopguardCostlyChurn",
-        r#"loopguard_loop_writes_per_second{shape="no-op"}"#,
+        r#"loopguard_loop_writes_per_second{loop="l"}"#,
         "4x290 40x10",
         "40x300",
     ),
     (
         "LoopguardCostlyChurn",
-        r#"loopguard_loop_bytes_per_second{shape="churn"}"#,
+        r#"loopguard_loop_bytes_per_second{loop="l"}"#,
         "9000x300",
         "900000x300",
     ),
@@ -96,6 +95,7 @@ fn each_alert_fires_when_it_should_and_has_a_runbook_section() {
                 "input_series": [
                     {"series": series, "values": values},
                     {"series": r#"loopguard_policy_info{digest="a"}"#, "values": "1x300"},
+                    {"series": r#"loopguard_loop_description{shape="churn",loop="l"}"#, "values": "1x300"},
                 ],
                 "promql_expr_test": [{
                     "expr": expr,
@@ -156,7 +156,9 @@ async fn every_query_finds_data_in_a_prometheus_that_scrapes_the_guard() {
     )
     .unwrap();
     let panels = each(&dashboard["panels"], "targets").flat_map(|targets| each(targets, "expr"));
-    let panels = panels.map(|expr| expr.as_str().unwrap().replace("$__rate_interval", "1m"));
+    let panels = panels.map(|expr| {
+        expr.as_str().unwrap().replace("$__rate_interval", "1m").replace("$cluster", ".*")
+    });
     // Without its threshold, an alert must have something to compare.
     let rules = rules();
     let alerts = each(&rules["groups"][0]["rules"], "expr").map(|expr| {
@@ -164,10 +166,12 @@ async fn every_query_finds_data_in_a_prometheus_that_scrapes_the_guard() {
             .iter()
             .fold(expr.as_str().unwrap(), |expr, op| expr.split(op).next().unwrap());
         // The only loop here is a fight, which the alert for churn leaves out.
-        expr.replace("absent", "count").replace("shape!~", "shape=~")
+        expr.replace("absent", "count").replace("shape!~", "shape=~").replace("(loop) (", "(loop) ")
     });
-    let routed = r#"loopguard_loop_active{namespace="shop",loop=~"fight-k-.+"}"#.to_owned();
-    for query in panels.chain(alerts).chain([routed]) {
+    let routed =
+        r#"loopguard_loop_description{writers="shop:a,shop:b",namespaces="shop"}"#.to_owned();
+    let listed = r#"loopguard_loop_active{namespace="shop",loop=~"fight-k-.+"}"#.to_owned();
+    for query in panels.chain(alerts).chain([routed, listed]) {
         let path = format!(
             "/api/v1/query?query={}",
             query.bytes().map(|byte| format!("%{byte:02x}")).collect::<String>()

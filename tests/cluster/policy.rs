@@ -242,3 +242,51 @@ async fn no_change_of_mode_discards_a_policy_however_it_was_stored() {
         assert_eq!(stored.await.unwrap()["data"], map["data"], "{directory}");
     }
 }
+
+#[tokio::test]
+async fn a_policy_is_tried_on_the_clusters_namespaces_accounts_and_loops() {
+    let cluster = Cluster::start().await;
+    let serve = Serve::new(BINARY, "enforce")
+        .policy("mode: audit")
+        .reporting_as(&cluster.install_reporting().await);
+    let stage = Stage::on(cluster, "default", &serve).await;
+    let _sides = stage.rivals();
+    let cluster = &stage.cluster;
+    until("the WriteLoop", async || {
+        cluster.writeloops().await.iter().any(|it| it["mode"] == "audit")
+    })
+    .await;
+    let check = async |policy: &str| {
+        let file = cluster.scratch().write("tried.yaml", policy);
+        let output =
+            run(cluster, &["policy", "check", "--strict", "--cluster", file.to_str().unwrap()])
+                .await;
+        let text = String::from_utf8(output.stdout).unwrap();
+        (output.status.success(), text.split_whitespace().collect::<Vec<_>>().join(" "))
+    };
+    let (passes, text) =
+        check("rules: [{match: {namespace: default}, mode: enforce, keeper: 'default:a'}]").await;
+    assert!(passes, "{text}");
+    assert_has(
+        &text,
+        &[
+            "Namespaces default Known loops fight-k-",
+            "would be in enforce mode and have default:a as its keeper.",
+        ],
+    );
+    let (passes, text) =
+        check("{mode: audit, rules: [{match: {namespace: defualt}, keeper: 'default:aa'}]}").await;
+    assert!(!passes, "{text}");
+    assert_has(
+        &text,
+        &[
+            "`defualt` matches no namespace",
+            "`default:aa` matches no service account",
+            "Nothing, for the loops",
+        ],
+    );
+    assert_has(
+        &check("rules: [{match: {writer: 'default:*'}, exempt: true}]").await.1,
+        &["Accounts default:a and default:b", "would be exempt."],
+    );
+}

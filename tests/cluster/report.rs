@@ -143,6 +143,15 @@ async fn a_report_leads_from_audit_to_a_policy_that_refuses_only_what_was_decide
 }
 
 async fn the_worst_loop_fits_a_screen(cluster: &Cluster) {
+    let names = Vec::from_iter((0..40).map(|number| format!("eu-{number}")));
+    let file =
+        contexts(cluster, &Vec::from_iter(names.iter().map(|name| (&**name, cluster.admin()))));
+    let mut args = vec!["report", "-otext", "--kubeconfig", &file];
+    args.extend(names.iter().flat_map(|name| ["--context", name]));
+    let fleet = loopguard(cluster, &args).await;
+    assert!(fleet.lines().count() < 150, "{fleet}");
+    assert_eq!(fleet.matches("  Contexts ").count(), cluster.writeloops().await.len(), "{fleet}");
+
     // A dry run that times out adds a sentence of advice.
     let short = eventually("a guard that answers", async || {
         let said = loopguard(cluster, &["report", "-otext"]).await;

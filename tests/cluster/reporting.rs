@@ -1,6 +1,11 @@
 //! Reporting can fail in many ways, and judging goes on.
 
-use std::time::Duration;
+use kube::{
+    Api,
+    api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams},
+};
+use std::{os::unix::fs::PermissionsExt, process::Command, time::Duration};
+use testbed::{stdout, tool};
 
 use serde_json::{Value, json};
 use testbed::{
@@ -145,4 +150,96 @@ async fn tenants_whose_fights_are_one_loop_learn_nothing_of_each_other() {
     until("a drop", async || guard.metric("loopguard_dropped_reports_total", &[]).await > 0.0)
         .await;
     assert_has(&failure(&cluster, &["doctor"]).await, &["FAIL  reports: some loops got no"]);
+}
+
+/// Stores 200 WriteLoops of loops that are far worse than any in a test.
+async fn store_200_write_loops(cluster: &Cluster, spec: Value) {
+    let kind = GroupVersionKind::gvk("loopguard.dev", "v1alpha1", "WriteLoop");
+    let api = Api::<DynamicObject>::all_with(cluster.client(), &ApiResource::from_gvk(&kind));
+    let now = jiff::Timestamp::now();
+    let status = json!({
+        "shape": "fight",
+        "rates": {"writesPerMinute": 1e6, "bytesPerMinute": 0, "refusalsPerMinute": 0},
+        "heldSince": now,
+        "lastSeen": now,
+        "expires": now + Duration::from_secs(3600),
+    });
+    for name in (0..200).map(|number| format!("fight-{number}")) {
+        let object = json!({"apiVersion": kind.api_version(), "kind": kind.kind, "spec": spec, "status": status});
+        let params = PatchParams::apply("test");
+        api.patch(&name, &params, &Patch::Apply(&object)).await.unwrap();
+        api.patch_status(&name, &params, &Patch::Apply(&object)).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_fight_of_nine_and_200_decisions_leave_a_later_fight_its_write_loop_and_its_event() {
+    let cluster = Cluster::start().await;
+    let serve = Serve::new(BINARY, "enforce").reporting_as(&cluster.install_reporting().await);
+    store_200_write_loops(&cluster, json!({"allow": true})).await;
+    let stage = Stage::on(cluster, "shop", &serve).await;
+    let cluster = &stage.cluster;
+    stage.a.create("shop", "crowded", &Edit::nothing()).await;
+    let mut crowd = Vec::new();
+    for name in (0..9).map(|number| format!("writer-{number}")) {
+        let account = cluster.account("shop", &name).await;
+        crowd.push(account.control(
+            "shop",
+            "crowded",
+            Wakes::After(300),
+            Edit::set("data.node", &name),
+        ));
+    }
+    until("the first fight", async || cluster.writeloops().await.len() == 201).await;
+
+    let _later = stage.rivals();
+    until("the later fight's Event", async || {
+        let events = cluster.admin().items("/api/v1/namespaces/shop/events").await;
+        events.iter().any(|event| event["involvedObject"]["name"] == NAME)
+    })
+    .await;
+    assert_has(&loopguard(cluster, &["status", "-nshop"]).await, &["fight-k-", "fight-node-"]);
+    assert_eq!(stage.guard.metric("loopguard_dropped_reports_total", &[]).await, 0.0);
+}
+
+#[tokio::test]
+async fn a_loop_that_gets_no_write_loop_fails_doctor() {
+    let cluster = Cluster::start().await;
+    let serve = Serve::new(BINARY, "audit").reporting_as(&cluster.install_reporting().await);
+    store_200_write_loops(&cluster, json!({})).await;
+    let stage = Stage::on(cluster, "shop", &serve).await;
+    let _sides = stage.rivals();
+    until("the count", async || {
+        stage.guard.metric("loopguard_dropped_reports_total", &[]).await > 0.0
+    })
+    .await;
+    assert_has(
+        &failure(&stage.cluster, &["doctor", "-nshop"]).await,
+        &["FAIL  reports: some loops got no WriteLoop"],
+    );
+}
+
+#[tokio::test]
+async fn a_guard_whose_clock_is_two_hours_ahead_honours_a_short_pause() {
+    let cluster = Cluster::start().await;
+    let library =
+        stdout(Command::new(tool("faketime")).args(["-m", "-f", "+2h", "printenv", "LD_PRELOAD"]));
+    let fake = format!("LD_PRELOAD='{}' FAKETIME=+2h DONT_FAKE_MONOTONIC=1", library.trim());
+    let ahead =
+        cluster.scratch().write("ahead", format!("#!/bin/sh\n{fake} exec {BINARY} \"$@\"\n"));
+    std::fs::set_permissions(&ahead, PermissionsExt::from_mode(0o700)).unwrap();
+    let serve = Serve::new(ahead, "enforce")
+        .policy(IMPATIENT)
+        .reporting_as(&cluster.install_reporting().await);
+    let stage = Stage::on(cluster, "shop", &serve).await;
+    let first_line: Value =
+        serde_json::from_str(stage.guard.process.log().lines().next().unwrap()).unwrap();
+    let its_time: jiff::Timestamp = first_line["timestamp"].as_str().unwrap().parse().unwrap();
+    assert!(its_time > jiff::Timestamp::now() + Duration::from_secs(3600), "{first_line}");
+
+    loopguard(&stage.cluster, &["pause", "--for=10m"]).await;
+    let sides = stage.rivals();
+    until("the fight", async || stored(&sides) > 200).await;
+    assert_eq!(refused(&sides), 0);
+    assert_has(&loopguard(&stage.cluster, &["status", "-nshop"]).await, &["Paused:", "fight-k-"]);
 }

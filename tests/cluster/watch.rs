@@ -1,7 +1,9 @@
 //! `loopguard watch`, with no guard installed.
 
 mod faults;
+mod integrations;
 mod kopf;
+mod load;
 pub mod operators;
 mod quiet;
 mod rollouts;
@@ -45,7 +47,7 @@ impl Watching {
         (status.code(), self.0.log().split_once('\n').unwrap().1.into())
     }
 
-    async fn ends_with(self, code: i32, parts: &[&str]) -> String {
+    pub async fn ends_with(self, code: i32, parts: &[&str]) -> String {
         let (status, text) = self.report().await;
         assert_eq!(status, Some(code), "{text}");
         assert_has(&text, parts);
@@ -64,7 +66,7 @@ impl Watching {
 }
 
 /// A control plane whose audit log has these rules.
-async fn audited(rules: &str, options: Options) -> Cluster {
+pub async fn audited(rules: &str, options: Options) -> Cluster {
     let policy = format!("apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{rules}]");
     Cluster::start_with(Options { audit_policy: Some(policy), ..options }).await
 }

@@ -87,6 +87,18 @@ describe() {
       : "${version:=1.11.5}"
       package=opentofu
       ;;
+    go)
+      : "${version:=1.26.3}"
+      package=go-nocgo ask=(version)
+      ;;
+    faketime)
+      : "${version:=0.9.8}"
+      package=libfaketime
+      ;;
+    traefik)
+      : "${version:=3.7.1}"
+      ask=(version)
+      ;;
     postgres)
       : "${version:=18.6}"
       package=postgresql

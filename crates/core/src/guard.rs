@@ -2,6 +2,7 @@
 //!
 //! Whatever grows with the size of a write happens before the tables are locked.
 
+use parking_lot::MutexGuard;
 use std::sync::{
     Arc,
     atomic::{AtomicBool, Ordering::Relaxed},
@@ -258,17 +259,30 @@ impl Guard {
 
     /// The loops that go on.
     pub fn loops(&self, now: Time) -> Loops {
-        let core = self.core.lock();
-        Loops::worst_first(core.recorder.open(core.moment(self.is_paused(), now)).collect())
+        Loops::worst_first(self.open(now))
+    }
+
+    /// Takes the lock anew for each loop, so that a review waits for one finding at most.
+    fn open(&self, now: Time) -> Vec<Loop> {
+        let mut core = self.core.lock();
+        let mut all = Vec::from_iter(core.recorder.open_rollouts());
+        for id in core.detector.loops().iter().map(|(id, _)| id).collect::<Vec<_>>() {
+            all.extend(core.recorder.open(id, core.moment(self.is_paused(), now)));
+            MutexGuard::bump(&mut core);
+        }
+        all
     }
 
     /// What there is to say in the WriteLoops: the loops that go on, and those that ended lately.
     pub fn entries(&self, now: Time) -> Vec<Loop> {
-        let core = self.core.lock();
-        core.recorder
-            .open(core.moment(self.is_paused(), now))
-            .chain(core.recorder.ended())
-            .collect()
+        // In this order, a loop that ends meanwhile is in one list or the other.
+        let mut all = self.open(now);
+        let ended = self.core.lock().recorder.ended();
+        for ended in ended {
+            all.retain(|open| (&open.name, open.first_seen) != (&ended.name, ended.first_seen));
+            all.push(Arc::unwrap_or_clone(ended));
+        }
+        all
     }
 
     /// How many loops and candidates are open, which is what a tick takes time for.

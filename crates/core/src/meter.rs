@@ -72,6 +72,42 @@ impl Streak {
     }
 }
 
+/// A number of events, with the times of the first and the last.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Period {
+    pub count: u64,
+    pub first: Time,
+    pub last: Time,
+}
+
+impl Period {
+    pub fn add(&mut self, now: Time) {
+        *self = self.join(Self { count: 1, first: now, last: now });
+    }
+
+    pub fn join(self, other: Self) -> Self {
+        if self.count == 0 {
+            return other;
+        }
+        if other.count == 0 {
+            return self;
+        }
+        Self {
+            count: self.count + other.count,
+            first: self.first.min(other.first),
+            last: self.last.max(other.last),
+        }
+    }
+
+    pub fn lasted(self) -> Duration {
+        self.last.since(self.first)
+    }
+
+    pub fn per_second(self) -> f64 {
+        self.count as f64 / self.lasted().max(SECOND).as_secs_f64()
+    }
+}
+
 /// Which of the last sixteen events were of some kind.
 #[derive(Clone, Copy, Default)]
 pub struct Share {

@@ -70,7 +70,13 @@ pub fn listed(items: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     listing(items.iter().map(AsRef::<str>::as_ref)).to_string()
 }
 
-/// The same, written straight to where it goes.
+/// Like [`listed`], but past `max` items it ends in "and 3 more".
+pub fn first_few(items: &[impl AsRef<str>], max: usize) -> String {
+    let more = (items.len() > max).then(|| format!("{} more", items.len() - max));
+    listed(items.iter().take(max).map(AsRef::as_ref).chain(more.as_deref()))
+}
+
+/// Like [`listed`], but written straight to where it goes.
 pub fn listing(items: impl ExactSizeIterator<Item = impl Display> + Clone) -> impl Display {
     fmt::from_fn(move |f| {
         items.clone().enumerate().try_for_each(|(at, item)| match items.len() - at {
@@ -101,6 +107,15 @@ pub fn span(span: Duration) -> String {
 /// A rate with a decimal only where it matters.
 pub fn rate(rate: f64) -> String {
     if rate < 10.0 { rounded(rate) } else { rate.round() }.to_string()
+}
+
+/// A share from 0 to 1, which is never rounded to none or all unless it is that.
+pub fn percent(share: f64) -> String {
+    match (share * 100.0).round() {
+        ..1.0 => "under 1%".into(),
+        100.0.. if share < 1.0 => "over 99%".into(),
+        percent => format!("{percent}%"),
+    }
 }
 
 /// A rate with the shortest unit in which it is one or more, as a policy takes it: `5/min`.

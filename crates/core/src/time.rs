@@ -1,6 +1,11 @@
 //! Points in time, as plain numbers. Whoever calls the core says what time it is.
 
-use std::{borrow::Cow, fmt, ops::Add, time::Duration};
+use std::{
+    borrow::Cow,
+    fmt,
+    ops::{Add, Sub},
+    time::Duration,
+};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
@@ -52,6 +57,14 @@ impl Add<Duration> for Time {
 
     fn add(self, span: Duration) -> Self {
         Self(self.0.saturating_add(millis(span)))
+    }
+}
+
+impl Sub<Duration> for Time {
+    type Output = Self;
+
+    fn sub(self, span: Duration) -> Self {
+        Self(self.0.saturating_sub(millis(span)))
     }
 }
 

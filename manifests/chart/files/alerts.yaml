@@ -7,28 +7,28 @@ spec:
   groups:
     - name: loopguard
       rules:
+        # Each of the first three fires once for a loop, however many namespaces that is in.
         - alert: LoopguardFight
-          # The second half is for replicas of a release that does not name its loops in metrics.
-          expr: (max by (loop, namespace, shape) (loopguard_loop_active{shape=~"fight|self-fight"}) or on (shape) max by (shape) (loopguard_active_loops{shape=~"fight|self-fight"})) > 0
+          expr: max by (loop, shape, writers, resource, namespaces, object, field) (loopguard_loop_description{shape=~"fight|self-fight"})
           for: 5m
           labels: {severity: warning}
           annotations:
-            summary: Writers keep undoing each other in a ConfigMap or Secret. Run loopguard status.
-            description: "The loop {{ $labels.loop }} is active in the namespace {{ $labels.namespace }}."
+            summary: "Writes keep being undone, by {{ $labels.writers }} in {{ $labels.resource }} {{ or $labels.object $labels.namespaces }}."
+            description: "To see the field and end the fight, run loopguard explain {{ $labels.loop }}."
         - alert: LoopguardCostlyChurn
-          expr: max by (loop, namespace, shape) (loopguard_loop_writes_per_second{shape!~"fight|self-fight"}) > 10 or max by (loop, namespace, shape) (loopguard_loop_bytes_per_second{shape!~"fight|self-fight"}) > 100000
+          expr: max by (loop, shape, writers, resource, namespaces, object, field) (loopguard_loop_description{shape!~"fight|self-fight"}) and on (loop) (loopguard_loop_writes_per_second > 10 or loopguard_loop_bytes_per_second > 100000)
           for: 15m
           labels: {severity: warning}
           annotations:
-            summary: A writer keeps rewriting objects, at over 10 writes or 100 kB a second.
-            description: "To see who, and the usual fix, run loopguard explain {{ $labels.loop }}."
+            summary: "Over 10 writes or 100 kB a second come from {{ $labels.writers }} in {{ $labels.resource }} {{ or $labels.object $labels.namespaces }}."
+            description: "To see the usual fix, run loopguard explain {{ $labels.loop }}."
         - alert: LoopguardRefusing
-          expr: max by (loop, namespace) (loopguard_loop_refusing) > 0
+          expr: max by (loop, shape, writers, resource, namespaces, object, field) (loopguard_loop_description) and on (loop) loopguard_loop_refusing > 0
           for: 1m
           labels: {severity: warning}
           annotations:
-            summary: loopguard refuses a controller's writes in order to stop a loop.
-            description: "To see whose, run loopguard status -n {{ $labels.namespace }}."
+            summary: "loopguard rejects some writes by {{ $labels.writers }} in {{ $labels.resource }} {{ or $labels.object $labels.namespaces }}."
+            description: "To see whose, run loopguard explain {{ $labels.loop }}."
         - alert: LoopguardDown
           expr: absent(loopguard_build_info)
           for: 5m

@@ -9,15 +9,20 @@ use std::{collections::BTreeMap, time::Duration};
 use foldhash::HashMap;
 use loopguard_core::{
     finding::{Action, Loop, MAX_FIELDS, MAX_SAMPLES, Sample, keep_smallest},
+    meter::Period,
     policy::Thresholds,
     time::{SECOND, TEN_SECONDS, Time},
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+use super::requests::Requests;
 use crate::{
-    analysis::tables::make_room,
-    source::audit::event::{Event, Verb, Verdict},
+    analysis::{report::Found, tables::make_room},
+    source::{
+        Verb,
+        audit::event::{Event, Verdict},
+    },
 };
 
 /// Failures on one object that no retry explains. client-go's own helper gives up after five.
@@ -36,7 +41,7 @@ const SHORTEST_SYNC: Duration = TEN_SECONDS;
 /// Pairs of an account and a resource whose runs are added up at a time.
 const MAX_WRITERS: usize = 5000;
 
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Failures {
     pub failures: u64,
@@ -95,7 +100,7 @@ impl Failures {
 }
 
 /// One account's failures on one resource.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct StuckWriter {
     pub user: String,
@@ -112,6 +117,41 @@ pub struct StuckWriter {
 }
 
 impl StuckWriter {
+    /// Failures that an API server has counted in `period`, with no object's name.
+    /// `None` unless they are enough for a finding.
+    pub fn counted(
+        row: &Requests,
+        stored: u64,
+        period: Period,
+        thresholds: &Thresholds,
+    ) -> Option<Self> {
+        // Clients that share a busy resource lose a race now and then.
+        let are_races = row.code == 409 && row.requests < stored * FAILURES_PER_WRITE;
+        if are_races
+            || row.requests < STUCK
+            || period.per_second() < thresholds.no_op_writes_per_second
+        {
+            return None;
+        }
+        let conflicts = if row.code == 409 { row.requests } else { 0 };
+        let counts = Failures {
+            failures: row.requests,
+            code: row.code,
+            conflicts,
+            creates: if row.verb == Verb::Create { conflicts } else { 0 },
+            deletes: 0,
+            writes: stored,
+            first_seen: period.first,
+            last_seen: period.last,
+        };
+        Some(Self {
+            user: row.user.to_string(),
+            resource: row.resource.to_string(),
+            counts,
+            ..Self::default()
+        })
+    }
+
     fn add(&mut self, user: &str, object: &Sample, run: Failures) {
         user.clone_into(&mut self.user);
         self.resource.clone_from(&object.resource);
@@ -142,7 +182,7 @@ impl StuckWriter {
 
 /// What the log shows at work against a loop.
 #[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Logged {
     /// The name that an installed guard gives the loop.
     pub guard: Option<String>,
@@ -237,10 +277,7 @@ impl StuckWriters {
 
 /// Adds each rejection to its loop. A guard or a block may leave too few stored writes to show the
 /// loop, and the writers of such rejections are given back.
-pub fn attach_rejections(
-    rows: &[Row<'_>],
-    loops: &mut [(Loop, Option<Logged>)],
-) -> Vec<StuckWriter> {
+pub fn attach_rejections(rows: &[Row<'_>], loops: &mut [Found]) -> Vec<StuckWriter> {
     let mut writers = BTreeMap::<_, (StuckWriter, Vec<String>)>::new();
     for (user, object, failures) in rows {
         let Some(marked) = &failures.marked else { continue };
@@ -261,12 +298,14 @@ pub fn attach_rejections(
     let mut unexplained = Vec::new();
     for (writer, fields) in writers.into_values() {
         // An object may be in several loops, and the guard's field tells them apart.
-        let candidates = loops.iter_mut().filter(|(found, _)| writer.is_in(found));
-        let best = candidates.max_by_key(|(found, _)| {
+        let candidates = loops.iter_mut().filter(|found| writer.is_in(found));
+        let best = candidates.max_by_key(|found| {
             (fields.iter().any(|field| found.fields.contains(field)), found.shape.has_sides())
         });
         match best {
-            Some((found, logged)) => attach(writer, fields, found, logged.get_or_insert_default()),
+            Some(Found { found, logged, .. }) => {
+                attach(writer, fields, found, logged.get_or_insert_default())
+            }
             None if writer.counts.failures > 0 => unexplained.push(writer),
             None => {}
         }

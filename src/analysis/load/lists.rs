@@ -1,4 +1,4 @@
-//! Lists of one resource in all namespaces, and when they are a storm, whichever source tells of them.
+//! Lists of one resource, and when they are a storm, whichever source tells of them.
 
 use std::{
     cmp::Reverse,
@@ -10,9 +10,12 @@ use loopguard_core::{
     text::rounded,
     time::{MINUTE, SECOND, TEN_MINUTES, TEN_SECONDS, Time},
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::source::audit::event::{Event, Stage, Start, Verb};
+use crate::source::{
+    Verb,
+    audit::event::{Event, Stage, Start},
+};
 
 /// A list this soon after the last is no informer's, whose watch lasts five to ten minutes.
 const RELIST_INTERVAL: Duration = TEN_MINUTES;
@@ -32,13 +35,15 @@ const MAX_OPEN: usize = 1000;
 /// Whether a request reads a whole collection: the first page of a list, or a watch that starts
 /// with every object.
 pub fn reads_all(event: &Event<'_>) -> bool {
-    (event.verb == Verb::List && !event.query.is_partial) || event.query.start != Start::Changes
+    !event.query.is_partial && (event.verb == Verb::List || event.query.start != Start::Changes)
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Counts {
     pub whole: u64,
     pub selected: u64,
+    /// Lists of one namespace, which the two counts above leave out.
+    pub namespaced: u64,
     pub again: u64,
     pub slow: u64,
     pub failed: u64,
@@ -74,7 +79,7 @@ impl Lists {
 
     /// Takes a list's page or a watch, and says whether it is one more list. A pod's first list is
     /// its informer's start, and a DaemonSet's pods start together, so that one adds to no storm.
-    pub fn note(&mut self, event: &Event<'_>, is_pods_first: bool) -> bool {
+    pub fn note(&mut self, event: &Event<'_>, is_first: bool) -> bool {
         let is_plain = event.verb == Verb::List;
         let has_failed = event.failed() || event.code == 0;
         if is_plain {
@@ -101,20 +106,19 @@ impl Lists {
             }
             self.rejected.drain(..self.rejected.len().saturating_sub(MAX_OPEN));
         }
-        if event.query.has_selector {
-            self.counts.selected += 1;
-        } else {
-            self.counts.whole += 1;
-        }
+        let (count, listing) = match (event.namespace.is_empty(), event.query.has_selector) {
+            (true, false) => (&mut self.counts.whole, Listing::Whole),
+            (true, true) => (&mut self.counts.selected, Listing::Narrow),
+            (false, false) => (&mut self.counts.namespaced, Listing::Narrow),
+            (false, true) => (&mut self.counts.namespaced, Listing::Narrowest),
+        };
+        *count += 1;
         let is_again = self.span.is_some_and(|(_, last)| now.since(last) < RELIST_INTERVAL);
-        self.counts.again += u64::from(is_again && !is_pods_first);
+        self.counts.again += u64::from(is_again && !is_first);
         self.span.get_or_insert((now, now)).1 = now;
         // A list that is denied, or of a resource that does not exist, reads nothing.
-        if !is_pods_first && ![401, 403, 404].contains(&event.code) {
-            self.pace.add(
-                if event.query.has_selector { Listing::Selected } else { Listing::Whole },
-                now,
-            );
+        if !is_first && ![401, 403, 404].contains(&event.code) {
+            self.pace.add(listing, now);
         }
         true
     }
@@ -146,8 +150,9 @@ pub const STORM_LISTS_PER_MINUTE: f64 = 20.0;
 /// However short the look, fewer lists are no storm.
 const FEWEST_LISTS: f64 = 6.0;
 
-/// A selector shrinks the answer, though the API server still goes through every object.
-const SELECTED_PER_WHOLE: u64 = 6;
+/// A list costs this many times less for a selector, and as many times less again for a namespace.
+const NARROWING: u64 = 6;
+const WHOLE_COST: u64 = NARROWING * NARROWING;
 
 /// A slower storm: this many whole lists, each within `RUN_INTERVAL` of the last.
 const RUN: u32 = 30;
@@ -162,7 +167,7 @@ const SLICES_OF_A_STORM: u64 = 3;
 pub const SEATS: usize = 3;
 
 /// A reader's lists of those resources that it lists too often.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Storm {
     pub resources: BTreeSet<String>,
@@ -172,6 +177,8 @@ pub struct Storm {
     pub lists_per_minute: f64,
     /// The lists that were watches.
     pub streaming_lists: u64,
+    /// The lists that were of one namespace.
+    pub namespaced_lists: u64,
     /// The lists that began while the smallest priority level would have been full.
     pub crowded_lists: u64,
 }
@@ -192,7 +199,10 @@ pub fn per_minute(count: u64, span: Duration) -> f64 {
 #[derive(Clone, Copy)]
 pub enum Listing {
     Whole,
-    Selected,
+    /// It has a selector, or is of one namespace.
+    Narrow,
+    /// It has a selector, and is of one namespace.
+    Narrowest,
     /// So many requests in the last `span`, of which any may be a later page or have a selector.
     Pages {
         count: u64,
@@ -231,14 +241,15 @@ impl Pace {
             return;
         }
         let lists = STORM_LISTS_PER_MINUTE * self.window.div_duration_f64(MINUTE);
-        let enough = lists.max(FEWEST_LISTS) as u64 * SELECTED_PER_WHOLE;
-        self.recent.retain(|(time, _)| now.since(*time) < self.window);
+        let enough = lists.max(FEWEST_LISTS) as u64 * WHOLE_COST;
+        while self.recent.pop_front_if(|(time, _)| now.since(*time) >= self.window).is_some() {}
         let entry = match listing {
-            Listing::Selected => (now, 1),
+            Listing::Narrowest => (now, 1),
+            Listing::Narrow => (now, NARROWING),
             Listing::Whole => {
                 let goes_on = now.since(self.run.1) <= RUN_INTERVAL;
                 self.run = (if goes_on { self.run.0 + 1 } else { 1 }, now);
-                (now, SELECTED_PER_WHOLE)
+                (now, WHOLE_COST)
             }
             Listing::Pages { count, span } => {
                 let slice = self.window / SLICES;
@@ -246,7 +257,7 @@ impl Pace {
                 let (time, before) = same.unwrap_or((now, 0));
                 let most =
                     enough / SLICES_OF_A_STORM * (span.div_duration_f64(slice) as u64).max(1);
-                let all = count.saturating_mul(SELECTED_PER_WHOLE).saturating_add(before);
+                let all = count.saturating_mul(WHOLE_COST).saturating_add(before);
                 (time, all.min(most).max(before))
             }
         };

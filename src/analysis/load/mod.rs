@@ -1,28 +1,27 @@
-//! Who sends the most requests: one tally, by account and by object.
+//! Who loads the API server and etcd.
 //!
-//! The busiest writers and objects, bursts, readers and stuck writers are all views of it. A *burst*
-//! is one account's writes to many objects, each of which it writes only a few times.
+//! `requests` has the tally by account, verb, resource and result, and `objects` the same writes by
+//! object. The other modules follow those requests over time. A *burst* is one account's writes to
+//! many objects, each of which it writes only a few times.
 
 mod failures;
+pub mod leases;
 mod lists;
 mod objects;
+pub mod overload;
 mod readers;
+pub mod requests;
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
-    sync::LazyLock,
-    time::Duration,
-};
+use std::{cmp::Reverse, collections::BTreeMap, sync::LazyLock, time::Duration};
 
 use foldhash::HashMap;
 use loopguard_core::{
     change::{Keys, Request, Write},
-    finding::{Loop, Shape, Webhook},
+    finding::{Loop, Shape},
     policy::{Mode, Policy},
     time::{TEN_SECONDS, Time},
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 pub use self::{
     failures::{Logged, StuckWriter},
@@ -32,12 +31,21 @@ pub use self::{
 };
 use self::{
     failures::{StuckWriters, attach_rejections},
+    leases::Leases,
+    overload::Overloads,
     readers::{Audiences, LatestWrites, ResourceReads},
+    requests::Tally,
 };
-use super::tables::Names;
-use crate::source::audit::{
-    event::{Event, Verb},
-    seen::Error,
+use super::{
+    report::{Found, InCluster, LISTED, Report},
+    tables::Names,
+};
+use crate::source::{
+    Verb,
+    audit::{
+        event::{Event, Mutation},
+        seen::Error,
+    },
 };
 
 /// Objects that are counted at a time.
@@ -62,7 +70,7 @@ const MAX_BURSTS: usize = 1000;
 
 static BUILT_IN_POLICY: LazyLock<Policy> = LazyLock::new(Policy::default);
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Writer {
     pub user: String,
     /// Only a watch gives it, which knows no user.
@@ -71,7 +79,7 @@ pub struct Writer {
     pub writes: u64,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Burst {
     pub user: String,
@@ -83,7 +91,6 @@ pub struct Burst {
 
 #[derive(Default)]
 struct Account {
-    stored_writes: u64,
     /// Its writes since it last slowed down, which may turn out to be a burst.
     session: Burst,
     slice_start: Time,
@@ -99,15 +106,6 @@ pub struct Known {
     pub created: Option<Time>,
 }
 
-/// The tally's part of a report.
-pub struct Views {
-    pub objects: Vec<BusyObject>,
-    pub writers: Vec<Writer>,
-    pub bursts: Vec<Burst>,
-    pub readers: Vec<Reader>,
-    pub stuck: Vec<StuckWriter>,
-}
-
 pub struct Load<'a> {
     policy: &'a Policy,
     keys: &'a Keys,
@@ -118,7 +116,10 @@ pub struct Load<'a> {
     latest_writes: LatestWrites<'a>,
     stuck: StuckWriters,
     bursts: Vec<Burst>,
-    webhooks: Names,
+    mutations: Names,
+    tally: Tally,
+    overloads: Overloads,
+    leases: Leases,
 }
 
 impl<'a> Load<'a> {
@@ -133,7 +134,10 @@ impl<'a> Load<'a> {
             latest_writes: LatestWrites::new(keys),
             stuck: StuckWriters::default(),
             bursts: Vec::new(),
-            webhooks: Names::default(),
+            mutations: Names::default(),
+            tally: Tally::default(),
+            overloads: Overloads::default(),
+            leases: Leases::default(),
         }
     }
 
@@ -144,6 +148,17 @@ impl<'a> Load<'a> {
             )));
         }
         Ok(())
+    }
+
+    /// Counts a request of any kind.
+    pub fn on_request(&mut self, event: &Event<'_>) {
+        self.leases.note(event);
+        if !event.query.dry_run {
+            self.tally.add(event.user, event.verb, event.resource, event.code, event.bytes);
+        }
+        if event.verb == Verb::Get && !event.is_of_a_lock() {
+            self.overloads.on_get(event.writer(), event.object(), self.tally.total, event.time());
+        }
     }
 
     /// Counts a write that was answered. A dry run counts only if the guard or a block rejected it.
@@ -165,9 +180,9 @@ impl<'a> Load<'a> {
             account.count_write(is_new_object, now);
         }
         let (object, share) = counted.share(&request, || is_exempt_by(self.policy));
-        if is_stored && let Some(webhook) = event.webhook {
+        if is_stored && let Some(mutation) = event.mutation {
             let (latest, count) = &mut **share.mutations.get_or_insert_default();
-            *latest = self.webhooks.get(webhook);
+            *latest = self.mutations.get(mutation);
             *count += 1;
         }
         // The built-in rules exempt Kubernetes' routine from loops, but it can still be stuck.
@@ -180,17 +195,26 @@ impl<'a> Load<'a> {
         Known { is_exempt: share.is_exempt, created }
     }
 
-    /// Tells the readers of a stored write. It has no `kind` if the policy exempts it.
-    pub fn on_stored_write(&mut self, event: &Event<'_>, kind: Option<WriteKind>) {
+    /// Takes a stored write. It has no `kind` if the policy exempts it.
+    pub fn on_stored_write(
+        &mut self,
+        event: &Event<'_>,
+        request: &Request<'_>,
+        kind: Option<WriteKind>,
+    ) {
         if let Some(kind) = kind {
             self.latest_writes.note(event, kind);
+            if kind != WriteKind::NoOp {
+                self.overloads.on_write(request, event.bytes, event.time());
+            }
         }
         self.audiences.on_write(event);
     }
 
-    /// Counts a list or a watch, and says whether it is one more list of all namespaces.
+    /// Counts a list or a watch, and says whether it is one more list.
     pub fn on_read(&mut self, event: &Event<'_>) -> bool {
-        if !readers::is_counted(event) {
+        // The API server's own cache lists and watches everything.
+        if event.user == "system:apiserver" {
             return false;
         }
         let by_resource = &mut account(&mut self.accounts, event.user).reads;
@@ -205,54 +229,56 @@ impl<'a> Load<'a> {
         is_list
     }
 
-    /// The mutating webhook that changed most updates of a writer that has no other rival.
-    pub fn rival_webhook(&self, found: &Loop) -> Option<Webhook> {
+    /// Names what changed most updates of a writer that has no other rival.
+    pub fn add_mutation(&self, found: &mut Loop) {
         let (Shape::NoOp | Shape::Churn, [user]) = (found.shape, &found.users()[..]) else {
-            return None;
+            return;
         };
         let writes_per_object = found.totals.writes / found.object_count.max(1);
-        let (json, _) = found
-            .sample_objects
-            .iter()
-            .filter_map(|object| self.objects.mutations(user, object))
-            .find(|(_, count)| count * 2 > writes_per_object)?;
-        let webhook: Webhook = serde_json::from_str(json).ok()?;
-        // Churn that a webhook only adds its defaults to is its writer's own.
-        let sets_a_field = webhook.fields.iter().any(|field| found.fields.contains(field));
-        (found.shape == Shape::NoOp || sets_a_field).then_some(webhook)
+        let mut mutations =
+            found.sample_objects.iter().filter_map(|object| self.objects.mutations(user, object));
+        let usual = mutations.find(|(_, count)| count * 2 > writes_per_object);
+        let is_no_op = found.shape == Shape::NoOp;
+        match usual.and_then(|(json, _)| serde_json::from_str(json).ok()) {
+            // Churn that a webhook only adds its defaults to is its writer's own.
+            Some(Mutation::Webhook(webhook))
+                if is_no_op || webhook.fields.iter().any(|it| found.fields.contains(it)) =>
+            {
+                found.webhook = Some(webhook);
+            }
+            Some(Mutation::Defaults(fields)) if is_no_op => found.defaulted_fields = Some(fields),
+            _ => {}
+        }
     }
 
-    /// Gives the views, with the `listed` busiest objects. Each of `loops` gets the rejections that
-    /// the log shows of it.
-    pub fn finish(mut self, loops: &mut [(Loop, Option<Logged>)], listed: usize) -> Views {
+    /// Adds the load to `report`, and `loops` with the rejections that the log shows of each.
+    pub fn finish(mut self, mut loops: Vec<Found>, cluster: Option<&str>, report: &mut Report) {
         let failures = self.objects.failures();
         let mut stuck = self.stuck.finish(&failures, &self.policy.thresholds);
-        stuck.extend(attach_rejections(&failures, loops));
-
-        let loops: Vec<_> = loops.iter().map(|(found, _)| found).collect();
-        let mut writers = Vec::new();
-        let mut readers = Vec::new();
+        stuck.extend(attach_rejections(&failures, &mut loops));
         for (user, account) in BTreeMap::from_iter(self.accounts) {
             keep_if_burst(&mut self.bursts, Some(account.session));
-            if account.stored_writes > 0 {
-                let writes = account.stored_writes;
-                writers.push(Writer { user: user.clone(), manager: None, writes });
-            }
-            readers.extend(self.audiences.reader(
-                &user,
-                &account.reads,
-                &loops,
-                &self.latest_writes,
-            ));
+            let reader = self.audiences.reader(&user, &account.reads, &loops, &self.latest_writes);
+            report.readers.extend(InCluster::all(cluster, reader));
         }
         self.bursts.retain(|burst| !loops.iter().any(|found| burst.is_part_of(found)));
-        Views {
-            objects: self.objects.objects(listed),
-            writers,
-            bursts: self.bursts,
-            readers,
-            stuck,
-        }
+        let mut overloads = self.overloads.found(report.log.span(), &self.policy.thresholds);
+        overloads.retain(|overload| !loops.iter().any(|found| overload.is_part_of(found)));
+        let writers = self.tally.writers().into_iter().map(|(user, writes)| Writer {
+            user: user.into(),
+            manager: None,
+            writes,
+        });
+
+        report.log.requests += self.tally.total;
+        report.loops.extend(InCluster::all(cluster, loops));
+        report.conflicts.extend(InCluster::all(cluster, stuck));
+        report.overloads.extend(InCluster::all(cluster, overloads));
+        report.load.extend(InCluster::all(cluster, self.tally.rows().cloned()));
+        report.objects.extend(InCluster::all(cluster, self.objects.objects(LISTED)));
+        report.writers.extend(InCluster::all(cluster, writers));
+        report.bursts.extend(InCluster::all(cluster, self.bursts));
+        report.leases.extend(InCluster::all(cluster, self.leases.finish()));
     }
 }
 
@@ -280,7 +306,6 @@ impl Account {
     }
 
     fn count_write(&mut self, is_new_object: bool, now: Time) {
-        self.stored_writes += 1;
         self.writes_in_slice += 1;
         self.session.writes += 1;
         self.session.last_seen = now;
@@ -307,67 +332,5 @@ fn keep_if_burst(bursts: &mut Vec<Burst>, session: Option<Burst>) {
     if bursts.len() == 2 * MAX_BURSTS {
         bursts.sort_by_key(|burst| Reverse(burst.writes));
         bursts.truncate(MAX_BURSTS);
-    }
-}
-
-/// client-go's usual period between two renewals.
-const SLOW: Duration = Duration::from_secs(2);
-
-/// Pairs of a lock and a holder that are counted. An outage touches a few hundred.
-const MAX_LEASES: usize = 10_000;
-
-#[derive(Debug, Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Lease {
-    pub namespace: String,
-    pub name: String,
-    pub user: String,
-    pub failed: u64,
-    pub codes: BTreeSet<u16>,
-    pub slow: u64,
-    pub slowest_ms: u64,
-    pub first_seen: Time,
-    pub last_seen: Time,
-}
-
-/// Candidates look for a lock before there is one, and nodes' heartbeats elect nobody.
-pub fn is_trouble(event: &Event<'_>) -> bool {
-    matches!(event.verb, Verb::Update | Verb::Get)
-        && (event.failed() && event.code != 404 || event.took() >= SLOW)
-        && event.is_of_a_lock()
-        && !event.query.dry_run
-        && event.namespace != "kube-node-lease"
-}
-
-#[derive(Default)]
-pub struct Leases(BTreeMap<[String; 3], Lease>);
-
-impl Leases {
-    pub fn note(&mut self, event: &Event<'_>) {
-        if !is_trouble(event) {
-            return;
-        }
-        let key = [event.namespace, event.name, event.user].map(String::from);
-        if self.0.len() < MAX_LEASES || self.0.contains_key(&key) {
-            let [namespace, name, user] = key.clone();
-            let lease = self.0.entry(key).or_insert(Lease {
-                namespace,
-                name,
-                user,
-                first_seen: event.time(),
-                ..Lease::default()
-            });
-            lease.failed += u64::from(event.failed());
-            if event.failed() {
-                lease.codes.insert(event.code);
-            }
-            lease.slow += u64::from(event.took() >= SLOW);
-            lease.slowest_ms = lease.slowest_ms.max(event.took_ms);
-            lease.last_seen = event.time();
-        }
-    }
-
-    pub fn finish(self) -> impl Iterator<Item = Lease> {
-        self.0.into_values()
     }
 }

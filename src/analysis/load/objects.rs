@@ -8,16 +8,16 @@ use loopguard_core::{
     finding::{MAX_SIDES, Sample},
     time::Time,
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::failures::{ObjectFailures, Row};
 use crate::{
     analysis::tables::{Names, make_room},
-    source::audit::event::{Event, Verb},
+    source::{Verb, audit::event::Event},
 };
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct BusyObject {
     #[serde(flatten)]
@@ -35,7 +35,7 @@ pub struct BusyObject {
     pub writers: Vec<ObjectWriter>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ObjectWriter {
     pub user: String,

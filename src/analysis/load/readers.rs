@@ -17,7 +17,7 @@ use loopguard_core::{
     table::Lru,
     time::{MINUTE, SECOND, Time},
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{
@@ -25,8 +25,14 @@ use super::{
     lists::{Lists, Storm, per_minute},
 };
 use crate::{
-    analysis::{report::live::Estimate, tables::make_room},
-    source::audit::event::{Event, Stage, Verb},
+    analysis::{
+        report::{Found, live::Estimate},
+        tables::make_room,
+    },
+    source::{
+        Verb,
+        audit::event::{Event, Stage},
+    },
 };
 
 /// The API server ends a watch after an hour at the latest.
@@ -41,10 +47,10 @@ const MAX_PODS: usize = 100_000;
 /// The pods that are named for a reader.
 const NAMED_PODS: usize = 3;
 
-/// One account's reads in all namespaces.
+/// One account's reads. `lists` and `watches` are those of all namespaces.
 #[skip_serializing_none]
-#[derive(Debug, Default, Serialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Reader {
     pub user: String,
     /// A few of those that listed, where its tokens name them. In a storm they are the storm's.
@@ -73,7 +79,7 @@ pub struct Reader {
     pub estimate: Option<Estimate>,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Reads {
     pub without_selector: u64,
@@ -181,16 +187,12 @@ fn hears_everything(event: &Event<'_>) -> bool {
     event.verb == Verb::Watch && !event.query.has_selector && !event.failed()
 }
 
-/// Whether a list or a watch is counted. The API server's own cache watches everything.
-pub fn is_counted(event: &Event<'_>) -> bool {
-    (event.namespace.is_empty() || hears_everything(event)) && event.user != "system:apiserver"
-}
-
 /// What is known of the readers beyond each one's own counts.
 #[derive(Default)]
 pub struct Audiences {
     by_resource: HashMap<String, Audience>,
-    pods_that_listed: Lru<u64, (), MAX_PODS>,
+    /// When each pod last listed each resource in each namespace.
+    last_lists: Lru<u64, Time, MAX_PODS>,
 }
 
 impl Audiences {
@@ -200,25 +202,30 @@ impl Audiences {
         }
     }
 
-    /// Adds a list or a watch to `reads`, and says whether it is one more list of all namespaces.
+    /// Adds a list or a watch to `reads`, and says whether it is one more list.
     pub fn on_read(&mut self, event: &Event<'_>, reads: &mut ResourceReads, keys: &Keys) -> bool {
         if hears_everything(event) {
             self.on_watch(event, reads);
         }
-        if !event.namespace.is_empty() {
-            return false;
-        }
+        let is_everywhere = event.namespace.is_empty();
         match event.verb {
-            Verb::Watch if event.query.has_selector => reads.watches.with_selector += 1,
-            Verb::Watch => reads.watches.without_selector += 1,
+            Verb::Watch if is_everywhere && event.query.has_selector => {
+                reads.watches.with_selector += 1
+            }
+            Verb::Watch if is_everywhere => reads.watches.without_selector += 1,
             _ => {}
         }
-        let is_pods_first = lists::reads_all(event)
-            && event.pod.is_some_and(|pod| {
-                let key = keys.long((event.user, pod, event.resource));
-                self.pods_that_listed.put(key, ()).is_none()
-            });
-        if !reads.lists.note(event, is_pods_first) {
+        let mut is_first = false;
+        if lists::reads_all(event) {
+            let key = keys.long((event.user, event.pod, event.resource, event.namespace));
+            let last = self.last_lists.put(key, event.time());
+            is_first = match is_everywhere {
+                true => last.is_none() && event.pod.is_some(),
+                // One pass over all namespaces reads each object once.
+                false => last.is_none_or(|last| event.time().since(last) >= MINUTE),
+            };
+        }
+        if !reads.lists.note(event, is_first) {
             return false;
         }
         if let Some(pod) = event.pod
@@ -249,7 +256,7 @@ impl Audiences {
         &mut self,
         user: &str,
         by_resource: &HashMap<String, Box<ResourceReads>>,
-        loops: &[&Loop],
+        loops: &[Found],
         writes: &LatestWrites<'_>,
     ) -> Option<Reader> {
         let mut reader = Reader { user: user.into(), ..Reader::default() };
@@ -279,7 +286,7 @@ impl Audiences {
             None => lasted = lasted.max(MINUTE),
         }
         reader.lists_per_minute = per_minute(reader.lists.total(), lasted);
-        let has_read = reader.lists.total() + reader.watches.total() > 0;
+        let has_read = reader.lists.total() + reader.watches.total() > 0 || reader.list_storm;
         (has_read || !reader.hears.is_empty()).then_some(reader)
     }
 }
@@ -303,7 +310,8 @@ impl Reader {
         if reads.lists.is_storm() {
             let storm = self.storm.get_or_insert_default();
             storm.resources.insert(resource.into());
-            storm.lists += counts.whole + counts.selected;
+            storm.lists += counts.whole + counts.selected + counts.namespaced;
+            storm.namespaced_lists += counts.namespaced;
             storm.streaming_lists += counts.streamed;
             storm.crowded_lists += counts.crowded;
         }
@@ -345,7 +353,7 @@ struct Latest {
 }
 
 /// A reader may answer only one kind of a writer's writes, so each kind is followed apart.
-#[derive(Clone, Copy, Hash)]
+#[derive(Clone, Copy, PartialEq, Hash)]
 pub enum WriteKind {
     Change,
     NoOp,
@@ -377,7 +385,7 @@ impl<'a> LatestWrites<'a> {
 
 /// The lists that were immediate replies to one writer.
 #[derive(Default)]
-struct Tally {
+struct Replies {
     lists: u64,
     /// Which of the reader's first lists they were. One list can reply to two writers.
     early: u128,
@@ -391,7 +399,7 @@ struct Tally {
 #[derive(Default)]
 pub struct Answers {
     lists: u64,
-    by_writer: HashMap<u64, Tally>,
+    by_writer: HashMap<u64, Replies>,
 }
 
 impl Answers {
@@ -405,7 +413,7 @@ impl Answers {
         for (writer, write) in recent.take(MAX_COMPARED) {
             if now.since(write.time) < write.pause.mul_f64(CHANCE) {
                 make_room(&mut self.by_writer, MAX_COMPARED, |tally| tally.lists);
-                let new = || Tally { first: write.number, ..Tally::default() };
+                let new = || Replies { first: write.number, ..Replies::default() };
                 let tally = self.by_writer.entry(*writer).or_insert_with(new);
                 tally.lists += 1;
                 tally.early |= 1u128.unbounded_shl(self.lists as u32 - 2);
@@ -422,7 +430,7 @@ impl Answers {
         }
         let by_chance = (self.lists - 1) as f64 * CHANCE;
         let needed = by_chance + LEAD * (by_chance * (1.0 - CHANCE)).sqrt();
-        let follows = |tally: &&Tally| {
+        let follows = |tally: &&Replies| {
             tally.lists as f64 >= needed && tally.answered * 2 > tally.last - tally.first + 1
         };
         let writers = found.users().into_iter().flat_map(|user| {

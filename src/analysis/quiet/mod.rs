@@ -7,7 +7,7 @@ mod kinds;
 mod outcome;
 #[cfg(test)]
 mod tests;
-mod unsettled;
+pub(super) mod unsettled;
 
 use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
 

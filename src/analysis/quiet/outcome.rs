@@ -6,14 +6,19 @@
 use std::time::Duration;
 
 use futures::future::try_join_all;
-use loopguard_core::{finding::Difference, time::Time};
+use loopguard_core::{
+    finding::{Difference, cause::Writers},
+    time::Time,
+};
 use serde::Serialize;
 use tokio::time::{sleep, timeout};
 
 use crate::{
     k8s::{Api, Fault, PATIENCE, discovery::Resource, login::Login, within},
     source::live::{
-        Coverage, Purpose, Reads, Stream, counters, counters::Traffic, event_counts, servers,
+        Coverage, Purpose, Reads, Stream, counters,
+        counters::{Series, Traffic},
+        event_counts, servers,
     },
 };
 
@@ -76,6 +81,8 @@ pub struct Unsettled {
     /// The object's other field managers, if a write left no name, as a removal or a delete does.
     pub suspects: Option<Vec<String>>,
     pub difference: Difference,
+    #[serde(skip)]
+    pub who: Writers,
     pub writes: u64,
     pub seconds_apart: Option<f64>,
     pub last_write: Time,
@@ -134,16 +141,16 @@ pub async fn count(
     let mut counts = UnstoredCounts::default();
     for kind in kinds {
         let Some(total) = traffic.totals.get(&*kind.resource.name) else { continue };
-        let exempt = if kind.ignores_status { total.counts.status_writes } else { 0 };
+        let exempt = if kind.ignores_status { total.counts.get(Series::StatusWrites) } else { 0 };
         let no_ops = total.no_ops(Duration::ZERO);
-        if kind.has_objects && no_ops.is_none() && total.counts.writes > exempt {
+        if kind.has_objects && no_ops.is_none() && total.counts.writes() > exempt {
             let coverage = &stream.watches[&kind.resource.name];
             let is_forbidden = coverage.namespace.is_some() || coverage.is_refused();
             counts.fault = Some(if is_forbidden { Fault::Forbidden } else { Fault::broken() });
         }
         let unchanged = no_ops.unwrap_or(0).saturating_sub(exempt);
-        let rejected = if kind.has_objects { total.counts.rejected_updates } else { 0 };
-        let failed = total.counts.failed_writes.saturating_sub(total.counts.rejected_updates);
+        let rejected = if kind.has_objects { total.counts.rejected_updates() } else { 0 };
+        let failed = total.counts.failed_writes().saturating_sub(total.counts.rejected_updates());
         let seconds = traffic.span.as_secs_f64();
         // One write may have been stored before the watch began, and counted after. But a writer
         // that is rejected backs off, so a single rejection may be all that shows of a fight.

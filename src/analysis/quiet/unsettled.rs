@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use loopguard_core::{
     change::{Change, Effect, Object, Operation, Path, Section, WORKLOADS, Write, split},
-    finding::Difference,
+    finding::{Difference, Loop, cause::Writers},
     policy::Policy,
     time::Time,
 };
@@ -70,6 +70,7 @@ impl Recorder {
 
     /// The busiest first. Objects of one kind that one manager has created since then are one entry.
     pub fn written_after(&self, deadline: Time) -> Vec<Unsettled> {
+        let loops = self.writes.replay.loops(self.last_write);
         let mut all = Vec::new();
         let mut new = BTreeMap::<_, Vec<_>>::new();
         for (_, history) in self.history.objects.iter().filter(|(_, it)| it.all.last > deadline) {
@@ -77,9 +78,9 @@ impl Recorder {
                 Some(create) if create.time > deadline && !is_recreated(history) => {
                     let key =
                         (&history.object.resource, &history.object.namespace, &create.manager);
-                    new.entry(key).or_default().push(describe(history));
+                    new.entry(key).or_default().push(describe(history, &loops));
                 }
-                _ => all.push(describe(history)),
+                _ => all.push(describe(history, &loops)),
             }
         }
         for ((_, _, manager), mut group) in new {
@@ -131,26 +132,42 @@ fn usual_difference(history: &ObjectHistory) -> Difference {
     }
 }
 
-fn describe(history: &ObjectHistory) -> Unsettled {
+/// Where the writes were enough for one of `loops`, its cause is given, as by every other command.
+fn describe(history: &ObjectHistory, loops: &[Loop]) -> Unsettled {
     let latest = &history.latest;
     let last = &latest[latest.len() - 1];
     let apart = last.time.since(latest[0].time).checked_div(latest.len() as u32 - 1);
-    let difference = usual_difference(history);
+    let found = loops
+        .iter()
+        .find(|found| found.sample_objects.iter().any(|it| it.is_named_as(&history.object)));
+    let difference = match usual_difference(history) {
+        // The loop has only stand-ins for data that was not read.
+        Difference::Hidden => Difference::Hidden,
+        usual => found.and_then(Loop::what_differs).unwrap_or(usual),
+    };
     // Whoever created it need not be who keeps changing it.
     let only_updates = last.operation == Operation::Update && difference != Difference::Recreated;
     let mut writes = latest.iter().filter(|it| it.operation == Operation::Update || !only_updates);
     let managers = by_frequency(writes.clone().filter_map(|write| write.manager.as_deref()));
     let has_unnamed_writer = writes.any(|write| write.manager.is_none() && write.is_guarded);
     let others = history.managers.iter().filter(|name| !managers.contains(&&***name));
-    let fields = latest.iter().flat_map(|write| &write.changes);
+    let mut fields = latest.iter().flat_map(|write| &write.changes);
+    let names = by_frequency(fields.clone().map(|change| change.name.to_string()));
+    let who = match found {
+        Some(found) => found.who_writes(),
+        None if managers.len() > 1 || has_unnamed_writer => Writers::Several,
+        None if fields.all(|change| Path::parse(&change.name).is_status()) => Writers::TwoSteps,
+        None => Writers::OneInTurn,
+    };
     Unsettled {
+        who,
         resource: history.object.resource.clone(),
         namespace: history.object.namespace.clone(),
         names: vec![history.object.name.clone()],
-        fields: by_frequency(fields.map(|change| change.name.to_string())),
+        fields: names,
         suspects: has_unnamed_writer.then(|| others.map(ToString::to_string).collect()),
         managers: managers.into_iter().map(Into::into).collect(),
-        writes: history.all.writes,
+        writes: history.all.count,
         seconds_apart: apart.map(|apart| apart.as_secs_f64()),
         last_write: last.time,
         is_deleted: last.operation == Operation::Delete,

@@ -6,15 +6,22 @@ use std::{
 };
 
 use loopguard_core::{
-    finding::{Fix, Loop, Shape},
+    finding::{Fix, Loop, Party, Sample, Shape},
     text::{account, counted, listed},
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-#[derive(Debug, Default, Serialize)]
-#[serde(rename_all = "camelCase")]
+#[skip_serializing_none]
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Live {
+    pub kubernetes_version: Option<String>,
+    /// What runs the accounts that the findings name, where their pods can be read.
+    pub programs: Vec<Program>,
+    /// The one object that was watched, and its changes.
+    pub object: Option<Sample>,
+    pub changes: Vec<FieldChanges>,
     /// The samples of the requests in flight.
     pub samples: u64,
     /// The API servers that were asked for their counters and samples.
@@ -24,7 +31,6 @@ pub struct Live {
     /// Those that were watched, and the busiest others.
     pub resources: Vec<LiveResource>,
     /// So many objects keep being written, and the watch could not tell whether in a loop.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub undecided_objects: Option<NonZeroU64>,
     /// What was not seen that could have been, a sentence each.
     pub gaps: Vec<String>,
@@ -33,7 +39,7 @@ pub struct Live {
 }
 
 #[skip_serializing_none]
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LiveResource {
     pub resource: String,
@@ -42,7 +48,7 @@ pub struct LiveResource {
     pub counted: Option<Counted>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Watched {
     pub metadata_only: bool,
@@ -53,7 +59,7 @@ pub struct Watched {
     pub seconds: f64,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Counted {
     /// Those that succeeded, whether or not they changed anything.
@@ -69,8 +75,24 @@ pub struct Counted {
     pub list_bytes: u64,
 }
 
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Program {
+    pub user: String,
+    /// Such as "Deployment ops/operator".
+    pub workload: String,
+    pub images: Vec<String>,
+}
+
+/// How often one writer has changed one field.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct FieldChanges {
+    pub field: String,
+    pub writer: Party,
+    pub changes: u64,
+}
+
 /// How a reader's lists were worked out.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Estimate {
     /// The lists that a sample caught. There were at least so many.
@@ -82,7 +104,7 @@ pub struct Estimate {
 }
 
 /// What the samples add to a loop.
-#[derive(Debug, Default, PartialEq, Serialize)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Sampled {
     /// The users whose writes in it a sample caught, with how many.
@@ -153,6 +175,9 @@ impl Live {
 
     /// The watched resources in order, each with its namespace if only one was watched.
     pub fn watched_names(&self) -> Vec<String> {
+        if let Some(object) = &self.object {
+            return Vec::from_iter(self.watched().map(|_| object.to_string()));
+        }
         let names = self.watched().map(|(name, watched)| match &watched.namespace {
             Some(namespace) => format!("{name} in {namespace}"),
             None => name.into(),

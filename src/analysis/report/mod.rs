@@ -1,6 +1,7 @@
 //! What a scan found. This is the JSON of `scan`, so it only ever gains fields.
 
 pub mod live;
+pub mod saved;
 
 use std::{cmp::Reverse, time::Duration};
 
@@ -8,19 +9,25 @@ use derive_more::Deref;
 use loopguard_core::{
     finding::Loop,
     policy::Thresholds,
-    text::counted,
+    text::{counted, sorted_set},
     time::{MINUTE, TEN_SECONDS, Time},
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use self::live::{Live, Sampled};
-use super::load::{Burst, BusyObject, Lease, Logged, Reader, Storm, StuckWriter, Writer};
+use super::load::{
+    Burst, BusyObject, Logged, Reader, Storm, StuckWriter, Writer, leases::Lease,
+    overload::Overload, requests::Requests,
+};
 use crate::{
     block::ClusterContext,
-    source::audit::{
-        event::{Event, Verb},
-        seen::{Scope, Seen, Skip, Skipped, Visible},
+    source::{
+        Verb,
+        audit::{
+            event::Event,
+            seen::{Scope, Seen, Skip, Skipped, Visible},
+        },
     },
 };
 
@@ -42,7 +49,8 @@ pub const SHORTEST_LOOK: Duration = TEN_SECONDS;
 /// A whole log may have lines of another, and ends with writes in flight, but not one in this many.
 const STRAY_ONE_IN: u64 = 20;
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Report {
     pub loops: Vec<InCluster<Found>>,
     /// Workloads that keep rolling, where the log shows neither their images nor a cause.
@@ -50,6 +58,9 @@ pub struct Report {
     pub rollouts: Vec<InCluster<Found>>,
     pub conflicts: Vec<InCluster<StuckWriter>>,
     pub readers: Vec<InCluster<Reader>>,
+    pub overloads: Vec<InCluster<Overload>>,
+    /// The busiest rows of the tally of all requests.
+    pub load: Vec<InCluster<Requests>>,
     pub objects: Vec<InCluster<BusyObject>>,
     pub writers: Vec<InCluster<Writer>>,
     pub bursts: Vec<InCluster<Burst>>,
@@ -64,7 +75,7 @@ pub struct Report {
 }
 
 /// An entry of a report, with its cluster where the export names one.
-#[derive(Debug, PartialEq, Serialize, Deref)]
+#[derive(Debug, PartialEq, Serialize, Deserialize, Deref)]
 pub struct InCluster<T> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster: Option<String>,
@@ -84,11 +95,11 @@ impl<T> InCluster<T> {
 
 /// A loop, and who found it.
 #[skip_serializing_none]
-#[derive(Debug, PartialEq, Serialize, Deref)]
+#[derive(Debug, PartialEq, Serialize, Deserialize, Deref)]
 pub struct Found {
     #[serde(flatten)]
     #[deref]
-    found: Loop,
+    pub found: Loop,
     /// It is there if the log shows an installed guard or a block at work on the loop. The refusals
     /// are then theirs.
     pub logged: Option<Logged>,
@@ -97,27 +108,21 @@ pub struct Found {
 }
 
 impl Found {
-    pub(super) fn new(found: Loop) -> Self {
+    pub fn new(found: Loop) -> Self {
         // No mode is in force on writes that have already happened.
         let found = Loop { mode: None, mode_set_by: None, ..found };
         Self { found, logged: None, sampled: None }
     }
-
-    pub(super) fn by_scan(found: Loop, logged: Option<Logged>) -> Self {
-        Self { logged, ..Self::new(found) }
-    }
-
-    pub fn by_watch(found: Loop, sampled: Sampled) -> Self {
-        Self { sampled: Some(sampled), ..Self::new(found) }
-    }
 }
 
-#[derive(Debug, Default, Serialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Log {
     /// Of any resource, with every stage and repeat.
     pub events: u64,
-    /// What `--resource` and `--namespace` have narrowed all else in the report to.
+    /// Requests about stored objects, each once.
+    pub requests: u64,
+    /// What the flags have narrowed all else in the report to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scope: Option<String>,
     /// Records that could not be used.
@@ -159,7 +164,7 @@ impl Log {
 }
 
 /// Counts for each step of time from the log's start.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Chart {
     pub step_seconds: u64,
@@ -178,7 +183,8 @@ impl Chart {
 pub enum Finding<'a> {
     Loop(&'a InCluster<Found>),
     ListStorm(&'a InCluster<Reader>, &'a Storm),
-    Conflicts(&'a InCluster<StuckWriter>),
+    StuckWriter(&'a InCluster<StuckWriter>),
+    Overload(&'a InCluster<Overload>),
 }
 
 impl Finding<'_> {
@@ -186,7 +192,8 @@ impl Finding<'_> {
         match self {
             Self::Loop(found) => found.cluster.as_deref(),
             Self::ListStorm(reader, _) => reader.cluster.as_deref(),
-            Self::Conflicts(writer) => writer.cluster.as_deref(),
+            Self::StuckWriter(writer) => writer.cluster.as_deref(),
+            Self::Overload(overload) => overload.cluster.as_deref(),
         }
     }
 
@@ -203,7 +210,8 @@ impl Finding<'_> {
                 writes + rollouts * WRITES_PER_ROLLOUT + lists * WRITES_PER_LIST
             }
             Self::ListStorm(_, storm) => storm.lists * WRITES_PER_LIST,
-            Self::Conflicts(writer) => writer.counts.failures,
+            Self::StuckWriter(writer) => writer.counts.failures,
+            Self::Overload(overload) => overload.requests,
         }
     }
 }
@@ -255,6 +263,9 @@ impl Report {
         self.leases.sort_by_key(|lease| Reverse(lease.failed + lease.slow));
         self.rollouts.sort_by_key(|found| Reverse(found.totals.writes));
         self.rollouts.truncate(LISTED);
+        self.overloads.sort_by_key(|it| (Reverse(it.requests), it.object.clone()));
+        self.load.sort_by_cached_key(|row| row.rank());
+        self.load.truncate(LISTED);
         self.objects.truncate(LISTED);
         self.writers.truncate(LISTED);
         self.bursts.truncate(LISTED);
@@ -289,8 +300,8 @@ impl Report {
         let (log, lasted) = (&self.log, self.log.span());
         if log.writes + log.failed_writes == 0 {
             let words = match (scope.is_narrowed(), log.from) {
-                (true, None) => "Nothing in this log matches --resource and --namespace.",
-                (true, Some(_)) => "No write in this log matches --resource and --namespace.",
+                (true, None) => "Nothing in this log matches the flags that narrow it.",
+                (true, Some(_)) => "No write in this log matches the flags that narrow it.",
                 (false, _) => "This log has no write, so it cannot show a loop.",
             };
             return Some(words.into());
@@ -306,14 +317,24 @@ impl Report {
         Some(format!("The log is too short to tell whether {} is in a loop.", busy.object))
     }
 
+    /// The users that its findings name, each once.
+    pub fn users(&self) -> Vec<String> {
+        let in_loops = self.loops.iter().flat_map(|found| &found.sides).map(|side| &side.user);
+        let listers = self.readers.iter().filter(|it| it.list_storm).map(|it| &it.user);
+        let stuck = self.conflicts.iter().map(|writer| &writer.user);
+        let others = self.overloads.iter().map(|overload| &overload.client.user);
+        sorted_set(in_loops.chain(listers).chain(stuck).chain(others).cloned())
+    }
+
     /// Worst first.
     pub fn findings(&self) -> Vec<Finding<'_>> {
         let stormers: Vec<_> = self.readers.iter().filter(|it| it.storm.is_some()).collect();
         let storms =
             stormers.iter().filter_map(|it| Some(Finding::ListStorm(it, it.storm.as_ref()?)));
         let loops = self.loops.iter().map(Finding::Loop);
-        let mut all: Vec<_> =
-            loops.chain(storms).chain(self.conflicts.iter().map(Finding::Conflicts)).collect();
+        let stuck = self.conflicts.iter().map(Finding::StuckWriter);
+        let overloads = self.overloads.iter().map(Finding::Overload);
+        let mut all: Vec<_> = loops.chain(storms).chain(stuck).chain(overloads).collect();
         all.sort_by_cached_key(|finding| Reverse(finding.load(&stormers)));
         all
     }

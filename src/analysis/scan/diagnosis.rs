@@ -10,14 +10,14 @@ use loopguard_core::{
 
 use crate::{
     analysis::{
-        load::{Leases, Load, WriteKind},
+        load::{Load, WriteKind},
         replay::{Replay, Stored},
-        report::{Found, InCluster, LISTED, Report},
+        report::{Found, InCluster, Report},
         timing::{Rollouts, Sessions},
     },
-    source::audit::{
-        event::{Event, Verb},
-        seen::Error,
+    source::{
+        Verb,
+        audit::{event::Event, seen::Error},
     },
 };
 
@@ -30,7 +30,7 @@ pub struct Diagnosis<'a> {
     sweeps: Sweeps<'a>,
     sessions: Sessions<'a>,
     rollouts: Rollouts<'a>,
-    leases: Leases,
+
     now: Time,
 }
 
@@ -42,14 +42,14 @@ impl<'a> Diagnosis<'a> {
             sweeps: Sweeps::new(keys),
             sessions: Sessions::new(&policy.thresholds, keys),
             rollouts: Rollouts::new(keys),
-            leases: Leases::default(),
+
             now: Time::default(),
         }
     }
 
     pub fn note(&mut self, event: &Event<'_>, report: &mut Report) -> Result<(), Error> {
         self.now = event.time();
-        self.leases.note(event);
+        self.load.on_request(event);
         match event.request() {
             Some(request) if !request.dry_run || event.is_rejection() => {
                 report.count_write(event);
@@ -82,7 +82,7 @@ impl<'a> Diagnosis<'a> {
             self.play(event, request, &mut kind);
         }
         self.rollouts.note(event, request, |write| self.replay.guard().observe_hidden(write));
-        self.load.on_stored_write(event, (!known.is_exempt).then_some(kind));
+        self.load.on_stored_write(event, &request, (!known.is_exempt).then_some(kind));
     }
 
     /// Shows a stored write to the guard, and corrects its `kind` if it turns out to change nothing.
@@ -123,18 +123,9 @@ impl<'a> Diagnosis<'a> {
         suspected.retain(|suspect| !found.iter().any(|known| explains(known, suspect)));
         found.append(&mut suspected);
         fold_effects(&mut found);
-        found.iter_mut().for_each(|found| found.webhook = self.load.rival_webhook(found));
-        let mut found: Vec<_> = join_pairs(&found).into_iter().map(|found| (found, None)).collect();
-
-        let load = self.load.finish(&mut found, LISTED);
-        let found = found.into_iter().map(|(found, logged)| Found::by_scan(found, logged));
-        report.loops.extend(InCluster::all(cluster, found));
-        report.readers.extend(InCluster::all(cluster, load.readers));
-        report.writers.extend(InCluster::all(cluster, load.writers));
-        report.bursts.extend(InCluster::all(cluster, load.bursts));
-        report.conflicts.extend(InCluster::all(cluster, load.stuck));
-        report.objects.extend(InCluster::all(cluster, load.objects));
-        report.leases.extend(InCluster::all(cluster, self.leases.finish()));
+        found.iter_mut().for_each(|found| self.load.add_mutation(found));
+        let found = join_pairs(&found).into_iter().map(Found::new).collect();
+        self.load.finish(found, cluster, report);
         report.rank();
     }
 }

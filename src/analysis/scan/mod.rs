@@ -1,14 +1,13 @@
 //! Audit logs in, findings out.
 //!
-//! The first pass boils each request down to a compact record. The second plays each cluster's
-//! records, in the order of their time, to every analysis. `watch` is a second source for `replay`
-//! and for parts of `load`, and fills the same `report`.
+//! The first pass turns each request into a compact record. The second plays each cluster's records,
+//! in the order of their time, to every analysis.
 
 mod diagnosis;
 #[cfg(test)]
 mod tests;
 
-use std::path::PathBuf;
+use std::{fs::Metadata, path::PathBuf};
 
 use indicatif::ProgressBar;
 use loopguard_core::policy::Policy;
@@ -18,7 +17,7 @@ use super::report::Report;
 use crate::source::{
     audit,
     audit::{
-        Reading, Source,
+        Reading,
         seen::{ClusterId, Error, Scope, Seen},
         sort,
         sort::Sorter,
@@ -33,14 +32,15 @@ pub fn scan(
     progress: &ProgressBar,
 ) -> Result<Report, Error> {
     let groups = paths.iter().map(|path| audit::sources(path)).collect::<Result<Vec<_>, _>>()?;
-    if let Some(size) = groups.iter().flatten().map(Source::size).sum() {
+    let size = |file: &PathBuf| file.metadata().ok().filter(Metadata::is_file).map(|it| it.len());
+    if let Some(size) = groups.iter().flatten().map(size).sum() {
         progress.set_length(size);
     }
     let (reading, mut all) = (Reading::new(scope, Sorter::new(sort::MEMORY)), Seen::default());
     for (path, sources) in paths.iter().zip(groups) {
         let mut seen = Seen::default();
         for source in sources {
-            seen.add(reading.read(&source.name(), source.open(progress)?)?);
+            seen.add(reading.read(&audit::name(&source), audit::open(&source, progress)?)?);
         }
         if seen.events == 0 {
             return Err(Error::NoEvents { name: audit::name(path), skipped: seen.skipped });

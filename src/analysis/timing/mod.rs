@@ -16,18 +16,19 @@ use loopguard_core::{
     },
     detect::NO_OPS_OF_A_LOOP,
     finding::{Loop, Outcome, Party, Side},
+    meter::Period,
     policy::Thresholds,
     table::Lru,
     text::sorted_set,
     time::{MINUTE, SECOND, TEN_SECONDS, Time},
 };
 
-use self::session::{Ending, Load, MANY_TURNS, Match, Pattern, Session, Summary, classify};
+use self::session::{Ending, MANY_TURNS, Match, Pattern, Session, Summary, classify};
 use super::{
     sketch,
     tables::{Names, make_room},
 };
-use crate::source::audit::event::{Event, Verb};
+use crate::source::{Verb, audit::event::Event};
 
 /// Open sessions. It is five times the ConfigMaps and Secrets of a large cluster.
 const MAX_SESSIONS: usize = 100_000;
@@ -144,8 +145,8 @@ struct Group {
 }
 
 impl Group {
-    fn add_load(&mut self, load: Load) {
-        self.updates += u64::from(load.updates);
+    fn add_load(&mut self, load: Period) {
+        self.updates += load.count;
         self.busy += load.lasted();
         let from = self.stretches.partition_point(|(_, last)| *last < load.first);
         let to = self.stretches.partition_point(|(first, _)| *first <= load.last);
@@ -240,7 +241,7 @@ impl<'a> Suspects<'a> {
 
 /// One session as a finding of its own.
 fn finding(session: &Summary, shown: &Match) -> Loop {
-    let Load { first: first_seen, last: last_seen, updates } = session.all;
+    let Period { first: first_seen, last: last_seen, count } = session.all;
     let sides = shown.frequent.iter().map(|share| {
         let writes = u64::from(share.counts.writes + share.counts.no_ops);
         let (user, pods) =
@@ -265,7 +266,7 @@ fn finding(session: &Summary, shown: &Match) -> Loop {
         last_seen,
         ..Loop::default()
     };
-    found.totals.writes = updates.into();
+    found.totals.writes = count;
     found
 }
 

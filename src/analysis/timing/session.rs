@@ -8,7 +8,7 @@ use loopguard_core::{
     change::Part,
     detect::{NO_OPS_FOR_A_CHANGE, NO_OPS_OF_A_HABIT, is_a_flood},
     finding::{MAX_SIDES, Sample, Shape},
-    meter::{Streak, Window},
+    meter::{Period, Streak, Window},
     policy::Thresholds,
     time::{MINUTE, SECOND, TEN_MINUTES, TEN_SECONDS, Time},
 };
@@ -85,29 +85,6 @@ impl Pace {
     }
 }
 
-/// A number of updates, and the times of the first and the last.
-#[derive(Clone, Copy)]
-pub struct Load {
-    pub first: Time,
-    pub last: Time,
-    pub updates: u32,
-}
-
-impl Load {
-    fn starting(now: Time) -> Self {
-        Self { first: now, last: now, updates: 0 }
-    }
-
-    fn add(&mut self, now: Time) {
-        self.last = now;
-        self.updates += 1;
-    }
-
-    pub fn lasted(self) -> Duration {
-        self.last.since(self.first)
-    }
-}
-
 /// An update, with its writer's place among the shares.
 #[derive(Clone, Copy)]
 pub struct Update {
@@ -129,9 +106,9 @@ pub struct Summary {
     pub part: Part,
     pub created: Option<Time>,
     pub ending: Ending,
-    pub all: Load,
+    pub all: Period,
     /// The stretch in which the object was written quickly.
-    pub quick: Option<Load>,
+    pub quick: Period,
     pub shares: SmallVec<[Share; 2]>,
     /// The last few writes, newest first.
     pub latest: [Option<Update>; 3],
@@ -151,12 +128,12 @@ pub struct Session {
 impl Session {
     pub fn new(event: &Event<'_>, created: Option<Time>) -> Self {
         let so_far = Summary {
-            object: event.sample(),
+            object: event.object().into(),
             part: event.part,
             created,
             ending: Ending::Rest,
-            all: Load::starting(event.time()),
-            quick: None,
+            all: Period::default(),
+            quick: Period::default(),
             shares: SmallVec::new(),
             latest: [None; 3],
             by_account: Order::default(),
@@ -239,13 +216,13 @@ impl Session {
         self.so_far.changes.add(thresholds.churn_writes_per_second, write.time);
         self.quickness.add(QUICK_PERIOD, write.time.stamp());
         if self.quickness.count(QUICK_PERIOD, write.time.stamp()) >= QUICK_UPDATES {
-            self.so_far.quick.get_or_insert(Load::starting(write.time)).add(write.time);
+            self.so_far.quick.add(write.time);
         }
     }
 }
 
 /// A writer is frequent with one in this many of a session's updates. The others are passers-by.
-const FREQUENT_ONE_IN: u32 = 10;
+const FREQUENT_ONE_IN: u64 = 10;
 
 /// Enough turns that two timers would have drifted out of step, and for a rate to mean something.
 pub const MANY_TURNS: u32 = 20;
@@ -289,7 +266,7 @@ pub struct Match {
     /// It is a loop without any other session.
     pub is_evident: bool,
     /// The part of the session that shows it.
-    pub load: Load,
+    pub load: Period,
     pub returns: u32,
     pub frequent: SmallVec<[Share; 2]>,
 }
@@ -321,8 +298,8 @@ impl Writers {
             }
         }
         let is_frequent = |share: &Share| {
-            share.counts.writes + share.counts.no_ops
-                >= session.all.updates.div_ceil(FREQUENT_ONE_IN)
+            u64::from(share.counts.writes + share.counts.no_ops) * FREQUENT_ONE_IN
+                >= session.all.count
         };
         accounts.retain(|account| is_frequent(account));
         let pods: SmallVec<_> =
@@ -372,10 +349,11 @@ pub fn classify(session: &Summary, thresholds: &Thresholds) -> Option<Match> {
         .or_else(|| flood(session))
         .or_else(|| unchanged(&writers))
         .or_else(|| rewrites(session, &writers, thresholds))?;
-    let load = match (pattern, session.quick) {
-        (Pattern::Quick, Some(quick)) => quick,
-        (Pattern::Unchanged, _) => {
-            Load { updates: writers.total.no_ops + 1 - u32::from(NO_OPS_OF_A_HABIT), ..session.all }
+    let load = match pattern {
+        Pattern::Quick => session.quick,
+        Pattern::Unchanged => {
+            let count = writers.total.no_ops + 1 - u32::from(NO_OPS_OF_A_HABIT);
+            Period { count: count.into(), ..session.all }
         }
         _ => session.all,
     };
@@ -430,7 +408,7 @@ fn rewrites(
         && interval > SLOWEST_HEARTBEAT
         && interval <= TEN_MINUTES / thresholds.churn_rewrites;
     match writers.frequent.len() {
-        1 if session.quick.is_some() => Some((Pattern::Quick, false)),
+        1 if session.quick.count > 0 => Some((Pattern::Quick, false)),
         1 if is_slow => Some((Pattern::Rewrites, false)),
         _ => None,
     }

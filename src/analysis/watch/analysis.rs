@@ -1,11 +1,15 @@
 //! Finds loops and list storms in a stream of observations, and puts accounts to them.
 
-use std::{cmp::Reverse, collections::BTreeSet, time::Duration};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use foldhash::HashSet;
 use loopguard_core::{
-    change::{ObjectRef, Part, Request, User, Writer},
-    finding::{Loop, Shape, Turn, fold_effects, join_pairs},
+    change::{ObjectRef, Part, User, Writer},
+    finding::{Loop, Party, Shape, Turn, fold_effects, join_pairs},
     policy::Policy,
     table::Lru,
     text::{account, listed, rounded},
@@ -21,21 +25,28 @@ use super::{
 use crate::{
     analysis::{
         history,
-        history::{History, MAX_OBJECTS, Undecided, Visibility, Writes, unsigned},
+        history::{History, MAX_OBJECTS, Manager, Undecided, Visibility, Writes},
         load,
-        load::{Busiest, ObjectWriter},
+        load::{
+            Busiest, ObjectWriter,
+            overload::{OverloadKind, Overloads},
+            requests::Tally,
+        },
         report::{
             Chart, Found, InCluster, LISTED, Report, SHORTEST_LOOK,
-            live::{Counted, LiveResource, Sampled, Watched},
+            live::{Counted, FieldChanges, LiveResource, Sampled, Watched},
         },
     },
     k8s::{Fault, Form},
-    source::live::{
-        Coverages,
-        counters::{Increase, Reading, Traffic},
-        event_counts,
-        observation::{Event, Observation, WatchState},
-        requests::{InFlight, Sample, Schedule, Verb},
+    source::{
+        Verb,
+        live::{
+            Coverages,
+            counters::{Increase, Reading, Series, Traffic},
+            event_counts,
+            observation::{Event, Observation, WatchState},
+            requests::{InFlight, Sample, Schedule},
+        },
     },
 };
 
@@ -64,13 +75,18 @@ pub struct Analysis {
     pub samples_show_running: bool,
     last_answer: Time,
     longest_stall: Duration,
-    writes: Writes,
+    pub writes: Writes,
     history: History,
     busiest: Busiest,
     matcher: Matcher,
     listers: Listers,
     chart: Chart,
     sampled: Lru<u64, Age, MAX_SAMPLED>,
+    /// The requests that samples have caught.
+    caught: Tally,
+    overloads: Overloads,
+    /// In a watch of one object, how often each field manager has changed each field.
+    pub changes: Option<BTreeMap<(String, Manager), u64>>,
 }
 
 impl Analysis {
@@ -101,10 +117,13 @@ impl Analysis {
             listers: Listers::new(window),
             chart: Chart::over(span),
             sampled: Lru::default(),
+            caught: Tally::default(),
+            overloads: Overloads::default(),
+            changes: None,
         }
     }
 
-    /// Gives the resources that the observation shows to be busy, the busiest first.
+    /// Gives what the counters have gained, if the observation is a reading of them.
     pub fn take(&mut self, watched: &Coverages, now: Time, observed: Observation) -> Vec<Increase> {
         if is_an_answer(&observed) {
             self.longest_stall = self.longest_stall(now);
@@ -113,6 +132,7 @@ impl Analysis {
         match observed {
             Observation::Event(event) => self.on_event(&event, now),
             Observation::Watch(..) => {}
+            Observation::Size(resource, size) => _ = self.listers.sizes.insert(resource, size),
             Observation::Servers(count) => self.servers = count,
             Observation::Requests(sample) => {
                 self.samples.note(&sample);
@@ -149,9 +169,15 @@ impl Analysis {
             let previous = self.history.last_write(key);
             let observed = self.history.add(key, write, stored, visibility);
             if visibility != Visibility::Nothing && (observed.is_guarded || write.is_exempt) {
-                let request =
-                    Request { writer: write.writer, ..unsigned(write.operation, write.object) };
-                *counted.credit(&request, || true) &= write.is_exempt;
+                *counted.credit(&write.request(), || true) &= write.is_exempt;
+            }
+            if observed.is_guarded {
+                self.overloads.on_write(&write.request(), write.bytes, now);
+            }
+            if let Some(changes) = self.changes.as_mut().filter(|all| all.len() < MAX_SAMPLED) {
+                for path in write.paths() {
+                    *changes.entry((path.to_string(), observed.manager.clone())).or_default() += 1;
+                }
             }
             self.matcher.on_write(key, &observed);
             // Writers that take turns repeat the previous write next, and after the same pause.
@@ -173,11 +199,14 @@ impl Analysis {
                 Some(_) => Age::Older,
             };
             self.sampled.put(id, age);
-            if *verb != Verb::Write && namespace.is_empty() && name.is_empty() {
+            if age == Age::New {
+                self.caught.add(user, *verb, resource, 0, 0);
+            }
+            if matches!(verb, Verb::List | Verb::Watch) && namespace.is_empty() && name.is_empty() {
                 let is_alike = |other: &&InFlight| (&other.user, other.verb) == (user, *verb);
                 let others = requests.iter().filter(is_alike).count() - 1;
                 self.listers.on_read(request, age, others, *time);
-            } else if *verb == Verb::Write
+            } else if verb.is_write()
                 && age == Age::New
                 && !name.is_empty()
                 && watched.get(&**resource).is_some_and(|coverage| coverage.covers(namespace))
@@ -199,16 +228,18 @@ impl Analysis {
     fn on_counters(&mut self, reading: Reading, watched: &Coverages, now: Time) -> Vec<Increase> {
         let mut all = self.traffic.add(reading, event_counts(watched), now);
         all.iter().for_each(|increase| self.listers.on_counts(increase, now));
-        all.retain(|it| self.guarded_writes(it) as f64 >= (it.span.as_secs_f64() * BUSY).max(2.0));
         all.sort_by_cached_key(|increase| Reverse(self.guarded_writes(increase)));
         all
     }
 
+    pub fn is_busy(&self, increase: &Increase) -> bool {
+        self.guarded_writes(increase) as f64 >= (increase.span.as_secs_f64() * BUSY).max(2.0)
+    }
+
     fn guarded_writes(&self, Increase { resource, counts, .. }: &Increase) -> u64 {
-        let parts = [
-            (Part::Object, counts.writes.saturating_sub(counts.status_writes)),
-            (Part::Status, counts.status_writes),
-        ];
+        let to_status = counts.get(Series::StatusWrites);
+        let parts =
+            [(Part::Object, counts.writes().saturating_sub(to_status)), (Part::Status, to_status)];
         let parts = parts.into_iter().filter(|(_, writes)| *writes > 0);
         let parts = parts.filter(|(part, _)| !self.writes.exempts_all(resource, None, *part));
         parts.map(|(_, writes)| writes).sum()
@@ -281,14 +312,29 @@ impl Analysis {
             }
             found.difference = chain.difference().map(Into::into);
         }
-        Some(Found::by_watch(found, sampled))
+        Some(Found { sampled: Some(sampled), ..Found::new(found) })
     }
 
     /// The whole report, but for its `watch`.
     pub fn report(&self, watched: &Coverages, now: Time) -> Report {
         let mut report = Report::default();
         report.loops.extend(InCluster::all(None, self.loops(watched, now)));
-        report.readers.extend(InCluster::all(None, self.listers.readers(now.since(self.started))));
+        let span = now.since(self.started);
+        if self.changes.is_none() {
+            report.readers.extend(InCluster::all(None, self.listers.readers(span)));
+        }
+        let thresholds = &self.writes.policy.thresholds;
+        let mut overloads = self.overloads.found(span, thresholds);
+        overloads.retain(|overload| !report.loops.iter().any(|found| overload.is_part_of(found)));
+        for overload in &mut overloads {
+            let is_large = overload.kind == OverloadKind::LargeWrites;
+            let verb = if is_large { Verb::Update } else { Verb::Create };
+            if let Some(user) = super::load::sender(&self.caught, verb, &overload.object.resource) {
+                overload.client = Party { user: user.into(), ..Party::default() };
+            }
+        }
+        report.overloads.extend(InCluster::all(None, overloads));
+        super::load::add_to(&mut report, &self.traffic, &self.caught, thresholds, now);
         report.objects = InCluster::all(None, self.busiest.objects(LISTED)).collect();
         let writer =
             |ObjectWriter { user, manager, writes, .. }| load::Writer { user, manager, writes };
@@ -302,18 +348,37 @@ impl Analysis {
         log.from = Some(self.started);
         log.to = Some(now);
         log.forgotten_objects = self.writes.replay.forgotten;
-        log.failed_writes = self.traffic.totals.values().map(|all| all.counts.failed_writes).sum();
+        log.failed_writes =
+            self.traffic.totals.values().map(|all| all.counts.failed_writes()).sum();
         let steps = now.since(self.started).as_secs().div_ceil(self.chart.step_seconds).max(1);
         let writes = self.chart.writes.iter().copied().take(steps as usize).collect();
         report.chart = Chart { step_seconds: self.chart.step_seconds, writes, lists: Vec::new() };
         report
     }
 
+    /// The changes of the one object that is watched, the most frequent first.
+    pub fn field_changes(&self) -> Vec<FieldChanges> {
+        let mut all = Vec::new();
+        for ((field, manager), &changes) in self.changes.iter().flatten() {
+            let matches = self.matcher.matched.iter().filter(|MatchedRequest { write, .. }| {
+                write.manager == *manager && write.changes.iter().any(|it| *it.name == **field)
+            });
+            let user = naming::only_user(matches).unwrap_or_default().into();
+            let writer =
+                Party { user, manager: manager.as_deref().map(Into::into), ..Party::default() };
+            all.push(FieldChanges { field: field.clone(), writer, changes });
+        }
+        all.sort_by_key(|it| Reverse(it.changes));
+        all
+    }
+
     /// It leaves out what the loops in `report` may account for.
     pub fn undecided(&self, report: &Report, watched: &Coverages, now: Time) -> Undecided {
         let causes =
             |found: &Loop| found.chain.as_ref().map_or(0, |chain| chain.causes.len() as u64);
-        let known: u64 = report.loops.iter().map(|found| found.object_count + causes(found)).sum();
+        let in_loops: u64 =
+            report.loops.iter().map(|found| found.object_count + causes(found)).sum();
+        let known = in_loops + report.overloads.len() as u64;
         let thresholds = &self.writes.policy.thresholds;
         let mut undecided = history::undecided(&self.history, thresholds, watched, now);
         if undecided.slow + undecided.hidden <= known {
@@ -335,7 +400,7 @@ impl Analysis {
                     users => format!(" Samples caught {users} sending such writes."),
                 };
             for (count, outcome) in
-                [(no_ops, "changed nothing"), (total.counts.failed_writes, "failed")]
+                [(no_ops, "changed nothing"), (total.counts.failed_writes(), "failed")]
             {
                 if count as f64 >= too_many {
                     sentences.push(format!(
@@ -365,12 +430,12 @@ impl Analysis {
                 })
             }),
             counted: self.traffic.totals.get(resource).map(|total| Counted {
-                writes: total.counts.writes,
-                failed_writes: total.counts.failed_writes,
+                writes: total.counts.writes(),
+                failed_writes: total.counts.failed_writes(),
                 no_ops: total.no_ops(READING_LAG),
                 idle_writers: self.matcher.unmatched(resource),
-                lists: total.counts.lists,
-                list_bytes: total.counts.list_bytes,
+                lists: total.counts.get(Series::Lists),
+                list_bytes: total.counts.get(Series::ListBytes),
             }),
         };
         let requests = |row: &LiveResource| match (&row.counted, &row.watched) {

@@ -3,20 +3,29 @@
 //! The API server's counters say that there is a storm and how long it lasts. Samples say whose it is.
 //! They decide only what no counter shows.
 
-use std::{collections::BTreeMap, rc::Rc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    time::Duration,
+};
 
 use foldhash::HashMap;
 use loopguard_core::time::{SECOND, Time};
 
 use crate::{
     analysis::{
-        load::{Listing, Pace, Reader, SEATS, STORM_LISTS_PER_MINUTE, per_minute},
+        load::{
+            Listing, Pace, Reader, SEATS, STORM_LISTS_PER_MINUTE, per_minute, requests::UNKNOWN,
+        },
         report::live::Estimate,
         tables::make_room,
     },
-    source::live::{
-        counters::Increase,
-        requests::{InFlight, Verb},
+    source::{
+        FEW_ITEMS, Verb,
+        live::{
+            counters::{Counts, Increase, Series},
+            requests::InFlight,
+        },
     },
 };
 
@@ -29,8 +38,8 @@ const SAMPLES_TO_NAME: u64 = 3;
 /// An account that is sampled only in a part of a storm is cleared of it below this chance.
 const UNLIKELY: f64 = 0.001;
 
-/// The user of a storm that samples have tied to no account.
-const UNKNOWN: &str = "unknown";
+/// The kubelet's default limit.
+const PODS_ON_A_NODE: u64 = 110;
 
 /// How many samples have shown a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +50,7 @@ pub enum Age {
 }
 
 /// One account's lists of one resource, as far as samples have caught them.
-struct Tally {
+struct SampledLists {
     lists: u64,
     /// Those of them that were still running at the next sample.
     slow: u64,
@@ -54,7 +63,7 @@ struct Tally {
     last: Time,
 }
 
-impl Tally {
+impl SampledLists {
     fn samples(&self) -> u64 {
         self.lists + self.streamed
     }
@@ -95,42 +104,74 @@ struct Part {
 pub struct Listers {
     /// The time over which a storm is judged.
     window: Duration,
-    sampled: HashMap<(Rc<str>, Rc<str>), Tally>,
+    sampled: HashMap<(Rc<str>, Rc<str>), SampledLists>,
     counted: BTreeMap<String, Counted>,
+    /// The objects of each resource that is listed often.
+    pub sizes: BTreeMap<String, u64>,
+    /// The resources whose latest lists each returned only a few of their objects.
+    cheaply_listed: BTreeSet<String>,
 }
 
 impl Listers {
     pub fn new(window: Duration) -> Self {
-        Self { window, sampled: HashMap::default(), counted: BTreeMap::new() }
+        Self {
+            window,
+            sampled: HashMap::default(),
+            counted: BTreeMap::new(),
+            sizes: BTreeMap::new(),
+            cheaply_listed: BTreeSet::new(),
+        }
+    }
+
+    /// The lists that read a whole resource, or a page of it. The counters show no limit and no
+    /// selector, so the number of objects that were returned has to tell.
+    fn costly_lists(&mut self, resource: &str, counts: &Counts) -> u64 {
+        let pages = counts.get(Series::Lists);
+        let Some(&size) = self.sizes.get(resource) else { return pages };
+        let all = counts.requests(|verb, code| verb == Verb::List && code == 200);
+        if let Some(each) = counts.get(Series::ListedObjects).checked_div(all) {
+            let few = if resource == "pods" { PODS_ON_A_NODE } else { FEW_ITEMS };
+            // Before Kubernetes 1.34, these counters may give the resource another name.
+            let is_known = counts.0.contains_key(&Series::ListedObjects);
+            if is_known && each <= few && each * 2 <= size && size > 0 {
+                self.cheaply_listed.insert(resource.into());
+            } else {
+                self.cheaply_listed.remove(resource);
+            }
+        }
+        let streamed = counts.get(Series::InitialEvents) / size.max(FEW_ITEMS);
+        if self.cheaply_listed.contains(resource) { streamed } else { pages + streamed }
     }
 
     pub fn on_counts(&mut self, Increase { resource, counts, span, .. }: &Increase, now: Time) {
+        let lists = self.costly_lists(resource, counts);
         // Each of two servers may have half of a storm.
-        if per_minute(counts.lists, *span) < STORM_LISTS_PER_MINUTE / 2.0 {
+        if per_minute(lists, *span) < STORM_LISTS_PER_MINUTE / 2.0 {
             return;
         }
-        let from = Time::from_millis(now.millis().saturating_sub(span.as_millis() as u64));
+        let from = now - *span;
         let new = || Counted { pace: Pace::within(self.window), lists: 0, bytes: 0, from, to: now };
         let counted = self.counted.entry(resource.clone()).or_insert_with(new);
         if !counted.pace.is_storm() && from.since(counted.to) > self.window {
             *counted = new();
         }
-        counted.pace.add(Listing::Pages { count: counts.lists, span: *span }, now);
-        counted.lists += counts.lists;
-        counted.bytes += counts.list_bytes;
+        counted.pace.add(Listing::Pages { count: lists, span: *span }, now);
+        counted.lists += lists;
+        counted.bytes += counts.get(Series::ListBytes);
         counted.to = now;
     }
 
     /// Takes a read of all namespaces, which runs beside so many `others` of its kind.
     pub fn on_read(&mut self, read: &InFlight, age: Age, others: usize, now: Time) {
-        if !matches!((read.verb, age), (Verb::List, Age::New) | (_, Age::Second)) {
+        let is_cheap = read.verb == Verb::List && self.cheaply_listed.contains(&read.resource);
+        if is_cheap || !matches!((read.verb, age), (Verb::List, Age::New) | (_, Age::Second)) {
             return;
         }
         make_room(&mut self.sampled, MAX_TALLIES, |tally| (tally.samples(), tally.last));
         let key = (read.user.as_str().into(), read.resource.as_str().into());
         let tally = self.sampled.entry(key).or_insert_with(|| {
             let pace = Pace::within(self.window);
-            Tally { lists: 0, slow: 0, crowded: 0, streamed: 0, pace, first: now, last: now }
+            SampledLists { lists: 0, slow: 0, crowded: 0, streamed: 0, pace, first: now, last: now }
         });
         match (read.verb, age) {
             (Verb::List, Age::New) => {
@@ -172,20 +213,21 @@ impl Listers {
     }
 
     /// An account's part of a resource's lists. Those of a storm are shared out as they were sampled.
-    fn part(&self, resource: &str, tally: &Tally, watched: Duration) -> Part {
+    fn part(&self, resource: &str, tally: &SampledLists, watched: Duration) -> Part {
         let is_storm = tally.pace.is_storm();
         let lasted = if is_storm { tally.last.since(tally.first) } else { watched };
         let sampled = Part { lists: tally.samples(), bytes: 0, lasted, is_storm };
         let Some(all) = self.counted.get(resource) else { return sampled };
         let lasted = all.to.since(all.from);
-        let is_suspect = |tally: &Tally| tally.pace.is_storm() || tally.may_have_listed_for(lasted);
+        let is_suspect =
+            |tally: &SampledLists| tally.pace.is_storm() || tally.may_have_listed_for(lasted);
         if !all.pace.is_storm() || !is_suspect(tally) {
             return sampled;
         }
         let others = self.sampled.iter().filter(|((_, listed), _)| **listed == *resource);
-        let (quick, rest): (Vec<&Tally>, Vec<_>) =
+        let (quick, rest): (Vec<&SampledLists>, Vec<_>) =
             others.map(|(_, other)| other).partition(|other| other.is_quick() && is_suspect(other));
-        let sum = |tallies: &[&Tally]| tallies.iter().map(|tally| tally.lists).sum::<u64>();
+        let sum = |tallies: &[&SampledLists]| tallies.iter().map(|tally| tally.lists).sum::<u64>();
         let lists = match tally.is_quick() {
             true => {
                 tally.lists.max(all.lists.saturating_sub(sum(&rest)) * tally.lists / sum(&quick))
@@ -202,9 +244,9 @@ impl Listers {
     }
 }
 
-fn add(reader: &mut Reader, resource: &str, tally: Option<&Tally>, part: Part) {
+fn add(reader: &mut Reader, resource: &str, tally: Option<&SampledLists>, part: Part) {
     let Part { lists, bytes, lasted, is_storm } = part;
-    let samples = tally.map_or(0, Tally::samples);
+    let samples = tally.map_or(0, SampledLists::samples);
     reader.resources.insert(resource.into());
     reader.lists.without_selector += lists;
     reader.lists_per_minute += per_minute(lists, lasted);

@@ -1,20 +1,26 @@
 //! A live cluster in, findings out. It only reads, and needs nothing installed.
 //!
-//! `source` gives one stream of observations. `history` turns its events into writes, and
-//! remembers them. From those, `analysis` finds loops and `quiet` says whether writing has stopped.
+//! This module decides what to watch and for how long. `analysis` finds the loops and the load.
 
 mod analysis;
 pub mod gaps;
 mod listers;
+mod load;
 mod naming;
 #[cfg(test)]
 pub mod tests;
 
-use std::{collections::BTreeSet, num::NonZeroU64, pin::pin, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    num::NonZeroU64,
+    pin::pin,
+    time::Duration,
+};
 
 use anyhow::bail;
 use loopguard_core::{
     change::{ResourcePattern, WORKLOADS},
+    finding::Sample,
     policy::Policy,
     text::span,
     time::{SECOND, TEN_SECONDS, Time},
@@ -34,7 +40,10 @@ use crate::{
     },
     source::{
         live,
-        live::{FIRST_ANSWER, Purpose, Reads, Stream, observation::Observation, servers::Polling},
+        live::{
+            FIRST_ANSWER, MAX_BUSY, Purpose, Reads, Stream, counters::Series,
+            observation::Observation, servers::Polling,
+        },
     },
 };
 
@@ -59,6 +68,8 @@ pub struct Options {
     /// With none, it is ConfigMaps, Secrets, workloads and whatever else is busy.
     pub wanted: Vec<ResourcePattern>,
     pub namespace: Option<String>,
+    /// The name of the only object to watch.
+    pub name: Option<String>,
     pub reads_secrets: bool,
     /// How long the watch is to last.
     pub span: Duration,
@@ -80,6 +91,9 @@ pub struct Watch {
     absent: Option<String>,
     /// The resources that were busy and found no room.
     left_out: BTreeSet<String>,
+    /// The resources whose size has been asked for.
+    measured: BTreeSet<String>,
+    object: Option<Sample>,
     polling: JoinSet<()>,
     end_polling: CancellationToken,
 }
@@ -96,6 +110,14 @@ impl Watch {
         if lookup.found.is_empty() {
             bail!("{}. `kubectl api-resources` lists what there is", absent.unwrap_or_default());
         }
+        let mut analysis = Analysis::new(options.policy, stream.now(), options.span);
+        let mut object = None;
+        if let Some(name) = options.name {
+            let (sample, event) = stream.narrow_to(&lookup.found[0], name).await?;
+            analysis.writes.read(&event, stream.now(), |_, _, _| {});
+            analysis.changes = Some(BTreeMap::new());
+            object = Some(sample);
+        }
         for resource in lookup.found {
             stream.watch(resource, Purpose::Wanted);
         }
@@ -104,7 +126,7 @@ impl Watch {
                 stream.watch(resource, Purpose::Workload);
             }
         }
-        let analysis = Analysis::new(options.policy, stream.now(), options.span);
+
         let period = analysis.window / SLICES;
         let polling = Polling::new(stream.sender.clone(), analysis.schedule.clone(), period);
         Ok(Self {
@@ -113,6 +135,8 @@ impl Watch {
             adds_busy_resources: options.wanted.is_empty(),
             absent,
             left_out: BTreeSet::new(),
+            measured: BTreeSet::new(),
+            object,
             end_polling: polling.end.clone(),
             polling: JoinSet::from_iter([polling.run(login)]),
         })
@@ -135,6 +159,10 @@ impl Watch {
     /// Takes the next observation. Nothing is lost if this is dropped while it waits.
     pub async fn step(&mut self) {
         let (time, observation) = self.stream.next().await;
+        // The counters are about all objects.
+        if self.object.is_some() && matches!(observation, Observation::Counters(_)) {
+            return;
+        }
         let has_no_counters = matches!(observation, Observation::Counters(Err(_)))
             && self.analysis.counters.answers == 0;
         if has_no_counters {
@@ -142,8 +170,18 @@ impl Watch {
         }
         let is_first = self.analysis.traffic.span.is_zero();
         let purpose = if is_first { Purpose::Busy } else { Purpose::BusyLater };
-        for busy in self.analysis.take(&self.stream.watches, time, observation) {
-            self.add(&busy.resource, &busy.version, purpose);
+        for increase in self.analysis.take(&self.stream.watches, time, observation) {
+            if self.analysis.is_busy(&increase) {
+                self.add(&increase.resource, &increase.version, purpose);
+            }
+            let reads =
+                increase.counts.get(Series::Lists) + increase.counts.get(Series::InitialEvents);
+            if reads > 1
+                && self.measured.len() < MAX_BUSY
+                && self.measured.insert(increase.resource.clone())
+            {
+                self.stream.ask_for_size(increase.resource, increase.version);
+            }
         }
     }
 
@@ -206,7 +244,7 @@ impl Watch {
         // A loop that was found has its conflicts too.
         let list = if report.findings().is_empty() { &mut gaps.blind } else { &mut gaps.others };
         list.extend(analysis.unstored_writes());
-        if analysis.traffic.span.is_zero() {
+        if analysis.traffic.span.is_zero() && self.object.is_none() {
             gaps.add_counters(&analysis.counters);
         }
         gaps.add_samples(&analysis.samples, analysis.samples_show_running);
@@ -222,6 +260,9 @@ impl Watch {
             ),
             gaps: [&gaps.blind[..], &gaps.others].concat(),
             missing_rules: gaps.missing_rules,
+            object: self.object.clone(),
+            changes: analysis.field_changes(),
+            ..Live::default()
         });
         report.log.incomplete = !gaps.blind.is_empty();
         report.log.unseen = gaps.blind;

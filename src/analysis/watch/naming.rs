@@ -40,6 +40,9 @@ pub fn name<'a>(
     has_one_manager: bool,
     matches: impl Iterator<Item = &'a MatchedRequest>,
 ) -> BTreeMap<String, u64> {
+    // Samples catch other accounts in each run, so the name comes from the field managers.
+    let shape = if found.shape.has_sides() { Shape::Fight } else { found.shape };
+    found.name = Loop { shape, ..found.clone() }.natural_name();
     let mut votes = Votes::new();
     for MatchedRequest { request, write } in matches {
         if let Some(at) = found.sides.iter().position(|side| is_on(write, side, found)) {
@@ -99,6 +102,15 @@ fn is_on(write: &ObservedWrite, side: &Side, found: &Loop) -> bool {
         }
 }
 
+/// The account behind some writes, if their `matches` show just one.
+pub fn only_user<'a>(matches: impl Iterator<Item = &'a MatchedRequest>) -> Option<&'a str> {
+    let mut votes = Votes::new();
+    for MatchedRequest { request, .. } in matches {
+        votes.entry(&request.user).or_insert_with(|| vec![0])[0] += 1;
+    }
+    only_user_on(0, &votes)
+}
+
 /// The account on a side, if there is just one.
 fn only_user_on<'a>(side: usize, votes: &Votes<'a>) -> Option<&'a str> {
     let mut users = votes.iter().filter(|(_, counts)| {
@@ -149,7 +161,6 @@ fn sign(found: &mut Loop, users: &[Option<&str>]) {
         (side.user, side.shield) = (user.unwrap_or_default().into(), None);
     }
     (found.action, found.reason) = (Action::Reported, None);
-    found.name = found.natural_name();
     found.settle();
 }
 

@@ -1,18 +1,21 @@
 //! Takes one thread's events, turns their bodies into snapshots, and passes them to the sorter.
 
-use loopguard_core::change::{Keys, Object, Orders, Snapshot};
+use loopguard_core::{
+    change::{Keys, Object, Orders, Outline, Snapshot, Write},
+    finding::MAX_FIELDS,
+};
 use parking_lot::Mutex;
 
 use super::{
     decode::{Decoded, Sink, Target, decode, stable_hash},
     event,
-    event::{Event, Stage, Verb},
-    json::{Raw, Stream},
+    event::{Event, Mutation, Stage},
+    json::Raw,
     record::{Form, Record},
     seen::{ClusterId, Error, Scope, Seen, Skip},
     sort::{Batch, Sorter},
 };
-use crate::analysis::load;
+use crate::source::Verb;
 
 /// The longest name that is kept. It is above any that an API server accepts.
 const MAX_NAME: usize = 1024;
@@ -128,8 +131,7 @@ impl Sink for Collector<'_> {
         visible.lists |= verb == Verb::List;
         visible.watches |= verb == Verb::Watch;
         visible.leases |= resource == event::LEASES;
-        let is_useful = verb != Verb::Get || event::is_lock(resource, &target.name);
-        is_useful && self.reading.scope.covers(verb, resource, &target.namespace)
+        self.reading.scope.covers(verb, resource, &target.namespace)
     }
 
     fn take(&mut self, Decoded { event, has_uri, bodies }: Decoded<'_>) -> Result<(), Skip> {
@@ -138,18 +140,18 @@ impl Sink for Collector<'_> {
             return Err(Skip::Malformed);
         }
         self.seen.visible.selectors |= has_uri;
-        if event.verb == Verb::Get && !load::is_trouble(&event) {
+        if !self.reading.scope.covers_time(event.time()) {
             return Ok(());
         }
         let has_object =
             event.is_stored_write() && matches!(event.verb, Verb::Create | Verb::Update);
-        let mut bodies = bodies.into_iter().filter(|body| has_object && !body.is_absent());
-        let snapshot = bodies.find_map(|body| snapshot(body, &event, self.reading));
+        let stored = if has_object { Stored::read(bodies, &event, self.reading) } else { None };
         let mut event = event;
-        if let Some((body, bytes)) = &snapshot {
+        if let Some(stored) = &stored {
             event.key.stage = Stage::CompleteWithBody;
-            event.body = Some(body);
-            event.bytes = *bytes;
+            event.body = Some(&stored.snapshot);
+            event.bytes = stored.bytes;
+            event.mutation = event.mutation.or(stored.defaults.as_deref());
         }
         self.seen.note_time(event.key.micros);
         self.batch.push(&event);
@@ -157,12 +159,50 @@ impl Sink for Collector<'_> {
     }
 }
 
-/// The snapshot of a logged body and the object's size, if that is a whole object or a Scale.
-fn snapshot(body: Raw<'_>, event: &Event<'_>, reading: &Reading) -> Option<(Vec<u8>, u64)> {
-    let json = body.unquoted();
-    let object = Object::parse(str::from_utf8(&json).ok()?, event.resource, event.part)?;
-    if object.name().is_empty() || object.is_partial {
+/// What the bodies of a write tell of the object that it stored.
+struct Stored {
+    snapshot: Vec<u8>,
+    bytes: u64,
+    /// The JSON of a [`Mutation::Defaults`].
+    defaults: Option<String>,
+}
+
+impl Stored {
+    fn read(
+        [response, request]: [Raw<'_>; 2],
+        event: &Event<'_>,
+        reading: &Reading,
+    ) -> Option<Self> {
+        let response = response.unquoted();
+        let request = request.unquoted();
+        let stored = parse(&response, event).or_else(|| parse(&request, event))?;
+        // A second body takes as long again to read, so it is read only if nothing may have changed.
+        let version = stored.version().and_then(|version| version.parse().ok());
+        let may_be_unchanged =
+            event.verb == Verb::Update && event.version.is_none_or(|sent| Some(sent) == version);
+        let sent = if may_be_unchanged { parse(&request, event) } else { None };
+        Some(Self {
+            snapshot: Snapshot::take(&stored, event.resource, &reading.keys, &reading.orders),
+            bytes: stored.size(),
+            defaults: sent.and_then(|sent| defaults([&sent, &stored], event, &reading.keys)),
+        })
+    }
+}
+
+/// `None` unless the body is a whole object or a Scale.
+fn parse<'a>(json: &'a [u8], event: &Event<'_>) -> Option<Object<'a>> {
+    let object = Object::parse(str::from_utf8(json).ok()?, event.resource, event.part)?;
+    (!object.name().is_empty() && !object.is_partial).then_some(object)
+}
+
+/// The fields that the API server has added to an object as it was sent.
+fn defaults(objects: [&Object<'_>; 2], event: &Event<'_>, keys: &Keys) -> Option<String> {
+    let write = Write::of_objects(event.request()?, objects.map(Some), keys, event.time());
+    let added =
+        write.changes.iter().filter(|change| change.from.is_absent() && !change.path().is_status());
+    let fields: Vec<_> = added.take(MAX_FIELDS).map(|change| change.path().to_string()).collect();
+    if fields.is_empty() {
         return None;
     }
-    Some((Snapshot::take(&object, event.resource, &reading.keys, &reading.orders), object.size()))
+    serde_json::to_string(&Mutation::Defaults(fields)).ok()
 }

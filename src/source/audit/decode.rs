@@ -9,12 +9,13 @@ use foldhash::quality::FixedState;
 use loopguard_core::change::Part;
 
 use super::{
-    event::{Event, Key, Query, Stage, Start, Verb, is_lock},
+    event::{Event, Key, Query, Stage, Start, is_lock},
     json::{Raw, pick},
     record,
     record::{Form, Member, Record, Remark},
     seen::Skip,
 };
+use crate::source::{FEW_ITEMS, Verb};
 
 /// A request that is about a stored resource, before its body is looked at.
 pub struct Decoded<'a> {
@@ -101,7 +102,7 @@ fn api_server(record: &Record<'_>, sink: &mut impl Sink) -> Result<(), Skip> {
         let event = Event::new(Key { micros: start, id: stable_hash(id.0), stage }, verb, query);
         return sink.take(Decoded { event, has_uri: !uri.is_empty(), bodies: Default::default() });
     }
-    let is_timed = !verb.is_write() || is_lock(&resource, &target.name);
+    let is_timed = matches!(verb, Verb::List | Verb::Watch) || is_lock(&resource, &target.name);
     let ended = if is_timed { micros(get(Member::Ended)) } else { None };
     // Every event has this member, so a shipper has moved it, and all writers would look like one.
     if get(Member::User).0.is_empty() {
@@ -139,7 +140,7 @@ fn api_server(record: &Record<'_>, sink: &mut impl Sink) -> Result<(), Skip> {
         took_ms: ended.map_or(0, |end| end.saturating_sub(start) / 1000),
         version: target.version,
         note: remark.as_ref().map(Remark::note),
-        webhook: webhook.as_deref(),
+        mutation: webhook.as_deref(),
         ..Event::new(Key { micros: start, id, stage }, verb, Query { has_selector, ..query })
     };
     let bodies = bodies(&verb_name, get(Member::ResponseObject), get(Member::RequestObject));
@@ -196,7 +197,7 @@ fn cloud_logging(record: &Record<'_>, sink: &mut impl Sink) -> Result<(), Skip> 
         user: &user,
         code: http_status(number(code)?.unwrap_or(0)),
         note: remark.as_ref().map(Remark::note),
-        webhook: webhook.as_deref(),
+        mutation: webhook.as_deref(),
         ..Event::new(Key { micros, id, stage }, verb, query)
     };
     sink.take(Decoded { event, has_uri: false, bodies: bodies(verb_name, response, request) })
@@ -259,9 +260,6 @@ const UNSTORED_GROUPS: [&str; 5] = [
     "custom.metrics.k8s.io",
     "external.metrics.k8s.io",
 ];
-
-/// A list of at most this many items is a look at whether there are any.
-const LONGEST_LOOK: u8 = 10;
 
 #[derive(Default)]
 pub struct Target<'a> {
@@ -345,15 +343,21 @@ impl<'a> Target<'a> {
 /// What `uri` asks of a request with this verb, and the field manager that it names.
 pub fn query(uri: &str, verb: Verb) -> (Query, Option<Cow<'_, str>>) {
     let (mut query, mut manager) = (Query::default(), None);
-    let (mut version, mut initial_events, mut is_look) = ("", None, false);
+    let mut version = "";
+    let mut initial_events = None;
+    let mut asks_for_a_few = false;
+    let mut is_on_one_node = false;
     let pairs = uri.split_once('?').map_or("", |(_, pairs)| pairs).split('&');
     for (key, value) in pairs.filter_map(|pair| pair.split_once('=')) {
         match key {
             _ if value.is_empty() => {}
             "dryRun" => query.dry_run = value != "false",
-            "labelSelector" | "fieldSelector" => query.has_selector = true,
+            "labelSelector" | "fieldSelector" => {
+                query.has_selector = true;
+                is_on_one_node |= key == "fieldSelector" && value.contains("spec.nodeName%3D");
+            }
             "continue" => query.is_partial = true,
-            "limit" => is_look = matches!(value.parse(), Ok(1..=LONGEST_LOOK)),
+            "limit" => asks_for_a_few = matches!(value.parse(), Ok(1..=FEW_ITEMS)),
             "resourceVersion" => version = value,
             "sendInitialEvents" => initial_events = Some(!["false", "0"].contains(&value)),
             "fieldManager" => {
@@ -363,7 +367,7 @@ pub fn query(uri: &str, verb: Verb) -> (Query, Option<Cow<'_, str>>) {
         }
     }
     // The API server ignores the limit of a list from version 0.
-    query.is_partial |= is_look && version != "0";
+    query.is_partial |= (asks_for_a_few && version != "0") || is_on_one_node;
     query.start = match (initial_events, version) {
         _ if verb != Verb::Watch || uri.is_empty() => Start::Changes,
         (Some(true), _) => Start::StreamingList,

@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use loopguard_core::{
     change::{ObjectRef, Operation, Part, Request, User, Writer},
-    finding::Sample,
+    finding::Webhook,
     time::Time,
 };
 use serde::{Deserialize, Serialize};
+
+use crate::source::Verb;
 
 pub const LEASES: &str = "leases.coordination.k8s.io";
 
@@ -23,39 +25,6 @@ pub fn is_lock(resource: &str, name: &str) -> bool {
     resource == LEASES
         || resource == "configmaps"
             && (words().any(is_lock_word) || words().next_back() == Some("lock") || is_flinks())
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Verb {
-    Create,
-    Update,
-    Delete,
-    DeleteCollection,
-    Get,
-    List,
-    Watch,
-}
-
-impl Verb {
-    pub fn is_write(self) -> bool {
-        !matches!(self, Self::Get | Self::List | Self::Watch)
-    }
-
-    pub fn parse(name: &str) -> Option<Self> {
-        Some(match name {
-            "create" => Self::Create,
-            "update" | "patch" => Self::Update,
-            "delete" => Self::Delete,
-            "deletecollection" => Self::DeleteCollection,
-            "get" => Self::Get,
-            "list" => Self::List,
-            "watch" => Self::Watch,
-            _ if name.contains(|c: char| c.is_ascii_uppercase()) => {
-                return Self::parse(&name.to_ascii_lowercase());
-            }
-            _ => return None,
-        })
-    }
 }
 
 /// Of one request's events, the one that sorts first knows most.
@@ -82,7 +51,7 @@ pub struct Key {
 pub struct Query {
     pub dry_run: bool,
     pub has_selector: bool,
-    /// A later page of a list, or a look at its first few items.
+    /// A later page of a list, its first few items, or the pods of one node. Those cost little.
     pub is_partial: bool,
     pub start: Start,
 }
@@ -116,6 +85,14 @@ pub enum Verdict {
     Blocked,
 }
 
+/// What came between an update as it was sent and as it was stored.
+#[derive(Serialize, Deserialize)]
+pub enum Mutation {
+    Webhook(Webhook),
+    /// The fields that the request lacked and the response has.
+    Defaults(Vec<String>),
+}
+
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Event<'a> {
     pub key: Key,
@@ -137,8 +114,8 @@ pub struct Event<'a> {
     pub version: Option<u64>,
     #[serde(borrow)]
     pub note: Option<Note<'a>>,
-    /// The first webhook that changed an update, as JSON.
-    pub webhook: Option<&'a str>,
+    /// What the API server has changed in an update, as the JSON of a [`Mutation`].
+    pub mutation: Option<&'a str>,
     /// A snapshot of the stored object, and the size of the original.
     #[serde(with = "serde_bytes")]
     pub body: Option<&'a [u8]>,
@@ -163,7 +140,7 @@ impl<'a> Event<'a> {
             took_ms: 0,
             version: None,
             note: None,
-            webhook: None,
+            mutation: None,
             body: None,
             bytes: 0,
         }
@@ -194,12 +171,11 @@ impl<'a> Event<'a> {
             Verb::Delete | Verb::DeleteCollection => Operation::Delete,
             Verb::Get | Verb::List | Verb::Watch => return None,
         };
-        let Self { namespace, name, user, pod, manager, .. } = *self;
         Some(Request {
             operation,
             part: self.part,
-            object: ObjectRef { uid: "", resource: self.resource, namespace, name },
-            writer: Writer::new(User { name: user, uid: None, pod, manager }),
+            object: self.object(),
+            writer: self.writer(),
             dry_run: self.query.dry_run,
         })
     }
@@ -213,16 +189,11 @@ impl<'a> Event<'a> {
         is_lock(self.resource, self.name)
     }
 
-    pub fn object(&self) -> (&'a str, &'a str, &'a str) {
-        (self.resource, self.namespace, self.name)
+    pub fn object(&self) -> ObjectRef<'a> {
+        ObjectRef { uid: "", resource: self.resource, namespace: self.namespace, name: self.name }
     }
 
-    pub fn sample(&self) -> Sample {
-        Sample {
-            uid: String::new(),
-            resource: self.resource.into(),
-            namespace: self.namespace.into(),
-            name: self.name.into(),
-        }
+    pub fn writer(&self) -> Writer<'a> {
+        Writer::new(User { name: self.user, uid: None, pod: self.pod, manager: self.manager })
     }
 }

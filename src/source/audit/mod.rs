@@ -25,7 +25,6 @@ use flate2::bufread::MultiGzDecoder;
 use indicatif::ProgressBar;
 use loopguard_core::change::{Keys, Orders};
 use parking_lot::Mutex;
-use serde_json::Value;
 
 pub use self::collect::Reading;
 use self::{
@@ -144,8 +143,6 @@ fn last_parting(chunk: &[u8]) -> Option<usize> {
     ends.find(|end| walk::parts_values(&chunk[*end..]))
 }
 
-pub struct Source(PathBuf);
-
 fn is_stdin(path: &Path) -> bool {
     path.as_os_str() == "-"
 }
@@ -155,10 +152,10 @@ pub fn name(path: &Path) -> String {
 }
 
 /// `path`, or every file below it.
-pub fn sources(path: &Path) -> Result<Vec<Source>, Error> {
+pub fn sources(path: &Path) -> Result<Vec<PathBuf>, Error> {
     let failed = |cause| Error::Read { name: name(path), cause };
     if is_stdin(path) || !fs::metadata(path).map_err(failed)?.is_dir() {
-        return Ok(vec![Source(path.into())]);
+        return Ok(vec![path.into()]);
     }
     let mut all = Vec::new();
     for entry in fs::read_dir(path).map_err(failed)? {
@@ -169,31 +166,16 @@ pub fn sources(path: &Path) -> Result<Vec<Source>, Error> {
             all.extend(sources(&path)?);
         }
     }
-    all.sort_by(|one, other| one.0.cmp(&other.0));
+    all.sort();
     Ok(all)
 }
 
-impl Source {
-    pub fn name(&self) -> String {
-        name(&self.0)
-    }
-
-    /// `None` for a pipe.
-    pub fn size(&self) -> Option<u64> {
-        fs::metadata(&self.0).ok().filter(fs::Metadata::is_file).map(|file| file.len())
-    }
-
-    pub fn open(&self, progress: &ProgressBar) -> Result<Box<dyn Read + Send>, Error> {
-        let open = || {
-            let raw: Box<dyn Read + Send> = if is_stdin(&self.0) {
-                Box::new(io::stdin())
-            } else {
-                Box::new(File::open(&self.0)?)
-            };
-            decoded(Box::new(progress.wrap_read(raw)))
-        };
-        open().map_err(|cause| Error::Read { name: self.name(), cause })
-    }
+pub fn open(path: &Path, progress: &ProgressBar) -> Result<Box<dyn Read + Send>, Error> {
+    let opened = match is_stdin(path) {
+        true => decoded(Box::new(progress.wrap_read(io::stdin()))),
+        false => File::open(path).and_then(|file| decoded(Box::new(progress.wrap_read(file)))),
+    };
+    opened.map_err(|cause| Error::Read { name: name(path), cause })
 }
 
 /// Takes off gzip, twice where a download has added its own, and then decodes UTF-16.

@@ -13,7 +13,7 @@ use memchr::memmem::Finder;
 use serde::Deserialize;
 
 use super::{
-    event::{Note, Verdict},
+    event::{Mutation, Note, Verdict},
     json::{Raw, Span, Stream, is_named, members, pick},
 };
 
@@ -227,7 +227,7 @@ struct Operation {
     path: String,
 }
 
-/// The first [`Webhook`] that changed the object, as JSON.
+/// The first [`Webhook`] that changed the object, as the JSON of a [`Mutation`].
 pub fn find(annotations: &[u8]) -> Option<String> {
     FINDER.find(annotations)?;
     let (mut calls, mut patches) = (Vec::new(), Vec::new());
@@ -245,7 +245,7 @@ pub fn find(annotations: &[u8]) -> Option<String> {
             [name.text()?, configuration.text()?].map(|it| clipped(&it, MAX_NAME).into_owned());
         let patch = patches.iter().find(|(other, _)| *other == call);
         let fields = patch.and_then(|(_, patch)| fields(&patch.unquoted())).unwrap_or_default();
-        serde_json::to_string(&Webhook { name, configuration, fields }).ok()
+        serde_json::to_string(&Mutation::Webhook(Webhook { name, configuration, fields })).ok()
     })
 }
 

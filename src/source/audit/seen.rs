@@ -5,10 +5,11 @@ use std::{collections::BTreeMap, fmt};
 use loopguard_core::{
     change::ResourcePattern,
     text::{counted, listed},
+    time::Time,
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::event::Verb;
+use crate::source::Verb;
 
 /// The cluster that an export says an event is from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,7 +23,7 @@ impl ClusterId {
 }
 
 /// What the log has any of. Where it has none, nothing can be said.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Visible {
     pub lists: bool,
     pub watches: bool,
@@ -58,7 +59,7 @@ impl Seen {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Skip {
     /// JSON or YAML that stops short, or is corrupt.
@@ -76,7 +77,7 @@ pub enum Skip {
     Unanswered,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Skipped(BTreeMap<Skip, u64>);
 
 impl Skipped {
@@ -131,10 +132,7 @@ pub enum Error {
     NoEvents { name: String, skipped: Skipped },
     #[error("cannot sort the log in the temporary directory (set TMPDIR to another): {0}")]
     Spill(#[from] std::io::Error),
-    #[error(
-        "the log is past the limit of {0}: scan a shorter span of time, or \
-         narrow it with --resource or -n"
-    )]
+    #[error("the log is past the limit of {0}: narrow it with --since, --until, --resource or -n")]
     TooLarge(String),
 }
 
@@ -143,22 +141,34 @@ pub enum Error {
 pub struct Scope {
     pub resources: Vec<ResourcePattern>,
     pub namespace: Option<String>,
+    pub since: Option<Time>,
+    pub until: Option<Time>,
 }
 
 impl Scope {
     pub fn is_narrowed(&self) -> bool {
-        !self.resources.is_empty() || self.namespace.is_some()
+        self.describe().is_some()
     }
 
     /// Such as "secrets in the namespace shop". `None` for all of the log.
     pub fn describe(&self) -> Option<String> {
         let resources = listed(self.resources.iter().map(ResourcePattern::as_str));
-        match &self.namespace {
-            None if resources.is_empty() => None,
-            None => Some(resources),
-            Some(name) if resources.is_empty() => Some(format!("the namespace {name}")),
-            Some(name) => Some(format!("{resources} in the namespace {name}")),
+        let mut words = match &self.namespace {
+            None => resources,
+            Some(name) if resources.is_empty() => format!("the namespace {name}"),
+            Some(name) => format!("{resources} in the namespace {name}"),
+        };
+        if words.is_empty() {
+            self.since.or(self.until)?;
+            words += "the requests";
         }
+        words.extend(self.since.map(|time| format!(" from {time}")));
+        words.extend(self.until.map(|time| format!(" until {time}")));
+        Some(words)
+    }
+
+    pub fn covers_time(&self, time: Time) -> bool {
+        self.since.is_none_or(|since| since <= time) && self.until.is_none_or(|until| time < until)
     }
 
     /// A list or a watch of all namespaces reads the chosen one too.

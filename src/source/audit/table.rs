@@ -1,6 +1,5 @@
 //! Exports in CSV or YAML. Each row or document is turned into JSON, and searched like any other.
 
-use super::walk;
 use std::{
     io,
     io::{BufRead, BufReader, Read},
@@ -10,10 +9,10 @@ use memchr::memmem;
 use serde_json::{Map, Value};
 
 use super::{
-    Source,
     collect::Collector,
     json::{MAX_EVENT, Stream},
-    seen::{Error, Skip},
+    seen::Skip,
+    walk,
     walk::Until,
 };
 

@@ -6,10 +6,9 @@
 
 use super::{
     collect::Collector,
-    decode::Sink,
     json::{Damage, Layout, Raw, Stream},
     record::{Member, Places},
-    seen::{Error, Skip},
+    seen::Skip,
 };
 
 /// Objects and arrays around an event. No export comes near it, and it bounds the stack.

@@ -13,41 +13,75 @@ use loopguard_core::{
     time::{SECOND, Time},
 };
 
-use crate::k8s::{Api, Fault};
+use crate::{
+    k8s::{Api, Fault},
+    source::Verb,
+};
 
 pub const PATH: &str = "/metrics";
 
 /// A small page that has the server's start time too, from Kubernetes 1.30.
 pub const HEALTH_PATH: &str = "/metrics/slis";
 
+const METRICS: [&str; 5] = [
+    "request_total",
+    "response_sizes_sum",
+    "cache_list_returned_objects_total",
+    "storage_list_returned_objects_total",
+    "init_events_total",
+];
 /// The most text that is read of one page. A cluster with 2,000 custom resources has 50 MB.
 const MAX_TEXT: u64 = 256 << 20;
 
-/// The requests about one resource.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counts {
-    /// Writes that succeeded, whether or not they changed anything. Dry runs are left out.
-    pub writes: u64,
-    /// Those of them that went to `/status`.
-    pub status_writes: u64,
-    pub failed_writes: u64,
-    /// Those of them that were updates and got 429 or 403, as from the guard or a block.
-    pub rejected_updates: u64,
+/// One number that the API server counts about a resource. Dry runs are left out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Series {
+    /// Requests with this verb and HTTP status.
+    Requests(Verb, u16),
+    ResponseBytes(Verb),
+    /// The writes to `/status` that succeeded.
+    StatusWrites,
     /// Pages of lists of all namespaces, and the bytes that they sent.
-    pub lists: u64,
-    pub list_bytes: u64,
+    Lists,
+    ListBytes,
+    /// The objects that lists of any scope have returned.
+    ListedObjects,
+    /// The objects that watches were sent as they started.
+    InitialEvents,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Counts(pub BTreeMap<Series, u64>);
+
 impl Counts {
-    pub fn combine(self, other: Self, with: fn(u64, u64) -> u64) -> Self {
-        Self {
-            writes: with(self.writes, other.writes),
-            status_writes: with(self.status_writes, other.status_writes),
-            failed_writes: with(self.failed_writes, other.failed_writes),
-            rejected_updates: with(self.rejected_updates, other.rejected_updates),
-            lists: with(self.lists, other.lists),
-            list_bytes: with(self.list_bytes, other.list_bytes),
-        }
+    pub fn get(&self, series: Series) -> u64 {
+        self.0.get(&series).copied().unwrap_or(0)
+    }
+
+    fn add(&mut self, series: Series, count: u64) {
+        self.0.insert(series, self.get(series).saturating_add(count));
+    }
+
+    /// The requests whose verb and status are `wanted`.
+    pub fn requests(&self, wanted: impl Fn(Verb, u16) -> bool) -> u64 {
+        let all = self.0.iter().filter(
+            |(series, _)| matches!(series, Series::Requests(verb, code) if wanted(*verb, *code)),
+        );
+        all.map(|(_, count)| count).sum()
+    }
+
+    /// The writes that succeeded, whether or not they changed anything.
+    pub fn writes(&self) -> u64 {
+        self.requests(|verb, code| verb.is_write() && code < 300)
+    }
+
+    pub fn failed_writes(&self) -> u64 {
+        self.requests(|verb, code| verb.is_write() && code >= 300)
+    }
+
+    /// The updates that got 429 or 403, as from the guard or a block.
+    pub fn rejected_updates(&self) -> u64 {
+        self.requests(|verb, code| verb == Verb::Update && [403, 429].contains(&code))
     }
 }
 
@@ -61,7 +95,7 @@ pub struct Reading {
 
 #[derive(Debug, Default)]
 pub struct Counted {
-    /// A version through which the resource has been written.
+    /// A version through which the resource has been used.
     pub version: String,
     pub counts: Counts,
 }
@@ -90,11 +124,7 @@ impl Reading {
             self.server = started.into();
         }
         let (metric, rest) = line.split_once('{')?;
-        let is_bytes = match metric {
-            "apiserver_request_total" => false,
-            "apiserver_response_sizes_sum" => true,
-            _ => return None,
-        };
+        let metric = metric.strip_prefix("apiserver_").filter(|name| METRICS.contains(name))?;
         let (labels, number) = rest.rsplit_once("} ")?;
         let number = number.parse::<f64>().ok()? as u64;
         let label = |name: &str| {
@@ -103,29 +133,36 @@ impl Reading {
         };
         let plural = Some(label("resource")).filter(|plural| !plural.is_empty())?;
         let part = Part::of(label("subresource"))?;
-        let code = label("code");
         let Counted { version, counts } =
             self.resources.entry(join(plural, label("group")).into()).or_default();
-        let mut more = Counts::default();
-        match label("verb") {
-            // A list that is denied, or of a resource that does not exist, reads nothing.
-            "LIST" if ["401", "403", "404"].contains(&code) => {}
-            "LIST" if label("scope") == "cluster" && is_bytes => more.list_bytes = number,
-            "LIST" if label("scope") == "cluster" => more.lists = number,
-            _ if is_bytes || !label("dry_run").is_empty() => {}
-            "POST" | "PUT" | "PATCH" | "APPLY" | "DELETE" if code.starts_with('2') => {
-                label("version").clone_into(version);
-                more.writes = number;
-                more.status_writes = if part == Part::Status { number } else { 0 };
+        let Some(verb) = Verb::parse(label("verb")) else {
+            let is_of_watches = metric == "init_events_total";
+            counts.add(
+                if is_of_watches { Series::InitialEvents } else { Series::ListedObjects },
+                number,
+            );
+            return None;
+        };
+        let lists_all = verb == Verb::List && label("scope") == "cluster";
+        if metric == "response_sizes_sum" {
+            counts.add(Series::ResponseBytes(verb), number);
+            if lists_all {
+                counts.add(Series::ListBytes, number);
             }
-            "PUT" | "PATCH" | "APPLY" if ["403", "429"].contains(&code) => {
-                more.failed_writes = number;
-                more.rejected_updates = number;
+        } else if label("dry_run").is_empty() {
+            let code = label("code").parse().ok()?;
+            counts.add(Series::Requests(verb, code), number);
+            // A request that is denied, or of a resource that does not exist, reads nothing.
+            if [401, 403, 404].contains(&code) {
+                return None;
             }
-            "POST" | "PUT" | "PATCH" | "APPLY" | "DELETE" => more.failed_writes = number,
-            _ => {}
+            label("version").clone_into(version);
+            if lists_all {
+                counts.add(Series::Lists, number);
+            } else if verb.is_write() && part == Part::Status && code < 300 {
+                counts.add(Series::StatusWrites, number);
+            }
         }
-        *counts = counts.combine(more, u64::saturating_add);
         Some(())
     }
 }
@@ -137,7 +174,7 @@ pub const MAX_SERVERS: usize = 8;
 pub type EventCounts = BTreeMap<Arc<str>, (u64, u32)>;
 
 /// One resource's requests, over all the time between two readings of one server.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Debug, Default)]
 pub struct Total {
     pub counts: Counts,
     compared: Option<Compared>,
@@ -158,7 +195,7 @@ impl Total {
         let Compared { writes, events, span } = self.compared?;
         let stored = events as f64 * (1.0 + lag.div_duration_f64(span.max(SECOND)));
         let share = 1.0 - stored / writes.max(1) as f64;
-        Some((share * self.counts.writes as f64).round() as u64)
+        Some((share * self.counts.writes() as f64).round() as u64)
     }
 }
 
@@ -188,17 +225,20 @@ impl Traffic {
         if let Some((then, earlier, earlier_events)) = self.servers.pop(&reading.server) {
             self.span += now.since(last);
             for (resource, counted) in &reading.resources {
-                let before = earlier.resources.get(resource).map(|counted| counted.counts);
-                let counts =
-                    counted.counts.combine(before.unwrap_or_default(), u64::saturating_sub);
+                let before = earlier.resources.get(resource).map(|counted| &counted.counts);
                 let total = self.totals.entry(resource.clone()).or_default();
-                total.counts = total.counts.combine(counts, u64::saturating_add);
+                let mut counts = Counts::default();
+                for (&series, count) in &counted.counts.0 {
+                    let increase = count.saturating_sub(before.map_or(0, |it| it.get(series)));
+                    counts.add(series, increase);
+                    total.counts.add(series, increase);
+                }
                 if let Some((sent, restarts)) = events.get(&**resource)
                     && let Some((last_sent, _)) = last_events.get(&**resource)
                     && earlier_events.get(&**resource).is_some_and(|(_, then)| then == restarts)
                 {
                     let compared = total.compared.get_or_insert_default();
-                    compared.writes += counts.writes;
+                    compared.writes += counts.writes();
                     compared.events += sent - last_sent;
                     compared.span += now.since(last);
                 }
@@ -239,15 +279,14 @@ fn writes_and_lists_are_summed_by_resource() {
     ];
     let reading = Reading::parse(page.concat().as_bytes()).unwrap();
     let Counted { version, counts } = &reading.resources["deployments.apps"];
-    let expected = Counts {
-        writes: 1_500_020,
-        status_writes: 20,
-        failed_writes: 115,
-        rejected_updates: 10,
-        lists: 6,
-        list_bytes: 8000,
-    };
-    assert_eq!((&*reading.server, &**version, *counts), ("1.7e+09", "v1", expected));
+    assert_eq!((&*reading.server, &**version), ("1.7e+09", "v1"));
+    assert_eq!(
+        [counts.writes(), counts.failed_writes(), counts.rejected_updates()],
+        [1_500_020, 115, 10]
+    );
+    let series =
+        [Series::StatusWrites, Series::Lists, Series::ListBytes, Series::Requests(Verb::List, 200)];
+    assert_eq!(series.map(|series| counts.get(series)), [20, 6, 8000, 76]);
     assert!(Reading::parse("<html>Sign in</html>".as_bytes()).is_none());
 }
 
@@ -255,12 +294,12 @@ fn writes_and_lists_are_summed_by_resource() {
 fn only_readings_of_one_server_and_one_unbroken_watch_are_compared() {
     let mut traffic = Traffic::default();
     let mut read = |second: u64, server: &str, writes, events| {
-        let counts = Counts { writes, ..Counts::default() };
+        let counts = Counts([(Series::Requests(Verb::Update, 200), writes)].into());
         let counted = self::Counted { version: "v1".into(), counts };
         let reading =
             Reading { server: server.into(), resources: [("pods".into(), counted)].into() };
         traffic.add(reading, [("pods".into(), events)].into(), Time::from_millis(second * 1000));
-        traffic.totals.get("pods").map(|total| (total.counts.writes, total.no_ops(SECOND)))
+        traffic.totals.get("pods").map(|total| (total.counts.writes(), total.no_ops(SECOND)))
     };
     assert_eq!(read(0, "a", 1000, (0, 1)), None);
     assert_eq!(read(0, "b", 9000, (0, 1)), None);

@@ -34,6 +34,8 @@ pub struct Collection {
     pub resource: Resource,
     /// `None` for all namespaces.
     pub namespace: Option<String>,
+    /// `None` for all objects.
+    pub name: Option<String>,
     pub form: Form,
 }
 
@@ -56,9 +58,20 @@ enum Kind {
 
 /// A list of at most one object.
 #[derive(Deserialize)]
-struct ShortList {
+pub struct ShortList {
     metadata: Version,
     items: Option<Vec<IgnoredAny>>,
+}
+
+impl ShortList {
+    /// The metadata of one object is the least that gives a collection's version and size.
+    pub async fn of(api: &Api, path: &str) -> Result<Self, Fault> {
+        api.json(&format!("{path}?limit=1"), Form::MetadataList).await
+    }
+
+    pub fn size(&self) -> u64 {
+        self.items.iter().flatten().count() as u64 + self.metadata.remaining_item_count
+    }
 }
 
 /// An object, of which only the version is read.
@@ -71,6 +84,8 @@ struct Versioned {
 #[serde(rename_all = "camelCase")]
 struct Version {
     resource_version: String,
+    #[serde(default)]
+    remaining_item_count: u64,
 }
 
 pub struct Follower {
@@ -184,7 +199,8 @@ impl Follower {
     /// Reads on new connections until an event has the collection's present version. Other kinds
     /// raise that version too, so it also ends when the server has nothing to send for a second.
     async fn catch_up(&mut self) -> Result<(), Fault> {
-        let present = self.list_one().await?.metadata.resource_version.parse().ok();
+        let present =
+            ShortList::of(&self.api, &self.path()).await?.metadata.resource_version.parse().ok();
         loop {
             let before = self.version.clone();
             let opened = Instant::now();
@@ -215,18 +231,13 @@ impl Follower {
         self.collection.resource.path(self.collection.namespace.as_deref())
     }
 
-    /// The metadata of one object is the least that gives the collection's present version.
-    async fn list_one(&self) -> Result<ShortList, Fault> {
-        self.api.json(&format!("{}?limit=1", self.path()), Form::MetadataList).await
-    }
-
     /// A watch with no version would be sent every object, so the first asks for the present one.
     async fn open(&mut self, options: &str) -> Result<impl AsyncBufRead + use<>, Fault> {
         let path = self.path();
         let version = match &self.version {
             Some(version) => version,
             None => {
-                let ShortList { metadata, items } = self.list_one().await?;
+                let ShortList { metadata, items } = ShortList::of(&self.api, &self.path()).await?;
                 if matches!(&*metadata.resource_version, "" | "0") {
                     return Err(Fault::Absent);
                 }
@@ -237,8 +248,12 @@ impl Follower {
                 self.version.insert(metadata.resource_version)
             }
         };
-        let query =
+        let mut query =
             format!("watch=true&allowWatchBookmarks=true&{options}resourceVersion={version}");
+        if let Some(name) = &self.collection.name {
+            query += "&fieldSelector=metadata.name%3D";
+            query.extend(form_urlencoded::byte_serialize(name.as_bytes()));
+        }
         self.api.stream(&format!("{path}?{query}"), self.collection.form).await
     }
 

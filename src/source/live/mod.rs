@@ -12,9 +12,10 @@ pub mod servers;
 
 use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
 
-use anyhow::bail;
+use anyhow::{Context, bail};
 use loopguard_core::{
-    change::Content,
+    change::{Content, Operation},
+    finding::Sample,
     time::{SECOND, Time},
 };
 use serde::de::IgnoredAny;
@@ -22,8 +23,8 @@ use tokio::{sync::watch, task::JoinSet, time::sleep};
 
 use self::{
     counters::EventCounts,
-    follower::{Collection, Follower},
-    observation::{Observation, Receiver, Sender, WatchState},
+    follower::{Collection, Follower, ShortList},
+    observation::{Event, Observation, Receiver, Sender, WatchState},
 };
 use crate::{
     clock::Clock,
@@ -141,6 +142,8 @@ pub struct Stream {
     pub namespace: Option<String>,
     /// The API server has not said whether that namespace exists.
     pub doubts_namespace: bool,
+    /// The name of the only object that was asked for.
+    pub name: Option<String>,
     pub watches: Coverages,
     reads: Reads,
     receiver: Receiver,
@@ -180,6 +183,7 @@ impl Stream {
             sender,
             namespace: None,
             doubts_namespace: false,
+            name: None,
             watches: Coverages::new(),
             reads,
             receiver,
@@ -194,6 +198,41 @@ impl Stream {
 
     pub fn watch(&mut self, resource: Resource, purpose: Purpose) {
         self.spawn(Arc::clone(&resource.name), purpose, async { Ok(resource) });
+    }
+
+    /// Has each watch from now on follow one object, which is in the context's namespace unless
+    /// another was asked for. Gives its name, and its present state for the first write to be compared with.
+    pub async fn narrow_to(
+        &mut self,
+        resource: &Resource,
+        name: String,
+    ) -> anyhow::Result<(Sample, Event)> {
+        let namespace = self.namespace.take().unwrap_or_else(|| self.api.own_namespace().into());
+        self.namespace = resource.is_namespaced.then_some(namespace);
+        let sample = Sample {
+            resource: resource.name.to_string(),
+            namespace: self.namespace.clone().unwrap_or_default(),
+            name: name.clone(),
+            uid: String::new(),
+        };
+        let escaped: String = form_urlencoded::byte_serialize(name.as_bytes()).collect();
+        let path = format!("{}/{escaped}", resource.path(self.namespace.as_deref()));
+        let form = self.form(&resource.name);
+        let object = match self.api.json(&path, form).await {
+            Err(Fault::Absent) => bail!("the cluster has no {sample}"),
+            object => object.with_context(|| format!("cannot read {sample}"))?,
+        };
+        self.name = Some(name);
+        let resource = Arc::clone(&resource.name);
+        Ok((sample, Event { resource, form, operation: Operation::Update, object, generation: 1 }))
+    }
+
+    fn form(&self, resource: &str) -> Form {
+        match self.reads {
+            Reads::Metadata => Form::Metadata,
+            Reads::AllButSecretData if Content::of(resource) == Content::Bytes => Form::Metadata,
+            Reads::AllButSecretData | Reads::Everything => Form::Whole,
+        }
     }
 
     /// Adds a resource, and says whether there was room. Whether it can be watched shows later.
@@ -227,6 +266,18 @@ impl Stream {
         true
     }
 
+    /// Asks how many objects a resource has. Without the permission, no answer is observed.
+    pub fn ask_for_size(&mut self, name: String, version: String) {
+        let api = self.api.clone();
+        let sender = self.sender.clone();
+        self.followers.spawn(async move {
+            let Ok(resource) = Resource::at(&api, &name, &version).await else { return };
+            if let Ok(list) = ShortList::of(&api, &resource.path(None)).await {
+                sender.send(Observation::Size(name, list.size())).await;
+            }
+        });
+    }
+
     fn spawn(
         &mut self,
         name: Arc<str>,
@@ -236,21 +287,18 @@ impl Stream {
         if self.watches.contains_key(&name) {
             return;
         }
-        let form = match self.reads {
-            Reads::Metadata => Form::Metadata,
-            Reads::AllButSecretData if Content::of(&name) == Content::Bytes => Form::Metadata,
-            Reads::AllButSecretData | Reads::Everything => Form::Whole,
-        };
+        let form = self.form(&name);
         self.watches.insert(Arc::clone(&name), Coverage { purpose, form, ..Coverage::default() });
         let api = self.api.clone();
         let sender = self.sender.clone();
         let namespace = self.namespace.clone();
+        let object = self.name.clone();
         let catch_up = self.catch_up.subscribe();
         self.followers.spawn(async move {
             match resource.await {
                 Ok(resource) => {
                     let namespace = namespace.filter(|_| resource.is_namespaced);
-                    let collection = Collection { resource, namespace, form };
+                    let collection = Collection { resource, namespace, name: object, form };
                     Follower::new(api, collection, sender, catch_up).run().await;
                 }
                 Err(fault) => {

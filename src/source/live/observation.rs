@@ -21,6 +21,8 @@ pub enum Observation {
     Watch(Arc<str>, WatchState),
     /// This many API servers are being asked for counters and samples.
     Servers(usize),
+    /// A resource has this many objects.
+    Size(String, u64),
     Counters(Result<Reading, Fault>),
     Requests(Result<Sample, Fault>),
 }

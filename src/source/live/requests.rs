@@ -17,6 +17,7 @@ use tokio::{sync::watch, time::timeout};
 use crate::{
     clock::Clock,
     k8s::{Api, Fault, discovery::group_of},
+    source::Verb,
 };
 
 pub const LEVELS: &str = "/debug/api_priority_and_fairness/dump_priority_levels";
@@ -43,6 +44,7 @@ pub struct Sample {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct InFlight {
     pub user: String,
+    /// A watch is in flight only while it starts, which takes long if it sends every object.
     pub verb: Verb,
     /// As kubectl writes it.
     pub resource: String,
@@ -50,14 +52,6 @@ pub struct InFlight {
     pub name: String,
     /// When it arrived, by the server's clock. It tells one request from the next.
     pub arrived: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verb {
-    Write,
-    List,
-    /// A watch is in flight only while it starts, which for one that sends every object takes long.
-    Watch,
 }
 
 /// The requests of one API server.
@@ -117,12 +111,8 @@ impl Sample {
         let request = |row: &str| {
             let [user, verb, version, plural, part, namespace, name, arrived] =
                 columns.each_ref().map(|column| column.of(row));
-            let verb = match verb {
-                "create" | "update" | "patch" | "delete" => Part::of(part).map(|_| Verb::Write)?,
-                "list" => Verb::List,
-                "watch" => Verb::Watch,
-                _ => return None,
-            };
+            Part::of(part)?;
+            let verb = Verb::parse(verb)?;
             let group = group_of(version);
             // A namespace's path is read as that of an object within itself.
             let namespace = if (plural, group) == ("namespaces", "") { "" } else { namespace };
@@ -218,9 +208,9 @@ fn cells_are_read_by_their_place_whatever_they_hold() {
         format!("{user}|{verb:?}|{resource}|{namespace}|{name}|{arrived}")
     });
     let expected = [
-        "CN=Zoë, O=ops|Write|deployments.apps|shop|web|t1",
+        "CN=Zoë, O=ops|Update|deployments.apps|shop|web|t1",
         "lister|List|secrets|||t2",
-        "labeller|Write|namespaces||shop|t3",
+        "labeller|Update|namespaces||shop|t3",
     ];
     assert_eq!(
         (told.collect::<Vec<_>>(), sample.shows_running),

@@ -14,6 +14,12 @@ pub fn render(title: &str, elements: &[Element]) -> String {
     let elements: Vec<_> = elements.iter().filter(|element| !is_blank(element)).collect();
     let sections =
         elements.chunk_by(|_, next| !matches!(next, Element::Finding(_) | Element::Heading(_)));
+    let titles = sections.clone().enumerate().filter_map(|(number, elements)| match elements[0] {
+        Element::Finding(Styled { start: title, .. }) | Element::Heading(title) => {
+            Some((number, title))
+        }
+        _ => None,
+    });
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -27,8 +33,13 @@ pub fn render(title: &str, elements: &[Element]) -> String {
             body {
                 main {
                     h1 { (title) }
-                    @for elements in sections {
-                        section { @for one in elements { (element(one)) "\n" } }
+                    @for (number, elements) in sections.enumerate() {
+                        section id={ "s" (number) } {
+                            @for one in elements { (element(one)) "\n" }
+                            @if number == 0 {
+                                nav { ul { @for (number, title) in titles.clone() { li { a href={ "#s" (number) } { (title) } } } } }
+                            }
+                        }
                     }
                 }
             }

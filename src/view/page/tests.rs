@@ -81,6 +81,6 @@ fn in_html_a_name_is_text_in_every_kind_of_block() {
         page.facts([(name, vec![name.into()])]);
         page.turns(Turns::of(&found));
     });
-    assert_eq!(html.matches("&quot;&gt;&lt;script src=//a&gt;\\u202e").count(), 16, "{html}");
+    assert_eq!(html.matches("&quot;&gt;&lt;script src=//a&gt;\\u202e").count(), 18, "{html}");
     assert!(!html.contains("<script") && !html.contains('\u{202e}') && !html.contains("url("));
 }

@@ -7,6 +7,7 @@ mod helm;
 mod kopf;
 mod patroni;
 mod tofu;
+mod traefik;
 
 use std::{path::PathBuf, process::Command};
 

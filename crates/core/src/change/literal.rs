@@ -87,6 +87,10 @@ impl Value for Literal<'_, '_> {
         if self.is_list { Slicer::default().children(self.text).count() } else { 0 }
     }
 
+    fn length(self) -> usize {
+        self.text.len()
+    }
+
     fn hashes(self) -> Hashes {
         let content = self.content();
         let pieces = hashes(&content, self.keys);

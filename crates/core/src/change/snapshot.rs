@@ -70,6 +70,7 @@ pub(super) struct Mask<'a> {
     #[serde(with = "serde_bytes")]
     rank: &'a [u8],
     items: usize,
+    length: usize,
     hashes: Hashes,
 }
 
@@ -216,6 +217,7 @@ impl Rank {
             ordinal: value.ordinal().map(|number| number.wrapping_add(self.salt.into())),
             rank: &self.bytes,
             items: value.items(),
+            length: value.length(),
             hashes: value.hashes(),
         }
     }
@@ -250,6 +252,10 @@ impl Value for Mask<'_> {
 
     fn items(self) -> usize {
         self.items
+    }
+
+    fn length(self) -> usize {
+        self.length
     }
 
     fn hashes(self) -> Hashes {

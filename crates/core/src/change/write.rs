@@ -131,6 +131,11 @@ impl<'a> Write<'a> {
         }
     }
 
+    pub fn request(&self) -> Request<'a> {
+        let Self { operation, object, part, writer, dry_run, .. } = *self;
+        Request { operation, object, part, writer, dry_run }
+    }
+
     /// The old object and the new one, where there are such.
     pub fn outlines(&self) -> impl Iterator<Item = &'a dyn Outline> + use<'a> {
         self.old.into_iter().chain(self.new)

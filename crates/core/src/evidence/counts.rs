@@ -1,6 +1,7 @@
 //! What has been seen of a loop as a whole. It only counts, and draws no conclusion.
 
 use std::{
+    cmp::Ordering,
     collections::{BTreeSet, VecDeque},
     sync::Arc,
 };
@@ -19,7 +20,7 @@ use crate::{
         sample::{MAX_NAMESPACES, Namespace, Sample},
         side::{Grouping, Party, Wrote},
     },
-    meter::Meter,
+    meter::{Meter, Share},
     time::Time,
 };
 
@@ -33,6 +34,8 @@ pub struct Evidence {
     /// The difference that most writes have had, by a majority vote, and its lead in that vote.
     difference: Option<Difference>,
     lead: u64,
+    /// Which of the latest writes did not make their values longer.
+    not_longer: Share,
     resources: String,
     kinds: Vec<KindName>,
     samples: Vec<Sample>,
@@ -58,7 +61,12 @@ struct Entry {
 
 impl Evidence {
     pub fn difference(&self) -> Option<Difference> {
-        self.difference
+        // One new value may be longer than the last by chance, but not nearly all of them.
+        let grows = !self.not_longer.is_at_least_one_in(4);
+        match self.difference {
+            Some(Difference::NewEveryTime) if grows => Some(Difference::Grows),
+            usual => usual,
+        }
     }
 
     /// A write that stores its object's own version explains the others, however many they are.
@@ -100,6 +108,9 @@ impl Evidence {
         self.count(seen);
         if shape != Shape::Recreate {
             self.vote(Difference::of_write(write, turn.lead.as_ref()));
+            let mut lengths = write.guarded().map(|(_, change)| change.length);
+            self.not_longer
+                .add(lengths.clone().any(Ordering::is_lt) || lengths.all(Ordering::is_eq));
         }
         if shape.has_sides() {
             self.changed_paths.on_write(write);

@@ -6,7 +6,7 @@ mod record;
 mod rollouts;
 mod sides;
 
-use std::{collections::VecDeque, mem::replace, time::Duration};
+use std::{collections::VecDeque, mem::replace, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 
@@ -59,7 +59,7 @@ pub struct Recorder {
     /// What the log has last said of each loop: its action, and its keeper.
     announced: HashMap<LoopId, (Action, Option<Party>)>,
     /// The latest first.
-    ended: VecDeque<Loop>,
+    ended: VecDeque<Arc<Loop>>,
     accounts: Accounts,
     busiest: Busiest,
     warnings: Warnings,
@@ -168,7 +168,7 @@ impl Recorder {
     fn end(&mut self, mut found: Loop) -> Transition {
         found.end();
         self.ended.truncate(ENDED - 1);
-        self.ended.push_front(found.clone());
+        self.ended.push_front(found.clone().into());
         Transition { kind: Kind::Ended, found }
     }
 
@@ -222,15 +222,17 @@ impl Recorder {
         transitions
     }
 
-    /// The loops that go on.
-    pub fn open<'a>(&'a self, moment: Moment<'a>) -> impl Iterator<Item = Loop> {
-        let open = moment.detector.loops().iter().filter(|(_, found)| found.is_seen());
-        open.filter_map(move |(id, found)| self.finding(id, found, moment))
-            .chain(self.rollouts.open())
+    /// The finding of a loop that goes on, if it is to be reported.
+    pub fn open(&self, id: LoopId, moment: Moment<'_>) -> Option<Loop> {
+        self.finding(id, moment.detector.loops().get(id).filter(|found| found.is_seen())?, moment)
     }
 
-    pub fn ended(&self) -> impl Iterator<Item = Loop> {
-        self.ended.iter().cloned()
+    pub fn open_rollouts(&self) -> impl Iterator<Item = Loop> {
+        self.rollouts.open()
+    }
+
+    pub fn ended(&self) -> VecDeque<Arc<Loop>> {
+        self.ended.clone()
     }
 
     pub fn top(&self, detector: &Detector, now: Time) -> Top {

@@ -40,6 +40,8 @@ pub enum Writers {
     OneInTurn,
     /// A webhook changes each of one writer's requests.
     AgainstAWebhook,
+    /// The API server fills in fields that one writer's requests lack.
+    AgainstDefaults,
     /// One writer stores revisions of a Helm release.
     Helm,
     Several,
@@ -121,6 +123,11 @@ fn cause_and_fix(difference: Difference, writers: Writers) -> Option<(&'static s
             "The writer compares the object with its own template, which lacks what a webhook sets.",
             "Have the writer leave that field alone, or take the object out of the webhook's selector.",
         ),
+        (_, AgainstDefaults) => (
+            "The API server fills in defaults that the writer does not expect, so the stored \
+             object never equals its template.",
+            "Set those fields in the template, or compare only the fields that the writer sets.",
+        ),
         (_, Helm) => (
             "An operator upgrades the release in each reconcile, often because the chart renders \
              something random or the current time.",
@@ -174,8 +181,9 @@ fn cause_and_fix(difference: Difference, writers: Writers) -> Option<(&'static s
             "Give both sides the same bytes, or trim the values before comparing them.",
         ),
         (Grows, _) => (
-            "The writer appends an item or a key without looking for the one that it added before.",
-            "Find the item by its name or type, and replace it only if it differs.",
+            "The writer reads its own output, and appends to it without looking for what it \
+             added before.",
+            "Build the value from its sources each time, or find the item by its name and replace it.",
         ),
         (NewEveryTime | Hidden, _) => (
             "Something is generated on each run, such as a password, a salt or a certificate, so \
@@ -224,12 +232,15 @@ impl Loop {
 
     /// `None` where the source does not show what differs.
     pub fn advice(&self) -> Option<Advice> {
-        let difference = match self.shape {
-            Shape::Recreate => Difference::Recreated,
-            Shape::NoOp => Difference::Unchanged,
-            _ => Difference::named(self.difference.as_deref().or(self.detail.as_deref()))?,
-        };
-        Some(Advice::of(difference, self.who_writes()))
+        Some(Advice::of(self.what_differs()?, self.who_writes()))
+    }
+
+    pub fn what_differs(&self) -> Option<Difference> {
+        match self.shape {
+            Shape::Recreate => Some(Difference::Recreated),
+            Shape::NoOp => Some(Difference::Unchanged),
+            _ => Difference::named(self.difference.as_deref().or(self.detail.as_deref())),
+        }
     }
 
     pub(crate) fn has_detail(&self, difference: Difference) -> bool {
@@ -241,13 +252,14 @@ impl Loop {
             && self.sample_objects.iter().all(|sample| sample.object().helm_release().is_some())
     }
 
-    fn who_writes(&self) -> Writers {
+    pub fn who_writes(&self) -> Writers {
         let pairs = || self.sides.array_windows();
         match self.shape {
             _ if self.rivalry().is_some() => Writers::ForSeveralSources,
             _ if self.webhook.is_some() => Writers::AgainstAWebhook,
+            _ if self.defaulted_fields.is_some() => Writers::AgainstDefaults,
             _ if self.upgrades_helm_releases() => Writers::Helm,
-            _ if self.only_manager().is_some() => Writers::Unknown,
+            Shape::Fight if self.only_manager().is_some() => Writers::Unknown,
             Shape::SelfFight if self.has_two_steps() => Writers::TwoSteps,
             Shape::SelfFight => Writers::OneInTurn,
             Shape::Fight if pairs().any(|[a, b]| are_two_installs(a, b)) => Writers::TwoInstalls,

@@ -85,6 +85,12 @@ impl Loop {
                     "{writers} keep{s} updating {objects}, and {webhook} puts {fields} back in each request"
                 )
             }
+            Shape::NoOp if let Some(fields) = &self.defaulted_fields => {
+                format!(
+                    "{writers} keep{s} updating {objects} without {}, which the API server fills in",
+                    listed(fields)
+                )
+            }
             Shape::Churn => format!("{writers} keep{s} rewriting {fields} in {objects}"),
             Shape::Rollout => return printable(&self.rollouts(&objects)).into_owned(),
             Shape::Recreate => format!("{writers} keep{s} deleting and creating {objects}"),

@@ -17,6 +17,7 @@ pub mod side;
 #[cfg(test)]
 pub mod tests;
 pub mod top;
+pub mod trial;
 mod workloads;
 
 pub use self::{

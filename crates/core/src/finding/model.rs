@@ -69,6 +69,9 @@ pub struct Loop {
     /// The webhook that changes each of its requests. Only an audit log shows that.
     #[schemars(skip)]
     pub webhook: Option<Webhook>,
+    /// The fields that the API server fills in, in each of its requests. Only an audit log shows that.
+    #[schemars(skip)]
+    pub defaulted_fields: Option<Vec<String>>,
     pub writers: Vec<Writer>,
     /// Recent while the loop is active, and over its whole life once it has ended.
     pub rates: Rates,
@@ -77,7 +80,8 @@ pub struct Loop {
     /// Up to 5, by name. A Secret's uid is left empty.
     pub sample_objects: Vec<Sample>,
     /// Many more of a fight's objects, for a block to name. Only `scan` and `watch` list them.
-    #[serde(skip)]
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    #[schemars(skip)]
     pub all_objects: BTreeSet<Sample>,
     /// Up to 20, by name. Those with refusals are the last to be left out.
     pub namespaces: Option<Vec<Namespace>>,

@@ -106,6 +106,12 @@ impl Party {
     }
 }
 
+impl From<change::Writer<'_>> for Party {
+    fn from(writer: change::Writer<'_>) -> Self {
+        Self::new((writer.user(), writer.manager()), None, Direction::Both, Grouping::Account)
+    }
+}
+
 impl fmt::Display for Party {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&writer_name(&self.user, self.manager.as_deref()))?;

@@ -21,13 +21,10 @@ pub use self::{
     decision::{DecisionRule, NamedBy, Objects, Scope},
     file::{Cut, Error},
     glob::Glob,
-    rule::{Namespaces, Thresholds, nothing_is_required},
+    rule::{Labels, Namespaces, Rule, Thresholds, nothing_is_required},
     scalar::Mode,
 };
-use self::{
-    file::File,
-    rule::{Labels, Rule, WriteLimit},
-};
+use self::{file::File, rule::WriteLimit};
 use crate::{
     change::{
         Content, Keys, Object, ObjectRef, Operation, Part, Request, Write, Writer, service_account,
@@ -72,7 +69,7 @@ pub struct Policy {
     pub capacity: usize,
     pub thresholds: Thresholds,
     /// The user's, then the built-in ones.
-    rules: Vec<Rule>,
+    pub(crate) rules: Vec<Rule>,
     pub own_rules: usize,
     /// What to call each rule where it sets the mode.
     sources: Vec<ModeSource>,

@@ -92,13 +92,13 @@ impl WriteLimit {
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 #[schemars(!default, transform = nothing_is_required)]
 pub struct Matcher {
-    pub(super) namespace: Patterns<Glob>,
+    pub(crate) namespace: Patterns<Glob>,
     /// Labels that the object's namespace has. Until they are known, the policy only audits there.
     namespace_labels: BTreeMap<String, Glob>,
     pub(super) name: Patterns<Glob>,
     pub(super) resource: Patterns<ResourcePattern>,
     /// The user name, or a service account as NAMESPACE:ACCOUNT.
-    pub(super) writer: Patterns<Glob>,
+    pub(crate) writer: Patterns<Glob>,
     /// The field manager that the request names. A client chooses it, so it may only spare a write.
     field_manager: Patterns<Glob>,
     /// Labels that the object has, before or after the write.
@@ -125,13 +125,10 @@ impl Matcher {
     /// resource. `namespace` has the labels of the write's namespace, if they are known.
     pub fn matches(&self, write: &Write<'_>, user: &str, namespace: Option<&Labels>) -> bool {
         let manager = || write.writer.manager();
-        self.namespace.allow(|glob| glob.matches(write.object.namespace))
+        self.may_match_in(write.object.namespace, namespace)
             && self.name.allow(|glob| glob.matches(write.object.name))
             && self.writer.allow(|glob| glob.matches_writer(user))
             && self.field_manager.allow(|glob| manager().is_some_and(|name| glob.matches(name)))
-            && self.namespace_labels.iter().all(|(key, glob)| {
-                namespace.and_then(|labels| labels.get(key)).is_some_and(|v| glob.matches(v))
-            })
             && self.labels.iter().all(|(key, glob)| {
                 write.outlines().any(|outline| outline.label(key).is_some_and(|v| glob.matches(v)))
             })
@@ -156,6 +153,14 @@ impl Matcher {
             && self.has_fields.iter().all(is_implied)
             && labels(&self.labels, &other.labels)
             && labels(&self.namespace_labels, &other.namespace_labels)
+    }
+
+    /// Whether it can match a write in this namespace.
+    pub fn may_match_in(&self, namespace: &str, labels: Option<&Labels>) -> bool {
+        self.namespace.allow(|glob| glob.matches(namespace))
+            && self.namespace_labels.iter().all(|(key, glob)| {
+                labels.and_then(|labels| labels.get(key)).is_some_and(|value| glob.matches(value))
+            })
     }
 
     /// Whether it matches every write in a namespace.

@@ -88,7 +88,7 @@ fn a_guards_rejections_are_counted_and_its_field_stands_in_for_bodies() {
     }
 
     let report = with_rejections(Vec::new(), annotate);
-    let [Finding::Conflicts(writer)] = report.findings()[..] else { panic!("{report:?}") };
+    let [Finding::StuckWriter(writer)] = report.findings()[..] else { panic!("{report:?}") };
     assert_eq!(json!(writer.logged), json!({"guard": NAME}));
     assert_eq!((&*writer.user, writer.counts.failures), (B, 30));
 

@@ -6,6 +6,7 @@ mod exports;
 mod kinds;
 mod lists;
 mod others;
+mod overloads;
 mod rollouts;
 mod timing;
 

@@ -1,5 +1,6 @@
 //! Events and samples on a made-up clock. `tests/cluster/watch.rs` has the real API server's.
 
+mod agreement;
 mod lists;
 mod polling;
 mod rollouts;
@@ -11,11 +12,14 @@ use super::*;
 use crate::{
     analysis::history,
     k8s::Form,
-    source::live::{
-        Coverage, Coverages,
-        counters::{Counted, Counts, Reading},
-        observation::Event,
-        requests::{InFlight, Sample, Verb},
+    source::{
+        Verb,
+        live::{
+            Coverage, Coverages,
+            counters::{Counted, Counts, Reading, Series},
+            observation::Event,
+            requests::{InFlight, Sample},
+        },
     },
 };
 
@@ -69,7 +73,7 @@ impl Run {
 
     fn sample(&mut self, user: &str, verb: Verb, arrived: u64) {
         let [namespace, name] =
-            if verb == Verb::Write { ["shop", "tls"] } else { ["", ""] }.map(Into::into);
+            if verb == Verb::Update { ["shop", "tls"] } else { ["", ""] }.map(Into::into);
         let (user, resource, arrived) = (user.into(), "secrets".into(), arrived.to_string());
         let requests = vec![InFlight { user, verb, resource, namespace, name, arrived }];
         let sample = Sample { time: self.now, requests, shows_running: true };
@@ -81,7 +85,7 @@ impl Run {
         self.wait(95);
         self.version += 1;
         if let Some(user) = user {
-            self.sample(user, Verb::Write, self.version);
+            self.sample(user, Verb::Update, self.version);
         }
         self.wait(5);
         let keys: Vec<Vec<_>> = keys.iter().map(|key| key.split(' ').collect()).collect();
@@ -106,7 +110,7 @@ impl Run {
     }
 
     fn count_lists(&mut self, lists: u64) {
-        let counts = Counts { lists, list_bytes: lists * 1000, ..Counts::default() };
+        let counts = Counts([(Series::Lists, lists), (Series::ListBytes, lists * 1000)].into());
         let resources = [("secrets".into(), Counted { counts, ..Counted::default() })].into();
         self.observe(Observation::Counters(Ok(Reading { resources, ..Reading::default() })));
     }

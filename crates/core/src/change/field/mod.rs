@@ -22,6 +22,8 @@ pub struct Change<'a> {
     /// The new value sorts after the old one. Unlike a fingerprint, that outlasts a restart.
     pub ascends: bool,
     pub effect: Effect,
+    /// How the new value's length compares with the old one's.
+    pub length: Ordering,
     /// The two values are the same but for the times in them.
     pub is_only_time: bool,
     /// The new value is the resourceVersion that the object had before the write.
@@ -106,6 +108,7 @@ pub trait Value: Copy {
 
     /// The items of a list. It is zero for any other value.
     fn items(self) -> usize;
+    fn length(self) -> usize;
 
     fn hashes(self) -> Hashes;
 
@@ -143,6 +146,7 @@ impl<'a> Change<'a> {
             to: fingerprint(to),
             ascends: to.map(V::order) > from.map(V::order),
             effect: Effect::of(from, to),
+            length: to.map(V::length).cmp(&from.map(V::length)),
             is_only_time: from
                 .zip(to)
                 .is_some_and(|(from, to)| from.is_same_but_for(to, Ignored::Times)),

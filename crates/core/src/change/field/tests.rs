@@ -2,7 +2,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use crate::{
-    change::{Object, Part, Path, Write, path::Step},
+    change::{Part, Path, path::Step},
     fixtures,
 };
 

@@ -11,7 +11,7 @@ use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 use foldhash::HashSet;
 
 pub use self::sources::Sight;
-use self::sources::{Sources, party};
+use self::sources::Sources;
 use crate::{
     change::{Keys, Operation, Write, is_workload},
     detect::{Outcome, Shape, Spared},
@@ -297,7 +297,7 @@ impl Run {
         };
         let turn = Turn {
             time: now,
-            writer: party(writer),
+            writer: writer.into(),
             object: write.object.qualified_name(),
             value: Turn::UNKNOWN.into(),
             outcome: Outcome::Allowed,

@@ -141,11 +141,6 @@ pub enum Sight {
     Plain,
 }
 
-pub fn party(writer: Writer<'_>) -> Party {
-    let manager = if let Writer::Manager(name) = writer { Some(name.into()) } else { None };
-    Party { user: writer.user().into(), manager, ..Party::default() }
-}
-
 impl Step {
     pub(super) fn blank(object: ObjectRef<'_>) -> Self {
         let (writers, fields, difference, rivals) = Default::default();
@@ -166,7 +161,7 @@ impl Step {
         };
         if !self.writers.iter().any(is_known) {
             self.writers.drain(..self.writers.len().saturating_sub(MAX_WRITERS - 1));
-            self.writers.push(party(writer));
+            self.writers.push(writer.into());
         }
         let paths = changes.clone().take(MAX_FIELDS).map(Change::path);
         let is_as_before = paths.clone().count() == self.fields.len()

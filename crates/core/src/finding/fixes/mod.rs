@@ -13,7 +13,7 @@ use super::{
 use crate::{
     change::Path,
     detect::Spared,
-    text::{account, shell},
+    text::{account, percent, shell},
 };
 
 /// The columns that a line to paste should fit in, under the indent that a terminal gives it.
@@ -175,14 +175,6 @@ impl Choice<'_> {
             text += " It created or owns the object.";
         }
         text
-    }
-}
-
-fn percent(share: f64) -> String {
-    match (share * 100.0).round() {
-        ..1.0 => "under 1%".into(),
-        100.0.. => "over 99%".into(),
-        percent => format!("{percent}%"),
     }
 }
 

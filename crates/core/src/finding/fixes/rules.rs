@@ -111,7 +111,7 @@ impl Loop {
         Fix::new(title, text)
     }
 
-    fn resources(&self) -> impl Iterator<Item = &str> {
+    pub fn resources(&self) -> impl Iterator<Item = &str> {
         self.resource.split_terminator(',')
     }
 

@@ -1,0 +1,87 @@
+//! The Go helper and the GitHub Action, which other projects run in their own CI.
+
+use std::{fs::read_to_string, path::Path};
+
+use testbed::{ROOT, tool};
+
+use super::*;
+use crate::render::documents;
+
+const GO_TEST: &str = r#"package quiet
+
+import ("os"; "testing")
+
+func TestQuiet(t *testing.T) {
+	kubeconfig, _ := os.ReadFile(os.Getenv("KUBECONFIG"))
+	Expect(t, kubeconfig, os.Getenv("NAMESPACE"), "--for=3s")
+}"#;
+
+#[tokio::test]
+async fn each_passes_a_quiet_namespace_and_fails_one_with_a_stamp() {
+    let cluster = Cluster::start().await;
+    let account = cluster.account("restless", "operator").await;
+    cluster.namespace("calm").await;
+    account.create("restless", NAME, &Edit::nothing()).await;
+    let _stamper = account.control("restless", NAME, Wakes::After(500), Edit::stamp("data.at"));
+
+    let source = |name: &str| read_to_string(format!("{ROOT}/integrations/quiet/{name}")).unwrap();
+    let scratch = cluster.scratch();
+    scratch.write("quiet.go", source("quiet.go"));
+    scratch.write("quiet_test.go", GO_TEST);
+    let action = documents(&source("action.yml")).remove(0);
+    let step = &action["runs"]["steps"][0];
+    let path = format!(
+        "{}:{}",
+        Path::new(BINARY).parent().unwrap().display(),
+        std::env::var("PATH").unwrap()
+    );
+    for (namespace, is_quiet) in [("calm", true), ("restless", false)] {
+        let mut go = cluster.command(tool("go"));
+        go.args(["test", "-count=1", "-vet=off", "quiet.go", "quiet_test.go"])
+            .env("NAMESPACE", namespace);
+
+        // This is how a runner starts a step whose shell is bash.
+        let mut bash = cluster.command("bash");
+        bash.args([
+            "--noprofile",
+            "--norc",
+            "-eo",
+            "pipefail",
+            "-c",
+            step["run"].as_str().unwrap(),
+        ]);
+        let inputs = json!({"namespace": namespace, "for": "3s", "settle": "3s"});
+        for (variable, expression) in step["env"].as_object().unwrap() {
+            let input = expression
+                .as_str()
+                .unwrap()
+                .trim_matches(['$', '{', '}', ' '])
+                .strip_prefix("inputs.")
+                .unwrap();
+            bash.env(
+                variable,
+                inputs.get(input).unwrap_or(&action["inputs"][input]["default"]).as_str().unwrap(),
+            );
+        }
+        bash.env("GITHUB_STEP_SUMMARY", namespace);
+        for mut command in [go, bash] {
+            command.current_dir(scratch.path()).env("PATH", &path);
+            let output =
+                tokio::task::spawn_blocking(move || command.output().unwrap()).await.unwrap();
+            assert_eq!(output.status.success(), is_quiet, "{output:?}");
+            assert_eq!(
+                String::from_utf8_lossy(&output.stdout).contains("data.at"),
+                !is_quiet,
+                "{output:?}"
+            );
+        }
+        assert_has(
+            &read_to_string(scratch.join(namespace)).unwrap(),
+            &["# Whether the writes stop"],
+        );
+        assert_eq!(
+            read_to_string(scratch.join("quiet.xml")).unwrap().contains("<failure"),
+            !is_quiet
+        );
+    }
+}
