@@ -199,7 +199,7 @@ fn for_authors(user: &str, advice: &str) -> Vec<Remedy> {
         Some(command) => {
             Some(Remedy::Paste(Fix::new("Find its pods, and read their logs", command)))
         }
-        None if user == UNKNOWN || user.is_empty() => Some(find_the_account()),
+        None if user == UNKNOWN => Some(find_the_account()),
         None => None,
     };
     find.into_iter().chain([Remedy::Words("For its authors", advice.into())]).collect()

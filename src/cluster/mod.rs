@@ -6,9 +6,8 @@ pub mod listing;
 pub mod workloads;
 
 use anyhow::{anyhow, bail};
-use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
 use kube::{Api, Client, ResourceExt, api::ListParams, core::DeserializeGuard};
-use loopguard_core::{detect::is_short_for, finding::trial::Inventory, policy::Mode, text::listed};
+use loopguard_core::{detect::is_short_for, text::listed};
 
 use crate::{
     clock,
@@ -33,40 +32,6 @@ impl Cluster {
         let (pause, loops): (Vec<_>, _) = rows.partition(|row| row.name_any() == PAUSED);
         let now = clock::now();
         Ok((loops, pause.iter().find_map(|row| row.decisions(now).next())))
-    }
-
-    /// What a policy is tried on.
-    pub async fn inventory(&self) -> anyhow::Result<Inventory> {
-        let all = ListParams::default();
-        let namespaces = Api::<Namespace>::all(self.0.clone());
-        let accounts = Api::<ServiceAccount>::all(self.0.clone());
-        let (namespaces, accounts) =
-            futures::try_join!(namespaces.list_metadata(&all), accounts.list_metadata(&all))
-                .map_err(|error| failed(&error))?;
-        // A cluster with no guard has no WriteLoops.
-        let registered = health::registered(self).await?;
-        let rows = if registered.is_empty() { Vec::new() } else { self.rows().await?.0 };
-        let replies =
-            health::try_a_write(self, &health::sent(&registered), self.0.default_namespace()).await;
-        let ceiling = replies.ok().and_then(|replies| replies.first()?.get("mode").parse().ok());
-        Ok(Inventory {
-            namespaces: namespaces
-                .iter()
-                .map(|it| (it.name_any(), it.labels().clone().into()))
-                .collect(),
-            accounts: accounts
-                .iter()
-                .map(|it| {
-                    format!(
-                        "system:serviceaccount:{}:{}",
-                        it.namespace().unwrap_or_default(),
-                        it.name_any()
-                    )
-                })
-                .collect(),
-            loops: rows.iter().filter_map(|row| row.finding(clock::now())).collect(),
-            ceiling: ceiling.unwrap_or(Mode::Enforce),
-        })
     }
 
     /// The row with this name, or the only one whose name starts so.

@@ -8,15 +8,18 @@ use std::{
 };
 
 use anyhow::{Context, bail};
+use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
+use kube::{Api, ResourceExt, api::ListParams};
 use loopguard_core::{
     finding::trial::Inventory,
-    policy::{BUILTIN, Carrier, Checked, Policy},
+    policy::{BUILTIN, Carrier, Checked, Mode, Policy},
     text::{counted, first_few},
 };
 
 use super::remote::Remote;
 use crate::{
-    cluster::Cluster,
+    clock,
+    cluster::{Cluster, failed, health},
     serve::read_within_limit,
     view::output::{Format, Page, WARN, print},
 };
@@ -74,7 +77,7 @@ fn check(file: &Path, is_strict: bool, remote: Option<&Remote>) -> anyhow::Resul
     let rules = counted(policy.own_rules as u64, "rule");
     let mut warnings = Vec::from_iter(warnings.iter().map(ToString::to_string));
     if let Some(remote) = remote {
-        let inventory = remote.run(Cluster::inventory)?;
+        let inventory = remote.run(self::inventory)?;
         print(&Format::Text.render(&(), |page| trial(page, &policy, &inventory, &mut warnings))?)?;
     }
     let count = warnings.len() as u64;
@@ -116,4 +119,39 @@ fn trial(page: &mut Page, policy: &Policy, inventory: &Inventory, warnings: &mut
     }
     changes.iter().for_each(|change| page.line(change));
     page.line("");
+}
+
+/// What a policy is tried on.
+async fn inventory(cluster: &Cluster) -> anyhow::Result<Inventory> {
+    let all = ListParams::default();
+    let namespaces = Api::<Namespace>::all(cluster.0.clone());
+    let accounts = Api::<ServiceAccount>::all(cluster.0.clone());
+    let (namespaces, accounts) =
+        futures::try_join!(namespaces.list_metadata(&all), accounts.list_metadata(&all))
+            .map_err(|error| failed(&error))?;
+    // A cluster with no guard has no WriteLoops.
+    let registered = health::registered(cluster).await?;
+    let rows = if registered.is_empty() { Vec::new() } else { cluster.rows().await?.0 };
+    let replies =
+        health::try_a_write(cluster, &health::sent(&registered), cluster.0.default_namespace())
+            .await;
+    let ceiling = replies.ok().and_then(|replies| replies.first()?.get("mode").parse().ok());
+    Ok(Inventory {
+        namespaces: namespaces
+            .iter()
+            .map(|it| (it.name_any(), it.labels().clone().into()))
+            .collect(),
+        accounts: accounts
+            .iter()
+            .map(|it| {
+                format!(
+                    "system:serviceaccount:{}:{}",
+                    it.namespace().unwrap_or_default(),
+                    it.name_any()
+                )
+            })
+            .collect(),
+        loops: rows.iter().filter_map(|row| row.finding(clock::now())).collect(),
+        ceiling: ceiling.unwrap_or(Mode::Enforce),
+    })
 }

@@ -80,7 +80,7 @@ pub struct Ledger {
     homeless: Vec<Loop>,
     retries: Retries,
     events: Outbox,
-    /// The last write was of a change, so other work has the next turn.
+    /// The last write was of a change or a confirmation, so other work has the next turn.
     last_was_a_change: bool,
     /// The loops that found no room, and when each was last counted as dropped.
     left_out: BTreeMap<String, Time>,
@@ -222,13 +222,13 @@ impl Ledger {
             let task = self.events.next(lane).map(|event| Task::Emit(event.clone().into()));
             tasks.extend(task.map(|task| (urgency, self.events.last_sent(), task)));
         }
-        // However often some loops change, they leave every second write to the others.
+        // Changes and confirmations, however many, leave every second write to other work.
         let rank = |urgency| match urgency {
-            Urgency::Change if self.last_was_a_change => Urgency::Refresh,
+            Urgency::Confirm | Urgency::Change if self.last_was_a_change => Urgency::Refresh,
             other => other,
         };
         let next = tasks.into_iter().min_by_key(|(urgency, since, _)| (rank(*urgency), *since));
-        self.last_was_a_change = matches!(next, Some((Urgency::Change, ..)));
+        self.last_was_a_change = matches!(next, Some((Urgency::Confirm | Urgency::Change, ..)));
         let (.., task) = next?;
         if let Task::UpdateStatus { row, .. } = &task
             && let Some(record) = self.records.get_mut(&row.name_any())
@@ -410,7 +410,10 @@ impl Ledger {
 /// The write that says of a row only that its `spec` is being applied, if it does not say so yet.
 fn confirmation(row: &WriteLoop, now: Time) -> Option<(Urgency, Time, Task)> {
     let task = Task::UpdateStatus { row: row.observed(), events: Vec::new() };
-    (!row.is_observed()).then_some((Urgency::Confirm, now, task))
+    // After an upgrade none is confirmed yet, but only a new decision has a command waiting for it.
+    let is_new = row.decisions(now).any(|it| it.terms.at.is_some_and(|at| now.since(at) < MINUTE));
+    let since = if is_new { Time::default() } else { now };
+    (!row.is_observed()).then_some((Urgency::Confirm, since, task))
 }
 
 /// What an operator or the next leader would act on, and so should hear at once.

@@ -24,8 +24,9 @@ use crate::{
             requests::UNKNOWN,
         },
         report::{
-            Finding, Found, InCluster, Report,
-            live::{Live, Sampled},
+            Finding, InCluster, Report,
+            found::{Found, Sampled},
+            live::Live,
         },
     },
 };
@@ -175,13 +176,14 @@ const EXPLAINED_WITH_DETAILS: usize = 30;
 pub fn show(page: &mut Page, report: &Report, details: bool) {
     let findings = report.findings();
     let explained = if details { EXPLAINED_WITH_DETAILS } else { EXPLAINED };
+    let worst_loop = findings.iter().position(|finding| matches!(finding, Finding::Loop(_)));
     for (place, finding) in findings.iter().take(explained).enumerate() {
         page.line("");
         match finding.cluster() {
             Some(cluster) if !page.is_document() => page.line(&format!("In {cluster}:")),
             cluster => page.place(cluster),
         }
-        explain(page, finding, report, details, place == 0);
+        explain(page, finding, report, details, Some(place) == worst_loop);
     }
     if findings.len() > explained {
         page.heading("Also");
@@ -320,9 +322,15 @@ fn overload_headline(overload: &Overload) -> String {
     format!("{} {action}", who(&overload.client.short()))
 }
 
-fn explain(page: &mut Page, finding: &Finding<'_>, report: &Report, details: bool, is_worst: bool) {
+fn explain(
+    page: &mut Page,
+    finding: &Finding<'_>,
+    report: &Report,
+    details: bool,
+    is_worst_loop: bool,
+) {
     let remedies = match finding {
-        Finding::Loop(found) if details && (is_worst || page.is_document()) => {
+        Finding::Loop(found) if details && (is_worst_loop || page.is_document()) => {
             return in_full(page, found, report);
         }
         Finding::Loop(found) if details => return with_facts(page, found, report),

@@ -86,7 +86,7 @@ fn changes(page: &mut Page, object: &Sample, live: &Live, span: Duration) {
     let row = |FieldChanges { field, writer, changes }: &FieldChanges| {
         [
             field.clone(),
-            writer.manager.clone().unwrap_or("(removed it)".into()),
+            writer.manager.clone().unwrap_or("unknown".into()),
             account(&writer.user).into(),
             changes.to_string(),
             rate(per_minute(*changes, span)),

@@ -168,7 +168,7 @@ fn a_look_that_was_incomplete_and_found_nothing_fails() {
     let calm = String::from_iter((0..2000).map(|n| {
         let (object, time) =
             (format!(r#"{{"resource":"secrets","name":"{n}"}}"#), 1_740_823_200 + n);
-        format!(r#"{{"verb":"create","user":{{}},"objectRef":{object},"time":{time}}}"#) + "\n"
+        format!(r#"{{"verb":"delete","user":{{}},"objectRef":{object},"time":{time}}}"#) + "\n"
     }));
     let whole = scratch.write("logs/audit.log", &calm);
     let zipped = Command::new("gzip").arg("-c").arg(&whole).output().unwrap().stdout;
@@ -204,7 +204,9 @@ fn the_sample_is_drawn_in_one_file() {
     assert_has(&scan("markdown"), &["## list storm", "| `blue:ca-publisher` |"]);
     let html = scan("html");
     assert_has(&html, &["Turns of green:ca-publisher", "Writes over time", "Lists over time"]);
-    for outside in ["<script", "<link", "src=", "href=", "url(", "@import"] {
+    assert_eq!(html.matches("href=").count(), html.matches("href=\"#s").count());
+    assert_has(&html, &["<nav><ul><li><a href=\"#s1\">"]);
+    for outside in ["<script", "<link", "src=", "url(", "@import"] {
         assert!(!html.contains(outside), "{outside}");
     }
     assert_has(&complaint(&["scan", &sample, "-oyaml"], 2), &["markdown, html"]);

@@ -105,11 +105,10 @@ async fn a_report_leads_from_audit_to_a_policy_that_refuses_only_what_was_decide
     );
     let flags = ["report", "--kubeconfig", &file, "--since=5s", "--context=prod", "--context=bare"];
     let expected = [
-        "## Context prod",
-        "known to have been watching for",
+        "| prod | 5.0 s | 2 | 1 |",
         "an operator named it",
-        "## Context bare",
-        "not known to be watching",
+        "| bare | unknown |",
+        "In bare: Run `loopguard doctor`",
     ];
     let markdown = loopguard(&cluster, &[&flags[..], &["--details"]].concat()).await;
     assert_has(&markdown, &expected);
@@ -117,12 +116,7 @@ async fn a_report_leads_from_audit_to_a_policy_that_refuses_only_what_was_decide
     let partial = failure(&cluster, &[&flags[..], &["--context=denied", "-ohtml"]].concat()).await;
     assert_has(
         &partial,
-        &[
-            "<h2>Context prod</h2>",
-            "<circle",
-            "denied could not be read",
-            "cannot report on denied",
-        ],
+        &["<h2>For prod</h2>", "<circle", "denied could not be read", "cannot report on denied"],
     );
 
     let in_shop_is = async |verdict| {

@@ -110,7 +110,10 @@ async fn tenants_whose_fights_are_one_loop_learn_nothing_of_each_other() {
         cluster.namespace(tenant).await;
         cluster.admin().create(tenant, NAME, &Edit::nothing()).await;
         fights.push(vec![join(&platform[0], tenant), join(&platform[1], tenant)]);
-        only_row(&cluster, "refusing").await;
+        until("the loop to take it in", async || {
+            only_row(&cluster, "refusing").await["objectCount"] == fights.len()
+        })
+        .await;
     }
     let merged = only_row(&cluster, "refusing").await;
     for (tenant, fight) in tenants.iter().zip(&mut fights) {
@@ -165,7 +168,7 @@ async fn store_200_write_loops(cluster: &Cluster, spec: Value) {
         "expires": now + Duration::from_secs(3600),
     });
     for name in (0..200).map(|number| format!("fight-{number}")) {
-        let object = json!({"apiVersion": kind.api_version(), "kind": kind.kind, "spec": spec, "status": status});
+        let object = json!({"apiVersion": kind.api_version(), "kind": kind.kind, "metadata": {"name": name}, "spec": spec, "status": status});
         let params = PatchParams::apply("test");
         api.patch(&name, &params, &Patch::Apply(&object)).await.unwrap();
         api.patch_status(&name, &params, &Patch::Apply(&object)).await.unwrap();

@@ -14,11 +14,13 @@ use loopguard_core::{
     time::{SECOND, TEN_SECONDS, Time},
 };
 use serde::{Deserialize, Serialize};
-use serde_with::skip_serializing_none;
 
 use super::requests::Requests;
 use crate::{
-    analysis::{report::Found, tables::make_room},
+    analysis::{
+        report::found::{Found, Logged},
+        tables::make_room,
+    },
     source::{
         Verb,
         audit::event::{Event, Verdict},
@@ -178,16 +180,6 @@ impl StuckWriter {
             .any(|object| found.sample_objects.iter().any(|other| other.is_named_as(object)));
         guard_name == Some(&found.name) || shares_an_object && found.users().contains(&&*self.user)
     }
-}
-
-/// What the log shows at work against a loop.
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Logged {
-    /// The name that an installed guard gives the loop.
-    pub guard: Option<String>,
-    /// The name of a block's ValidatingAdmissionPolicy.
-    pub block: Option<String>,
 }
 
 /// One account's failures on one object. Most accounts have none, so both parts are boxed.

@@ -1,9 +1,9 @@
 //! Who loads the API server and etcd.
 //!
 //! `requests` has the tally by account, verb, resource and result, and `objects` the same writes by
-//! object. The other modules follow those requests over time. A *burst* is one account's writes to
-//! many objects, each of which it writes only a few times.
+//! object. The other modules follow those requests over time.
 
+pub mod bursts;
 mod failures;
 pub mod leases;
 mod lists;
@@ -12,32 +12,33 @@ pub mod overload;
 mod readers;
 pub mod requests;
 
-use std::{cmp::Reverse, collections::BTreeMap, sync::LazyLock, time::Duration};
+use std::{collections::BTreeMap, sync::LazyLock};
 
 use foldhash::HashMap;
 use loopguard_core::{
     change::{Keys, Request, Write},
     finding::{Loop, Shape},
     policy::{Mode, Policy},
-    time::{TEN_SECONDS, Time},
+    time::Time,
 };
-use serde::{Deserialize, Serialize};
 
-pub use self::{
-    failures::{Logged, StuckWriter},
-    lists::{Listing, Pace, SEATS, SLICES, STORM_LISTS_PER_MINUTE, Storm, per_minute},
-    objects::{Busiest, BusyObject, ObjectWriter, Writes},
-    readers::{Reader, WriteKind},
-};
 use self::{
+    bursts::Bursts,
     failures::{StuckWriters, attach_rejections},
     leases::Leases,
     overload::Overloads,
     readers::{Audiences, LatestWrites, ResourceReads},
-    requests::Tally,
+    requests::{Tally, Writer},
 };
+pub use self::{
+    failures::StuckWriter,
+    lists::{Listing, Pace, SEATS, SLICES, STORM_LISTS_PER_MINUTE, Storm, per_minute},
+    objects::{Busiest, BusyObject, ObjectWriter, Writes},
+    readers::{Reader, WriteKind},
+};
+pub use super::report::found::Logged;
 use super::{
-    report::{Found, InCluster, LISTED, Report},
+    report::{InCluster, LISTED, Report, found::Found},
     tables::Names,
 };
 use crate::source::{
@@ -51,53 +52,11 @@ use crate::source::{
 /// Objects that are counted at a time.
 const MAX_OBJECTS: usize = 50_000;
 
-/// Accounts, plus pairs of an account and a resource that it reads. The largest clusters have 5,000
+/// Pairs of an account and a resource that it lists or watches. The largest clusters have 5,000
 /// nodes, each with an account that reads a few resources.
 const MAX_ROWS: usize = 120_000;
 
-/// A burst lasts while each slice of time has this many writes.
-const BURST_SLICE: Duration = TEN_SECONDS;
-const WRITES_PER_SLICE: u64 = 20;
-
-/// The objects of the smallest burst. Installing one chart writes fewer.
-const MIN_BURST_OBJECTS: u64 = 100;
-
-/// A create, and an upgrade's three rewrites.
-const MAX_WRITES_PER_OBJECT: u64 = 4;
-
-/// Bursts that are kept until the loops are known, which rule some of them out.
-const MAX_BURSTS: usize = 1000;
-
 static BUILT_IN_POLICY: LazyLock<Policy> = LazyLock::new(Policy::default);
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Writer {
-    pub user: String,
-    /// Only a watch gives it, which knows no user.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub manager: Option<String>,
-    pub writes: u64,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Burst {
-    pub user: String,
-    pub first_seen: Time,
-    pub last_seen: Time,
-    pub writes: u64,
-    pub objects: u64,
-}
-
-#[derive(Default)]
-struct Account {
-    /// Its writes since it last slowed down, which may turn out to be a burst.
-    session: Burst,
-    slice_start: Time,
-    writes_in_slice: u64,
-    /// By resource.
-    reads: HashMap<String, Box<ResourceReads>>,
-}
 
 /// What the tally knows of a write's object and writer.
 pub struct Known {
@@ -110,12 +69,13 @@ pub struct Load<'a> {
     policy: &'a Policy,
     keys: &'a Keys,
     objects: Busiest,
-    accounts: HashMap<String, Account>,
+    /// By user and resource.
+    reads: BTreeMap<String, HashMap<String, Box<ResourceReads>>>,
     read_resources: usize,
     audiences: Audiences,
     latest_writes: LatestWrites<'a>,
     stuck: StuckWriters,
-    bursts: Vec<Burst>,
+    bursts: Bursts,
     mutations: Names,
     tally: Tally,
     overloads: Overloads,
@@ -128,12 +88,12 @@ impl<'a> Load<'a> {
             policy,
             keys,
             objects: Busiest::new(keys.clone(), MAX_OBJECTS),
-            accounts: HashMap::default(),
+            reads: BTreeMap::new(),
             read_resources: 0,
             audiences: Audiences::default(),
             latest_writes: LatestWrites::new(keys),
             stuck: StuckWriters::default(),
-            bursts: Vec::new(),
+            bursts: Bursts::default(),
             mutations: Names::default(),
             tally: Tally::default(),
             overloads: Overloads::default(),
@@ -142,9 +102,9 @@ impl<'a> Load<'a> {
     }
 
     pub fn check_size(&self) -> Result<(), Error> {
-        if self.accounts.len() + self.read_resources > MAX_ROWS {
+        if self.read_resources > MAX_ROWS {
             return Err(Error::TooLarge(format!(
-                "{MAX_ROWS} accounts and resources that they read"
+                "{MAX_ROWS} pairs of an account and a resource that it reads"
             )));
         }
         Ok(())
@@ -174,10 +134,7 @@ impl<'a> Load<'a> {
         let mut counted = self.objects.count(request.object, writes, now);
         let created = counted.created(event);
         if is_stored {
-            let account = account(&mut self.accounts, event.user);
-            keep_if_burst(&mut self.bursts, account.end_session_if_slow(event));
-            let is_new_object = !counted.was_written_since(event.user, account.session.first_seen);
-            account.count_write(is_new_object, now);
+            self.bursts.on_write(event.user, counted.last_stored_by(event.user), now);
         }
         let (object, share) = counted.share(&request, || is_exempt_by(self.policy));
         if is_stored && let Some(mutation) = event.mutation {
@@ -217,7 +174,7 @@ impl<'a> Load<'a> {
         if event.user == "system:apiserver" {
             return false;
         }
-        let by_resource = &mut account(&mut self.accounts, event.user).reads;
+        let by_resource = self.reads.entry(event.user.into()).or_default();
         let reads = by_resource.entry(event.resource.into()).or_insert_with(|| {
             self.read_resources += 1;
             Box::default()
@@ -256,12 +213,12 @@ impl<'a> Load<'a> {
         let failures = self.objects.failures();
         let mut stuck = self.stuck.finish(&failures, &self.policy.thresholds);
         stuck.extend(attach_rejections(&failures, &mut loops));
-        for (user, account) in BTreeMap::from_iter(self.accounts) {
-            keep_if_burst(&mut self.bursts, Some(account.session));
-            let reader = self.audiences.reader(&user, &account.reads, &loops, &self.latest_writes);
+        for (user, reads) in &self.reads {
+            let reader = self.audiences.reader(user, reads, &loops, &self.latest_writes);
             report.readers.extend(InCluster::all(cluster, reader));
         }
-        self.bursts.retain(|burst| !loops.iter().any(|found| burst.is_part_of(found)));
+        let bursts =
+            self.bursts.finish().filter(|burst| !loops.iter().any(|found| burst.is_part_of(found)));
         let mut overloads = self.overloads.found(report.log.span(), &self.policy.thresholds);
         overloads.retain(|overload| !loops.iter().any(|found| overload.is_part_of(found)));
         let writers = self.tally.writers().into_iter().map(|(user, writes)| Writer {
@@ -271,66 +228,14 @@ impl<'a> Load<'a> {
         });
 
         report.log.requests += self.tally.total;
-        report.loops.extend(InCluster::all(cluster, loops));
+
         report.conflicts.extend(InCluster::all(cluster, stuck));
         report.overloads.extend(InCluster::all(cluster, overloads));
         report.load.extend(InCluster::all(cluster, self.tally.rows().cloned()));
         report.objects.extend(InCluster::all(cluster, self.objects.objects(LISTED)));
         report.writers.extend(InCluster::all(cluster, writers));
-        report.bursts.extend(InCluster::all(cluster, self.bursts));
+        report.bursts.extend(InCluster::all(cluster, bursts));
+        report.loops.extend(InCluster::all(cluster, loops));
         report.leases.extend(InCluster::all(cluster, self.leases.finish()));
-    }
-}
-
-fn account<'a>(accounts: &'a mut HashMap<String, Account>, user: &str) -> &'a mut Account {
-    if !accounts.contains_key(user) {
-        accounts.insert(user.into(), Account::default());
-    }
-    accounts.get_mut(user).expect("the account was just added")
-}
-
-impl Account {
-    /// Starts a new session if the last slice had too few writes, and gives the one that has ended.
-    fn end_session_if_slow(&mut self, event: &Event<'_>) -> Option<Burst> {
-        let now = event.time();
-        if now.since(self.slice_start) < BURST_SLICE {
-            return None;
-        }
-        self.slice_start = now;
-        let was_busy = std::mem::take(&mut self.writes_in_slice) >= WRITES_PER_SLICE;
-        if was_busy && now.since(self.session.last_seen) < BURST_SLICE {
-            return None;
-        }
-        let next = Burst { user: event.user.into(), first_seen: now, ..Burst::default() };
-        Some(std::mem::replace(&mut self.session, next))
-    }
-
-    fn count_write(&mut self, is_new_object: bool, now: Time) {
-        self.writes_in_slice += 1;
-        self.session.writes += 1;
-        self.session.last_seen = now;
-        if is_new_object {
-            self.session.objects += 1;
-        }
-    }
-}
-
-impl Burst {
-    fn is_part_of(&self, found: &Loop) -> bool {
-        found.first_seen <= self.last_seen
-            && self.first_seen <= found.last_seen
-            && found.object_count >= MIN_BURST_OBJECTS
-            && found.users().contains(&&*self.user)
-    }
-}
-
-fn keep_if_burst(bursts: &mut Vec<Burst>, session: Option<Burst>) {
-    bursts.extend(session.filter(|session| {
-        session.objects >= MIN_BURST_OBJECTS
-            && session.writes <= session.objects * MAX_WRITES_PER_OBJECT
-    }));
-    if bursts.len() == 2 * MAX_BURSTS {
-        bursts.sort_by_key(|burst| Reverse(burst.writes));
-        bursts.truncate(MAX_BURSTS);
     }
 }

@@ -194,10 +194,10 @@ impl<'a> Counted<'a> {
         self.entry.created
     }
 
-    /// Whether an earlier write by `user` was stored since `start`. A generated name is always new.
-    pub(super) fn was_written_since(&self, user: &str, start: Time) -> bool {
-        !self.entry.object.name.is_empty()
-            && self.entry.shares.iter().any(|it| it.last_stored >= start && *it.name == *user)
+    /// When an earlier write by `user` was last stored. A generated name is always new.
+    pub(super) fn last_stored_by(&self, user: &str) -> Option<Time> {
+        let own = self.entry.shares.iter().filter(|share| *share.name == *user);
+        own.map(|share| share.last_stored).max().filter(|_| !self.entry.object.name.is_empty())
     }
 
     /// Counts it for its writer, and gives whether the policy exempts all of that writer's writes.

@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     analysis::{
-        report::{Found, live::Estimate},
+        report::{found::Found, live::Estimate},
         tables::make_room,
     },
     source::{

@@ -84,3 +84,12 @@ impl Tally {
         writers
     }
 }
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Writer {
+    pub user: String,
+    /// Only a watch gives it, which knows no user.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub manager: Option<String>,
+    pub writes: u64,
+}

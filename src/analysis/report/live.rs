@@ -5,10 +5,7 @@ use std::{
     num::NonZeroU64,
 };
 
-use loopguard_core::{
-    finding::{Fix, Loop, Party, Sample, Shape},
-    text::{account, counted, listed},
-};
+use loopguard_core::finding::{Fix, Party, Sample};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
@@ -101,71 +98,6 @@ pub struct Estimate {
     pub is_from_counters: bool,
     /// Its share of the bytes that those sent.
     pub bytes: u64,
-}
-
-/// What the samples add to a loop.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Sampled {
-    /// The users whose writes in it a sample caught, with how many.
-    pub users: BTreeMap<String, u64>,
-    /// Its objects' other field managers, if a side has left no name.
-    pub suspects: Vec<String>,
-    /// Its objects were watched without their data.
-    pub metadata_only: bool,
-}
-
-impl Sampled {
-    /// The accounts that samples caught, as a sentence.
-    pub fn caught(&self) -> Option<String> {
-        if self.users.is_empty() {
-            return None;
-        }
-        let caught = |(user, times): (&String, &u64)| {
-            format!("{} {}", account(user), counted(*times, "time"))
-        };
-        let caught = listed(self.users.iter().map(caught));
-        Some(format!("Samples of the requests in flight caught {caught}."))
-    }
-
-    /// What is not known of it and its writers, a sentence or two each.
-    pub fn doubts(&self, found: &Loop) -> Vec<String> {
-        let unnamed = || found.sides.iter().filter(|side| side.user.is_empty());
-        let mut notes = Vec::new();
-        if found.sides.iter().any(|side| !side.user.is_empty()) {
-            notes.push(
-                "Accounts are estimated from the requests that were caught in flight.".into(),
-            );
-        }
-        if unnamed().any(|side| side.manager.is_none()) {
-            let suspects = match &self.suspects[..] {
-                [] => "The object shows no other field manager".into(),
-                others => {
-                    format!(
-                        "The suspects are the object's other field managers: {}",
-                        listed(others)
-                    )
-                }
-            };
-            notes.push(format!(
-                "A write that only removes something leaves no name. {suspects}. A writer may \
-                 also remove what it has added itself."
-            ));
-        }
-        if unnamed().any(|side| side.manager.is_some()) {
-            notes.push("Several writers can share a field manager's name.".into());
-        } else if found.shape == Shape::SelfFight {
-            notes.push("This may be two pods of one account.".into());
-        }
-        if self.metadata_only && found.fields.iter().any(|field| field == "data") {
-            notes.push(
-                "Metadata does not show what changes, so this may be a loop, or work. \
-                 --read-secrets tells which, and names the key."
-                    .into(),
-            );
-        }
-        notes
-    }
 }
 
 impl Live {

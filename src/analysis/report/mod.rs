@@ -1,5 +1,6 @@
 //! What a scan found. This is the JSON of `scan`, so it only ever gains fields.
 
+pub mod found;
 pub mod live;
 pub mod saved;
 
@@ -7,18 +8,19 @@ use std::{cmp::Reverse, time::Duration};
 
 use derive_more::Deref;
 use loopguard_core::{
-    finding::Loop,
     policy::Thresholds,
     text::{counted, sorted_set},
     time::{MINUTE, TEN_SECONDS, Time},
 };
 use serde::{Deserialize, Serialize};
-use serde_with::skip_serializing_none;
 
-use self::live::{Live, Sampled};
+use self::{found::Found, live::Live};
 use super::load::{
-    Burst, BusyObject, Logged, Reader, Storm, StuckWriter, Writer, leases::Lease,
-    overload::Overload, requests::Requests,
+    BusyObject, Reader, Storm, StuckWriter,
+    bursts::Burst,
+    leases::Lease,
+    overload::Overload,
+    requests::{Requests, Writer},
 };
 use crate::{
     block::ClusterContext,
@@ -90,28 +92,6 @@ impl<T> InCluster<T> {
         entries: impl IntoIterator<Item = T>,
     ) -> impl Iterator<Item = Self> {
         entries.into_iter().map(move |entry| Self { cluster: cluster.map(Into::into), entry })
-    }
-}
-
-/// A loop, and who found it.
-#[skip_serializing_none]
-#[derive(Debug, PartialEq, Serialize, Deserialize, Deref)]
-pub struct Found {
-    #[serde(flatten)]
-    #[deref]
-    pub found: Loop,
-    /// It is there if the log shows an installed guard or a block at work on the loop. The refusals
-    /// are then theirs.
-    pub logged: Option<Logged>,
-    /// It is there if a watch found the loop.
-    pub sampled: Option<Sampled>,
-}
-
-impl Found {
-    pub fn new(found: Loop) -> Self {
-        // No mode is in force on writes that have already happened.
-        let found = Loop { mode: None, mode_set_by: None, ..found };
-        Self { found, logged: None, sampled: None }
     }
 }
 
@@ -259,7 +239,8 @@ impl Report {
         self.readers.sort_by_key(|reader| reader.rank());
         self.objects.sort_by_cached_key(|object| object.rank());
         self.writers.sort_by_key(|writer| Reverse(writer.writes));
-        self.bursts.sort_by_key(|burst| Reverse(burst.writes));
+        self.bursts
+            .sort_by_key(|burst| (Reverse(burst.writes), burst.first_seen, burst.user.clone()));
         self.leases.sort_by_key(|lease| Reverse(lease.failed + lease.slow));
         self.rollouts.sort_by_key(|found| Reverse(found.totals.writes));
         self.rollouts.truncate(LISTED);

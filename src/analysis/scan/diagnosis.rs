@@ -12,7 +12,7 @@ use crate::{
     analysis::{
         load::{Load, WriteKind},
         replay::{Replay, Stored},
-        report::{Found, InCluster, Report},
+        report::{InCluster, Report, found::Found},
         timing::{Rollouts, Sessions},
     },
     source::{

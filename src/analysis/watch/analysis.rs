@@ -33,8 +33,9 @@ use crate::{
             requests::Tally,
         },
         report::{
-            Chart, Found, InCluster, LISTED, Report, SHORTEST_LOOK,
-            live::{Counted, FieldChanges, LiveResource, Sampled, Watched},
+            Chart, InCluster, LISTED, Report, SHORTEST_LOOK,
+            found::{Found, Sampled},
+            live::{Counted, FieldChanges, LiveResource, Watched},
         },
     },
     k8s::{Fault, Form},
@@ -336,8 +337,11 @@ impl Analysis {
         report.overloads.extend(InCluster::all(None, overloads));
         super::load::add_to(&mut report, &self.traffic, &self.caught, thresholds, now);
         report.objects = InCluster::all(None, self.busiest.objects(LISTED)).collect();
-        let writer =
-            |ObjectWriter { user, manager, writes, .. }| load::Writer { user, manager, writes };
+        let writer = |ObjectWriter { user, manager, writes, .. }| load::requests::Writer {
+            user,
+            manager,
+            writes,
+        };
         let writers = self.busiest.writers().into_iter().map(writer);
         report.writers = InCluster::all(None, writers).collect();
         report.rank();

@@ -41,8 +41,8 @@ use crate::{
     source::{
         live,
         live::{
-            FIRST_ANSWER, MAX_BUSY, Purpose, Reads, Stream, counters::Series,
-            observation::Observation, servers::Polling,
+            FIRST_ANSWER, Purpose, Reads, Stream, counters::Series, observation::Observation,
+            servers::Polling,
         },
     },
 };
@@ -176,10 +176,7 @@ impl Watch {
             }
             let reads =
                 increase.counts.get(Series::Lists) + increase.counts.get(Series::InitialEvents);
-            if reads > 1
-                && self.measured.len() < MAX_BUSY
-                && self.measured.insert(increase.resource.clone())
-            {
+            if reads > 2 && self.measured.insert(increase.resource.clone()) {
                 self.stream.ask_for_size(increase.resource, increase.version);
             }
         }

@@ -55,7 +55,8 @@ async fn watch_and_scan_name_each_kind_of_load_and_no_cheap_list() {
         api.patch("large", &Default::default(), &patch).await.unwrap()
     };
     let stream = async |_| {
-        let params = kube::api::WatchParams::default();
+        // With bookmarks, the API server would need a newer etcd.
+        let params = kube::api::WatchParams::default().disable_bookmarks();
         let events =
             kube::Api::<Service>::all(streamer.client.clone()).watch(&params, "0").await.unwrap();
         events.take(40).count().await
@@ -121,7 +122,7 @@ async fn a_watch_of_one_object_shows_who_changes_which_field_and_no_other_object
     let cluster = Cluster::shared().await;
     let account = cluster.account("one-object", "a").await;
     for name in ["watched", "other"] {
-        account.create("one-object", name, &Edit::nothing()).await;
+        account.create("one-object", name, &Edit::set("data.other", "kept")).await;
     }
     let _sides = ["x", "y"].map(|value| {
         account.control("one-object", "other", Wakes::After(50), Edit::set("data.k", value))
