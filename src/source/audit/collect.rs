@@ -67,6 +67,11 @@ impl<'c> Collector<'c> {
         self.seen.skipped.add(cause, count);
     }
 
+    /// Counts an event that another one makes needless.
+    pub fn count_repeat(&mut self) {
+        self.seen.events += 1;
+    }
+
     /// Takes an object with an event's keys. Without a `record`, it was too long to hold.
     pub fn collect(&mut self, form: Form, record: Option<&Record<'_>>) {
         match record.map_or(Err(Skip::TooLarge), |record| decode(form, record, self)) {

@@ -287,10 +287,13 @@ impl<'i, 'r> Stream<'i, 'r> {
         &self.window[self.at..self.window.len().min(self.at + count)]
     }
 
-    /// Passes the byte that [`Self::peek`] gave.
-    #[inline]
-    pub fn advance(&mut self) {
-        self.at += 1;
+    /// What is in memory and has not been passed.
+    pub fn rest(&self) -> &[u8] {
+        &self.window[self.at..]
+    }
+
+    pub fn skip(&mut self, count: usize) {
+        self.at += count;
     }
 
     /// Passes `byte` if it is next.

@@ -10,6 +10,8 @@ use super::{
     record::{Member, Places},
     seen::Skip,
 };
+use memchr::memmem::Finder;
+use std::sync::LazyLock;
 
 /// Objects and arrays around an event. No export comes near it, and it bounds the stack.
 const MAX_DEPTH: u8 = 32;
@@ -69,6 +71,28 @@ pub fn parts_values(bytes: &[u8]) -> bool {
     !next.is_ascii_whitespace() && !b",]}".contains(&next)
 }
 
+/// The length of the line at the start of `text`, if that is a request's arrival as the API server
+/// logs it, and a later stage of the same request follows closely. The later one tells all that
+/// the arrival does, so nearly half of most logs need not be parsed.
+fn answered_arrival(text: &[u8]) -> Option<usize> {
+    const NEARBY: usize = 64 << 10;
+    static ID_KEY: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(r#""auditID":""#));
+    text.strip_prefix(br#"{"kind":"Event","#)?;
+    let text = &text[..text.len().min(NEARBY)];
+    let rest = &text[ID_KEY.find(text)? + ID_KEY.needle().len()..];
+    let (id, rest) = rest.split_at(memchr::memchr(b'"', rest)?);
+    rest.strip_prefix(br#"","stage":"RequestReceived""#)?;
+    let (line, later) = text.split_at(memchr::memchr(b'\n', text)?);
+    // A line that was cut may run into another event.
+    if !line.ends_with(br#"Z"}"#) || ID_KEY.find_iter(line).count() != 1 {
+        return None;
+    }
+    let mut others = ID_KEY
+        .find_iter(later)
+        .filter_map(|at| later[at + ID_KEY.needle().len()..].strip_prefix(id));
+    others.any(|rest| rest.starts_with(br#"","stage":"Response"#)).then_some(line.len())
+}
+
 /// How much of a stream to read.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Until {
@@ -102,6 +126,13 @@ impl Walk<'_, '_, '_, '_> {
                 (b'"', [_, b'{', ..]) => line == Line::Blank,
                 _ => false,
             };
+            if starts_value && let Some(length) = answered_arrival(self.stream.rest()) {
+                self.stream.skip(length);
+                self.collector.count_repeat();
+                all.events += 1;
+                line = Line::Value;
+                continue;
+            }
             if starts_value {
                 line = self.outermost(depth, line, &mut all);
                 if until == Until::Parting
@@ -112,7 +143,7 @@ impl Walk<'_, '_, '_, '_> {
                 }
                 continue;
             }
-            self.stream.advance();
+            self.stream.skip(1);
             line = match (byte, line, self.stream.ahead(2)) {
                 (b'\n', Line::Remains, [b' ' | b'\t', ..]) => Line::Remains,
                 // `aws logs tail --format json` puts each event's prefix on a line of its own.
@@ -163,7 +194,7 @@ impl Walk<'_, '_, '_, '_> {
     ) -> Result<(), Damage> {
         match self.stream.peek() {
             Some(b'{' | b'[') if depth == MAX_DEPTH => {
-                self.stream.advance();
+                self.stream.skip(1);
                 Err(Damage::Cut)
             }
             Some(b'{') => self.object(depth + 1, content),
@@ -187,7 +218,7 @@ impl Walk<'_, '_, '_, '_> {
     /// An array in an array `is_row`: its items are the columns of one record.
     fn array(&mut self, depth: u8, is_row: bool, content: &mut Content) -> Result<(), Damage> {
         let start = self.collector.mark();
-        self.stream.advance();
+        self.stream.skip(1);
         self.stream.skip_space();
         while !self.stream.take(b']') {
             let first = self.stream.peek();
@@ -222,7 +253,7 @@ impl Walk<'_, '_, '_, '_> {
     fn object(&mut self, depth: u8, content: &mut Content) -> Result<(), Damage> {
         let (start, mut places) = (self.collector.mark(), Places::default());
         let offset = self.stream.offset();
-        self.stream.advance();
+        self.stream.skip(1);
         let mut is_indented = self.stream.skip_space();
         while !self.stream.take(b'}') {
             let layout = if is_indented { Layout::Indented } else { Layout::OneLine };

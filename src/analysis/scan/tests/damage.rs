@@ -147,3 +147,30 @@ fn one_log_gives_one_report_whatever_its_order_and_the_keys() {
         );
     }
 }
+
+#[test]
+fn an_arrival_in_the_api_servers_own_form_counts_only_without_its_answer() {
+    let line = |id: u64, stage: &str| {
+        let head = format!(
+            r#"{{"kind":"Event","auditID":"{id}","stage":"{stage}","verb":"update","user":{{}},"#
+        );
+        format!(
+            r#"{head}"objectRef":{{"resource":"secrets"}},"stageTimestamp":"{}"}}"#,
+            at(id * 1000)
+        ) + "\n"
+    };
+    let cut = &line(3, "RequestReceived")[..60];
+    let log = [
+        &*line(1, "RequestReceived"),
+        &line(12, "RequestReceived"),
+        &line(1, "ResponseComplete"),
+        cut,
+        "\n",
+        &line(3, "ResponseComplete"),
+    ];
+    let log = scanned(log.concat()).log;
+    assert_eq!(
+        (log.events, log.writes, json!(log.skipped_by_cause)),
+        (4, 2, json!({"cut": 1, "unanswered": 1}))
+    );
+}
