@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
+use kube::api::ObjectMeta;
 use loopguard_core::time::Time;
 
 /// How far a clock may be from the API server's. This is more than a request may take, so that a
@@ -11,6 +12,11 @@ const MAX_SKEW: Duration = Duration::from_secs(15);
 /// This machine's wall clock.
 pub fn now() -> Time {
     Time::default() + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+/// When the API server created an object, by its own clock.
+pub fn created(metadata: &ObjectMeta) -> Option<Time> {
+    Time::of(metadata.creation_timestamp.as_ref()?.0)
 }
 
 /// A clock that never jumps, so that setting the machine's clock cannot squeeze a minute of writes

@@ -12,6 +12,7 @@ mod cmd;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod k8s;
+mod process;
 mod report;
 mod serve;
 #[cfg(test)]

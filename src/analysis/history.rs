@@ -22,12 +22,12 @@ use loopguard_core::{
     meter::Period,
     policy::{Mode, Policy, Thresholds},
     table::Lru,
+    text::sorted_set,
     time::{SECOND, TEN_SECONDS, Time},
 };
 
 use super::{
     replay::{Replay, Stored},
-    sketch,
     tables::Names,
 };
 use crate::{
@@ -73,6 +73,7 @@ pub struct HiddenChanges {
     latest_burst: Period,
 }
 
+#[derive(Default)]
 pub struct ObjectHistory {
     pub object: Sample,
     pub all: Period,
@@ -114,16 +115,8 @@ impl History {
         visibility: Visibility,
     ) -> Rc<ObservedWrite> {
         let history = self.objects.get_or_insert_mut(key, || {
-            Box::new(ObjectHistory {
-                object: write.object.into(),
-                all: Period { count: 0, first: write.time, last: write.time },
-                guarded_writes: 0,
-                overrules: 0,
-                hidden: None,
-                created: None,
-                latest: VecDeque::with_capacity(self.depth),
-                managers: Vec::new(),
-            })
+            let all = Period { count: 0, first: write.time, last: write.time };
+            Box::new(ObjectHistory { object: write.object.into(), all, ..ObjectHistory::default() })
         });
         for manager in stored.managers().map(|name| self.names.get(&name)) {
             if history.managers.len() < MAX_SIDES && !history.managers.contains(&manager) {
@@ -235,7 +228,7 @@ pub struct Undecided {
 
 /// For each manager, its Secrets that changed at a fight's pace. Where many are slow and together at
 /// the pace of churn, it is all of those.
-pub fn suspected(history: &History, thresholds: &Thresholds, keys: &Keys, now: Time) -> Vec<Loop> {
+pub fn suspected(history: &History, thresholds: &Thresholds, now: Time) -> Vec<Loop> {
     let mut managers = BTreeMap::<_, Vec<_>>::new();
     for (_, secret) in history.objects.iter() {
         if let Some(hidden) = &secret.hidden
@@ -244,20 +237,29 @@ pub fn suspected(history: &History, thresholds: &Thresholds, keys: &Keys, now: T
             managers.entry(&hidden.manager).or_default().push((&secret.object, hidden));
         }
     }
-    let mut counted = sketch::Counted::new(keys, MAX_OBJECTS * 2);
+
     let mut loops = Vec::new();
     for (manager, mut secrets) in managers {
         let together = secrets.iter().map(|(_, hidden)| hidden.all).reduce(Period::join);
         if !together.is_some_and(|together| is_churn(together, thresholds)) {
             secrets.retain(|(_, hidden)| is_as_fast_as_a_fight(hidden.largest_burst, thresholds));
         }
-        let Some((_, first)) = secrets.first() else { continue };
-        let mut found = sketch::blank(Shape::Churn, first.all.first);
-        for (object, hidden) in secrets {
-            sketch::absorb(&mut found, counted.place(manager.as_deref(), finding(object, hidden)));
-        }
-        let found = Loop { fields: vec!["data".into()], suspected: true, ..found };
-        loops.push(sketch::finish(found, now));
+        let writer = manager.as_deref().map_or(Writer::Unknown, Writer::Manager);
+        let mut parts = secrets.iter().map(|(object, hidden)| {
+            Loop::of_object(
+                Shape::Churn,
+                (*object).clone(),
+                hidden.all,
+                vec![Side::of(writer, hidden.all)],
+            )
+        });
+        let Some(mut found) = parts.next() else { continue };
+        parts.for_each(|part| found.absorb(part));
+        let namespaces = sorted_set(secrets.iter().map(|(object, _)| &object.namespace));
+        found.add_namespaces([], namespaces.len() as u64);
+        found.conclude(now);
+        let object_count = secrets.len() as u64;
+        loops.push(Loop { fields: vec!["data".into()], suspected: true, object_count, ..found });
     }
     loops
 }
@@ -273,22 +275,6 @@ fn is_as_fast_as_a_fight(burst: Period, thresholds: &Thresholds) -> bool {
     burst.count > thresholds.report_undos.into()
         && burst.lasted() >= SHORTEST_BURST
         && burst.per_second() * 60.0 >= FIGHT_WRITES_PER_MINUTE
-}
-
-fn finding(object: &Sample, hidden: &HiddenChanges) -> Loop {
-    let Period { count: writes, first: first_seen, last: last_seen } = hidden.all;
-    let manager = hidden.manager.as_deref().map(Into::into);
-    let side = Side { manager, attempts: writes, writes, first_seen, last_seen, ..Side::default() };
-    let mut found = Loop {
-        resource: object.resource.clone(),
-        sample_objects: vec![object.clone()],
-        sides: vec![side],
-        first_seen,
-        last_seen,
-        ..Loop::default()
-    };
-    found.totals.writes = writes;
-    found
 }
 
 /// One write that overrules another may be a rollback. Two on one object may be a fight, and so may

@@ -8,11 +8,11 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::{bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::{
-    api::{authentication::v1::SelfSubjectReview, rbac::v1::ClusterRoleBinding},
+    api::rbac::v1::ClusterRoleBinding,
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
     apimachinery::pkg::version::Info,
 };
-use kube::{Client, ResourceExt, api::ObjectList};
+use kube::{Client, api::ObjectList};
 use loopguard_core::{
     change::{Kind, Path, service_account, split},
     policy::is_lock,
@@ -30,7 +30,7 @@ use super::{
 use crate::k8s::{
     Api, Fault, Form,
     discovery::{Lookup, Resource},
-    within,
+    who_am_i, within,
 };
 
 /// The wait for all checks. An API server in trouble is slow, and the block may be its cure.
@@ -119,16 +119,8 @@ impl Checker {
             ensure!(InstalledBlock::exists(&self.api, &block.name()).await, "{mistake}");
             self.warnings.append(&mut self.mistakes);
         }
-        // This is what `kubectl auth whoami` sends. Nothing is stored.
-        let reviews = kube::Api::<SelfSubjectReview>::all(client.clone());
-        let review = reviews.create(&Default::default(), &Default::default()).await;
-        let review = review.unwrap_or_default();
-        Ok(Checked {
-            block,
-            warnings: self.warnings,
-            now: review.creation_timestamp().and_then(|time| Time::parse(&time.0.to_string())),
-            user: review.status.and_then(|status| status.user_info?.username),
-        })
+        let (user, now) = who_am_i(client).await;
+        Ok(Checked { block, warnings: self.warnings, user, now })
     }
 
     fn warn_if_unanswered(&mut self, what: &str, result: Result<(), Fault>) {

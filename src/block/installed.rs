@@ -1,7 +1,6 @@
 //! Reads the blocks that a cluster has, and the objects that a block is for. A Secret is only ever
 //! asked for as metadata.
 
-use serde::Deserialize;
 use std::{
     io::{BufRead, BufReader},
     time::Duration,
@@ -18,12 +17,15 @@ use loopguard_core::{
     text::{clipped, counted, span},
     time::Time,
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use serde_with::skip_serializing_none;
 
 use super::model::{EXPIRES_AT, Field, LABEL, MADE_BY, REASON, REFUSES};
-use crate::k8s::{Api, Fault, Form, discovery::Resource, within};
+use crate::{
+    clock,
+    k8s::{Api, Fault, Form, discovery::Resource, within},
+};
 
 const POLICIES: &str = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies";
 const BINDINGS: &str = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings";
@@ -78,14 +80,15 @@ impl InstalledBlock {
     }
 
     fn of_policy(policy: ObjectMeta) -> Self {
+        let since = clock::created(&policy).unwrap_or_default();
         let mut annotations = policy.annotations.unwrap_or_default();
-        let created = policy.creation_timestamp.and_then(|time| Time::parse(&time.0.to_string()));
+
         Self {
             name: policy.name.unwrap_or_default(),
             refuses: annotations.remove(REFUSES).unwrap_or_default(),
             made_by: annotations.remove(MADE_BY).unwrap_or_default(),
             reason: annotations.remove(REASON).unwrap_or_default(),
-            since: created.unwrap_or_default(),
+            since,
             expires: annotations.get(EXPIRES_AT).and_then(|text| Time::parse(text)),
             rejections: None,
         }

@@ -17,7 +17,7 @@ use std::collections::BTreeMap;
 use anyhow::{bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use loopguard_core::{
-    change::{Kind, ResourcePattern, join, split},
+    change::{Kind, ResourcePattern, is_name, join, split},
     text::account,
 };
 
@@ -210,12 +210,6 @@ fn ensure_blockable(resource: &str) -> anyhow::Result<()> {
 
 fn is_path_segment(text: &str) -> bool {
     !["", ".", ".."].contains(&text) && !text.contains(['/', '%', '?', '#', '*'])
-}
-
-/// Whether `text` could name a namespace or a service account.
-fn is_name(text: &str) -> bool {
-    text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c))
 }
 
 /// The end of an error's sentence, which names the one of `known` that is most like `typed`.

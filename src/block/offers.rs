@@ -3,7 +3,6 @@
 //! loopguard cannot know which value is right. Unless a person has named a keeper, it offers a
 //! block for every side of a fight, or for none.
 
-use serde::Deserialize;
 use std::collections::{BTreeMap, BTreeSet};
 
 use loopguard_core::{
@@ -11,7 +10,7 @@ use loopguard_core::{
     finding::{Choice, Fix, Loop, MAX_FIELDS, Sample, Wrote},
     text::{account, shell},
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{
     installed::InstalledBlock,

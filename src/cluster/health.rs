@@ -25,6 +25,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Cluster, failed};
 use crate::{
+    clock,
     k8s::{
         canary,
         canary::{CanaryReply, PolicyLoad, PolicyVersion},
@@ -51,7 +52,7 @@ pub async fn registered(cluster: &Cluster) -> anyhow::Result<Vec<Registered>> {
         let api = canary::webhook_configurations(&cluster.0, hook);
         for configuration in api.list(&ListParams::default()).await.map_err(|e| failed(&e))? {
             let is_named = configuration.name_any() == "loopguard";
-            let created = configuration.creation_timestamp();
+
             // A mutating webhook has every field of a validating one.
             let webhooks =
                 Option::<Vec<ValidatingWebhook>>::deserialize(&configuration.data["webhooks"])?;
@@ -64,7 +65,7 @@ pub async fn registered(cluster: &Cluster) -> anyhow::Result<Vec<Registered>> {
                         rules: webhook.rules.unwrap_or_default(),
                         fails_open: webhook.failure_policy.as_deref() == Some("Ignore"),
                         namespaces: webhook.namespace_selector,
-                        created: created.as_ref().and_then(|time| Time::parse(&time.0.to_string())),
+                        created: clock::created(&configuration.metadata),
                     });
                 }
             }

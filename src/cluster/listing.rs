@@ -24,7 +24,7 @@ use crate::{
     block::ClusterContext,
     clock,
     k8s::canary::CanaryReply,
-    store::{FINDING, PAUSED, REMINDER, WriteLoop, resource::Decision},
+    store::{FINDING, PAUSED, REMINDER, WriteLoop, resource::Decision, upgrade::upgrade},
 };
 
 /// What the guard says to dry-run writes. A list is only as good as what fills it.
@@ -212,8 +212,12 @@ impl Listing {
         let overdue = listing.now.timestamp() - (REMINDER + TEN_MINUTES);
         let mut loops = Vec::new();
         for (name, event) in latest {
-            let json = event.annotations().get(FINDING);
-            match json.and_then(|json| serde_json::from_str::<Loop>(json).ok()) {
+            let found = event.annotations().get(FINDING).and_then(|json| {
+                let mut stored = serde_json::from_str(json).ok()?;
+                upgrade(&mut stored);
+                serde_json::from_value::<Loop>(stored.into()).ok()
+            });
+            match found {
                 Some(mut found) => {
                     if found.is_active() && time(event) < Some(overdue) {
                         found.end();

@@ -12,7 +12,7 @@ use kube::{
     api::{ApiResource, DynamicObject, ListParams},
 };
 use loopguard_core::{
-    change::service_account,
+    change::{is_name, service_account},
     finding::{PodName, Workloads},
 };
 
@@ -103,10 +103,6 @@ impl Cluster {
         name: &str,
     ) -> Option<ObjectMeta> {
         // The names may come from a finding, and go into a URL.
-        let is_name = |text: &str| {
-            text.starts_with(|c: char| c.is_ascii_alphanumeric())
-                && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
-        };
         (is_name(namespace) && is_name(name)).then_some(())?;
         let api = Api::<DynamicObject>::namespaced_with(self.0.clone(), namespace, kind);
         Some(api.get_metadata(name).await.ok()?.metadata)

@@ -4,7 +4,10 @@ use std::{io::Write, time::Duration};
 
 use loopguard_core::text::printable;
 
-use super::remote::{Remote, lifetime, runtime};
+use super::{
+    flags::lifetime,
+    remote::{Remote, runtime},
+};
 use crate::{
     block::{BlockRequest, Checked, Signature},
     clock,

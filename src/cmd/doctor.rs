@@ -20,7 +20,7 @@ use crate::{
         },
         unreadable,
     },
-    k8s::canary::{CanaryReply, Served},
+    k8s::{canary::CanaryReply, discovery::Resource},
     store::WriteLoop,
     view::{
         output::{BAD, GOOD, Output, WARN},
@@ -171,7 +171,8 @@ impl Args {
 
 /// The API server takes a rule for any name, so a misspelt one silently matches nothing.
 async fn check_resources(report: &mut Checks, cluster: &Cluster, sent: &[String]) {
-    let found = join_all(sent.iter().map(|resource| Served::find(&cluster.0, resource))).await;
+    let api = crate::k8s::Api::new(cluster.0.clone());
+    let found = join_all(sent.iter().map(|resource| Resource::find(&api, resource))).await;
     let unknown = sent.iter().zip(found).filter(|(_, found)| matches!(found, Ok(None)));
     let unknown = listed(unknown.map(|(resource, _)| resource));
     if !unknown.is_empty() {

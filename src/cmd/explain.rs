@@ -84,7 +84,7 @@ async fn rows_of(
     let status = format!("`loopguard status -n {}`", shell(namespace));
     let rows = match cluster.rows().await {
         Ok((rows, _)) => rows,
-        Err(error) => bail!("{error}. {status} works without the right to read WriteLoops"),
+        Err(error) => bail!("{error}. {status} works without permission to read WriteLoops"),
     };
     let mut all: Vec<_> =
         rows.into_iter().filter_map(|row| Some((row.finding(now)?, row))).collect();

@@ -3,6 +3,7 @@
 mod block;
 mod doctor;
 pub mod explain;
+mod flags;
 mod policy;
 pub mod quiet;
 mod remote;

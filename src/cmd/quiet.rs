@@ -3,12 +3,12 @@
 use std::{io::Write, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::Context;
-use loopguard_core::{text::span, time::SECOND};
-use tokio::signal::unix::{SignalKind, signal};
+use loopguard_core::text::span;
 
 use super::{
+    flags::settle_time,
     remote::{Remote, runtime},
-    scan::{FOUND, Formats},
+    scan::FOUND,
 };
 use crate::{
     analysis::{
@@ -16,6 +16,7 @@ use crate::{
         watch::Options,
     },
     k8s::login::Login,
+    process::Signals,
     view::{
         junit::{of, of_error},
         output::Output,
@@ -31,17 +32,11 @@ pub struct Args {
     #[arg(long, env = "LOOPGUARD_EXPECT_QUIET", conflicts_with = "details")]
     pub expect_quiet: bool,
     /// With --expect-quiet, how long writes may go on at first [default: as long as --for]
-    #[arg(long, value_name = "DURATION", requires = "expect_quiet", value_parser = settle)]
+    #[arg(long, value_name = "DURATION", requires = "expect_quiet", value_parser = settle_time)]
     settle: Option<Duration>,
     /// With --expect-quiet, also write the result to this file as JUnit XML
     #[arg(long, value_name = "FILE", requires = "expect_quiet")]
     junit: Option<PathBuf>,
-}
-
-pub fn settle(text: &str) -> Result<Duration, &'static str> {
-    let span = humantime::parse_duration(text).ok();
-    span.filter(|span| *span <= SECOND * 86_400)
-        .ok_or("write a time from 0s to 1d with its unit, such as 90s or 5m")
 }
 
 impl Args {
@@ -49,7 +44,7 @@ impl Args {
         &self,
         options: Options,
         remote: &Remote,
-        output: Output<Formats>,
+        output: Output,
         fails_at_any_rate: bool,
     ) -> anyhow::Result<ExitCode> {
         // A file that cannot be written should not cost a whole run.
@@ -82,15 +77,13 @@ impl Args {
         let silence = span(options.span);
         let settle = self.settle.unwrap_or(options.span);
         let mut check = Check::start(login, options, settle).await?;
-        let mut interrupt = signal(SignalKind::interrupt())?;
-        let mut terminate = signal(SignalKind::terminate())?;
+        let mut signals = Signals::listen()?;
         let settle = span(settle);
         writeln!(anstream::stderr(), "Watching for {silence} of quiet, to begin within {settle}.")
             .ok();
         tokio::select! {
-            () = check.run() => {}
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
+                    () = check.run() => {}
+                    _ = signals.next() => {}
         }
         Ok(check.outcome())
     }

@@ -3,7 +3,6 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::{anyhow, ensure};
-use loopguard_core::time::{MINUTE, SECOND};
 
 use crate::{block::flag, cluster::Cluster, k8s::login::Login};
 
@@ -43,15 +42,6 @@ impl Remote {
         let file = self.kubeconfig.iter().map(|path| flag("--kubeconfig", &path.to_string_lossy()));
         let context = self.context.iter().map(|name| flag("--context", name));
         Ok(Cluster(login.client().await?, file.chain(context).collect()))
-    }
-}
-
-/// Reads the `--for` of a decision or a block.
-pub fn lifetime(text: &str) -> Result<Duration, String> {
-    match humantime::parse_duration(text) {
-        Ok(span) if (SECOND..=MINUTE * 60 * 24 * 366).contains(&span) => Ok(span),
-        Ok(_) => Err("give a time from a second to a year".into()),
-        Err(error) => Err(error.to_string()),
     }
 }
 

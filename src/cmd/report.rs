@@ -28,19 +28,13 @@ use crate::{
     serve::lease,
     store::{MAX_ROWS, WriteLoop},
     view,
-    view::output::{Details, Offer, Output},
+    view::output::{Details, Output, formats},
 };
 
 const CONTEXTS_AT_ONCE: usize = 8;
 
-#[derive(Clone, Copy, Debug)]
-struct Formats;
-
-impl Offer for Formats {
-    const FORMATS: &[&str] = &["markdown", "html", "json", "text"];
-}
-
 #[derive(Debug, clap::Args)]
+#[command(mut_arg("output", formats(&["markdown", "html", "json", "text"])))]
 pub struct Args {
     /// How far to look back, up to 30 days. Readiness takes a day watched, or this if it is less
     #[arg(long, env = "LOOPGUARD_SINCE", default_value = "7d", value_name = "DURATION")]
@@ -49,7 +43,7 @@ pub struct Args {
     #[command(flatten)]
     details: Details,
     #[command(flatten)]
-    output: Output<Formats>,
+    output: Output,
 }
 
 impl Args {
@@ -161,9 +155,9 @@ async fn namespaces(cluster: &Cluster, hooks: &[Registered]) -> Option<BTreeMap<
     let is_guarded = |namespace: &Namespace| {
         selectors.iter().any(|selector| selector.matches(namespace.labels()))
     };
-    let listed = |namespace: &Namespace| {
-        let created = namespace.creation_timestamp().and_then(|at| Time::parse(&at.0.to_string()));
-        Listed { is_guarded: is_guarded(namespace), created: created.unwrap_or_default() }
+    let listed = |namespace: &Namespace| Listed {
+        is_guarded: is_guarded(namespace),
+        created: clock::created(&namespace.metadata).unwrap_or_default(),
     };
     Some(all.iter().map(|namespace| (namespace.name_any(), listed(namespace))).collect())
 }

@@ -6,7 +6,6 @@ use anyhow::ensure;
 use indicatif::{ProgressBar, ProgressStyle};
 use loopguard_core::{change::ResourcePattern, time::Time};
 
-pub use crate::view::findings::summary;
 use crate::{
     advice::AUDIT_POLICY,
     analysis::{
@@ -19,22 +18,18 @@ use crate::{
     view::{
         describe::show_blocks,
         findings,
-        output::{Details, Offer, Output, print},
+        output::{Details, Output, formats, print},
         overview,
     },
 };
 
-/// The exit status for findings. It is not 1, which is for a look that failed or was incomplete.
+/// The exit status for findings. It is not 1, which is for a run that failed or was incomplete.
 pub const FOUND: u8 = 3;
 
-#[derive(Clone, Copy, Debug)]
-pub struct Formats;
-
-impl Offer for Formats {
-    const FORMATS: &[&str] = &["text", "wide", "json", "markdown", "html"];
-}
+pub const FORMATS: &[&str] = &["text", "wide", "json", "markdown", "html"];
 
 #[derive(Debug, clap::Args)]
+#[command(mut_arg("output", formats(FORMATS)))]
 pub struct Args {
     /// Audit logs or their exports, plain or gzipped, or directories of them; - is standard input.
     /// A file from `watch --save` is shown again
@@ -64,7 +59,7 @@ pub struct Args {
     #[command(flatten)]
     details: Details,
     #[command(flatten)]
-    output: Output<Formats>,
+    output: Output,
 }
 
 fn time(text: &str) -> Result<Time, &'static str> {
@@ -108,7 +103,7 @@ impl Args {
 /// Prints the report of a scan or a watch, and gives the exit status.
 pub fn show(
     report: &Report,
-    output: Output<Formats>,
+    output: Output,
     details: Details,
     fail_on_findings: bool,
 ) -> anyhow::Result<ExitCode> {

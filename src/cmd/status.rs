@@ -21,16 +21,20 @@ use loopguard_core::time::{MINUTE, SECOND};
 use serde::de::DeserializeOwned;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
-use super::remote::{Remote, runtime};
+use super::{
+    flags::namespace,
+    remote::{Remote, runtime},
+};
 use crate::{
     cluster::{
         Cluster, failed,
         listing::{Answers, Health, Listing},
     },
+    k8s::errors::watch_failure,
     store::{CONTROLLER, WriteLoop},
     view::{
         describe::show_blocks,
-        output::{Format, Offer, Output, print, print_while_read},
+        output::{Format, Output, formats, print, print_while_read},
     },
 };
 
@@ -49,28 +53,16 @@ const WATCH_SECONDS: u32 = 30;
 const CLEAR: &str = "\x1b[H\x1b[2J";
 
 #[derive(Debug, clap::Args)]
+#[command(mut_arg("output", formats(&["text", "wide", "json", "yaml"])))]
 pub struct Args {
-    /// Show only the loops in this namespace. The right to list its Events is enough for that
+    /// Show only the loops in this namespace. Permission to list its Events is enough for that
     #[arg(short, long, value_parser = namespace)]
     namespace: Option<String>,
     /// Keep running, and show the list again whenever it changes
     #[arg(short, long)]
     watch: bool,
     #[command(flatten)]
-    output: Output<Formats>,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Formats;
-
-impl Offer for Formats {
-    const FORMATS: &[&str] = &["text", "wide", "json", "yaml"];
-}
-
-pub fn namespace(text: &str) -> Result<String, &'static str> {
-    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    let is_name = !text.is_empty() && text.chars().all(is_allowed);
-    is_name.then(|| text.into()).ok_or("a namespace's name has lower-case letters, digits and -")
+    output: Output,
 }
 
 /// Why no leader has written a WriteLoop, as far as a dry-run write in `namespace` can tell.
@@ -235,12 +227,12 @@ async fn list<K: Source>(api: &Api<K>) -> anyhow::Result<kube::Result<Vec<K>>> {
     }
 }
 
-/// The words for a failure that may pass, `None` for a routine one, and an error for a missing right.
+/// The words for a failure that may pass, `None` for a routine one, and an error for a missing permission.
 fn interruption(error: watcher::Error) -> anyhow::Result<Option<String>> {
     match error {
         watcher::Error::WatchStartFailed(kube::Error::Api(status)) if status.is_forbidden() => {
             bail!("{}", status.message)
         }
-        error => Ok(crate::store::watch_failure(&error)),
+        error => Ok(watch_failure(&error)),
     }
 }

@@ -4,7 +4,6 @@
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::{
     Api, ResourceExt,
     api::{DeleteParams, Patch, PatchParams, PostParams},
@@ -20,12 +19,13 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::{
-    remote::lifetime,
-    status::{namespace, why_no_leader_reports},
+    flags::{lifetime, namespace},
+    status::why_no_leader_reports,
 };
 use crate::{
     clock,
     cluster::{Cluster, failed, unreadable},
+    k8s::who_am_i,
     store::{
         PAUSED, Spec, WriteLoop,
         resource::{Decision, Kind, Terms},
@@ -56,13 +56,11 @@ fn reason(text: &str) -> Result<String, String> {
 }
 
 impl Conditions {
-    /// Before Kubernetes 1.28, the API server does not say who is asking.
     async fn terms(&self, cluster: &Cluster) -> Terms {
-        let review = SelfSubjectReview::default();
-        let answer = Api::all(cluster.0.clone()).create(&PostParams::default(), &review).await.ok();
+        let (by, _) = who_am_i(&cluster.0).await;
         let now = clock::now();
         Terms {
-            by: answer.and_then(|answer| answer.status?.user_info?.username),
+            by,
             at: Some(now),
             until: self.lifetime.map(|span| now + span),
             reason: self.reason.clone(),

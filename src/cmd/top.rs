@@ -28,8 +28,8 @@ use tokio::{
 };
 
 use super::{
+    flags::namespace,
     remote::{Remote, in_time, runtime},
-    status::namespace,
 };
 use crate::{
     analysis::{

@@ -9,25 +9,24 @@ use loopguard_core::{
     text::{counted, listed, span},
     time::SECOND,
 };
-use tokio::{
-    signal::unix::{SignalKind, signal},
-    time::{Instant, MissedTickBehavior, interval, sleep_until},
-};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
 
 use super::{
+    flags::{namespace, watch_time},
     quiet,
     remote::{Remote, runtime},
     scan,
-    status::namespace,
 };
 use crate::{
     analysis::{
         report::{Report, SHORTEST_LOOK, live::Live, saved},
         watch::{Options, Watch},
     },
+    process::Signals,
     serve::read_policy,
     view::{
-        output::{Details, Format, Output},
+        findings::summary,
+        output::{Details, Format, Output, formats},
         page::Page,
     },
 };
@@ -36,6 +35,7 @@ use crate::{
 const SHOWN: usize = 6;
 
 #[derive(Debug, clap::Args)]
+#[command(mut_arg("output", formats(scan::FORMATS)))]
 pub struct Args {
     /// What to watch, such as secrets or deployments.apps. With RESOURCE/NAME, it also shows who changes
     /// which field of that object [default: ConfigMaps, Secrets, workloads, and the 20 busiest others]
@@ -46,7 +46,7 @@ pub struct Args {
     namespace: Option<String>,
     /// How long to watch. Ctrl-C ends it early, and it still reports
     #[arg(long = "for", env = "LOOPGUARD_FOR", value_name = "DURATION", default_value = "60s")]
-    #[arg(value_parser = duration)]
+    #[arg(value_parser = watch_time)]
     span: Duration,
     /// Read Secret data, to detect changed values. Only fingerprints are kept
     #[arg(long)]
@@ -65,7 +65,7 @@ pub struct Args {
     #[command(flatten)]
     quiet: quiet::Args,
     #[command(flatten)]
-    output: Output<scan::Formats>,
+    output: Output,
 }
 
 fn target(text: &str) -> Result<(ResourcePattern, Option<String>), String> {
@@ -73,12 +73,6 @@ fn target(text: &str) -> Result<(ResourcePattern, Option<String>), String> {
         Some((resource, name)) if !name.is_empty() => Ok((resource.parse()?, Some(name.into()))),
         _ => Ok((text.parse()?, None)),
     }
-}
-
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    let span = humantime::parse_duration(text).ok();
-    span.filter(|span| (SECOND..=SECOND * 7 * 86_400).contains(span))
-        .ok_or("write a time from 1s to 7d with its unit, such as 90s or 5m")
 }
 
 impl Args {
@@ -133,8 +127,7 @@ impl Args {
 
     /// Watches until the time is up, or until someone ends it.
     async fn follow(&self, mut watch: Watch) -> anyhow::Result<Report> {
-        let mut interrupt = signal(SignalKind::interrupt())?;
-        let mut terminate = signal(SignalKind::terminate())?;
+        let mut signals = Signals::listen()?;
         let mut end = Instant::now() + self.span;
         let mut redraw = interval(SECOND);
         redraw.set_missed_tick_behavior(MissedTickBehavior::Skip);
@@ -149,8 +142,7 @@ impl Args {
                     draw(&view, &watch, end.saturating_duration_since(Instant::now()));
                 }
                 () = sleep_until(end) => break,
-                _ = interrupt.recv() => break,
-                _ = terminate.recv() => break,
+                _ = signals.next() => break,
             }
             if !is_ready && watch.is_ready() {
                 is_ready = true;
@@ -177,7 +169,7 @@ fn draw(view: &ProgressBar, watch: &Watch, left: Duration) {
         [] => "Waiting for the API server.".into(),
         all => format!("{} so far in {}.", counted(report.log.events, "write"), listed(all)),
     });
-    findings.iter().take(SHOWN).for_each(|found| page.line(&format!("  {}", scan::summary(found))));
+    findings.iter().take(SHOWN).for_each(|found| page.line(&format!("  {}", summary(found))));
     match findings.len() {
         0 => page.line("  Nothing found yet."),
         1..=SHOWN => {}

@@ -7,20 +7,17 @@ use axum::http::{HeaderMap, StatusCode, header};
 use k8s_openapi::api::admissionregistration::v1;
 use kube::{
     Api, Client, ResourceExt,
-    api::{ApiResource, DynamicObject, ListParams, PostParams},
+    api::{ApiResource, DynamicObject, ListParams, ObjectList, PostParams},
     core::Request,
-    discovery,
-    discovery::Scope,
 };
 use loopguard_core::{
     admission::{CANARY_LABEL, CANARY_PREFIX, Hook},
-    change::split,
     finding::fnv,
     text::quoted,
 };
 use serde_json::{Value, json};
 
-use super::errors::explain;
+use super::{discovery::Resource, errors::explain};
 
 /// The resource to ask with when the webhooks' rules name none, or cannot be read.
 pub const USUAL: &str = "configmaps";
@@ -101,33 +98,6 @@ pub fn webhook_configurations(client: &Client, hook: Hook) -> Api<DynamicObject>
     Api::all_with(client.clone(), &resource)
 }
 
-/// A resource as the cluster serves it.
-pub struct Served {
-    resource: ApiResource,
-    scope: Scope,
-}
-
-impl Served {
-    /// `resource` is as kubectl writes it. `None` if the cluster has no such resource.
-    pub async fn find(client: &Client, resource: &str) -> Result<Option<Self>, String> {
-        let (plural, group) = split(resource);
-        let all = match discovery::group(client, group).await {
-            Ok(group) => group.resources_by_stability(),
-            Err(kube::Error::Discovery(_)) => return Ok(None),
-            Err(error) => return Err(explain(&error)),
-        };
-        let found = all.into_iter().find(|(resource, _)| resource.plural == plural);
-        Ok(found.map(|(resource, can)| Self { resource, scope: can.scope }))
-    }
-
-    fn api(&self, client: &Client, namespace: &str) -> Api<DynamicObject> {
-        match self.scope {
-            Scope::Cluster => Api::all_with(client.clone(), &self.resource),
-            Scope::Namespaced => Api::namespaced_with(client.clone(), namespace, &self.resource),
-        }
-    }
-}
-
 /// Creates an empty `resource` as a dry run, in `namespace` if it is namespaced. Most kinds are
 /// invalid when empty, and never reach a validating hook. For those it tries a copy of an existing
 /// object, which the hooks see before the API server finds that its name is taken.
@@ -136,23 +106,25 @@ pub async fn send(
     resource: &str,
     namespace: &str,
 ) -> Result<Vec<CanaryReply>, String> {
-    let served = Served::find(client, resource).await?;
+    let api = super::Api::new(client.clone());
+    let served = Resource::find(&api, resource).await.map_err(|fault| fault.to_string())?;
     let served = served.ok_or_else(|| format!("the cluster has no {resource}"))?;
-    let api = served.api(client, namespace);
+    let collection = Request::new(served.path(served.is_namespaced.then_some(namespace)));
+    let bad_name = |_| format!("{} is not a namespace's name", quoted(namespace));
     let create = async |mut object: Value| {
-        object["apiVersion"] = served.resource.api_version.as_str().into();
-        object["kind"] = served.resource.kind.as_str().into();
+        object["apiVersion"] = served.api_version.as_str().into();
+        object["kind"] = served.kind.as_str().into();
         object["metadata"]["labels"][CANARY_LABEL] = "true".into();
         let dry_run = PostParams { dry_run: true, ..PostParams::default() };
-        let request = Request::new(api.resource_url())
-            .create(&dry_run, object.to_string().into_bytes())
-            .map_err(|_| format!("{} is not a namespace's name", quoted(namespace)))?;
+        let request =
+            collection.create(&dry_run, object.to_string().into_bytes()).map_err(bad_name)?;
         client.send(request.map(Into::into)).await.map_err(|error| explain(&error))
     };
 
     let mut response = create(json!({"metadata": {"generateName": "loopguard-canary-"}})).await?;
     if response.status() == StatusCode::UNPROCESSABLE_ENTITY {
-        let existing = api.list(&ListParams::default().limit(1)).await;
+        let list = collection.list(&ListParams::default().limit(1)).map_err(bad_name)?;
+        let existing = client.request::<ObjectList<DynamicObject>>(list).await;
         let existing = existing.map_err(|error| explain(&error))?.items.pop();
         let existing = existing.ok_or_else(|| format!("found no {resource} to copy"))?;
         let metadata = json!({

@@ -19,7 +19,9 @@ const AT_ONCE: usize = 4;
 pub struct Resource {
     /// As kubectl writes it.
     pub name: Arc<str>,
-    api_version: String,
+    pub api_version: String,
+    /// Empty unless discovery has told it.
+    pub kind: String,
     pub is_namespaced: bool,
     /// Discovery has listed a `/scale` subresource for it.
     pub has_scale: bool,
@@ -27,7 +29,13 @@ pub struct Resource {
 
 impl Resource {
     pub fn new(name: &str, api_version: &str, is_namespaced: bool) -> Self {
-        Self { name: name.into(), api_version: api_version.into(), is_namespaced, has_scale: false }
+        Self {
+            name: name.into(),
+            api_version: api_version.into(),
+            kind: String::new(),
+            is_namespaced,
+            has_scale: false,
+        }
     }
 
     /// `v1` of `apps/v1`.
@@ -49,6 +57,13 @@ impl Resource {
         };
         let mut all = served(api, &api_version).await?.into_iter().map(|(resource, _)| resource);
         all.find(|resource| *resource.name == *name).ok_or(Fault::Absent)
+    }
+
+    /// The resource with exactly this name, in its preferred version. `None` if the cluster has none.
+    pub async fn find(api: &Api, name: &str) -> Result<Option<Self>, Fault> {
+        let lookup = Lookup::of(api, &Vec::from_iter(name.parse()), &[]).await;
+        let found = lookup.found.into_iter().find(|resource| *resource.name == *name);
+        lookup.fault.filter(|_| found.is_none()).map_or(Ok(found), Err)
     }
 
     /// The path of its collection, in one namespace or in all.
@@ -75,6 +90,7 @@ async fn served(api: &Api, api_version: &str) -> Result<Vec<(Resource, Vec<Strin
     let entry = |one: &APIResource| {
         let scale = format!("{}/scale", one.name);
         let mut resource = Resource::new(&join(&one.name, group), api_version, one.namespaced);
+        resource.kind.clone_from(&one.kind);
         resource.has_scale = all.resources.iter().any(|other| other.name == scale);
         (resource, one.short_names.clone().unwrap_or_default())
     };

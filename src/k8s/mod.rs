@@ -13,13 +13,15 @@ use axum::http::{Request, header};
 use flate2::read::GzDecoder;
 use futures::AsyncBufRead;
 use http_body_util::{BodyExt, Limited};
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::{Client, client::Body};
-use loopguard_core::time::SECOND;
+use loopguard_core::time::{SECOND, Time};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::timeout;
 
 use self::errors::explain;
+use crate::clock;
 
 /// The wait for an answer. An API server in trouble is slow, and is the one that we are here for.
 pub const PATIENCE: Duration = SECOND.saturating_mul(20);
@@ -173,4 +175,12 @@ pub async fn within<T>(
     timeout(patience, request).await.map_err(|_| {
         Fault::Unanswered(format!("the API server did not answer within {} s", patience.as_secs()))
     })?
+}
+
+/// The client's user and the API server's time, as `kubectl auth whoami` gets them. Nothing is
+/// stored. Before Kubernetes 1.28 neither is known.
+pub async fn who_am_i(client: &Client) -> (Option<String>, Option<Time>) {
+    let reviews = kube::Api::<SelfSubjectReview>::all(client.clone());
+    let review = reviews.create(&Default::default(), &Default::default()).await.unwrap_or_default();
+    (review.status.and_then(|status| status.user_info?.username), clock::created(&review.metadata))
 }

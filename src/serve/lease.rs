@@ -14,7 +14,10 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::MicroTime,
 };
 use kube::{Api, Client, ResourceExt, api::PostParams};
-use loopguard_core::time::{MINUTE, TEN_SECONDS, Time};
+use loopguard_core::{
+    change::is_name,
+    time::{MINUTE, TEN_SECONDS, Time},
+};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
@@ -52,12 +55,6 @@ impl FromStr for LeaseName {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let is_name = |name: &str| {
-            let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-            name.starts_with(is_plain)
-                && name.ends_with(is_plain)
-                && name.chars().all(|c| is_plain(c) || "-.".contains(c))
-        };
         match text.split_once('/') {
             Some((namespace, name)) if is_name(namespace) && is_name(name) => {
                 Ok(Self { namespace: namespace.into(), name: name.into() })
@@ -281,7 +278,7 @@ fn time_of_renewal(lease: &Lease) -> Option<Time> {
     let renewal = lease.managed_fields().iter().find(|entry| {
         entry.fields_v1.as_ref().is_some_and(|fields| fields.0["f:spec"]["f:renewTime"].is_object())
     })?;
-    Time::parse(&renewal.time.as_ref()?.0.to_string())
+    Time::of(renewal.time.as_ref()?.0)
 }
 
 /// Tries again after each conflict, for as long as one request may take.

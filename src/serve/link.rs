@@ -191,7 +191,7 @@ impl Link {
     }
 }
 
-/// Tries each key in turn, since either end may have last_hello of a renewal first.
+/// Tries each key in turn, since either end may have heard of a renewal first.
 async fn prove(
     address: &str,
     proofs: &[Proof],

@@ -21,7 +21,6 @@ mod link;
 mod log;
 mod paths;
 mod port;
-mod process;
 mod proof;
 mod reload;
 mod shared;
@@ -59,11 +58,14 @@ use self::{
     log::Log,
     paths::HookPaths,
     port::Port,
-    process::{Signals, Stop},
     shared::Shared,
     state::{ActiveGuard, ReplicaState},
 };
-use crate::k8s::login;
+use crate::{
+    k8s::login,
+    process,
+    process::{Signals, Stop},
+};
 
 /// Past any webhook timeout that we ship.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);

@@ -13,9 +13,10 @@ use parking_lot::RwLock;
 use tracing_appender::non_blocking::ErrorCounter;
 
 use super::{
-    body::Bodies, connections::Connections, counters::Counters, paths::HookPaths, process,
+    body::Bodies, connections::Connections, counters::Counters, paths::HookPaths,
     state::ReplicaState, tls::Tls,
 };
+use crate::process;
 
 /// How long readiness waits for a leader that has read the WriteLoops.
 const START_WAIT: Duration = Duration::from_secs(3);

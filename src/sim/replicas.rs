@@ -24,8 +24,10 @@ use super::{
     store::{Answer, Attempt},
 };
 use crate::store::{
-    Done, Failure, Ledger, Spec, Task, WriteLoop,
+    Spec, WriteLoop,
     resource::{Decision, Kind, Terms},
+    retries::Failure,
+    sync::{Done, Ledger, Task},
 };
 
 /// What the decider's watch tells it.

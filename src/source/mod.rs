@@ -11,7 +11,18 @@ pub const FEW_ITEMS: u64 = 10;
 
 /// What a request does. A patch is an update.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    Display,
 )]
 #[serde(rename_all = "lowercase")]
 #[display(rename_all = "lowercase")]
@@ -20,6 +31,7 @@ pub enum Verb {
     Update,
     Delete,
     DeleteCollection,
+    #[default]
     Get,
     List,
     Watch,

@@ -5,9 +5,10 @@ mod labels;
 mod record;
 pub mod reporter;
 pub mod resource;
-mod retries;
+pub mod retries;
 mod status;
 pub mod sync;
+pub mod upgrade;
 
 pub use self::{
     events::{CONTROLLER, FINDING, REMINDER},
@@ -16,13 +17,3 @@ pub use self::{
     status::Columns,
     sync::MAX_ROWS,
 };
-pub use crate::k8s::errors::watch_failure;
-
-#[cfg(test)]
-pub use self::retries::Failure;
-#[cfg(test)]
-pub use self::sync::Done;
-#[cfg(test)]
-pub use self::sync::Ledger;
-#[cfg(test)]
-pub use self::sync::Task;

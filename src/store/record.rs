@@ -10,8 +10,6 @@ use loopguard_core::{
     time::{MINUTE, Time},
 };
 
-use super::resource;
-
 /// How long an inherited side stays listed without a write. One that is refused backs off for up
 /// to 1,000 s, and the keeper has nothing to do until then.
 const SIDE_MEMORY: Duration = MINUTE.saturating_mul(20);
@@ -36,7 +34,7 @@ impl Record {
         if !self.is_written()
             && let Some(stored) = stored
         {
-            self.inherited = Some(resource::without_uids(stored.clone()));
+            self.inherited = Some(stored.clone());
         }
         runs.sort_by_key(|run| (run.is_active(), run.last_seen));
         for mut run in std::mem::replace(&mut self.runs, runs) {

@@ -5,9 +5,9 @@
 use std::{fmt, time::Duration};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::{v1 as meta, v1::Condition};
-use kube::{CustomResource, ResourceExt, api::ObjectMeta, core::DeserializeGuard};
+use kube::{CustomResource, ResourceExt, core::DeserializeGuard};
 use loopguard_core::{
-    finding::{Action, Loop, Sample},
+    finding::{Action, Loop},
     policy::{DecisionRule, Glob, Scope},
     text::{account, clipped, span},
     time::Time,
@@ -16,7 +16,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::status::{Columns, Status};
+use super::{
+    status::{Columns, Status},
+    upgrade,
+};
+use crate::clock;
 
 /// The name of the row that exists while the guard is paused.
 pub const PAUSED: &str = "paused";
@@ -66,7 +70,9 @@ impl WriteLoop {
     /// All that are written in it, in whichever form, the one that goes first at the front.
     fn written_decisions(&self) -> Vec<Decision> {
         let plain = |kind, spec_key, keeper| {
-            Decision::new(kind, keeper, Terms::upgrade(kind, spec_key, &self.metadata))
+            let json = upgrade::terms(&self.metadata, Kind::annotation(kind), spec_key);
+            let terms = json.and_then(|json| serde_json::from_str(json).ok());
+            Decision::new(kind, keeper, terms.unwrap_or_default())
         };
         let listed = self.spec.decisions.iter().cloned();
         if self.is_the_pause() {
@@ -176,8 +182,7 @@ impl WriteLoop {
     }
 
     pub fn created(&self) -> Time {
-        let millis = self.creation_timestamp().map_or(0, |time| time.0.as_millisecond());
-        Time::from_millis(millis.try_into().unwrap_or(0))
+        clock::created(&self.metadata).unwrap_or_default()
     }
 
     /// The loop for a reader, if it can be read in full. With no leader left to say so, it has
@@ -215,6 +220,7 @@ impl WriteLoop {
             updated: Some(now),
             expires: Some(now + lifetime),
             fault: None,
+            had_secret_uids: false,
             ..self.observed().status.unwrap_or_default()
         };
         let row =
@@ -245,26 +251,6 @@ impl WriteLoop {
                 .map_or(meta::Time(now.timestamp()), |c| c.last_transition_time.clone()),
         }
     }
-}
-
-fn is_exposed(sample: &Sample) -> bool {
-    sample.object().is_secret() && !sample.uid.is_empty()
-}
-
-pub fn has_uids(found: &Loop) -> bool {
-    let listed = found.namespaces().iter().map(|namespace| &namespace.sample);
-    found.sample_objects.iter().chain(&found.origins_of).chain(listed).any(is_exposed)
-}
-
-/// Takes the uids of Secrets out. Whoever knows one can send a review in its name.
-pub fn without_uids(mut found: Loop) -> Loop {
-    let listed = found.namespaces.iter_mut().flatten().map(|namespace| &mut namespace.sample);
-    for sample in found.sample_objects.iter_mut().chain(&mut found.origins_of).chain(listed) {
-        if is_exposed(sample) {
-            sample.uid.clear();
-        }
-    }
-    found
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -298,22 +284,6 @@ pub struct Terms {
 }
 
 impl Terms {
-    /// The terms that version 0.1 stored for the key `spec_key`. They do not apply to a value that
-    /// another client has written since, as `kubectl patch` does.
-    pub fn upgrade(kind: Kind, spec_key: &str, row: &ObjectMeta) -> Self {
-        let is_rewritten = row.managed_fields.iter().flatten().any(|entry| {
-            let Some(fields) = entry.fields_v1.as_ref().map(|fields| &fields.0) else {
-                return false;
-            };
-            let annotations = &fields["f:metadata"]["f:annotations"];
-            fields["f:spec"].get(format!("f:{spec_key}")).is_some()
-                && annotations.get(format!("f:{}", kind.annotation())).is_none()
-        });
-        let json = row.annotations.as_ref().and_then(|all| all.get(kind.annotation()));
-        let terms = json.and_then(|json| serde_json::from_str(json).ok());
-        terms.filter(|_| !is_rewritten).unwrap_or_default()
-    }
-
     pub fn have_run_out(&self, now: Time) -> bool {
         self.until.is_some_and(|until| until <= now)
     }
@@ -379,7 +349,6 @@ fn the_generated_files_follow_the_types() {
     for (path, expected) in [
         (values, &with_the_policy(&std::fs::read_to_string(values).unwrap(), &schema)),
         ("manifests/chart/files/crd/writeloops.yaml", &crd),
-        ("docs/policy.schema.json", &schema),
     ] {
         if std::env::var_os("UPDATE_GENERATED").is_some() {
             std::fs::write(path, expected).unwrap();

@@ -11,6 +11,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
+use super::upgrade::upgrade;
+
 /// The largest number that is read. An object has room for fewer than 2^16 numbers this long, so
 /// no sum of them overflows.
 const MAX_NUMBER: f64 = (1_u64 << 48) as f64;
@@ -40,6 +42,9 @@ pub struct Status {
     /// The path of the first value that could not be read.
     #[serde(skip)]
     pub fault: Option<String>,
+    /// As it is stored, it must be written again.
+    #[serde(skip)]
+    pub had_secret_uids: bool,
 }
 
 impl Status {
@@ -61,14 +66,10 @@ impl Status {
     /// Leaves out each key whose value cannot be read.
     fn read(json: Value) -> Self {
         let Value::Object(mut keys) = json else { return Self::unreadable("status") };
-        // A suspicion that was dismissed is no loop.
-        if keys.get("handshake") == Some(&Value::Bool(true)) {
-            return Self::default();
-        }
-        let expires = latest_expiry(&keys.remove("replicas").unwrap_or_default());
+        let had_secret_uids = upgrade(&mut keys);
         let parse = |json: Value| {
             let status = Self::deserialize(&json).ok()?;
-            is_in_range(&json).then(|| Self { expires: status.expires.or(expires), ..status })
+            is_in_range(&json).then_some(Self { had_secret_uids, ..status })
         };
         if let Some(status) = parse(keys.clone().into()) {
             return status;
@@ -78,11 +79,6 @@ impl Status {
         let path = damaged.keys().next().map_or("status".into(), |key| format!("status.{key}"));
         parse(sound.into()).unwrap_or_default().with_fault(path)
     }
-}
-
-/// A row that was stored with an entry for each replica expires with the last of those.
-fn latest_expiry(entries: &Value) -> Option<Time> {
-    entries.as_array()?.iter().filter_map(|entry| Time::parse(entry["expires"].as_str()?)).max()
 }
 
 fn is_in_range(json: &Value) -> bool {

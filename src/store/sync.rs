@@ -24,7 +24,6 @@ use super::{
     events,
     events::{Lane, Outbox},
     record::Record,
-    resource,
     resource::{PAUSED, Spec, WriteLoop},
     retries::{Failure, Retries},
 };
@@ -343,10 +342,11 @@ impl Ledger {
     fn tidying(&self, row: &WriteLoop, now: Time) -> Option<Task> {
         let stored = row.summary();
         let has_lapsed = |found: &Loop| found.is_active() && !row.is_fresh(now);
-        if stored.is_some_and(|found| has_lapsed(found) || resource::has_uids(found))
+        let had_uids = row.status.as_ref().is_some_and(|status| status.had_secret_uids);
+        if (had_uids || stored.is_some_and(has_lapsed))
             && let Some(found) = row.finding(now)
         {
-            return Some(self.update(row, resource::without_uids(found), now));
+            return Some(self.update(row, found, now));
         }
         let end = stored.map_or(row.created() + LEAST_LIFETIME, |found| {
             found.last_seen.max(row.created()) + KEPT

@@ -1,4 +1,5 @@
 //! What commands say to people. `page` lays it out as text, Markdown or HTML.
+
 pub mod describe;
 pub mod findings;
 pub mod junit;

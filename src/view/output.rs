@@ -1,6 +1,6 @@
 //! Writing to a terminal or a pipe.
 
-use std::{io, io::Write, marker::PhantomData};
+use std::{io, io::Write};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use loopguard_core::text::printable;
@@ -8,35 +8,26 @@ use serde::Serialize;
 
 pub use super::page::{BAD, DIM, Format, GOOD, Page, WARN};
 
-/// The formats that one command offers.
-pub trait Offer: Copy + Send + Sync + 'static {
-    /// Their names, the default first.
-    const FORMATS: &[&str];
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct TextOrJson;
-
-impl Offer for TextOrJson {
-    const FORMATS: &[&str] = &["text", "json"];
-}
-
-/// The `-o` of a command.
+/// The `-o` of a command, which offers text and JSON unless the command gives it other [`formats`].
 #[derive(Clone, Copy, Debug, clap::Args)]
-pub struct Output<O: Offer = TextOrJson> {
+#[command(about = None, long_about = None)]
+pub struct Output {
     /// The form of the output
     #[arg(short, long, env = "LOOPGUARD_OUTPUT", value_name = "FORMAT")]
-    #[arg(default_value = O::FORMATS[0], value_parser = format_among(O::FORMATS))]
+    #[arg(default_value = "text", value_parser = format_among(&["text", "json"]))]
     output: Format,
-    #[arg(skip)]
-    offer: PhantomData<O>,
+}
+
+/// Has `-o` offer these formats, of which the first is the default.
+pub fn formats(names: &'static [&'static str]) -> impl FnOnce(clap::Arg) -> clap::Arg {
+    move |output| output.default_value(names[0]).value_parser(format_among(names))
 }
 
 /// The `--details` of a command that leads with its answer.
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub struct Details {
-    /// Also print the evidence, the method, the rights that were missing, and every other fix. HTML and
-    /// JSON always have all
+    /// Also print the evidence, the method, the permissions that were missing, and other fixes. HTML
+    /// and JSON always have them
     #[arg(long)]
     details: bool,
 }
@@ -51,7 +42,7 @@ fn format_among(names: &'static [&'static str]) -> impl TypedValueParser<Value =
     PossibleValuesParser::new(names).try_map(|name| clap::ValueEnum::from_str(&name, false))
 }
 
-impl<O: Offer> Output<O> {
+impl Output {
     pub fn format(self) -> Format {
         self.output
     }

@@ -195,11 +195,7 @@ fn readers(page: &mut Page, report: &Report) {
                 }
                 _ => reads.total().to_string(),
             });
-        let size = if reader.bytes_heard > 0 {
-            format!(" ({})", bytes(reader.bytes_heard))
-        } else {
-            String::new()
-        };
+        let size = (reader.bytes_heard > 0).then(|| format!(" ({})", bytes(reader.bytes_heard)));
         let [again, slow, failed] =
             [reader.relists, reader.slow_lists, reader.failed_lists].map(|count| count.to_string());
         [
@@ -210,7 +206,7 @@ fn readers(page: &mut Page, report: &Report) {
             slow,
             failed,
             watches,
-            format!("{}{size}", reader.writes_heard),
+            reader.writes_heard.to_string() + &size.unwrap_or_default(),
         ]
     };
     page.table(

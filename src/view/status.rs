@@ -2,7 +2,7 @@
 
 use loopguard_core::{
     finding::{Action, Loop, Party, keep_command},
-    text::{account, clipped, counted, listed, printable, rate, span},
+    text::{clipped, counted, listed, printable, rate, short_accounts, span},
 };
 
 use super::{
@@ -208,7 +208,7 @@ impl Listing {
             _ if is_ended => return None,
             Action::Refusing => ("Refusing", refused),
             Action::WouldRefuse => ("Enforce would refuse", would_refuse),
-            _ => return Some(format!("Not refused: {}", without_prefixes(found.reason.as_ref()?))),
+            _ => return Some(format!("Not refused: {}", short_accounts(found.reason.as_ref()?))),
         };
         let so_far = if count > 0 { format!(" ({} so far)", writes(count)) } else { String::new() };
         if found.is_rate_limited() {
@@ -252,9 +252,4 @@ impl Listing {
             }
         }
     }
-}
-
-/// A sentence with each service account in short.
-fn without_prefixes(sentence: &str) -> String {
-    sentence.split(' ').map(account).collect::<Vec<_>>().join(" ")
 }

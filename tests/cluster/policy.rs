@@ -91,9 +91,11 @@ fn verdicts(policy: &Value) -> [bool; 2] {
 fn helm_rejects_the_policies_that_serve_rejects_and_no_other() {
     let list = |text: &str| documents(text)[0].as_array().unwrap().clone();
     let mut valid = list(VALID);
-    valid.extend(documents(&read_to_string(format!("{ROOT}/src/policy/builtin.yaml")).unwrap()));
+    valid.extend(documents(
+        &read_to_string(format!("{ROOT}/crates/core/src/policy/builtin.yaml")).unwrap(),
+    ));
     // The chart knows by their names which thresholds have a range that its schema cannot check.
-    let schema = read_to_string(format!("{ROOT}/docs/policy.schema.json")).unwrap();
+    let schema = read_to_string(format!("{ROOT}/manifests/chart/values.schema.json")).unwrap();
     let schema: Value = serde_json::from_str(&schema).unwrap();
     let thresholds = schema["$defs"]["Overrides"]["properties"].as_object().unwrap();
     let too_high = thresholds.iter().filter_map(|(key, schema)| {

@@ -2,13 +2,12 @@
 //!
 //! Whatever grows with the size of a write happens before the tables are locked.
 
-use parking_lot::MutexGuard;
 use std::sync::{
     Arc,
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use crate::{
     change::{Keys, Write},

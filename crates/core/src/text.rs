@@ -59,6 +59,11 @@ pub fn account(user: &str) -> &str {
     user.strip_prefix("system:serviceaccount:").unwrap_or(user)
 }
 
+/// A sentence with each service account in short.
+pub fn short_accounts(sentence: &str) -> String {
+    Vec::from_iter(sentence.split(' ').map(account)).join(" ")
+}
+
 /// In order, and each once.
 pub fn sorted_set<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     Vec::from_iter(BTreeSet::from_iter(items))

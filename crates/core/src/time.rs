@@ -27,9 +27,13 @@ impl Time {
         self.0
     }
 
+    pub fn of(timestamp: jiff::Timestamp) -> Option<Self> {
+        timestamp.as_millisecond().try_into().ok().map(Self::from_millis)
+    }
+
     /// Reads RFC 3339.
     pub fn parse(text: &str) -> Option<Self> {
-        text.parse::<jiff::Timestamp>().ok()?.as_millisecond().try_into().ok().map(Self)
+        Self::of(text.parse().ok()?)
     }
 
     /// Zero if `earlier` is not earlier.

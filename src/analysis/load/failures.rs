@@ -174,10 +174,7 @@ impl StuckWriter {
 
     fn is_in(&self, found: &Loop) -> bool {
         let guard_name = self.logged.as_ref().and_then(|logged| logged.guard.as_ref());
-        let shares_an_object = self
-            .sample_objects
-            .iter()
-            .any(|object| found.sample_objects.iter().any(|other| other.is_named_as(object)));
+        let shares_an_object = self.sample_objects.iter().any(|object| found.samples(object));
         guard_name == Some(&found.name) || shares_an_object && found.users().contains(&&*self.user)
     }
 }

@@ -7,7 +7,7 @@ pub mod bursts;
 mod failures;
 pub mod leases;
 mod lists;
-mod objects;
+pub mod objects;
 pub mod overload;
 mod readers;
 pub mod requests;
@@ -28,12 +28,12 @@ use self::{
     leases::Leases,
     overload::Overloads,
     readers::{Audiences, LatestWrites, ResourceReads},
-    requests::{Tally, Writer},
+    requests::Tally,
 };
 pub use self::{
     failures::StuckWriter,
     lists::{Listing, Pace, SEATS, SLICES, STORM_LISTS_PER_MINUTE, Storm, per_minute},
-    objects::{Busiest, BusyObject, ObjectWriter, Writes},
+    objects::{Busiest, BusyObject, Writes},
     readers::{Reader, WriteKind},
 };
 pub use super::report::found::Logged;
@@ -131,12 +131,13 @@ impl<'a> Load<'a> {
             policy.apply(&mut write, Mode::Audit);
             write.is_exempt
         };
-        let mut counted = self.objects.count(request.object, writes, now);
-        let created = counted.created(event);
+        let (entry, at) = self.objects.count(&request, writes, now, || is_exempt_by(self.policy));
+        let share = &mut entry.shares[at];
         if is_stored {
-            self.bursts.on_write(event.user, counted.last_stored_by(event.user), now);
+            // A name that the API server generates is always new.
+            let previous = share.stored[0].filter(|_| !event.name.is_empty());
+            self.bursts.on_write(event.user, previous, now);
         }
-        let (object, share) = counted.share(&request, || is_exempt_by(self.policy));
         if is_stored && let Some(mutation) = event.mutation {
             let (latest, count) = &mut **share.mutations.get_or_insert_default();
             *latest = self.mutations.get(mutation);
@@ -147,9 +148,9 @@ impl<'a> Load<'a> {
             || event.failed() && share.is_exempt && !is_exempt_by(&BUILT_IN_POLICY);
         if !is_ignored {
             let ended = share.failures.on_write(event, self.policy.thresholds.gap);
-            self.stuck.add(event.user, object, ended);
+            self.stuck.add(event.user, &entry.object, ended);
         }
-        Known { is_exempt: share.is_exempt, created }
+        Known { is_exempt: share.is_exempt, created: entry.created }
     }
 
     /// Takes a stored write. It has no `kind` if the policy exempts it.
@@ -221,19 +222,13 @@ impl<'a> Load<'a> {
             self.bursts.finish().filter(|burst| !loops.iter().any(|found| burst.is_part_of(found)));
         let mut overloads = self.overloads.found(report.log.span(), &self.policy.thresholds);
         overloads.retain(|overload| !loops.iter().any(|found| overload.is_part_of(found)));
-        let writers = self.tally.writers().into_iter().map(|(user, writes)| Writer {
-            user: user.into(),
-            manager: None,
-            writes,
-        });
-
         report.log.requests += self.tally.total;
 
         report.conflicts.extend(InCluster::all(cluster, stuck));
         report.overloads.extend(InCluster::all(cluster, overloads));
         report.load.extend(InCluster::all(cluster, self.tally.rows().cloned()));
         report.objects.extend(InCluster::all(cluster, self.objects.objects(LISTED)));
-        report.writers.extend(InCluster::all(cluster, writers));
+        report.writers.extend(InCluster::all(cluster, self.tally.writers()));
         report.bursts.extend(InCluster::all(cluster, bursts));
         report.loops.extend(InCluster::all(cluster, loops));
         report.leases.extend(InCluster::all(cluster, self.leases.finish()));

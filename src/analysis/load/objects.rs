@@ -2,9 +2,10 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, rc::Rc};
 
+use derive_more::AddAssign;
 use foldhash::HashMap;
 use loopguard_core::{
-    change::{Keys, ObjectRef, Part, Request},
+    change::{Keys, Operation, Part, Request},
     finding::{MAX_SIDES, Sample},
     time::Time,
 };
@@ -12,10 +13,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::failures::{ObjectFailures, Row};
-use crate::{
-    analysis::tables::{Names, make_room},
-    source::{Verb, audit::event::Event},
-};
+use crate::analysis::tables::{Names, make_room};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -35,7 +33,7 @@ pub struct BusyObject {
     pub writers: Vec<ObjectWriter>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ObjectWriter {
     pub user: String,
@@ -54,24 +52,20 @@ impl BusyObject {
 }
 
 /// So many writes that were stored, and that failed.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, AddAssign)]
 pub struct Writes {
     pub stored: u64,
     pub failed: u64,
 }
 
 impl Writes {
-    fn add(&mut self, more: Self) {
-        self.stored += more.stored;
-        self.failed += more.failed;
-    }
-
     fn total(self) -> u64 {
         self.stored + self.failed
     }
 }
 
 /// One writer's requests to an object, or to one of its subresources.
+#[derive(Default)]
 pub struct Share {
     /// A user, or else a field manager, or else empty.
     name: Rc<str>,
@@ -80,19 +74,21 @@ pub struct Share {
     /// The policy has exempted all of them.
     pub is_exempt: bool,
     writes: Writes,
-    last_stored: Time,
+    /// When its write before the latest was stored, and when the latest was.
+    pub stored: [Option<Time>; 2],
     pub failures: ObjectFailures,
     /// The last webhook that changed its updates, as JSON, and how many were changed.
     pub mutations: Option<Box<(Rc<str>, u64)>>,
 }
 
-struct Entry {
-    object: Sample,
+#[derive(Default)]
+pub struct Entry {
+    pub object: Sample,
     writes: Writes,
     first: Time,
     last: Time,
-    created: Option<Time>,
-    shares: SmallVec<[Share; 2]>,
+    pub created: Option<Time>,
+    pub shares: SmallVec<[Share; 2]>,
 }
 
 impl Entry {
@@ -112,34 +108,52 @@ pub struct Busiest {
     names: Names,
 }
 
-/// A write that has been counted for its object, and not yet for its writer.
-pub struct Counted<'a> {
-    entry: &'a mut Entry,
-    names: &'a mut Names,
-    writes: Writes,
-}
-
 impl Busiest {
     /// Past `limit` objects, the less busy half start again from zero.
     pub fn new(keys: Keys, limit: usize) -> Self {
         Self { keys, limit, entries: HashMap::default(), names: Names::default() }
     }
 
-    pub fn count(&mut self, object: ObjectRef<'_>, writes: Writes, now: Time) -> Counted<'_> {
+    /// Counts `writes`, and gives their object with the place of their writer among its shares.
+    /// `is_exempt` is asked about a writer's first.
+    pub fn count(
+        &mut self,
+        request: &Request<'_>,
+        writes: Writes,
+        now: Time,
+        is_exempt: impl FnOnce() -> bool,
+    ) -> (&mut Entry, usize) {
+        let Request { operation, object, part, writer, .. } = *request;
         make_room(&mut self.entries, self.limit, |entry| (entry.writes.total(), entry.last));
         let entry = self.entries.entry(object.name_key(&self.keys)).or_insert_with(|| {
-            Box::new(Entry {
-                object: object.into(),
-                first: now,
-                last: now,
-                writes: Writes::default(),
-                created: None,
-                shares: SmallVec::new(),
-            })
+            Box::new(Entry { object: object.into(), first: now, ..Entry::default() })
         });
-        entry.writes.add(writes);
+        entry.writes += writes;
         entry.last = now;
-        Counted { entry, names: &mut self.names, writes }
+
+        let is_user = !writer.user().is_empty();
+        let name = if is_user { writer.user() } else { writer.manager().unwrap_or_default() };
+        let shares = &mut entry.shares;
+        let known = shares
+            .iter()
+            .position(|it| it.part == part && it.is_user == is_user && *it.name == *name);
+        let at = known.unwrap_or_else(|| {
+            if shares.len() == MAX_SIDES {
+                shares.sort_by_key(|share| Reverse(share.writes.total()));
+                shares.pop();
+            }
+            let name = self.names.get(name);
+            shares.push(Share { name, is_user, part, is_exempt: is_exempt(), ..Share::default() });
+            shares.len() - 1
+        });
+        shares[at].writes += writes;
+        if writes.stored > 0 {
+            shares[at].stored = [shares[at].stored[1], Some(now)];
+            if operation == Operation::Create {
+                entry.created = Some(now);
+            }
+        }
+        (entry, at)
     }
 
     /// The `count` that rank first.
@@ -185,70 +199,10 @@ impl Busiest {
     }
 }
 
-impl<'a> Counted<'a> {
-    /// When the object was created, by this write or by an earlier one.
-    pub(super) fn created(&mut self, event: &Event<'_>) -> Option<Time> {
-        if event.verb == Verb::Create && event.is_stored_write() {
-            self.entry.created = Some(event.time());
-        }
-        self.entry.created
-    }
-
-    /// When an earlier write by `user` was last stored. A generated name is always new.
-    pub(super) fn last_stored_by(&self, user: &str) -> Option<Time> {
-        let own = self.entry.shares.iter().filter(|share| *share.name == *user);
-        own.map(|share| share.last_stored).max().filter(|_| !self.entry.object.name.is_empty())
-    }
-
-    /// Counts it for its writer, and gives whether the policy exempts all of that writer's writes.
-    /// `is_exempt` is asked about the first.
-    pub fn credit(self, request: &Request<'_>, is_exempt: impl FnOnce() -> bool) -> &'a mut bool {
-        &mut self.share(request, is_exempt).1.is_exempt
-    }
-
-    /// The same, but it gives the object and all that is known of the writer there.
-    pub(super) fn share(
-        self,
-        request: &Request<'_>,
-        is_exempt: impl FnOnce() -> bool,
-    ) -> (&'a Sample, &'a mut Share) {
-        let Entry { object, shares, last, .. } = self.entry;
-        let Request { part, writer, .. } = *request;
-        let is_user = !writer.user().is_empty();
-        let name = if is_user { writer.user() } else { writer.manager().unwrap_or_default() };
-        let known = shares
-            .iter()
-            .position(|it| it.part == part && it.is_user == is_user && *it.name == *name);
-        let at = known.unwrap_or_else(|| {
-            if shares.len() == MAX_SIDES {
-                shares.sort_by_key(|share| Reverse(share.writes.total()));
-                shares.pop();
-            }
-            shares.push(Share {
-                name: self.names.get(name),
-                is_user,
-                part,
-                is_exempt: is_exempt(),
-                writes: Writes::default(),
-                last_stored: Time::default(),
-                failures: ObjectFailures::default(),
-                mutations: None,
-            });
-            shares.len() - 1
-        });
-        let share = &mut shares[at];
-        share.writes.add(self.writes);
-        if self.writes.stored > 0 {
-            share.last_stored = *last;
-        }
-        (object, share)
-    }
-}
-
 fn writers<'a>(shares: impl IntoIterator<Item = &'a Share>) -> Vec<ObjectWriter> {
     let mut all = BTreeMap::<_, Writes>::new();
     for share in shares {
-        all.entry((&*share.name, share.is_user)).or_default().add(share.writes);
+        *all.entry((&*share.name, share.is_user)).or_default() += share.writes;
     }
     let writer = |((name, is_user), writes): ((&str, bool), Writes)| {
         let (user, manager) = match name {

@@ -76,9 +76,7 @@ impl Overload {
         let is_its_writer =
             self.client.user == UNKNOWN || found.sides.iter().any(|side| self.client.is(side));
         match self.kind {
-            OverloadKind::LargeWrites => {
-                found.sample_objects.iter().any(|it| it.is_named_as(&self.object))
-            }
+            OverloadKind::LargeWrites => found.samples(&self.object),
             _ => {
                 is_its_writer && found.resources().any(|resource| resource == self.object.resource)
             }

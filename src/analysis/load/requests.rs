@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use loopguard_core::change::Keys;
 use serde::{Deserialize, Serialize};
 
+use super::objects::ObjectWriter;
 use crate::{
     analysis::tables::{Names, make_room},
     source::Verb,
@@ -75,21 +76,18 @@ impl Tally {
         self.rows.values()
     }
 
-    /// Each account with its stored writes.
-    pub fn writers(&self) -> BTreeMap<&str, u64> {
-        let mut writers = BTreeMap::new();
-        for row in self.rows().filter(|row| row.verb.is_write() && row.succeeded()) {
-            *writers.entry(&*row.user).or_default() += row.requests;
+    /// Each account that has stored a write.
+    pub fn writers(&self) -> impl Iterator<Item = ObjectWriter> {
+        let mut writers = BTreeMap::<_, ObjectWriter>::new();
+        for row in self.rows().filter(|row| row.verb.is_write()) {
+            let writer = writers.entry(&row.user).or_default();
+            if row.succeeded() {
+                writer.writes += row.requests;
+            } else if row.code >= 400 {
+                writer.failed_writes += row.requests;
+            }
         }
-        writers
+        let stored = writers.into_iter().filter(|(_, writer)| writer.writes > 0);
+        stored.map(|(user, writer)| ObjectWriter { user: user.to_string(), ..writer })
     }
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Writer {
-    pub user: String,
-    /// Only a watch gives it, which knows no user.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub manager: Option<String>,
-    pub writes: u64,
 }

@@ -137,9 +137,7 @@ fn describe(history: &ObjectHistory, loops: &[Loop]) -> Unsettled {
     let latest = &history.latest;
     let last = &latest[latest.len() - 1];
     let apart = last.time.since(latest[0].time).checked_div(latest.len() as u32 - 1);
-    let found = loops
-        .iter()
-        .find(|found| found.sample_objects.iter().any(|it| it.is_named_as(&history.object)));
+    let found = loops.iter().find(|found| found.samples(&history.object));
     let difference = match usual_difference(history) {
         // The loop has only stand-ins for data that was not read.
         Difference::Hidden => Difference::Hidden,

@@ -16,11 +16,8 @@ use serde::{Deserialize, Serialize};
 
 use self::{found::Found, live::Live};
 use super::load::{
-    BusyObject, Reader, Storm, StuckWriter,
-    bursts::Burst,
-    leases::Lease,
-    overload::Overload,
-    requests::{Requests, Writer},
+    BusyObject, Reader, Storm, StuckWriter, bursts::Burst, leases::Lease, objects::ObjectWriter,
+    overload::Overload, requests::Requests,
 };
 use crate::{
     block::ClusterContext,
@@ -64,7 +61,7 @@ pub struct Report {
     /// The busiest rows of the tally of all requests.
     pub load: Vec<InCluster<Requests>>,
     pub objects: Vec<InCluster<BusyObject>>,
-    pub writers: Vec<InCluster<Writer>>,
+    pub writers: Vec<InCluster<ObjectWriter>>,
     pub bursts: Vec<InCluster<Burst>>,
     pub leases: Vec<InCluster<Lease>>,
     pub visible: Visible,

@@ -132,14 +132,8 @@ impl<'a> Diagnosis<'a> {
 
 /// Whether `known` is the loop that `other` only suspects. Without bodies, a shape is a guess.
 fn explains(known: &Loop, other: &Loop) -> bool {
-    let shares_a_resource = known
-        .resource
-        .split(',')
-        .any(|ours| other.resource.split(',').any(|theirs| ours == theirs));
-    let shares_an_object = known
-        .sample_objects
-        .iter()
-        .any(|object| other.sample_objects.iter().any(|sample| sample.is_named_as(object)));
+    let shares_a_resource = known.resources().any(|ours| other.resources().any(|it| it == ours));
+    let shares_an_object = other.sample_objects.iter().any(|object| known.samples(object));
     (known.shape == other.shape || shares_an_object)
         && shares_a_resource
         && known.users() == other.users()

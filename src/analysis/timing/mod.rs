@@ -15,7 +15,7 @@ use loopguard_core::{
         is_workload,
     },
     detect::NO_OPS_OF_A_LOOP,
-    finding::{Loop, Outcome, Party, Side},
+    finding::{Loop, MAX_NAMESPACES, Party, Side, Turn},
     meter::Period,
     policy::Thresholds,
     table::Lru,
@@ -24,10 +24,7 @@ use loopguard_core::{
 };
 
 use self::session::{Ending, MANY_TURNS, Match, Pattern, Session, Summary, classify};
-use super::{
-    sketch,
-    tables::{Names, make_room},
-};
+use super::tables::{Names, make_room};
 use crate::source::{Verb, audit::event::Event};
 
 /// Open sessions. It is five times the ConfigMaps and Secrets of a large cluster.
@@ -133,7 +130,7 @@ struct Likeness {
 
 #[derive(Default)]
 struct Group {
-    found: Loop,
+    found: Option<Loop>,
     /// One of its sessions is a loop by itself.
     is_evident: bool,
     returns: u64,
@@ -165,7 +162,8 @@ impl Group {
         let per_second = self.updates as f64 / on.max(SECOND).as_secs_f64();
         let is_fast = per_second >= thresholds.churn_writes_per_second;
         // Many objects, and at the same time rather than one after another.
-        let is_wide = self.found.object_count >= thresholds.spread_objects.into()
+        let objects = self.found.as_ref().map_or(0, |found| found.object_count);
+        let is_wide = objects >= thresholds.spread_objects.into()
             && self.busy.div_duration_f64(on.max(SECOND)) * 2.0 >= thresholds.spread_objects.into();
         self.is_evident
             || match pattern {
@@ -180,16 +178,14 @@ impl Group {
 pub struct Suspects<'a> {
     thresholds: &'a Thresholds,
     groups: HashMap<Likeness, Group>,
-    counted: sketch::Counted<'a>,
+    keys: &'a Keys,
+    /// The objects and namespaces that each group has counted. Past its limit, one may count twice.
+    counted: Lru<u64, (), MAX_COUNTED>,
 }
 
 impl<'a> Suspects<'a> {
     pub fn new(thresholds: &'a Thresholds, keys: &'a Keys) -> Self {
-        Self {
-            thresholds,
-            groups: HashMap::default(),
-            counted: sketch::Counted::new(keys, MAX_COUNTED),
-        }
+        Self { thresholds, groups: HashMap::default(), keys, counted: Lru::default() }
     }
 
     pub fn consider(&mut self, session: &Summary) {
@@ -206,19 +202,22 @@ impl<'a> Suspects<'a> {
             },
             resource: (Content::of(resource) == Content::Json).then(|| resource.clone()),
         };
-        let part = self.counted.place(&likeness, finding(session, &shown));
+        let mut part = finding(session, &shown);
+        let object = &session.object;
+        if self.counted.put(self.keys.long((&likeness, object)), ()).is_some() {
+            part.object_count = 0;
+        }
+        if self.counted.put(self.keys.long((&likeness, &object.namespace)), ()).is_some() {
+            part.namespace_count = None;
+        }
         make_room(&mut self.groups, MAX_GROUPS, |group| {
-            (group.is_evident, group.updates, group.found.last_seen)
+            (group.is_evident, group.updates, group.stretches.last().copied())
         });
-        let blank = || Group {
-            found: sketch::blank(shown.pattern.shape(), session.all.first),
-            ..Group::default()
-        };
-        let group = self.groups.entry(likeness).or_insert_with(blank);
+        let group = self.groups.entry(likeness).or_default();
         group.is_evident |= shown.is_evident;
         group.returns += u64::from(shown.returns);
         group.add_load(shown.load);
-        sketch::absorb(&mut group.found, part);
+        absorb(&mut group.found, part);
     }
 
     /// Groups of one shape and one set of accounts are one finding, since they have one name.
@@ -226,14 +225,19 @@ impl<'a> Suspects<'a> {
         let groups = self.groups.into_iter();
         let loops: BTreeMap<_, _> =
             groups.filter(|(like, group)| group.is_loop(like.pattern, self.thresholds)).collect();
-        let mut named = BTreeMap::<String, Loop>::new();
-        for Group { found, .. } in loops.into_values() {
-            let blank = sketch::blank(found.shape, found.first_seen);
-            sketch::absorb(named.entry(found.natural_name()).or_insert(blank), found);
+        let mut named = BTreeMap::new();
+        for found in loops.into_values().filter_map(|group| group.found) {
+            absorb(named.entry(found.natural_name()).or_default(), found);
         }
-        let finished = named.into_iter().map(|(name, found)| {
+        let finished = named.into_iter().filter_map(|(name, found)| {
             let reason = Some("the log has no bodies, so no field is known".into());
-            sketch::finish(Loop { name, suspected: true, reason, ..found }, end)
+            let mut found = Loop { name, suspected: true, reason, ..found? };
+            // Groups may share namespaces, and a list with room has them all.
+            if found.namespaces().len() < MAX_NAMESPACES {
+                found.namespace_count = found.namespaces.as_ref().map(|all| all.len() as u64);
+            }
+            found.conclude(end);
+            Some(found)
         });
         finished.collect()
     }
@@ -241,33 +245,32 @@ impl<'a> Suspects<'a> {
 
 /// One session as a finding of its own.
 fn finding(session: &Summary, shown: &Match) -> Loop {
-    let Period { first: first_seen, last: last_seen, count } = session.all;
     let sides = shown.frequent.iter().map(|share| {
-        let writes = u64::from(share.counts.writes + share.counts.no_ops);
-        let (user, pods) =
-            (share.user.to_string(), share.pod.iter().map(ToString::to_string).collect());
-        Side { user, pods, attempts: writes, writes, first_seen, last_seen, ..Side::default() }
+        let count = (share.counts.writes + share.counts.no_ops).into();
+        Side::of(share.writer(), Period { count, ..session.all })
     });
     let turns = session.latest.iter().rev().flatten().map(|update| {
-        let share = &session.shares[usize::from(update.share)];
-        let writer = Party {
-            user: share.user.to_string(),
-            pod: share.pod.as_deref().map(Into::into),
-            ..Party::default()
-        };
-        sketch::turn(update.time, writer, &session.object, Outcome::Allowed)
+        let writer = session.shares[usize::from(update.share)].writer();
+        let party = Party { pod: writer.pod().map(Into::into), ..writer.into() };
+        Turn::stored(update.time, party, &session.object)
     });
-    let mut found = Loop {
-        resource: session.object.resource.clone(),
-        sample_objects: vec![session.object.clone()],
-        sides: sides.collect(),
-        timeline: turns.collect(),
-        first_seen,
-        last_seen,
-        ..Loop::default()
-    };
-    found.totals.writes = count;
-    found
+    let found = Loop::of_object(
+        shown.pattern.shape(),
+        session.object.clone(),
+        session.all,
+        sides.collect(),
+    );
+    Loop { timeline: turns.collect(), ..found }
+}
+
+/// Adds `more`, whose counts of objects and namespaces are of those that `found` lacks.
+fn absorb(found: &mut Option<Loop>, more: Loop) {
+    let Some(found) = found else { return *found = Some(more) };
+    let objects = found.object_count + more.object_count;
+    let namespaces = found.namespace_count.unwrap_or(0) + more.namespace_count.unwrap_or(0);
+    found.absorb(more);
+    found.object_count = objects;
+    found.add_namespaces([], namespaces);
 }
 
 /// The updates that wait for their revision.

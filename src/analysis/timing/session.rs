@@ -5,7 +5,7 @@ use std::{rc::Rc, time::Duration};
 
 use derive_more::AddAssign;
 use loopguard_core::{
-    change::Part,
+    change::{Part, User, Writer},
     detect::{NO_OPS_FOR_A_CHANGE, NO_OPS_OF_A_HABIT, is_a_flood},
     finding::{MAX_SIDES, Sample, Shape},
     meter::{Period, Streak, Window},
@@ -33,6 +33,12 @@ pub struct Share {
     pub user: Rc<str>,
     pub pod: Option<Rc<str>>,
     pub counts: Counts,
+}
+
+impl Share {
+    pub fn writer(&self) -> Writer<'_> {
+        Writer::User(User { name: &self.user, pod: self.pod.as_deref(), ..User::default() })
+    }
 }
 
 #[derive(Clone, Copy, Default, AddAssign)]
@@ -93,13 +99,15 @@ pub struct Update {
 }
 
 /// Why a session is over.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Ending {
+    #[default]
     Rest,
     Deletion,
 }
 
 /// All that is known of a session.
+#[derive(Default)]
 pub struct Summary {
     pub object: Sample,
     /// The subresource through which its first update came.
@@ -131,15 +139,7 @@ impl Session {
             object: event.object().into(),
             part: event.part,
             created,
-            ending: Ending::Rest,
-            all: Period::default(),
-            quick: Period::default(),
-            shares: SmallVec::new(),
-            latest: [None; 3],
-            by_account: Order::default(),
-            by_pod: Order::default(),
-            conflicts: 0,
-            changes: Pace::default(),
+            ..Summary::default()
         };
         Self { so_far, quickness: Window::default(), pending: None }
     }

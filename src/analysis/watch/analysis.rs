@@ -28,7 +28,7 @@ use crate::{
         history::{History, MAX_OBJECTS, Manager, Undecided, Visibility, Writes},
         load,
         load::{
-            Busiest, ObjectWriter,
+            Busiest,
             overload::{OverloadKind, Overloads},
             requests::Tally,
         },
@@ -165,12 +165,12 @@ impl Analysis {
         let keys = self.writes.keys.clone();
         self.writes.read(event, now, |write, stored, visibility| {
             let one_write = load::Writes { stored: 1, failed: 0 };
-            let counted = self.busiest.count(write.object, one_write, now);
+            let (entry, at) = self.busiest.count(&write.request(), one_write, now, || true);
             let key = write.object.name_key(&keys);
             let previous = self.history.last_write(key);
             let observed = self.history.add(key, write, stored, visibility);
             if visibility != Visibility::Nothing && (observed.is_guarded || write.is_exempt) {
-                *counted.credit(&write.request(), || true) &= write.is_exempt;
+                entry.shares[at].is_exempt &= write.is_exempt;
             }
             if observed.is_guarded {
                 self.overloads.on_write(&write.request(), write.bytes, now);
@@ -247,9 +247,9 @@ impl Analysis {
     }
 
     fn loops(&self, watched: &Coverages, now: Time) -> Vec<Found> {
-        let Writes { policy, keys, replay, .. } = &self.writes;
+        let Writes { policy, replay, .. } = &self.writes;
         let mut loops = replay.loops(now);
-        loops.extend(history::suspected(&self.history, &policy.thresholds, keys, now));
+        loops.extend(history::suspected(&self.history, &policy.thresholds, now));
         fold_effects(&mut loops);
         join_pairs(&loops).into_iter().filter_map(|it| self.complete(it, watched)).collect()
     }
@@ -337,13 +337,7 @@ impl Analysis {
         report.overloads.extend(InCluster::all(None, overloads));
         super::load::add_to(&mut report, &self.traffic, &self.caught, thresholds, now);
         report.objects = InCluster::all(None, self.busiest.objects(LISTED)).collect();
-        let writer = |ObjectWriter { user, manager, writes, .. }| load::requests::Writer {
-            user,
-            manager,
-            writes,
-        };
-        let writers = self.busiest.writers().into_iter().map(writer);
-        report.writers = InCluster::all(None, writers).collect();
+        report.writers = InCluster::all(None, self.busiest.writers()).collect();
         report.rank();
         let events = watched.values().map(|coverage| coverage.events).sum();
         let log = &mut report.log;

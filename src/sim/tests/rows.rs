@@ -4,7 +4,7 @@ use loopguard_core::time::SECOND;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::store::{Failure, Spec, WriteLoop};
+use crate::store::{Spec, WriteLoop, retries::Failure};
 
 /// Rivals that do not back off, so that each change of verdict shows at once.
 fn eager() -> [Controller; 2] {
@@ -140,10 +140,12 @@ fn a_stored_row_loses_its_secrets_uids_and_a_dismissed_one_goes() {
             row["status"] = status;
             sim.replicas.put_json(row, sim.now);
         }
-        assert_eq!(sim.replicas.only_loop().sample_objects[0].uid, "planted");
+        let holds_a_uid =
+            |sim: &Sim| sim.replicas.rows["old"].status.as_ref().unwrap().had_secret_uids;
+        assert!(holds_a_uid(sim));
         sim.run(MINUTE * 2);
         assert_eq!(sim.replicas.rows.keys().collect::<Vec<_>>(), ["old"]);
         assert_eq!(sim.replicas.only_loop().sample_objects[0].name, "tls");
-        assert!(!sim.stored_row("old").to_string().contains("planted"));
+        assert!(!holds_a_uid(sim) && !sim.stored_row("old").to_string().contains("planted"));
     });
 }

@@ -7,7 +7,7 @@ use loopguard_core::{
 use parking_lot::Mutex;
 
 use super::{
-    decode::{Decoded, Sink, Target, decode, stable_hash},
+    decode::{Decoded, Target, decode, stable_hash},
     event,
     event::{Event, Mutation, Stage},
     json::Raw,
@@ -128,10 +128,9 @@ impl<'c> Collector<'c> {
         self.flush();
         self.failure.map_or(Ok(self.seen), Err)
     }
-}
 
-impl Sink for Collector<'_> {
-    fn wants(&mut self, verb: Verb, resource: &str, target: &Target<'_>) -> bool {
+    /// Notes a request of this kind, and says whether the rest of it is of any use.
+    pub fn wants(&mut self, verb: Verb, resource: &str, target: &Target<'_>) -> bool {
         let visible = &mut self.seen.visible;
         visible.lists |= verb == Verb::List;
         visible.watches |= verb == Verb::Watch;
@@ -139,7 +138,7 @@ impl Sink for Collector<'_> {
         self.reading.scope.covers(verb, resource, &target.namespace)
     }
 
-    fn take(&mut self, Decoded { event, has_uri, bodies }: Decoded<'_>) -> Result<(), Skip> {
+    pub fn take(&mut self, Decoded { event, has_uri, bodies }: Decoded<'_>) -> Result<(), Skip> {
         let names = [event.resource, event.namespace, event.name, event.user].into_iter();
         if names.chain(event.pod).chain(event.manager).any(|name| name.len() > MAX_NAME) {
             return Err(Skip::Malformed);

@@ -1,5 +1,6 @@
 //! From a record's members to an event. No parser's error is kept: it may quote a value.
 
+use super::collect::Collector;
 use std::{
     borrow::Cow,
     hash::{BuildHasher, Hash},
@@ -26,18 +27,10 @@ pub struct Decoded<'a> {
     pub bodies: [Raw<'a>; 2],
 }
 
-/// Takes the events that records turn out to be.
-pub trait Sink {
-    /// Notes a request of this kind, and says whether the rest of it is of any use.
-    fn wants(&mut self, verb: Verb, resource: &str, target: &Target<'_>) -> bool;
-
-    fn take(&mut self, decoded: Decoded<'_>) -> Result<(), Skip>;
-}
-
-pub fn decode(form: Form, record: &Record<'_>, sink: &mut impl Sink) -> Result<(), Skip> {
+pub fn decode(form: Form, record: &Record<'_>, collector: &mut Collector<'_>) -> Result<(), Skip> {
     match form {
-        Form::ApiServer => api_server(record, sink),
-        Form::CloudLogging => cloud_logging(record, sink),
+        Form::ApiServer => api_server(record, collector),
+        Form::CloudLogging => cloud_logging(record, collector),
     }
 }
 
@@ -55,20 +48,22 @@ fn parts<'a, const N: usize>(json: &'a [u8], names: [&str; N]) -> Result<[Raw<'a
     pick(json, names).ok_or(Skip::Malformed)
 }
 
-/// The verb and the part, unless the request is of no use to `sink`.
+/// The verb and the part, unless the request is of no use to `collector`.
 fn classify(
     verb: &str,
     resource: &str,
     target: &Target<'_>,
-    sink: &mut impl Sink,
+    collector: &mut Collector<'_>,
 ) -> Result<Option<(Verb, Part)>, Skip> {
     match Verb::parse(verb) {
         None if !verb.bytes().all(|byte| byte.is_ascii_alphabetic()) => Err(Skip::Malformed),
-        verb => Ok(verb.zip(target.part()).filter(|(verb, _)| sink.wants(*verb, resource, target))),
+        verb => {
+            Ok(verb.zip(target.part()).filter(|(verb, _)| collector.wants(*verb, resource, target)))
+        }
     }
 }
 
-fn api_server(record: &Record<'_>, sink: &mut impl Sink) -> Result<(), Skip> {
+fn api_server(record: &Record<'_>, collector: &mut Collector<'_>) -> Result<(), Skip> {
     let get = |member| record.get(member);
     let stage = match get(Member::Stage).0 {
         br#""RequestReceived""# => Stage::Received,
@@ -87,7 +82,9 @@ fn api_server(record: &Record<'_>, sink: &mut impl Sink) -> Result<(), Skip> {
         json => Target::of_reference(json).ok_or(Skip::Malformed)?,
     };
     let resource = target.resource();
-    let Some((verb, part)) = classify(&verb_name, &resource, &target, sink)? else { return Ok(()) };
+    let Some((verb, part)) = classify(&verb_name, &resource, &target, collector)? else {
+        return Ok(());
+    };
 
     let times = [Member::Received, Member::Ended, Member::Timestamp];
     let start = times.into_iter().find_map(|time| micros(get(time))).ok_or(Skip::NoTime)?;
@@ -99,8 +96,17 @@ fn api_server(record: &Record<'_>, sink: &mut impl Sink) -> Result<(), Skip> {
         && verb.is_write()
     {
         // If its answer is in the log too, that takes the place of this.
-        let event = Event::new(Key { micros: start, id: stable_hash(id.0), stage }, verb, query);
-        return sink.take(Decoded { event, has_uri: !uri.is_empty(), bodies: Default::default() });
+        let event = Event {
+            key: Key { micros: start, id: stable_hash(id.0), stage },
+            verb,
+            query,
+            ..Event::default()
+        };
+        return collector.take(Decoded {
+            event,
+            has_uri: !uri.is_empty(),
+            bodies: Default::default(),
+        });
     }
     let is_timed = matches!(verb, Verb::List | Verb::Watch) || is_lock(&resource, &target.name);
     let ended = if is_timed { micros(get(Member::Ended)) } else { None };
@@ -141,13 +147,16 @@ fn api_server(record: &Record<'_>, sink: &mut impl Sink) -> Result<(), Skip> {
         version: target.version,
         note: remark.as_ref().map(Remark::note),
         mutation: webhook.as_deref(),
-        ..Event::new(Key { micros: start, id, stage }, verb, Query { has_selector, ..query })
+        key: Key { micros: start, id, stage },
+        verb,
+        query: Query { has_selector, ..query },
+        ..Event::default()
     };
     let bodies = bodies(&verb_name, get(Member::ResponseObject), get(Member::RequestObject));
-    sink.take(Decoded { event, has_uri: !uri.is_empty(), bodies })
+    collector.take(Decoded { event, has_uri: !uri.is_empty(), bodies })
 }
 
-fn cloud_logging(record: &Record<'_>, sink: &mut impl Sink) -> Result<(), Skip> {
+fn cloud_logging(record: &Record<'_>, collector: &mut Collector<'_>) -> Result<(), Skip> {
     let [payload, operation, labels] = [Member::ProtoPayload, Member::Operation, Member::Labels]
         .map(|member| record.get(member).unquoted());
     let [service, method, path, user, status, request, response] = parts(
@@ -170,7 +179,9 @@ fn cloud_logging(record: &Record<'_>, sink: &mut impl Sink) -> Result<(), Skip> 
     let path = text(path)?;
     let target = Target::of_path(&path);
     let resource = target.resource();
-    let Some((verb, part)) = classify(verb_name, &resource, &target, sink)? else { return Ok(()) };
+    let Some((verb, part)) = classify(verb_name, &resource, &target, collector)? else {
+        return Ok(());
+    };
 
     let micros = micros(record.get(Member::Timestamp)).ok_or(Skip::NoTime)?;
     let user = user.unquoted();
@@ -198,9 +209,12 @@ fn cloud_logging(record: &Record<'_>, sink: &mut impl Sink) -> Result<(), Skip> 
         code: http_status(number(code)?.unwrap_or(0)),
         note: remark.as_ref().map(Remark::note),
         mutation: webhook.as_deref(),
-        ..Event::new(Key { micros, id, stage }, verb, query)
+        key: Key { micros, id, stage },
+        verb,
+        query,
+        ..Event::default()
     };
-    sink.take(Decoded { event, has_uri: false, bodies: bodies(verb_name, response, request) })
+    collector.take(Decoded { event, has_uri: false, bodies: bodies(verb_name, response, request) })
 }
 
 /// The request of a patch is no object.

@@ -28,16 +28,17 @@ pub fn is_lock(resource: &str, name: &str) -> bool {
 }
 
 /// Of one request's events, the one that sorts first knows most.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Stage {
     CompleteWithBody,
+    #[default]
     Complete,
     Started,
     Received,
 }
 
 /// The order of events.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Key {
     /// When the request was received. A write that answers another is always received later.
     #[serde(with = "postcard::fixint::le")]
@@ -93,7 +94,7 @@ pub enum Mutation {
     Defaults(Vec<String>),
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Event<'a> {
     pub key: Key,
     pub verb: Verb,
@@ -123,29 +124,6 @@ pub struct Event<'a> {
 }
 
 impl<'a> Event<'a> {
-    /// A request of which nothing else is known yet.
-    pub fn new(key: Key, verb: Verb, query: Query) -> Self {
-        Self {
-            key,
-            verb,
-            part: Part::Object,
-            resource: "",
-            namespace: "",
-            name: "",
-            user: "",
-            pod: None,
-            manager: None,
-            query,
-            code: 0,
-            took_ms: 0,
-            version: None,
-            note: None,
-            mutation: None,
-            body: None,
-            bytes: 0,
-        }
-    }
-
     pub fn time(&self) -> Time {
         Time::from_millis(self.key.micros / 1000)
     }

@@ -4,14 +4,16 @@
 //! any other object, array or string is searched for one. No byte is read again after damage, so
 //! the time is linear in the text.
 
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+
 use super::{
     collect::Collector,
     json::{Damage, Layout, Raw, Stream},
     record::{Member, Places},
     seen::Skip,
 };
-use memchr::memmem::Finder;
-use std::sync::LazyLock;
 
 /// Objects and arrays around an event. No export comes near it, and it bounds the stack.
 const MAX_DEPTH: u8 = 32;

@@ -75,9 +75,7 @@ pub fn commands(text: &str) -> Vec<(&str, bool)> {
 /// The height of a chart's tallest bar, in pixels.
 const BAR_HEIGHT: u64 = 40;
 
-/// A drawing has no text of its own and its widths are percentages, so it fits any window.
-///
-/// Counts for each step of time.
+/// Counts for each step of time. Its drawing has widths in percentages, so it fits any window.
 pub struct Chart {
     pub from: Time,
     pub step: Duration,

@@ -28,7 +28,7 @@ pub use self::{
     path::{Path, Section, Step},
     request::{
         AccountId, FieldId, Fingerprint, Keys, ObjectId, ObjectRef, Operation, Part, Request, User,
-        Version, Writer, WriterId, service_account,
+        Version, Writer, WriterId, is_name, service_account,
     },
     snapshot::{Orders, Snapshot},
     write::{FieldSet, Write},

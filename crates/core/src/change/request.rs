@@ -29,9 +29,10 @@ pub enum Operation {
     Delete,
 }
 
-/// The door through which a write reaches its object.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+/// The subresource through which a write reaches its object.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Part {
+    #[default]
     Object,
     Status,
     Scale,
@@ -146,6 +147,14 @@ impl<'a> Writer<'a> {
 /// The namespace and name of a service account, if `user` is one.
 pub fn service_account(user: &str) -> Option<(&str, &str)> {
     user.strip_prefix("system:serviceaccount:")?.split_once(':')
+}
+
+/// Whether `text` is a DNS subdomain, as the names of most objects are. It is then safe in a URL.
+pub fn is_name(text: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    text.starts_with(is_plain)
+        && text.ends_with(is_plain)
+        && text.chars().all(|c| is_plain(c) || "-.".contains(c))
 }
 
 fn unkeyed(name: impl Hash) -> u32 {

@@ -1,9 +1,8 @@
-use crate::fixtures::request;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::time::Time;
+use crate::{fixtures::request, time::Time};
 
 fn update<T>(resource: &str, old: &Value, new: &Value, look: impl Fn(Write<'_>) -> T) -> T {
     let texts = [old.to_string(), new.to_string()];

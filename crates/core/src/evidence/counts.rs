@@ -1,10 +1,6 @@
 //! What has been seen of a loop as a whole. It only counts, and draws no conclusion.
 
-use std::{
-    cmp::Ordering,
-    collections::{BTreeSet, VecDeque},
-    sync::Arc,
-};
+use std::{cmp::Ordering, collections::VecDeque, sync::Arc};
 
 use super::sides::{Seen, Side};
 use crate::{
@@ -13,11 +9,8 @@ use crate::{
     detect::{Direction, Lead, MAX_FIELDS, Outcome, Shape, fnv},
     finding::{
         difference::Difference,
-        model::{
-            KindName, Loop, MAX_OTHER_FIELDS, MAX_SAMPLES, MAX_TURNS, Rates, Totals, Turn,
-            add_resource,
-        },
-        sample::{MAX_NAMESPACES, Namespace, Sample},
+        model::{KindName, Loop, MAX_OTHER_FIELDS, MAX_SAMPLES, MAX_TURNS, Rates, Totals, Turn},
+        sample::{MAX_NAMESPACES, Namespace},
         side::{Grouping, Party, Wrote},
     },
     meter::{Meter, Share},
@@ -26,7 +19,8 @@ use crate::{
 
 #[derive(Default)]
 pub struct Evidence {
-    totals: Totals,
+    /// Its totals, its objects and their kinds, and when it was seen.
+    facts: Loop,
     /// Every write; those that were let through; those that were refused, or would have been.
     pub attempts: Meter,
     writes: Meter,
@@ -36,14 +30,9 @@ pub struct Evidence {
     lead: u64,
     /// Which of the latest writes did not make their values longer.
     not_longer: Share,
-    resources: String,
-    kinds: Vec<KindName>,
-    samples: Vec<Sample>,
-    all_objects: BTreeSet<Sample>,
     changed_paths: ChangedPaths,
     pub namespaces: Namespaces,
     timeline: VecDeque<Entry>,
-    seen: Option<[Time; 2]>,
 }
 
 /// One of a loop's latest writes. Each write makes one, so it shares what names it can.
@@ -91,20 +80,25 @@ impl Evidence {
         fn name(object: ObjectRef<'_>) -> [&str; 3] {
             [object.resource, object.namespace, object.name]
         }
-        let place =
-            self.samples.binary_search_by_key(&name(write.object), |known| name(known.object()));
+        let place = self
+            .facts
+            .sample_objects
+            .binary_search_by_key(&name(write.object), |known| name(known.object()));
         if let Err(at @ ..MAX_SAMPLES) = place {
             // A name that comes and goes has a new uid each time.
             let uid = if found.shape() == Shape::Recreate { "" } else { write.object.uid };
-            self.samples.insert(at, ObjectRef { uid, ..write.object }.into());
-            self.samples.truncate(MAX_SAMPLES);
+            self.facts.sample_objects.insert(at, ObjectRef { uid, ..write.object }.into());
+            self.facts.sample_objects.truncate(MAX_SAMPLES);
         }
         (place.unwrap_or_else(|at| at), place.is_err())
     }
 
     pub fn on_write(&mut self, seen: Seen<'_>, side: &Side) {
         let (Seen { write, turn, outcome, .. }, shape) = (seen, seen.found.shape());
-        self.seen.get_or_insert([write.time; 2])[1] = write.time;
+        if self.timeline.is_empty() {
+            self.facts.first_seen = write.time;
+        }
+        self.facts.last_seen = write.time;
         self.count(seen);
         if shape != Shape::Recreate {
             self.vote(Difference::of_write(write, turn.lead.as_ref()));
@@ -114,22 +108,19 @@ impl Evidence {
         }
         if shape.has_sides() {
             self.changed_paths.on_write(write);
-            if self.all_objects.len() < seen.max_objects {
-                self.all_objects.insert(ObjectRef { uid: "", ..write.object }.into());
+            if self.facts.all_objects.len() < seen.max_objects {
+                self.facts.all_objects.insert(ObjectRef { uid: "", ..write.object }.into());
             }
         }
         let resource = write.object.resource;
-        if self.resources.split(',').count() < MAX_SAMPLES {
-            add_resource(&mut self.resources, resource);
-        }
+        self.facts.add_resource(resource);
         if Kind::of(resource).is_none()
-            && self.kinds.len() < MAX_SAMPLES
-            && self.kinds.iter().all(|known| known.resource != resource)
+            && self.facts.kinds.iter().flatten().all(|known| known.resource != resource)
             && let Some(TypeName { api_version, kind }) =
                 write.outlines().find_map(Outline::type_name)
         {
             let [resource, api_version, kind] = [resource, api_version, kind].map(Into::into);
-            self.kinds.push(KindName { resource, api_version, kind });
+            self.facts.add_kind(KindName { resource, api_version, kind });
         }
         if self.timeline.len() == MAX_TURNS {
             self.timeline.pop_front();
@@ -163,7 +154,7 @@ impl Evidence {
         }
         let writes = 1 - refused + u64::from(turn.earlier);
         let bytes = if found.shape() == Shape::NoOp { 0 } else { writes * write.bytes };
-        self.totals += Totals { writes, bytes, refused, would_refuse, probes };
+        self.facts.totals += Totals { writes, bytes, refused, would_refuse, probes };
         if let Some(here) = self.namespaces.entry(write.object, refused + would_refuse > 0) {
             here.writes += writes;
             here.refused += refused;
@@ -177,15 +168,13 @@ impl Evidence {
 
     /// A finding with the facts alone.
     pub fn finding(&self, found: &detect::Loop, now: Time) -> Loop {
-        let (totals, writes_per_minute) = (self.totals, self.writes.per_minute(now));
-        let [first_seen, last_seen] = self.seen.unwrap_or_default();
+        let totals = self.facts.totals;
+        let writes_per_minute = self.writes.per_minute(now);
         let detail =
             self.difference.filter(|it| matches!(it, Difference::Reordered | Difference::NewNames));
         let mut facts = Loop {
             name: found.name().unwrap_or_default().into(),
             shape: found.shape(),
-            resource: self.resources.clone(),
-            kinds: Some(self.kinds.clone()).filter(|kinds| !kinds.is_empty()),
             fields: found.paths().into(),
             other_fields: found.shape().has_sides().then(|| self.other_fields(found)),
             detail: detail.map(|detail| detail.to_string()),
@@ -195,15 +184,10 @@ impl Evidence {
                     as u64,
                 refusals_per_minute: self.refusals.per_minute(now),
             },
-            totals,
             object_count: found.object_count(),
-            sample_objects: self.samples.clone(),
-            all_objects: self.all_objects.clone(),
-            origins_of: self.samples.first().cloned(),
-            first_seen,
-            last_seen,
+            origins_of: self.facts.sample_objects.first().cloned(),
             timeline: self.timeline.iter().map(|entry| entry.turn(found.shape())).collect(),
-            ..Loop::default()
+            ..self.facts.clone()
         };
         facts.add_namespaces(self.namespaces.listed.iter().cloned(), self.namespaces.count());
         facts

@@ -54,6 +54,7 @@ pub enum Kind {
     Ended,
 }
 
+#[derive(Default)]
 pub struct Recorder {
     records: HashMap<LoopId, Record>,
     /// What the log has last said of each loop: its action, and its keeper.
@@ -70,16 +71,7 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn new(keys: Keys) -> Self {
-        Self {
-            records: HashMap::default(),
-            announced: HashMap::default(),
-            ended: VecDeque::new(),
-            accounts: Accounts::default(),
-            busiest: Busiest::default(),
-            warnings: Warnings::default(),
-            rollouts: Rollouts::new(keys),
-            max_objects: 0,
-        }
+        Self { rollouts: Rollouts::new(keys), ..Self::default() }
     }
 
     /// What to tell a write's client and the audit log. Nothing changes.

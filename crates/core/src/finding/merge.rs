@@ -1,33 +1,45 @@
 //! Findings that are shown as one: two of the same loop, two accounts that answer each other, and a
 //! rollout with the loops that are only its steps or effects.
 
-use std::ops::AddAssign;
-
 use super::{
     difference::Difference,
     model::{
-        Action, Loop, MAX_OTHER_FIELDS, MAX_SAMPLES, MAX_TURNS, Step, Totals, Turn, add_resource,
+        Action, KindName, Loop, MAX_OTHER_FIELDS, MAX_SAMPLES, MAX_TURNS, Step, Totals, Turn,
         keep_smallest,
     },
-    sample::Sample,
+    sample::{Namespace, Sample},
     side::Side,
 };
 use crate::{
     change::{Path, REVISIONS},
     detect::{MAX_FIELDS, Shape},
+    meter::Period,
+    text::sorted_set,
 };
 
-impl AddAssign for Totals {
-    fn add_assign(&mut self, other: Self) {
-        self.writes = self.writes.saturating_add(other.writes);
-        self.bytes = self.bytes.saturating_add(other.bytes);
-        self.refused = self.refused.saturating_add(other.refused);
-        self.would_refuse = self.would_refuse.saturating_add(other.would_refuse);
-        self.probes = self.probes.saturating_add(other.probes);
-    }
-}
-
 impl Loop {
+    /// The evidence of some `writes` to one object. Findings of many are made by [`Self::absorb`].
+    pub fn of_object(shape: Shape, object: Sample, writes: Period, sides: Vec<Side>) -> Self {
+        let mut found = Self {
+            shape,
+            resource: object.resource.clone(),
+            totals: Totals { writes: writes.count, ..Totals::default() },
+            object_count: 1,
+            sample_objects: vec![object.clone()],
+            first_seen: writes.first,
+            last_seen: writes.last,
+            sides,
+            ..Self::default()
+        };
+        if !object.namespace.is_empty() {
+            found.add_namespaces(
+                [Namespace { writes: writes.count, ..Namespace::of(object, writes.last) }],
+                1,
+            );
+        }
+        found
+    }
+
     /// Adds the evidence of `other`, which has counted other writes of the same loop. What is said
     /// of the present stays: the state, the rates, the action and the keeper.
     ///
@@ -74,16 +86,25 @@ impl Loop {
         }
     }
 
-    fn absorb_objects(&mut self, other: &mut Self) {
-        other.resource.split(',').for_each(|resource| add_resource(&mut self.resource, resource));
-        for kind in other.kinds.take().into_iter().flatten() {
-            let known = self.kinds.get_or_insert_default();
-            if known.len() < MAX_SAMPLES && known.iter().all(|k| k.resource != kind.resource) {
-                known.push(kind);
-            }
+    pub(crate) fn add_resource(&mut self, resource: &str) {
+        if self.resources().count() < MAX_SAMPLES && self.resources().all(|known| known != resource)
+        {
+            self.resource = sorted_set(self.resources().chain([resource])).join(",");
         }
+    }
+
+    pub(crate) fn add_kind(&mut self, kind: KindName) {
+        let known = self.kinds.get_or_insert_default();
+        if known.len() < MAX_SAMPLES && known.iter().all(|it| it.resource != kind.resource) {
+            known.push(kind);
+        }
+    }
+
+    fn absorb_objects(&mut self, other: &mut Self) {
+        other.resources().for_each(|resource| self.add_resource(resource));
+        other.kinds.take().into_iter().flatten().for_each(|kind| self.add_kind(kind));
         for sample in other.sample_objects.drain(..) {
-            if !self.sample_objects.iter().any(|known| known.is_named_as(&sample)) {
+            if !self.samples(&sample) {
                 keep_smallest(&mut self.sample_objects, sample, MAX_SAMPLES);
             }
         }
@@ -197,7 +218,7 @@ impl Loop {
         };
         let is_of_rollouts =
             |path: Path<'_>| path.is_in_template() || path.key.starts_with(BOOKKEEPING);
-        if rollout.sample_objects.iter().any(|workload| workload.is_named_as(object)) {
+        if rollout.samples(object) {
             return self.parsed_fields().any(is_of_rollouts)
                 || self.suspected && self.users() == rollout.users();
         }

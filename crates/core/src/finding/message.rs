@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     detect::Shape,
-    text::{account, counted, listed, printable, rate, shell, sorted_set, span},
+    text::{account, counted, listed, printable, rate, shell, short_accounts, sorted_set, span},
 };
 
 /// The command that ends the fight `name`. Only a person can say which writer should win.
@@ -145,7 +145,7 @@ impl Loop {
 
     /// The stance, with service accounts in short.
     pub fn short_stance(&self) -> String {
-        self.stance().split(' ').map(account).collect::<Vec<_>>().join(" ")
+        short_accounts(&self.stance())
     }
 
     /// Whether its writes are being refused by the rate limit, or in audit mode would be.
@@ -322,9 +322,7 @@ impl Loop {
         };
         format!("{objects}{has} rolled {times} in {lasted}, and {image}")
     }
-}
 
-impl Loop {
     /// The origins on which all sides agree, as far as they are known.
     pub(crate) fn shared_origins(&self) -> Option<Vec<Origin>> {
         let mut known = self.sides.iter().filter_map(|side| side.origins.as_ref());

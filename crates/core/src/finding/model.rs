@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
-use derive_more::Display;
+use derive_more::{AddAssign, Display};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -17,7 +17,7 @@ use crate::{
     detect,
     detect::{LoopKey, Outcome, Place, Shape},
     text::sorted_set,
-    time::Time,
+    time::{MINUTE, Time},
 };
 
 /// How many of each a finding lists. They bound the size of a WriteLoop.
@@ -96,7 +96,6 @@ pub struct Loop {
     /// The write limit under which its writes are refused, where nothing else is the cause.
     pub limit: Option<String>,
     /// The side that a person has named to win.
-    #[serde(deserialize_with = "Keeper::upgrade")]
     pub keeper: Option<Keeper>,
     /// The keeper that the policy names, if that is none of the sides.
     pub stray_keeper: Option<String>,
@@ -228,6 +227,12 @@ impl Loop {
         }
     }
 
+    /// Sets its state and its rates, where a source has no more writes to show after `end`.
+    pub fn conclude(&mut self, end: Time) {
+        self.state = if end.since(self.last_seen) < MINUTE { State::Active } else { State::Ended };
+        self.average_rates();
+    }
+
     /// Marks it ended, with rates over its whole life. Nothing is being done about it any more.
     pub fn end(&mut self) {
         (self.state, self.reason, self.limit) = (State::Ended, None, None);
@@ -314,7 +319,9 @@ pub struct Rates {
     pub refusals_per_minute: f64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, AddAssign,
+)]
 #[serde(rename_all = "camelCase")]
 pub struct Totals {
     pub writes: u64,
@@ -348,14 +355,11 @@ pub struct Turn {
 impl Turn {
     /// The value of a write whose body is not in the audit log.
     pub const UNKNOWN: &str = "unknown";
-}
 
-/// Adds `resource` to a comma-separated set.
-pub fn add_resource(set: &mut String, resource: &str) {
-    if !resource.is_empty() && set.split(',').all(|known| known != resource) {
-        let mut all: Vec<_> = set.split_terminator(',').chain([resource]).collect();
-        all.sort_unstable();
-        *set = all.join(",");
+    /// A write that was stored, and whose value is not known.
+    pub fn stored(time: Time, writer: Party, object: &Sample) -> Self {
+        let object = object.object().qualified_name();
+        Self { time, writer, object, value: Self::UNKNOWN.into(), outcome: Outcome::Allowed }
     }
 }
 
@@ -379,7 +383,7 @@ pub struct Chain {
 }
 
 /// The writes to one object.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Step {
     pub object: Sample,

@@ -20,9 +20,7 @@ impl Loop {
         let is_unlisted = self.namespaces.is_none() && !self.known_namespaces().is_empty();
         self.more_namespaces() > 0 || (is_unlisted && has_unsampled)
     }
-}
 
-impl Loop {
     /// The namespaces that it lists, by name. The first release lists none.
     pub fn namespaces(&self) -> &[Namespace] {
         self.namespaces.as_deref().unwrap_or_default()
@@ -30,6 +28,11 @@ impl Loop {
 
     pub fn namespace(&self, name: &str) -> Option<&Namespace> {
         self.namespaces().iter().find(|namespace| namespace.name == name)
+    }
+
+    /// Whether one of its sample objects has this name.
+    pub fn samples(&self, object: &Sample) -> bool {
+        self.sample_objects.iter().any(|sample| sample.is_named_as(object))
     }
 
     /// Whether it names this object anywhere.

@@ -57,7 +57,7 @@ impl fmt::Display for Sample {
 pub const MAX_NAMESPACES: usize = 20;
 
 /// A loop's writes in one namespace, since that has been listed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Namespace {
     pub name: String,
@@ -103,18 +103,7 @@ impl OwnNames {
 impl Namespace {
     /// The namespace of `sample`, with no writes yet.
     pub fn of(sample: Sample, last_seen: Time) -> Self {
-        let name = sample.namespace.clone();
-        let own = OwnNames::default();
-        Self {
-            name,
-            writes: 0,
-            refused: 0,
-            would_refuse: 0,
-            enforced: false,
-            last_seen,
-            sample,
-            own,
-        }
+        Self { name: sample.namespace.clone(), last_seen, sample, ..Self::default() }
     }
 
     /// Orders namespaces by their claim to be listed, the best first: those with refusals, and then

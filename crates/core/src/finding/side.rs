@@ -4,14 +4,14 @@ use std::{borrow::Cow, fmt};
 
 use derive_more::Display;
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, Serialize, de::Error};
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use crate::{
     change,
     detect::{Direction, Shape, Spared},
     enforce::Naming,
+    meter::Period,
     policy::{Glob, NamedBy},
     text::account,
     time::Time,
@@ -156,6 +156,20 @@ pub struct Side {
 }
 
 impl Side {
+    /// A side of which only its stored `writes` are known.
+    pub fn of(writer: change::Writer<'_>, writes: Period) -> Self {
+        Self {
+            user: writer.user().into(),
+            manager: writer.manager().map(Into::into),
+            pods: writer.pod().into_iter().map(Into::into).collect(),
+            attempts: writes.count,
+            writes: writes.count,
+            first_seen: writes.first,
+            last_seen: writes.last,
+            ..Self::default()
+        }
+    }
+
     pub(crate) fn grouping(shape: Shape, sides: &[Self]) -> Grouping {
         Grouping::of(shape, sides.iter().all(|side| side.account() == sides[0].account()))
     }
@@ -278,15 +292,6 @@ impl Keeper {
         match self.why {
             NamedBy::Operator => "an operator named it",
             NamedBy::Policy => "the policy names it",
-        }
-    }
-
-    /// Reads a stored keeper. Version 0.1 also stored one that it had guessed, which is dropped.
-    pub(crate) fn upgrade<'de, D: Deserializer<'de>>(stored: D) -> Result<Option<Self>, D::Error> {
-        let stored = Value::deserialize(stored)?;
-        match stored["why"].as_str() {
-            Some("never-refused" | "stands-longest" | "present" | "owner" | "tie") => Ok(None),
-            _ => serde_json::from_value(stored).map_err(D::Error::custom),
         }
     }
 }

@@ -14,13 +14,14 @@ pub use self::sources::Sight;
 use self::sources::Sources;
 use crate::{
     change::{Keys, Operation, Write, is_workload},
-    detect::{Outcome, Shape, Spared},
+    detect::{Shape, Spared},
     finding::{
-        model::{Action, Chain, Link, Loop, Step, Tie, Totals, Turn},
+        model::{Action, Chain, Link, Loop, Step, Tie, Turn},
         row::Row,
-        sample::{Namespace, Sample},
+        sample::Sample,
         side::{Side, Wrote},
     },
+    meter::Period,
     policy::Settings,
     table::Lru,
     time::{SECOND, Time},
@@ -44,13 +45,13 @@ struct Workload {
 }
 
 impl Workload {
-    /// Takes in a change of images, and says whether the new ones are news.
+    /// Takes in a change of images, and says whether the workload has not had them before.
     fn ships(&mut self, [old, new]: [u32; 2]) -> bool {
-        let is_news = old != new && !self.images.contains(&new);
+        let is_new = old != new && !self.images.contains(&new);
         self.images.retain(|known| *known != old);
         self.images.drain(..self.images.len().saturating_sub(IMAGES - 1));
         self.images.push(old);
-        is_news
+        is_new
     }
 }
 
@@ -65,6 +66,7 @@ struct Reported {
     is_announced: bool,
 }
 
+#[derive(Default)]
 pub struct Rollouts {
     keys: Keys,
     workloads: Lru<u64, Workload, MAX_WORKLOADS>,
@@ -76,8 +78,7 @@ pub struct Rollouts {
 
 impl Rollouts {
     pub fn new(keys: Keys) -> Self {
-        let (sources, (reported, allowed)) = (Sources::new(keys.clone()), Default::default());
-        Self { keys, workloads: Lru::default(), sources, reported, allowed }
+        Self { sources: Sources::new(keys.clone()), keys, ..Self::default() }
     }
 
     /// Takes in a write that was let through. A hidden update of a workload is known to have rolled it.
@@ -203,13 +204,16 @@ const BY_HAND: u32 = 5;
 const QUIET_PAUSES: u32 = 4;
 const LEAST_QUIET: Duration = SECOND.saturating_mul(30);
 
+#[derive(Default)]
 pub struct Run {
     stamp: Step,
     suspects: Suspects,
     pub last: Time,
     longest_pause: Duration,
-    /// Its rollouts in parts of one, and the time of the last that added any.
+    /// Rollouts so far, in fifths. A manual rollout counts 1 and an automatic one 5, so that people
+    /// reach the threshold later than controllers do.
     weight: u32,
+    /// When the weight last rose.
     weighed: Time,
     /// The rollouts that no finding has taken yet.
     pub unreported: Option<Loop>,
@@ -225,9 +229,7 @@ fn is_by_hand(write: &Write<'_>, settings: &Settings<'_>) -> bool {
 
 impl Run {
     pub fn new(write: &Write<'_>) -> Self {
-        let (suspects, last, longest_pause, weight, weighed, unreported, name) = Default::default();
-        let stamp = Step::blank(write.object);
-        Self { stamp, suspects, last, longest_pause, weight, weighed, unreported, name }
+        Self { stamp: Step::blank(write.object), ..Self::default() }
     }
 
     /// Its rollouts, as they count toward a finding.
@@ -279,49 +281,25 @@ impl Run {
 
     /// The latest rollout, as a finding of its own.
     fn finding(&self, write: &Write<'_>, sources: &Sources) -> Loop {
-        let (writer, now, object) = (write.writer, write.time, Sample::from(write.object));
+        let object = Sample::from(write.object);
+        let once = Period { count: 1, first: write.time, last: write.time };
+        let origins = write.new.map(|new| new.origins().into_iter().map(Into::into).collect());
+        let side = Side { wrote: Wrote::New, origins, ..Side::of(write.writer, once) };
         let chain =
             Chain { rollouts: 1, causes: self.suspects.links(sources), stamp: self.stamp.clone() };
-        let origins = write.new.map(|new| new.origins().into_iter().map(Into::into).collect());
-        let side = Side {
-            user: writer.user().into(),
-            manager: writer.manager().map(Into::into),
-            pods: writer.pod().into_iter().map(Into::into).collect(),
-            wrote: Wrote::New,
-            attempts: 1,
-            writes: 1,
-            origins,
-            first_seen: now,
-            last_seen: now,
-            ..Side::default()
-        };
-        let turn = Turn {
-            time: now,
-            writer: writer.into(),
-            object: write.object.qualified_name(),
-            value: Turn::UNKNOWN.into(),
-            outcome: Outcome::Allowed,
-        };
         let mut found = Loop {
-            shape: Shape::Rollout,
-            resource: object.resource.clone(),
             fields: self.stamp.fields.clone(),
             difference: chain.difference().map(Into::into),
-            totals: Totals { writes: 1, bytes: write.bytes, ..Totals::default() },
-            object_count: 1,
-            sample_objects: vec![object.clone()],
             origins_of: Some(object.clone()),
-            first_seen: now,
-            last_seen: now,
-            sides: vec![side],
-            timeline: vec![turn],
+            timeline: vec![Turn::stored(write.time, write.writer.into(), &object)],
             chain: Some(chain),
-            ..Loop::default()
+            ..Loop::of_object(Shape::Rollout, object, once, vec![side])
         };
-        let mut here = Namespace { writes: 1, ..Namespace::of(object, now) };
-        here.own.add(writer.user(), writer.pod(), None);
-        here.own.fields.clone_from(&found.fields);
-        found.add_namespaces([here], 1);
+        found.totals.bytes = write.bytes;
+        for here in found.namespaces.iter_mut().flatten() {
+            here.own.add(write.writer.user(), write.writer.pod(), None);
+            here.own.fields.clone_from(&found.fields);
+        }
         found
     }
 }

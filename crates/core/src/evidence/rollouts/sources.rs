@@ -21,6 +21,7 @@ const MAX_SOURCES: usize = 2048;
 /// The objects of a namespace that are looked at although no template names them.
 const LATEST: usize = 8;
 
+#[derive(Default)]
 pub struct Source {
     pub step: Step,
     pub writes: u64,
@@ -50,6 +51,7 @@ struct Namespace {
     until: Time,
 }
 
+#[derive(Default)]
 pub struct Sources {
     keys: Keys,
     namespaces: Lru<u64, Namespace, MAX_NAMESPACES>,
@@ -58,7 +60,7 @@ pub struct Sources {
 
 impl Sources {
     pub fn new(keys: Keys) -> Self {
-        Self { keys, namespaces: Lru::default(), all: Lru::default() }
+        Self { keys, ..Self::default() }
     }
 
     pub fn follow(&mut self, namespace: &str, until: Time) {
@@ -91,9 +93,9 @@ impl Sources {
         latest.truncate(LATEST - 1);
         latest.push_front(key);
 
-        let source = self.all.get_or_insert_mut(key, || {
-            let (writes, changed, written, versions) = Default::default();
-            Source { step: Step::blank(write.object), writes, changed, written, versions }
+        let source = self.all.get_or_insert_mut(key, || Source {
+            step: Step::blank(write.object),
+            ..Source::default()
         });
         source.writes += 1;
         source.written = (write.time, write.writer_id.account);
@@ -143,8 +145,7 @@ pub enum Sight {
 
 impl Step {
     pub(super) fn blank(object: ObjectRef<'_>) -> Self {
-        let (writers, fields, difference, rivals) = Default::default();
-        Self { object: object.into(), writers, fields, difference, rivals }
+        Self { object: object.into(), ..Self::default() }
     }
 
     /// Takes in a write, of which these `changes` matter. A write like the last allocates nothing.

@@ -1,10 +1,10 @@
 //! What to tell Argo CD or Flux, where one of them is a side of a fight.
 
-use super::{Fix, distinct, item, list};
+use super::{Fix, item, list};
 use crate::{
     change::{Content, Path, Section, Step, service_account, split},
     finding::{Loop, Sample, Shape},
-    text::{counted, quoted},
+    text::{counted, quoted, sorted_set},
 };
 
 /// Argo CD compares `data`, and sends `stringData` again with each sync. Ignoring a key under
@@ -70,7 +70,7 @@ impl Loop {
         let tools = self.sides.iter().filter_map(|s| GitOps::of(&s.user, s.manager.as_deref()));
         let targets = self.targets();
         let mut fixes = Vec::new();
-        for tool in distinct(tools) {
+        for tool in sorted_set(tools) {
             match tool {
                 _ if self.fields.is_empty() || targets.all.is_empty() => {}
                 GitOps::ArgoCd => fixes.push(targets.for_argo_cd()),
@@ -110,7 +110,7 @@ impl Loop {
             kind: self.kind_of(sample)?.kind,
             namespace,
             name: &sample.name,
-            fields: distinct(self.all_fields().map(spelt)),
+            fields: sorted_set(self.all_fields().map(spelt)),
         })
     }
 }
@@ -130,7 +130,7 @@ impl Target<'_> {
     }
 
     fn pointers(&self) -> Vec<String> {
-        distinct(self.fields.iter().map(|path| quoted(&path.pointer())))
+        sorted_set(self.fields.iter().map(|path| quoted(&path.pointer())))
     }
 
     /// Whether Argo CD can keep its fields as they are, and still sync what is beside them.

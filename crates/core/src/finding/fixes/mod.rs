@@ -91,11 +91,6 @@ fn keeper_name(party: &Party) -> Option<String> {
     Some(party.value.as_ref().or(party.pod.as_ref()).unwrap_or(&party.user).clone())
 }
 
-/// Sorted, and each once.
-fn distinct<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
-    items.into_iter().collect::<std::collections::BTreeSet<_>>().into_iter().collect()
-}
-
 /// The lines of `key` with a list of `items`, which are YAML already, for a place `indent` deep.
 /// An empty list has none.
 fn list(key: &str, items: &[String], indent: usize) -> Vec<String> {

@@ -3,13 +3,13 @@
 
 use std::collections::BTreeMap;
 
-use super::{Fix, GitOps, distinct, item, list};
+use super::{Fix, GitOps, item, list};
 use crate::{
     change::{Content, Path, Section, service_account, split},
     detect::{MAX_FIELDS, Shape},
     finding::{Difference, Loop, MAX_SIDES, Side, model::MAX_OTHER_FIELDS},
     policy::{Glob, Objects, Scope},
-    text::{counted, listed},
+    text::{counted, listed, sorted_set},
 };
 
 /// How many fields of one object the guard follows. Some stored rows list no others.
@@ -182,7 +182,7 @@ impl Loop {
             return Vec::new();
         }
         let twins = self.all_fields().filter_map(|path| self.twin(path));
-        distinct(self.all_fields().chain(twins).map(|path| path.to_string()))
+        sorted_set(self.all_fields().chain(twins).map(|path| path.to_string()))
     }
 
     /// The other spelling that a key may have in one of its objects. To the detector `data.k` and
@@ -204,7 +204,7 @@ fn keeper_setting(keeper: &str) -> String {
 }
 
 fn owned<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<String> {
-    distinct(names).into_iter().map(Into::into).collect()
+    sorted_set(names).into_iter().map(Into::into).collect()
 }
 
 /// The YAML of rules that give `setting` to the writes in `scope` by these field `managers`.

@@ -1,4 +1,3 @@
-use crate::fixtures::fight;
 use serde_json::{Value, json};
 use testbed::Review;
 
@@ -6,8 +5,10 @@ use super::*;
 use crate::{
     admission::{Hook, answer},
     finding::{MAX_SAMPLES, Sample, Shape, model::KindName},
+    fixtures::fight,
     guard::Guard,
     policy::{Checked, Mode, Policy},
+    text::sorted_set,
     time::{SECOND, Time},
 };
 
@@ -76,7 +77,7 @@ fn a_rule_lists_every_field_or_none() {
         exemption(&Loop { other_fields: others, ..found.clone() })["match"]["field"].take()
     };
     let all = json!(["data.a", "data.b", "data.c", "data.d", "$.type"]);
-    let sorted = |list| distinct(serde_json::from_value::<Vec<String>>(list).unwrap());
+    let sorted = |list| sorted_set(serde_json::from_value::<Vec<String>>(list).unwrap());
     assert_eq!(sorted(with(Some(vec!["data.d".into(), "type".into()]))), sorted(all));
     assert_eq!(with(None), Value::Null, "the first release may have left some out");
     assert_eq!(with(Some((0..99).map(|n| format!("data.k{n}")).collect())), Value::Null);

@@ -1,4 +1,4 @@
-//! What the server asks of the operating system.
+//! What the commands and the server ask of the operating system.
 
 use std::io;
 
