@@ -5,7 +5,9 @@ use std::sync::LazyLock;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use loopguard_core::{
     admission::{Hook, answer},
-    change::{ANNOTATION, Keys, Object, ObjectRef, Operation, Part, Path, Request, Write, Writer},
+    change::{
+        ANNOTATION, Keys, Object, ObjectRef, Operation, Path, Request, Subresource, Write, Writer,
+    },
     guard::Guard,
     policy::{Mode, Policy},
     time::{SECOND, Time},
@@ -108,14 +110,14 @@ fn annotation(input: &[u8]) {
 fn differ(input: &[u8]) {
     let mut lines = input.split(|&byte| byte == b'\n').map(serde_json::from_slice::<Value>);
     let (Some(Ok(old)), Some(Ok(new))) = (lines.next(), lines.next()) else { return };
-    let (resource, part, keys) = ("widgets.example.com", Part::Object, Keys::default());
+    let (resource, part, keys) = ("widgets.example.com", Subresource::Object, Keys::default());
     let texts = [old, new].map(|spec| json!({"spec": spec}).to_string());
     let objects = texts.each_ref().map(|text| Object::parse(text, resource, part));
     let object = ObjectRef { uid: "u", resource, namespace: "", name: "n" };
     let request = Request {
         operation: Operation::Update,
         object,
-        part,
+        subresource: part,
         writer: Writer::Unknown,
         dry_run: false,
     };

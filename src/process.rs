@@ -24,7 +24,7 @@ pub fn connection_capacity() -> usize {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     if current.is_some_and(|current| current < wanted) {
         let current = Some(maximum.map_or(wanted, |maximum| maximum.min(wanted)));
-        // If this is refused, we make do with what we have.
+        // If this is rejected, we make do with what we have.
         setrlimit(Resource::Nofile, Rlimit { current, maximum }).ok();
     }
     let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(wanted);

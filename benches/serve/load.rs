@@ -1,4 +1,5 @@
-//! A client that costs little: HTTP/1.1 on kept-alive connections, as an API server calls a Service.
+//! A client that costs little: HTTP/1.1 on kept-alive connections, as an API server calls a
+//! Service.
 
 use std::{
     sync::Arc,

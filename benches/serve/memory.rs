@@ -31,7 +31,7 @@ pub async fn all() {
     rounds(&subject, 18_299, 8, |object, round| Review::turn(object, round).json()).await;
     report("A fight over 18,299 objects", &subject).await;
 
-    // Too few undos in a row to be refused, which would keep a history from growing.
+    // Too few undos in a row to be rejected, which would keep a history from growing.
     let subject = Subject::loopguard().await;
     rounds(&subject, 110_000, 12, |object, round| {
         let data = |round: u64| {

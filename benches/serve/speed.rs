@@ -125,7 +125,8 @@ pub async fn scaling() {
     }
 }
 
-/// Updates of a 1 KiB ConfigMap, taking turns between four namespaces so that all meet the same noise.
+/// Updates of a 1 KiB ConfigMap, taking turns between four namespaces so that all meet the same
+/// noise.
 pub async fn through_the_api_server() {
     println!("\n| Validating webhook | p50 of a write | Added | p99 |\n|---|---|---|---|");
     let cluster = Cluster::start().await;

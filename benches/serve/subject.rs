@@ -23,7 +23,7 @@ impl Subject {
         Self::start("loopguard", &Authority::new("bench")).await
     }
 
-    /// A decider and its standby.
+    /// A leader and its standby.
     pub async fn replicas(cluster: &Cluster) -> [Self; 2] {
         let kubeconfig = cluster.install_reporting().await.kubeconfig;
         let flags = [format!("--kubeconfig={}", kubeconfig.display())];

@@ -1,8 +1,9 @@
 //! What has been written to each object, and what timing alone says where the guard finds no loop.
 //!
 //! A Secret whose unread data keeps changing shows no undo. Two writers that share a manager's name
-//! look like that, and so does one that renews a value, so at a fight's pace it is a suspected loop.
-//! An object that keeps being rewritten, too slowly or too briefly for a finding, is undecided.
+//! look like that, and so does one that renews a value, so at a fight's pace it is a suspected
+//! loop. An object that keeps being rewritten, too slowly or too briefly for a finding, is
+//! undecided.
 //!
 //! An event has only the stored object. Its write is found by comparing it with the object's last
 //! event, and is signed by the field manager that owns what changed.
@@ -15,8 +16,8 @@ use std::{
 
 use loopguard_core::{
     change::{
-        FieldId, Fingerprint, Keys, Object, ObjectRef, Operation, Orders, Outline, Part, Request,
-        Section, Snapshot, Write, Writer,
+        FieldId, Fingerprint, Keys, Object, ObjectRef, Operation, Orders, Outline, Request,
+        Section, Snapshot, Subresource, Write, Writer,
     },
     finding::{Difference, Loop, MAX_SIDES, Sample, Shape, Side},
     meter::Period,
@@ -27,12 +28,12 @@ use loopguard_core::{
 };
 
 use super::{
-    replay::{Replay, Stored},
+    replay::{Replay, StoredWrite},
     tables::Names,
 };
 use crate::{
     k8s::Form,
-    source::live::{Coverages, observation::Event},
+    source::live::{Coverages, observation::ObjectEvent},
 };
 
 pub const MAX_OBJECTS: usize = 25_000;
@@ -89,7 +90,7 @@ pub struct ObjectHistory {
     pub managers: Vec<Rc<str>>,
 }
 
-pub struct History {
+pub struct ObservedObjects {
     /// By [`loopguard_core::change::ObjectRef::name_key`].
     pub objects: Lru<u64, Box<ObjectHistory>, MAX_OBJECTS>,
     /// The writes that are kept of each object.
@@ -97,7 +98,7 @@ pub struct History {
     names: Names,
 }
 
-impl History {
+impl ObservedObjects {
     pub fn new(depth: usize) -> Self {
         Self { objects: Lru::default(), depth, names: Names::default() }
     }
@@ -211,8 +212,8 @@ impl HiddenChanges {
 /// A shorter burst of changes may be someone setting up.
 const SHORTEST_BURST: Duration = SECOND.saturating_mul(5);
 
-/// An object is undecided only if its writes span one part in this many of its watch. It is then the
-/// watch that was short, and not the writing.
+/// An object is undecided only if its writes span one part in this many of its watch. It is then
+/// the watch that was short, and not the writing.
 const PART_OF_THE_WATCH: u32 = 3;
 
 /// The objects that keep being written, and of which a run could not tell whether in a loop.
@@ -226,9 +227,9 @@ pub struct Undecided {
     pub rolling: u64,
 }
 
-/// For each manager, its Secrets that changed at a fight's pace. Where many are slow and together at
-/// the pace of churn, it is all of those.
-pub fn suspected(history: &History, thresholds: &Thresholds, now: Time) -> Vec<Loop> {
+/// For each manager, its Secrets that changed at a fight's pace. Where many are slow and together
+/// at the pace of churn, it is all of those.
+pub fn suspected(history: &ObservedObjects, thresholds: &Thresholds, now: Time) -> Vec<Loop> {
     let mut managers = BTreeMap::<_, Vec<_>>::new();
     for (_, secret) in history.objects.iter() {
         if let Some(hidden) = &secret.hidden
@@ -280,7 +281,7 @@ fn is_as_fast_as_a_fight(burst: Period, thresholds: &Thresholds) -> bool {
 /// One write that overrules another may be a rollback. Two on one object may be a fight, and so may
 /// one on each of many.
 pub fn undecided(
-    history: &History,
+    history: &ObservedObjects,
     thresholds: &Thresholds,
     watches: &Coverages,
     now: Time,
@@ -325,14 +326,14 @@ pub enum Visibility {
     Nothing,
 }
 
-pub struct Writes {
+pub struct EventReader {
     pub policy: Policy,
     pub keys: Keys,
     pub replay: Replay,
     orders: Orders,
 }
 
-impl Writes {
+impl EventReader {
     /// `memory` is the bytes that objects' last states may take.
     pub fn new(policy: Policy, memory: usize) -> Self {
         let keys = Keys::default();
@@ -344,7 +345,7 @@ impl Writes {
     /// Gives `take` the write, with what the policy exempts marked, and the object as it is now.
     pub fn read(
         &mut self,
-        event: &Event,
+        event: &ObjectEvent,
         time: Time,
         mut take: impl FnMut(&Write<'_>, &Object<'_>, Visibility),
     ) {
@@ -352,7 +353,7 @@ impl Writes {
         let resource = &*event.resource;
         let is_whole = event.form == Form::Whole;
         let stored = match is_whole {
-            true => Object::parse(event.object.get(), resource, Part::Object),
+            true => Object::parse(event.object.get(), resource, Subresource::Object),
             false => Object::of_metadata(event.object.get()),
         };
         let stored = stored.unwrap_or_default();
@@ -364,7 +365,7 @@ impl Writes {
         }
         let request = unsigned(event.operation, object);
         let snapshot = Snapshot::take(&stored, resource, keys, orders);
-        let played = Stored {
+        let played = StoredWrite {
             request,
             snapshot: Some(&snapshot),
             bytes: if is_whole { stored.size() } else { 0 },
@@ -404,10 +405,10 @@ impl Writes {
     }
 
     /// Whether the policy exempts every write to this part of a resource's objects.
-    pub fn exempts_all(&self, resource: &str, namespace: Option<&str>, part: Part) -> bool {
+    pub fn exempts_all(&self, resource: &str, namespace: Option<&str>, part: Subresource) -> bool {
         let namespace = namespace.unwrap_or_default();
         let object = ObjectRef { uid: "", resource, namespace, name: "" };
-        let request = Request { part, ..unsigned(Operation::Update, object) };
+        let request = Request { subresource: part, ..unsigned(Operation::Update, object) };
         self.exempts(Write::bare(request, &self.keys, Time::default()))
     }
 
@@ -424,5 +425,11 @@ impl Writes {
 }
 
 pub fn unsigned(operation: Operation, object: ObjectRef<'_>) -> Request<'_> {
-    Request { operation, object, part: Part::Object, writer: Writer::Unknown, dry_run: false }
+    Request {
+        operation,
+        object,
+        subresource: Subresource::Object,
+        writer: Writer::Unknown,
+        dry_run: false,
+    }
 }

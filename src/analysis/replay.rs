@@ -1,16 +1,17 @@
 //! Plays writes that have happened to the same guard that `serve` runs, on their own clock.
 //!
-//! Neither a log nor a watch sends the old object, so its last state stands in. Where a write may have
-//! come in between, nothing is compared: the history starts again from the object as it is now.
+//! Neither a log nor a watch sends the old object, so its last state stands in. Where a write may
+//! have come in between, nothing is compared: the history starts again from the object as it is
+//! now.
 
 use std::time::Duration;
 
 use foldhash::HashMap;
 use loopguard_core::{
     change::{
-        Content, Keys, ObjectRef, Operation, Orders, Outline, Part, Request, Snapshot, Write,
+        Content, Keys, ObjectRef, Operation, Orders, Outline, Request, Snapshot, Subresource, Write,
     },
-    finding::{Action, Kind, Loop},
+    finding::{Action, Loop, TransitionKind},
     guard::Guard,
     policy::{Mode, Policy},
     time::{MINUTE, SECOND, Time},
@@ -33,7 +34,7 @@ const STATE_OVERHEAD: usize = 100;
 
 /// A write that was stored.
 #[derive(Clone, Copy)]
-pub struct Stored<'a> {
+pub struct StoredWrite<'a> {
     pub request: Request<'a>,
     /// The object as it left it, or as it found it if it is a delete.
     pub snapshot: Option<&'a [u8]>,
@@ -46,7 +47,7 @@ pub struct Stored<'a> {
 }
 
 /// An object as its last write left it.
-struct State {
+struct LastState {
     written: Time,
     stretch: u32,
     /// Empty if the source did not show it.
@@ -56,7 +57,7 @@ struct State {
 pub struct Replay {
     guard: Guard,
     orders: Orders,
-    states: LruCache<u64, State>,
+    states: LruCache<u64, LastState>,
     /// The bytes that those take, and that they may. A forgotten one costs one write of evidence.
     size: usize,
     memory: usize,
@@ -75,7 +76,7 @@ impl Replay {
     pub fn new(policy: Policy, keys: Keys, orders: Orders, memory: usize) -> Self {
         Self {
             gap: policy.thresholds.gap,
-            // Every write did happen, so the guard may only say what it would have refused.
+            // Every write did happen, so the guard may only say what it would have rejected.
             guard: Guard::with_keys(policy, Mode::Audit, keys).listing_objects(MAX_OBJECTS),
             orders,
             states: LruCache::unbounded(),
@@ -105,17 +106,18 @@ impl Replay {
         known.zip(number(version)).is_some_and(|(known, version)| known >= version)
     }
 
-    /// Gives `observe` the write and the guard to show it to, unless there is nothing to compare with.
-    pub fn play(&mut self, stored: Stored<'_>, observe: impl FnOnce(Write<'_>, &Guard)) {
-        let Stored { request, snapshot, bytes, time, built_on, stretch } = stored;
+    /// Gives `observe` the write and the guard to show it to, unless there is nothing to compare
+    /// with.
+    pub fn play(&mut self, stored: StoredWrite<'_>, observe: impl FnOnce(Write<'_>, &Guard)) {
+        let StoredWrite { request, snapshot, bytes, time, built_on, stretch } = stored;
         self.advance(time);
         let key = request.object.name_key(self.guard.keys());
         let before = self.take(key).filter(|state| state.stretch == stretch);
         let old = before.as_ref().and_then(|state| Snapshot::read(&state.snapshot));
         // A Scale tells of its object only together with the state before.
-        let snapshot: Box<[u8]> = match (request.part, &old, snapshot.map(Snapshot::read)) {
-            (Part::Scale, Some(old), Some(Some(scale))) => old.scaled(&scale).into(),
-            (Part::Scale, ..) => Box::default(),
+        let snapshot: Box<[u8]> = match (request.subresource, &old, snapshot.map(Snapshot::read)) {
+            (Subresource::Scale, Some(old), Some(Some(scale))) => old.scaled(&scale).into(),
+            (Subresource::Scale, ..) => Box::default(),
             _ => snapshot.unwrap_or_default().into(),
         };
         let new = Snapshot::read(&snapshot);
@@ -159,14 +161,14 @@ impl Replay {
             }
             (Operation::Update, _) => {}
         }
-        self.put(key, State { written: time, stretch, snapshot });
+        self.put(key, LastState { written: time, stretch, snapshot });
     }
 
-    fn take(&mut self, key: u64) -> Option<State> {
+    fn take(&mut self, key: u64) -> Option<LastState> {
         self.states.pop(&key).inspect(|state| self.size -= state.snapshot.len() + STATE_OVERHEAD)
     }
 
-    fn put(&mut self, key: u64, state: State) {
+    fn put(&mut self, key: u64, state: LastState) {
         self.size += state.snapshot.len() + STATE_OVERHEAD;
         let now = state.written;
         self.states.put(key, state);
@@ -184,8 +186,11 @@ impl Replay {
     fn advance(&mut self, now: Time) {
         self.writes_owed = self.writes_owed.saturating_sub(1);
         if now.since(self.ticked) >= if self.writes_owed == 0 { SECOND } else { LONGEST_TICK } {
-            let ended =
-                self.guard.tick(now).into_iter().filter(|change| change.kind == Kind::Ended);
+            let ended = self
+                .guard
+                .tick(now)
+                .into_iter()
+                .filter(|change| change.kind == TransitionKind::Ended);
             ended.for_each(|change| collect(&mut self.ended, change.found));
             self.ticked = now;
             self.writes_owed = self.guard.open_loops();

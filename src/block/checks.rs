@@ -22,8 +22,8 @@ use loopguard_core::{
 use serde_json::Value;
 
 use super::{
-    BlockRequest, hint, installed,
-    installed::{InstalledBlock, SAMPLE_SIZE, from_cache},
+    BlockRequest, hint,
+    installed::{self, InstalledBlock, SAMPLE_SIZE, from_cache},
     model::{Block, BlockScope, Field},
     writer_arg,
 };
@@ -44,7 +44,7 @@ const FIRST_MINOR: u32 = 30;
 /// A user's name is taken for a mistake if a known name is within this many edits of it.
 const MAX_TYPOS: usize = 2;
 
-pub struct Checked {
+pub struct CheckedBlock {
     pub block: Block,
     pub warnings: Vec<String>,
     /// The kubeconfig's user, if a cluster has told.
@@ -55,8 +55,8 @@ pub struct Checked {
 
 impl BlockRequest {
     /// Asks no cluster. A `cause` for that becomes a warning.
-    pub fn unchecked(&self, namespace: &str, cause: Option<&str>) -> anyhow::Result<Checked> {
-        Ok(Checked {
+    pub fn unchecked(&self, namespace: &str, cause: Option<&str>) -> anyhow::Result<CheckedBlock> {
+        Ok(CheckedBlock {
             block: self.block(&BTreeMap::new(), namespace)?,
             warnings: Vec::from_iter(cause.map(|cause| format!("no name was checked: {cause}"))),
             user: None,
@@ -64,7 +64,7 @@ impl BlockRequest {
         })
     }
 
-    pub async fn checked(&self, client: &Client) -> anyhow::Result<Checked> {
+    pub async fn checked(&self, client: &Client) -> anyhow::Result<CheckedBlock> {
         let checker =
             Checker { api: Api::new(client.clone()), mistakes: Vec::new(), warnings: Vec::new() };
         let fault = match within(TIMEOUT, async { Ok(checker.run(self, client).await) }).await {
@@ -83,7 +83,11 @@ struct Checker {
 }
 
 impl Checker {
-    async fn run(mut self, request: &BlockRequest, client: &Client) -> anyhow::Result<Checked> {
+    async fn run(
+        mut self,
+        request: &BlockRequest,
+        client: &Client,
+    ) -> anyhow::Result<CheckedBlock> {
         self.ensure_policies_are_served().await?;
         let mut versions = BTreeMap::new();
         for (typed, _) in request.objects()? {
@@ -120,7 +124,7 @@ impl Checker {
             self.warnings.append(&mut self.mistakes);
         }
         let (user, now) = who_am_i(client).await;
-        Ok(Checked { block, warnings: self.warnings, user, now })
+        Ok(CheckedBlock { block, warnings: self.warnings, user, now })
     }
 
     fn warn_if_unanswered(&mut self, what: &str, result: Result<(), Fault>) {
@@ -272,7 +276,8 @@ impl Checker {
         Ok(())
     }
 
-    /// Reads the objects in the first version that has any of the fields, or else the preferred one.
+    /// Reads the objects in the first version that has any of the fields, or else the preferred
+    /// one.
     async fn read_in_best_version<'a>(
         &mut self,
         block: &Block,

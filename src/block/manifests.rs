@@ -8,11 +8,8 @@ use loopguard_core::{
     time::Time,
 };
 
-use super::{
-    model,
-    model::{
-        Block, BlockScope, EXPIRES_AT, Field, KINDS, LABEL, MADE_AT, MADE_BY, REASON, REFUSES,
-    },
+use super::model::{
+    self, Block, BlockScope, EXPIRES_AT, Field, KINDS, LABEL, MADE_AT, MADE_BY, REASON, REFUSES,
 };
 
 /// The webhooks' own condition, generated from the built-in rules for locks.

@@ -23,10 +23,10 @@ use loopguard_core::{
 
 use self::model::{Block, BlockScope, BlockedObjects, BlockedWriter, Field};
 pub use self::{
-    checks::Checked,
+    checks::CheckedBlock,
     installed::InstalledBlock,
     manifests::Signature,
-    offers::{ClusterContext, Workload, flag, is_a_fight},
+    offers::{ClusterContext, ScalableWorkload, flag, is_a_fight},
 };
 use crate::k8s::discovery::Resource;
 
@@ -180,8 +180,8 @@ impl BlockRequest {
     }
 }
 
-/// The authenticated name of a `--writer`. `NAMESPACE:ACCOUNT` is a service account, but Kubernetes'
-/// own users have names such as `system:kube-scheduler`.
+/// The authenticated name of a `--writer`. `NAMESPACE:ACCOUNT` is a service account, but
+/// Kubernetes' own users have names such as `system:kube-scheduler`.
 fn user_name(typed: &str) -> String {
     match typed.split_once(':') {
         Some((namespace, name)) if namespace != "system" && is_name(namespace) && is_name(name) => {

@@ -88,7 +88,8 @@ impl ClusterContext {
         choices
             .retain(|choice| found.keeper.as_ref().is_none_or(|kept| kept.party.is(choice.side)));
         let mut offers = Vec::from_iter(choices.iter().map(|one| BlockOffer::keeping(one, found)));
-        // People paste the first command that works, which should not be one that empties the field.
+        // People paste the first command that works, which should not be one that empties the
+        // field.
         offers.sort_by_key(|offer| (offer.lacks_an_account, offer.leaves_it_empty));
         let Some(first) = offers.first() else { return Vec::new() };
         let is_one_sided = offers.iter().any(|offer| offer.lacks_an_account);
@@ -150,7 +151,7 @@ impl ClusterContext {
     }
 
     fn scale_down(&self, user: &str) -> Option<[Fix; 2]> {
-        let Workload { kind, namespace, name, replicas } = self.workloads.get(user)?;
+        let ScalableWorkload { kind, namespace, name, replicas } = self.workloads.get(user)?;
         let object = shell(&format!("{}/{name}", kind.to_lowercase())).into_owned();
         let scale = |count| {
             let count = format!("--replicas={count}");
@@ -278,7 +279,7 @@ pub struct ClusterContext {
     pub flags: Vec<String>,
     /// By user.
     #[serde(rename = "scalable", skip_serializing_if = "BTreeMap::is_empty")]
-    pub workloads: BTreeMap<String, Workload>,
+    pub workloads: BTreeMap<String, ScalableWorkload>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub blocks: Vec<InstalledBlock>,
     /// Why the blocks could not be listed.
@@ -288,7 +289,7 @@ pub struct ClusterContext {
 
 /// What runs a writer, and can be scaled.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Workload {
+pub struct ScalableWorkload {
     pub kind: String,
     pub namespace: String,
     pub name: String,

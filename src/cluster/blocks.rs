@@ -11,9 +11,9 @@ use loopguard_core::finding::{Loop, Side};
 
 use super::Cluster;
 use crate::{
-    block::{ClusterContext, InstalledBlock, Workload, is_a_fight},
-    clock, k8s,
-    k8s::Fault,
+    block::{ClusterContext, InstalledBlock, ScalableWorkload, is_a_fight},
+    clock,
+    k8s::{self, Fault},
 };
 
 /// The look-ups only add detail, so they get little of the API server and of the reader's time.
@@ -56,7 +56,7 @@ impl Cluster {
     }
 
     /// What runs all pods of a side's account, if that is one Deployment or StatefulSet.
-    async fn scalable(&self, side: &Side) -> Option<Workload> {
+    async fn scalable(&self, side: &Side) -> Option<ScalableWorkload> {
         let (namespace, pods) = self.pods_of(&side.user, MAX_PODS + 1).await?;
         let mut owners = Vec::new();
         for pod in pods.iter().take(MAX_PODS) {
@@ -70,7 +70,7 @@ impl Cluster {
         let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("apps", "v1", &owner.kind));
         let api = Api::<DynamicObject>::namespaced_with(self.0.clone(), namespace, &kind);
         let replicas = api.get_scale(&owner.name).await.ok()?.spec?.replicas?;
-        Some(Workload {
+        Some(ScalableWorkload {
             kind: kind.kind,
             namespace: namespace.into(),
             name: owner.name.clone(),

@@ -1,5 +1,6 @@
-//! Whether the guard is installed and working: its webhooks as they are registered, what its replicas
-//! answer to a dry-run write, and what is wrong with them. `doctor` and `status` both show this.
+//! Whether the guard is installed and working: its webhooks as they are registered, what its
+//! replicas answer to a dry-run write, and what is wrong with them. `doctor` and `status` both show
+//! this.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -26,10 +27,7 @@ use serde::{Deserialize, Serialize};
 use super::{Cluster, failed};
 use crate::{
     clock,
-    k8s::{
-        canary,
-        canary::{CanaryReply, PolicyLoad, PolicyVersion},
-    },
+    k8s::canary::{self, CanaryReply, PolicyLoad, PolicyVersion},
     serve::lease::NoLeader,
     store::WriteLoop,
 };
@@ -353,21 +351,22 @@ pub fn dropped_reports(replies: &[CanaryReply], now: Time) -> Option<Trouble> {
 }
 
 /// A keeper that is named for an active loop and is none of its sides, and so has no effect.
-pub fn stray_keeper(row: &WriteLoop, now: Time) -> Option<Trouble> {
-    let found = row.finding(now)?;
+pub fn stray_keeper(write_loop: &WriteLoop, now: Time) -> Option<Trouble> {
+    let found = write_loop.finding(now)?;
     if !found.is_active() {
         return None;
     }
-    let (name, grouping) = (row.name_any(), found.grouping());
+    let (name, grouping) = (write_loop.name_any(), found.grouping());
     let is_no_side =
         |glob: &_| Keeper::named(glob, NamedBy::Operator, found.shape, &found.sides).is_none();
-    let (keeper, who, fix) =
-        match row.decisions(now).filter_map(|made| row.keeper_of(&made)).find(is_no_side) {
-            Some(glob) => {
-                (glob.to_string(), "an operator", format!("`loopguard keep {name} WRITER`"))
-            }
-            None => (found.stray_keeper.clone()?, "the policy", "correct the rule's keeper".into()),
-        };
+    let (keeper, who, fix) = match write_loop
+        .decisions(now)
+        .filter_map(|made| write_loop.keeper_of(&made))
+        .find(is_no_side)
+    {
+        Some(glob) => (glob.to_string(), "an operator", format!("`loopguard keep {name} WRITER`")),
+        None => (found.stray_keeper.clone()?, "the policy", "correct the rule's keeper".into()),
+    };
     let sides = listed(found.sides.iter().map(|side| side.party(grouping).short()));
     let detail = format!(
         "{who} names `{keeper}` as the keeper of {name}, but that is no side of it: its sides \

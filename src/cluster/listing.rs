@@ -28,7 +28,7 @@ use crate::{
 };
 
 /// What the guard says to dry-run writes. A list is only as good as what fills it.
-pub struct Answers {
+pub struct GuardReplies {
     /// Those of the validating hook, or why no write could be tried.
     replies: Result<Vec<CanaryReply>, String>,
     /// The guard's namespace.
@@ -36,7 +36,7 @@ pub struct Answers {
     context: ClusterContext,
 }
 
-impl Answers {
+impl GuardReplies {
     pub async fn ask(cluster: &Cluster, namespace: Option<&str>) -> Self {
         // Whoever may not read the webhooks' rules asks with a ConfigMap.
         let registered = registered(cluster).await.unwrap_or_default();
@@ -86,7 +86,7 @@ pub enum Health {
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Origin {
+pub enum ListingSource {
     #[default]
     WriteLoops,
     Events,
@@ -115,7 +115,7 @@ pub struct Listing {
     #[serde(flatten)]
     pub context: ClusterContext,
     #[serde(rename = "source", skip_serializing_if = "is_usual")]
-    pub origin: Origin,
+    pub origin: ListingSource,
     #[serde(skip)]
     pub namespace: Option<String>,
     #[serde(skip)]
@@ -126,11 +126,11 @@ pub struct Listing {
     pub now: Time,
 }
 
-fn is_usual(origin: &Origin) -> bool {
-    *origin == Origin::WriteLoops
+fn is_usual(origin: &ListingSource) -> bool {
+    *origin == ListingSource::WriteLoops
 }
 
-/// A row that has no status or cannot be read in full, or an Event that has only its note.
+/// A WriteLoop that has no status or cannot be read in full, or an Event that has only its note.
 #[derive(Serialize)]
 pub struct Incomplete {
     name: String,
@@ -138,18 +138,18 @@ pub struct Incomplete {
 }
 
 impl Incomplete {
-    fn of(row: &WriteLoop) -> Option<Self> {
-        let name = row.name_any();
-        let reason = match row.summary() {
+    fn of(write_loop: &WriteLoop) -> Option<Self> {
+        let name = write_loop.name_any();
+        let reason = match write_loop.summary() {
             None => format!("the guard has not reported on {name} yet"),
-            Some(_) => unreadable(row)?,
+            Some(_) => unreadable(write_loop)?,
         };
         Some(Self { name, reason })
     }
 }
 
 impl Listing {
-    fn empty(origin: Origin, namespace: Option<&str>, answers: &Answers) -> Self {
+    fn empty(origin: ListingSource, namespace: Option<&str>, answers: &GuardReplies) -> Self {
         let replicas = Replicas::of(answers.replies());
         Self {
             troubles: replicas.troubles(),
@@ -164,13 +164,18 @@ impl Listing {
         }
     }
 
-    pub fn of_rows(mut rows: Vec<WriteLoop>, namespace: Option<&str>, answers: &Answers) -> Self {
-        let mut empty = Self::empty(Origin::WriteLoops, namespace, answers);
+    pub fn of_write_loops(
+        mut write_loops: Vec<WriteLoop>,
+        namespace: Option<&str>,
+        answers: &GuardReplies,
+    ) -> Self {
+        let mut empty = Self::empty(ListingSource::WriteLoops, namespace, answers);
         let now = empty.now;
-        let pause: Vec<_> = rows.extract_if(.., |row| row.name_any() == PAUSED).collect();
-        let paused = pause.iter().any(|row| row.pauses(now));
-        rows.sort_by_key(ResourceExt::name_any);
-        let found = rows.iter().filter_map(|row| row.finding(now));
+        let pause: Vec<_> =
+            write_loops.extract_if(.., |write_loop| write_loop.name_any() == PAUSED).collect();
+        let paused = pause.iter().any(|write_loop| write_loop.pauses(now));
+        write_loops.sort_by_key(ResourceExt::name_any);
+        let found = write_loops.iter().filter_map(|write_loop| write_loop.finding(now));
         let (here, elsewhere): (Vec<_>, Vec<_>) = found.partition(|found| {
             namespace.is_none_or(|name| found.known_namespaces().contains(&name))
         });
@@ -179,16 +184,24 @@ impl Listing {
         troubles.extend(Configured::of(answers.replies()).troubles(&answers.home));
         troubles.extend(unread(answers.replies()));
         troubles.extend(dropped_reports(answers.replies(), now));
-        let is_here = |row: &&WriteLoop| here.iter().any(|found| found.name == row.name_any());
-        troubles.extend(rows.iter().filter(is_here).filter_map(|row| stray_keeper(row, now)));
-        let shown = rows.iter().filter(|row| namespace.is_none() || is_here(row));
-        let decisions = pause.iter().chain(shown).flat_map(|row| row.decisions(now)).collect();
+        let is_here =
+            |write_loop: &&WriteLoop| here.iter().any(|found| found.name == write_loop.name_any());
+        troubles.extend(
+            write_loops
+                .iter()
+                .filter(is_here)
+                .filter_map(|write_loop| stray_keeper(write_loop, now)),
+        );
+        let shown =
+            write_loops.iter().filter(|write_loop| namespace.is_none() || is_here(write_loop));
+        let decisions =
+            pause.iter().chain(shown).flat_map(|write_loop| write_loop.decisions(now)).collect();
         let unlisted = elsewhere.into_iter().filter(|f| f.is_active() && f.may_be_elsewhere());
         Self {
             all: Loops::worst_first(here),
-            incomplete: rows.iter().filter_map(Incomplete::of).collect(),
+            incomplete: write_loops.iter().filter_map(Incomplete::of).collect(),
             perhaps_here: unlisted.map(|found| found.name).collect(),
-            has_faults: rows.iter().any(|row| row.fault().is_some()),
+            has_faults: write_loops.iter().any(|write_loop| write_loop.fault().is_some()),
             troubles,
             paused,
             decisions,
@@ -197,13 +210,18 @@ impl Listing {
     }
 
     /// Each loop is as its latest Event has it.
-    pub fn of_events(mut events: Vec<Event>, namespace: Option<&str>, answers: &Answers) -> Self {
-        let mut listing = Self::empty(Origin::Events, namespace, answers);
+    pub fn of_events(
+        mut events: Vec<Event>,
+        namespace: Option<&str>,
+        answers: &GuardReplies,
+    ) -> Self {
+        let mut listing = Self::empty(ListingSource::Events, namespace, answers);
         let time = |event: &Event| event.event_time.as_ref().map(|time| time.0);
         events.sort_by_key(time);
         let mut latest = BTreeMap::new();
         for event in &events {
-            let Some(name) = event.related.as_ref().and_then(|row| row.name.clone()) else {
+            let Some(name) = event.related.as_ref().and_then(|write_loop| write_loop.name.clone())
+            else {
                 continue;
             };
             latest.retain(|old: &String, _| !is_short_for(old, &name) && !is_short_for(&name, old));

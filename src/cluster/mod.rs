@@ -23,43 +23,48 @@ impl Cluster {
         Api::all(self.0.clone())
     }
 
-    /// The loops' rows, and the pause if one is in force.
-    pub async fn rows(&self) -> anyhow::Result<(Vec<WriteLoop>, Option<Decision>)> {
+    /// The loops' WriteLoops, and the pause if one is in force.
+    pub async fn write_loops(&self) -> anyhow::Result<(Vec<WriteLoop>, Option<Decision>)> {
         let list = Api::<DeserializeGuard<WriteLoop>>::all(self.0.clone())
             .list(&ListParams::default())
             .await;
-        let rows = list.map_err(|error| failed(&error))?.into_iter().map(WriteLoop::from);
-        let (pause, loops): (Vec<_>, _) = rows.partition(|row| row.name_any() == PAUSED);
+        let write_loops = list.map_err(|error| failed(&error))?.into_iter().map(WriteLoop::from);
+        let (pause, loops): (Vec<_>, _) =
+            write_loops.partition(|write_loop| write_loop.name_any() == PAUSED);
         let now = clock::now();
-        Ok((loops, pause.iter().find_map(|row| row.decisions(now).next())))
+        Ok((loops, pause.iter().find_map(|write_loop| write_loop.decisions(now).next())))
     }
 
-    /// The row with this name, or the only one whose name starts so.
-    pub async fn row(&self, name: &str) -> anyhow::Result<WriteLoop> {
+    /// The WriteLoop with this name, or the only one whose name starts so.
+    pub async fn write_loop(&self, name: &str) -> anyhow::Result<WriteLoop> {
         let name = name.rsplit('/').next().unwrap_or(name);
-        let mut rows = self.rows().await?.0;
-        let exact = rows.iter().any(|row| row.name_any() == name);
-        rows.retain(|row| {
+        let mut write_loops = self.write_loops().await?.0;
+        let exact = write_loops.iter().any(|write_loop| write_loop.name_any() == name);
+        write_loops.retain(|write_loop| {
             !name.is_empty()
                 && if exact {
-                    row.name_any() == name
+                    write_loop.name_any() == name
                 } else {
-                    row.name_any().starts_with(name) || is_short_for(name, &row.name_any())
+                    write_loop.name_any().starts_with(name)
+                        || is_short_for(name, &write_loop.name_any())
                 }
         });
-        match rows.len() {
-            1 => Ok(rows.remove(0)),
+        match write_loops.len() {
+            1 => Ok(write_loops.remove(0)),
             0 => bail!("no loop is named `{name}`: `loopguard status` lists them"),
             _ => {
-                bail!("`{name}` is the start of {}", listed(rows.iter().map(ResourceExt::name_any)))
+                bail!(
+                    "`{name}` is the start of {}",
+                    listed(write_loops.iter().map(ResourceExt::name_any))
+                )
             }
         }
     }
 }
 
 /// Says what of `row` this release cannot read, if anything.
-pub fn unreadable(row: &WriteLoop) -> Option<String> {
-    let (name, path) = (row.name_any(), row.fault()?);
+pub fn unreadable(write_loop: &WriteLoop) -> Option<String> {
+    let (name, path) = (write_loop.name_any(), write_loop.fault()?);
     Some(format!(
         "{name} has a value in {path} that this release cannot read: \
          see `kubectl get writeloop {name} -o yaml`"

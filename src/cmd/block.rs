@@ -9,7 +9,7 @@ use super::{
     remote::{Remote, runtime},
 };
 use crate::{
-    block::{BlockRequest, Checked, Signature},
+    block::{BlockRequest, CheckedBlock, Signature},
     clock,
     view::output::{WARN, print},
 };
@@ -40,7 +40,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self, remote: &Remote) -> anyhow::Result<()> {
-        let Checked { block, mut warnings, user, now } = runtime()?.block_on(self.check(remote))?;
+        let CheckedBlock { block, mut warnings, user, now } =
+            runtime()?.block_on(self.check(remote))?;
         warnings.extend(block.warnings());
         if self.lifetime.is_some() && block.affects_scale() {
             warnings.push("a write to /scale carries no time, so lift this block yourself".into());
@@ -58,7 +59,7 @@ impl Args {
         Ok(print(&block.manifests(&signature))?)
     }
 
-    async fn check(&self, remote: &Remote) -> anyhow::Result<Checked> {
+    async fn check(&self, remote: &Remote) -> anyhow::Result<CheckedBlock> {
         if self.local {
             return self.request.unchecked("default", None);
         }

@@ -46,7 +46,7 @@ enum Grade {
 }
 
 #[derive(Serialize)]
-struct Check {
+struct HealthCheck {
     name: String,
     result: Grade,
     detail: String,
@@ -55,15 +55,20 @@ struct Check {
 }
 
 #[derive(Serialize)]
-struct Checks {
+struct HealthChecks {
     healthy: bool,
-    checks: Vec<Check>,
+    checks: Vec<HealthCheck>,
 }
 
-impl Checks {
+impl HealthChecks {
     fn add(&mut self, result: Grade, name: &str, detail: String, fix: Option<&str>) {
         self.healthy &= result != Grade::Failed;
-        self.checks.push(Check { name: name.into(), result, detail, fix: fix.map(Into::into) });
+        self.checks.push(HealthCheck {
+            name: name.into(),
+            result,
+            detail,
+            fix: fix.map(Into::into),
+        });
     }
 
     fn ok(&mut self, name: &str, detail: impl Into<String>) {
@@ -101,9 +106,9 @@ const UNREACHABLE: &str = "check that its pods are ready (kubectl -n loopguard g
 impl Args {
     pub async fn run(&self, cluster: &Cluster) -> anyhow::Result<ExitCode> {
         let registered = registered(cluster).await?;
-        let mut report = Checks { healthy: true, checks: Vec::new() };
-        let rows = cluster.rows().await;
-        match &rows {
+        let mut report = HealthChecks { healthy: true, checks: Vec::new() };
+        let write_loops = cluster.write_loops().await;
+        match &write_loops {
             Ok((_, None)) => report.ok("crd", "writeloops.loopguard.dev is served"),
             Ok((_, Some(_))) => {
                 report.warn("pause", "the guard refuses and annotates nothing", "loopguard resume")
@@ -112,7 +117,9 @@ impl Args {
                 report.fail("crd", error.to_string(), "kubectl apply -f manifests/base/crd.yaml")
             }
         }
-        for fault in rows.iter().flat_map(|(rows, _)| rows).filter_map(unreadable) {
+        for fault in
+            write_loops.iter().flat_map(|(write_loops, _)| write_loops).filter_map(unreadable)
+        {
             let fix = "finish the upgrade, or delete the WriteLoop if its loop is over";
             report.warn("rows", fault, fix);
         }
@@ -135,8 +142,8 @@ impl Args {
                  resources, and in which you may list and create it",
             ),
         }
-        let rows = rows.map(|(rows, _)| rows).unwrap_or_default();
-        check_policy(&mut report, &replies.unwrap_or_default(), &rows, home(&registered));
+        let write_loops = write_loops.map(|(write_loops, _)| write_loops).unwrap_or_default();
+        check_policy(&mut report, &replies.unwrap_or_default(), &write_loops, home(&registered));
 
         let context = cluster.context([]).await;
         if let Some(cause) = &context.blocks_unknown {
@@ -170,7 +177,7 @@ impl Args {
 }
 
 /// The API server takes a rule for any name, so a misspelt one silently matches nothing.
-async fn check_resources(report: &mut Checks, cluster: &Cluster, sent: &[String]) {
+async fn check_resources(report: &mut HealthChecks, cluster: &Cluster, sent: &[String]) {
     let api = crate::k8s::Api::new(cluster.0.clone());
     let found = join_all(sent.iter().map(|resource| Resource::find(&api, resource))).await;
     let unknown = sent.iter().zip(found).filter(|(_, found)| matches!(found, Ok(None)));
@@ -186,7 +193,12 @@ async fn check_resources(report: &mut Checks, cluster: &Cluster, sent: &[String]
     }
 }
 
-fn check_policy(report: &mut Checks, replies: &[CanaryReply], rows: &[WriteLoop], home: &str) {
+fn check_policy(
+    report: &mut HealthChecks,
+    replies: &[CanaryReply],
+    write_loops: &[WriteLoop],
+    home: &str,
+) {
     let configured = Configured::of(replies);
     let troubles = configured.troubles(home);
     if let Some(summary) = configured.summary().filter(|_| troubles.is_empty()) {
@@ -195,7 +207,9 @@ fn check_policy(report: &mut Checks, replies: &[CanaryReply], rows: &[WriteLoop]
     report.troubles(troubles);
     report.troubles(unread(replies));
     report.troubles(dropped_reports(replies, clock::now()));
-    report.troubles(rows.iter().filter_map(|row| stray_keeper(row, clock::now())));
+    report.troubles(
+        write_loops.iter().filter_map(|write_loop| stray_keeper(write_loop, clock::now())),
+    );
 }
 
 /// The Service picks the replica, so it asks again while a standby has had no dry run.
@@ -215,7 +229,7 @@ async fn ask_through_each(
 }
 
 async fn check_replicas(
-    report: &mut Checks,
+    report: &mut HealthChecks,
     cluster: &Cluster,
     replies: &[CanaryReply],
     home: &str,
@@ -245,7 +259,7 @@ async fn check_replicas(
     }
 }
 
-fn check_registration(report: &mut Checks, webhook: &Registered) {
+fn check_registration(report: &mut HealthChecks, webhook: &Registered) {
     let hook = webhook.hook.name();
     let name = format!("{hook} caBundle");
     let bundle = webhook.client.ca_bundle.as_ref().map_or(&[][..], |bundle| &bundle.0);
@@ -274,7 +288,7 @@ fn check_registration(report: &mut Checks, webhook: &Registered) {
     }
 }
 
-fn check_answers(report: &mut Checks, registered: &[Registered], replies: &[CanaryReply]) {
+fn check_answers(report: &mut HealthChecks, registered: &[Registered], replies: &[CanaryReply]) {
     let mode = replies.first().map_or("audit", |reply| reply.get("mode"));
     let sent = sent(registered);
     let annotates = sent.is_empty() || sent.iter().any(|resource| is_annotated(resource));
@@ -306,7 +320,7 @@ fn check_answers(report: &mut Checks, registered: &[Registered], replies: &[Cana
     }
 }
 
-fn check_reporting(report: &mut Checks, leader: &CanaryReply) {
+fn check_reporting(report: &mut HealthChecks, leader: &CanaryReply) {
     match leader.get("reporting") {
         "ok" => report.ok("reporting", "the leader follows the WriteLoops"),
         "off" => {

@@ -36,14 +36,14 @@ struct Explained<'a> {
 
 pub async fn run(cluster: &Cluster, name: &str, output: Output) -> anyhow::Result<()> {
     let now = clock::now();
-    let (row, others) = match name.split_once('/') {
+    let (write_loop, others) = match name.split_once('/') {
         Some((namespace, object)) if !is_our_resource(namespace) => {
-            rows_of(cluster, namespace, object, now).await?
+            write_loops_of(cluster, namespace, object, now).await?
         }
-        _ => (cluster.row(name).await?, Vec::new()),
+        _ => (cluster.write_loop(name).await?, Vec::new()),
     };
-    let Some(found) = row.finding(now) else {
-        if let Some(fault) = unreadable(&row) {
+    let Some(found) = write_loop.finding(now) else {
+        if let Some(fault) = unreadable(&write_loop) {
             bail!("{fault}. Its decisions stay in force");
         }
         bail!("the guard has not reported on `{name}` yet: try again in a few seconds");
@@ -55,7 +55,7 @@ pub async fn run(cluster: &Cluster, name: &str, output: Output) -> anyhow::Resul
             page.line(&format!("{name} is also in {}.", listed(&others)));
             page.line("");
         }
-        for decision in row.decisions(now) {
+        for decision in write_loop.decisions(now) {
             page.line(&decision.describe(now).to_string());
             page.facts(decision.scope.iter().flat_map(Scope::describe));
             page.line("");
@@ -75,29 +75,31 @@ fn is_our_resource(word: &str) -> bool {
 }
 
 /// The worst loop that an object is in, and the names of the others.
-async fn rows_of(
+async fn write_loops_of(
     cluster: &Cluster,
     namespace: &str,
     name: &str,
     now: Time,
 ) -> anyhow::Result<(WriteLoop, Vec<String>)> {
     let status = format!("`loopguard status -n {}`", shell(namespace));
-    let rows = match cluster.rows().await {
-        Ok((rows, _)) => rows,
+    let write_loops = match cluster.write_loops().await {
+        Ok((write_loops, _)) => write_loops,
         Err(error) => bail!("{error}. {status} works without permission to read WriteLoops"),
     };
-    let mut all: Vec<_> =
-        rows.into_iter().filter_map(|row| Some((row.finding(now)?, row))).collect();
+    let mut all: Vec<_> = write_loops
+        .into_iter()
+        .filter_map(|write_loop| Some((write_loop.finding(now)?, write_loop)))
+        .collect();
     all.sort_by_cached_key(|(found, _)| Reverse((found.severity(), found.last_seen)));
     let lists = |found: &Loop| found.lists_object(namespace, name);
-    // A row names only a few of its objects, but an object may name its loop.
+    // A WriteLoop names only a few of its objects, but an object may name its loop.
     let is_listed = all.iter().any(|(found, _)| found.is_active() && lists(found));
     let marks = if is_listed { Vec::new() } else { marks(cluster, namespace, name).await };
     let (ours, rest): (Vec<_>, Vec<_>) =
         all.into_iter().partition(|(found, _)| lists(found) || marks.contains(&found.name));
-    let mut ours = ours.into_iter().map(|(_, row)| row);
+    let mut ours = ours.into_iter().map(|(_, write_loop)| write_loop);
     if let Some(worst) = ours.next() {
-        return Ok((worst, ours.map(|row| row.name_any()).collect()));
+        return Ok((worst, ours.map(|write_loop| write_loop.name_any()).collect()));
     }
     let may_have_it = |found: &&Loop| {
         found.object_count > found.sample_objects.len() as u64

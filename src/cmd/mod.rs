@@ -24,13 +24,11 @@ use loopguard_core::text::printable;
 use self::remote::Remote;
 use crate::{
     serve,
-    view::{
-        output,
-        output::{BAD, Output},
-    },
+    view::output::{self, BAD, Output},
 };
 
-/// Finds and stops controllers that fight over ConfigMaps and Secrets
+/// A Kubernetes admission webhook that finds and stops controllers fighting over ConfigMaps and
+/// Secrets
 #[derive(Debug, Parser)]
 #[command(name = "loopguard", version, arg_required_else_help = true)]
 struct Cli {
@@ -42,15 +40,15 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
-    /// Look at a live cluster for a minute, and name its loops and list storms. It only reads
+    /// Watch a live cluster for a minute, and name its loops and other load. It only reads
     Watch(watch::Args),
-    /// Print a policy with which Kubernetes itself refuses one writer in a fight. It needs no install
+    /// Print a ValidatingAdmissionPolicy that rejects one writer in a fight. It needs no install
     Block(block::Args),
     /// Run the admission webhook
     Serve(Box<serve::Config>),
     /// List the cluster's loops, worst first
     Status(status::Args),
-    /// Show who is in a loop, what the guard does about it, and how to settle it
+    /// Show who is in a loop, what the webhook does about it, and how to end it
     Explain {
         /// The loop's name or the start of it, or an object in the loop
         #[arg(value_name = "LOOP|NAMESPACE/NAME")]
@@ -58,25 +56,25 @@ enum Command {
         #[command(flatten)]
         output: Output,
     },
-    /// Say what enforce would refuse, and which namespaces are ready for it
+    /// Say what enforce would reject, and which namespaces are ready for it
     Report(report::Args),
-    /// Stop refusing and annotating one loop's writes
+    /// Let one loop run, with no write of it rejected or annotated
     Allow(steer::Allow),
-    /// Pick the writer in a loop that is never refused
+    /// Name the writer that wins a fight. Its rivals are then rejected
     Keep(steer::Keep),
-    /// Stop all refusing and annotating, on every replica
+    /// Stop all rejecting and annotating, on every replica
     Pause(steer::Pause),
     /// End a pause
     Resume,
-    /// Prove that the API server reaches each hook and replica, and check the install
+    /// Prove that the API server reaches each webhook and replica, and check the install
     Doctor(doctor::Args),
-    /// Show write frequency per object and writer, from the guard or else from a watch
+    /// Show who writes most, from the webhook or else from a watch
     Top(top::Args),
-    /// Find loops and list storms in an audit log, with no cluster
+    /// Find loops and other load in an audit log, or show a saved run. It needs no cluster
     Scan(scan::Args),
     /// Check a policy file, or print the built-in rules or the schema
     #[command(subcommand)]
-    Policy(policy::Command),
+    Policy(policy::PolicyCommand),
     /// Print completions for a shell
     #[command(alias = "completions")]
     Completion { shell: clap_complete::Shell },
@@ -112,7 +110,7 @@ impl Command {
     fn unusable_flags(&self) -> &[&str] {
         match self {
             Self::Serve(_) => &["context"],
-            Self::Policy(policy::Command::Check { cluster: true, .. }) => &[],
+            Self::Policy(policy::PolicyCommand::Check { cluster: true, .. }) => &[],
             Self::Top(args) if args.needs_a_cluster() => &[],
             Self::Top(_) | Self::Scan(_) | Self::Policy(_) | Self::Completion { .. } => {
                 &["kubeconfig", "context"]

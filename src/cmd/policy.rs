@@ -25,7 +25,7 @@ use crate::{
 };
 
 #[derive(Debug, clap::Subcommand)]
-pub enum Command {
+pub enum PolicyCommand {
     /// Say whether a policy is valid, and warn of what it probably does not mean
     Check {
         /// A policy file, the policy's ConfigMap or the chart's values, or - for standard input
@@ -43,7 +43,7 @@ pub enum Command {
     Schema,
 }
 
-impl Command {
+impl PolicyCommand {
     pub fn run(&self, remote: &Remote) -> anyhow::Result<ExitCode> {
         match self {
             Self::Check { file, strict, cluster } => {
@@ -131,7 +131,8 @@ async fn inventory(cluster: &Cluster) -> anyhow::Result<Inventory> {
             .map_err(|error| failed(&error))?;
     // A cluster with no guard has no WriteLoops.
     let registered = health::registered(cluster).await?;
-    let rows = if registered.is_empty() { Vec::new() } else { cluster.rows().await?.0 };
+    let write_loops =
+        if registered.is_empty() { Vec::new() } else { cluster.write_loops().await?.0 };
     let replies =
         health::try_a_write(cluster, &health::sent(&registered), cluster.0.default_namespace())
             .await;
@@ -151,7 +152,10 @@ async fn inventory(cluster: &Cluster) -> anyhow::Result<Inventory> {
                 )
             })
             .collect(),
-        loops: rows.iter().filter_map(|row| row.finding(clock::now())).collect(),
+        loops: write_loops
+            .iter()
+            .filter_map(|write_loop| write_loop.finding(clock::now()))
+            .collect(),
         ceiling: ceiling.unwrap_or(Mode::Enforce),
     })
 }

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     analysis::{
-        quiet::{Check, Outcome, Verdict},
+        quiet::{QuietCheck, QuietOutcome, QuietVerdict},
         watch::Options,
     },
     k8s::login::Login,
@@ -61,22 +61,22 @@ impl Args {
         if fails_at_any_rate {
             for writes in &mut outcome.unstored {
                 writes.fails = true;
-                outcome.verdict = Verdict::NotQuiet;
+                outcome.verdict = QuietVerdict::NotQuiet;
             }
         }
         output.show(&outcome, |page| show(page, &outcome))?;
         self.save(&of(&outcome))?;
         Ok(match outcome.verdict {
-            Verdict::Quiet => ExitCode::SUCCESS,
-            Verdict::NotQuiet => FOUND.into(),
-            Verdict::Incomplete => ExitCode::FAILURE,
+            QuietVerdict::Quiet => ExitCode::SUCCESS,
+            QuietVerdict::NotQuiet => FOUND.into(),
+            QuietVerdict::Incomplete => ExitCode::FAILURE,
         })
     }
 
-    async fn check(&self, login: &Login, options: Options) -> anyhow::Result<Outcome> {
+    async fn check(&self, login: &Login, options: Options) -> anyhow::Result<QuietOutcome> {
         let silence = span(options.span);
         let settle = self.settle.unwrap_or(options.span);
-        let mut check = Check::start(login, options, settle).await?;
+        let mut check = QuietCheck::start(login, options, settle).await?;
         let mut signals = Signals::listen()?;
         let settle = span(settle);
         writeln!(anstream::stderr(), "Watching for {silence} of quiet, to begin within {settle}.")

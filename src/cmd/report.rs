@@ -23,12 +23,13 @@ use crate::{
         unreadable,
     },
     k8s::{canary::CanaryReply, login},
-    report,
-    report::{Guard, Listed, Report, Row, Survey, Unread},
+    report::{self, DecidedLoop, GuardState, Listed, ReadinessReport, Survey, UnreadContext},
     serve::lease,
-    store::{MAX_ROWS, WriteLoop},
-    view,
-    view::output::{Details, Output, formats},
+    store::{MAX_WRITE_LOOPS, WriteLoop},
+    view::{
+        self,
+        output::{Details, Output, formats},
+    },
 };
 
 const CONTEXTS_AT_ONCE: usize = 8;
@@ -36,7 +37,8 @@ const CONTEXTS_AT_ONCE: usize = 8;
 #[derive(Debug, clap::Args)]
 #[command(mut_arg("output", formats(&["markdown", "html", "json", "text"])))]
 pub struct Args {
-    /// How far to look back, up to 30 days. Readiness takes a day watched, or this if it is less
+    /// How far to look back, up to 30 days. A namespace is ready once it has been watched for a
+    /// day, or for this long if that is shorter
     #[arg(long, env = "LOOPGUARD_SINCE", default_value = "7d", value_name = "DURATION")]
     #[arg(value_parser = humantime::parse_duration)]
     since: Duration,
@@ -67,12 +69,12 @@ impl Args {
             };
             let survey =
                 in_time(async { take(&one.cluster().await?, &name, since, until).await }).await;
-            survey.map_err(|error| Unread { context: name, error: format!("{error:#}") })
+            survey.map_err(|error| UnreadContext { context: name, error: format!("{error:#}") })
         });
-        let mut report = Report { since, until, clusters: Vec::new(), errors: Vec::new() };
+        let mut report = ReadinessReport { since, until, clusters: Vec::new(), errors: Vec::new() };
         for survey in runtime()?.block_on(surveys.buffered(CONTEXTS_AT_ONCE).collect::<Vec<_>>()) {
             match survey {
-                Ok(survey) => report.clusters.push(report::Cluster::of(survey, since, until)),
+                Ok(survey) => report.clusters.push(report::ClusterReport::of(survey, since, until)),
                 Err(unread) => report.errors.push(unread),
             }
         }
@@ -94,7 +96,7 @@ pub async fn take(
     since: Time,
     until: Time,
 ) -> anyhow::Result<Survey> {
-    let (stored, pause) = cluster.rows().await?;
+    let (stored, pause) = cluster.write_loops().await?;
     let now = clock::now();
     let hooks = registered(cluster).await.ok().map(|mut hooks| {
         hooks.retain(|webhook| webhook.hook == Hook::Validate);
@@ -108,30 +110,34 @@ pub async fn take(
     let reply = ask(cluster, &hooks, namespaces.as_ref()).await;
 
     // A WriteLoop that is current has a leader behind it.
-    let is_watching = reply.is_ok() || stored.iter().any(|row| row.is_fresh(now));
+    let is_watching = reply.is_ok() || stored.iter().any(|write_loop| write_loop.is_fresh(now));
     let lease = lease(cluster, &hooks, reply.as_ref().ok()).await.unwrap_or_default();
     let watched = lease::between(&lease, since, until);
-    let guard = Guard {
+    let guard = GuardState {
         watching_since: is_watching.then(|| until - watched),
         registered_since: hooks.iter().filter_map(|webhook| webhook.created).min(),
         mode: reply.as_ref().ok().map(|reply| reply.get("mode").into()),
         doubt: reply.err(),
-        ..Guard::default()
+        ..GuardState::default()
     };
 
     let mut gaps: Vec<_> = stored.iter().filter_map(unreadable).collect();
-    if stored.iter().filter(|row| !row.has_a_decision(now)).count() >= MAX_ROWS {
-        gaps.push(format!("all {MAX_ROWS} WriteLoops are in use, and some loops may have none"));
+    if stored.iter().filter(|write_loop| !write_loop.has_a_decision(now)).count() >= MAX_WRITE_LOOPS
+    {
+        gaps.push(format!(
+            "all {MAX_WRITE_LOOPS} WriteLoops are in use, and some loops may have none"
+        ));
     }
-    let row = |row: &WriteLoop| {
-        let found = row.finding(now)?;
-        Some(Row { found, decisions: row.decisions(now).collect() })
+    let write_loop = |write_loop: &WriteLoop| {
+        let found = write_loop.finding(now)?;
+        Some(DecidedLoop { found, decisions: write_loop.decisions(now).collect() })
     };
-    let rows: Vec<_> = stored.iter().filter_map(row).collect();
-    let active = rows.iter().filter(|row| row.found.is_active());
-    let ended = rows.iter().filter(|row| !row.found.is_active());
-    let workloads = cluster.workloads(active.chain(ended).flat_map(|row| row.found.pods())).await;
-    Ok(Survey { context: context.into(), guard, rows, pause, gaps, namespaces, workloads })
+    let write_loops: Vec<_> = stored.iter().filter_map(write_loop).collect();
+    let active = write_loops.iter().filter(|write_loop| write_loop.found.is_active());
+    let ended = write_loops.iter().filter(|write_loop| !write_loop.found.is_active());
+    let workloads =
+        cluster.workloads(active.chain(ended).flat_map(|write_loop| write_loop.found.pods())).await;
+    Ok(Survey { context: context.into(), guard, write_loops, pause, gaps, namespaces, workloads })
 }
 
 /// The leader's Lease, if it may be read.

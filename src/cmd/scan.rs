@@ -14,7 +14,7 @@ use crate::{
     },
     clock,
     serve::read_policy,
-    source::audit::seen::Scope,
+    source::audit::seen::ScanScope,
     view::{
         describe::show_blocks,
         findings,
@@ -41,7 +41,8 @@ pub struct Args {
     /// Only this namespace, and the lists and watches of all namespaces
     #[arg(short, long)]
     namespace: Option<String>,
-    /// Only the requests from this time on: 2025-03-01T10:00:00Z, a time in UTC, or 2h for two hours ago
+    /// Only the requests from this time on: 2025-03-01T10:00:00Z, a time in UTC, or 2h for two
+    /// hours ago
     #[arg(long, value_name = "TIME", value_parser = time)]
     since: Option<Time>,
     /// Only the requests before this time
@@ -77,7 +78,7 @@ impl Args {
             return Ok(ExitCode::SUCCESS);
         }
         let policy = self.policy.as_deref().map(read_policy).transpose()?.unwrap_or_default();
-        let scope = Scope {
+        let scope = ScanScope {
             resources: self.resource.clone(),
             namespace: self.namespace.clone(),
             since: self.since,

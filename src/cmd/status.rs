@@ -28,7 +28,7 @@ use super::{
 use crate::{
     cluster::{
         Cluster, failed,
-        listing::{Answers, Health, Listing},
+        listing::{GuardReplies, Health, Listing},
     },
     k8s::errors::watch_failure,
     store::{CONTROLLER, WriteLoop},
@@ -41,8 +41,8 @@ use crate::{
 /// How often `--watch` asks the guard again how it is.
 const ASK_AGAIN: Duration = SECOND.saturating_mul(30);
 
-/// How often `--watch` checks that the API server still answers, and how long that may take. A watch
-/// of a server that hangs looks just like one of a cluster in which nothing changes.
+/// How often `--watch` checks that the API server still answers, and how long that may take. A
+/// watch of a server that hangs looks just like one of a cluster in which nothing changes.
 const PROBE: Duration = SECOND.saturating_mul(5);
 const NO_ANSWER: &str = "the API server does not answer";
 
@@ -67,7 +67,8 @@ pub struct Args {
 
 /// Why no leader has written a WriteLoop, as far as a dry-run write in `namespace` can tell.
 pub async fn why_no_leader_reports(cluster: &Cluster, namespace: Option<&str>) -> String {
-    let listing = Listing::of_rows(Vec::new(), None, &Answers::ask(cluster, namespace).await);
+    let listing =
+        Listing::of_write_loops(Vec::new(), None, &GuardReplies::ask(cluster, namespace).await);
     match listing.health {
         Health::Reporting { .. } => "The leader may be from an older release.".into(),
         _ => listing.describe_health(),
@@ -75,31 +76,31 @@ pub async fn why_no_leader_reports(cluster: &Cluster, namespace: Option<&str>) -
 }
 
 /// What the loops are read from: WriteLoops, or else one namespace's Events.
-trait Source:
+trait LoopSource:
     Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static
 {
     /// The field selector for those that matter.
     fn selector() -> String;
 
-    fn listing(all: Vec<Self>, namespace: Option<&str>, answers: &Answers) -> Listing;
+    fn listing(all: Vec<Self>, namespace: Option<&str>, answers: &GuardReplies) -> Listing;
 }
 
-impl Source for DeserializeGuard<WriteLoop> {
+impl LoopSource for DeserializeGuard<WriteLoop> {
     fn selector() -> String {
         String::new()
     }
 
-    fn listing(all: Vec<Self>, namespace: Option<&str>, answers: &Answers) -> Listing {
-        Listing::of_rows(all.into_iter().map(WriteLoop::from).collect(), namespace, answers)
+    fn listing(all: Vec<Self>, namespace: Option<&str>, answers: &GuardReplies) -> Listing {
+        Listing::of_write_loops(all.into_iter().map(WriteLoop::from).collect(), namespace, answers)
     }
 }
 
-impl Source for Event {
+impl LoopSource for Event {
     fn selector() -> String {
         format!("reportingComponent={CONTROLLER}")
     }
 
-    fn listing(all: Vec<Self>, namespace: Option<&str>, answers: &Answers) -> Listing {
+    fn listing(all: Vec<Self>, namespace: Option<&str>, answers: &GuardReplies) -> Listing {
         Listing::of_events(all, namespace, answers)
     }
 }
@@ -113,18 +114,18 @@ impl Args {
     }
 
     async fn show(&self, cluster: &Cluster) -> anyhow::Result<()> {
-        let rows = Api::<DeserializeGuard<WriteLoop>>::all(cluster.0.clone());
-        match (list(&rows).await?, &self.namespace) {
+        let write_loops = Api::<DeserializeGuard<WriteLoop>>::all(cluster.0.clone());
+        match (list(&write_loops).await?, &self.namespace) {
             (Err(kube::Error::Api(status)), Some(namespace)) if status.is_forbidden() => {
                 let events = Api::<Event>::namespaced(cluster.0.clone(), namespace);
                 let first = list(&events).await?;
                 self.show_from(cluster, events, first).await
             }
-            (first, _) => self.show_from(cluster, rows, first).await,
+            (first, _) => self.show_from(cluster, write_loops, first).await,
         }
     }
 
-    async fn show_from<K: Source>(
+    async fn show_from<K: LoopSource>(
         &self,
         cluster: &Cluster,
         api: Api<K>,
@@ -137,7 +138,7 @@ impl Args {
             }
             Err(error) => return Err(failed(&error)),
         };
-        let answers = Answers::ask(cluster, namespace).await;
+        let answers = GuardReplies::ask(cluster, namespace).await;
         if self.watch {
             return self.follow(cluster, api, answers).await;
         }
@@ -153,11 +154,11 @@ impl Args {
     }
 
     /// Redraws a terminal each second. Anything else gets the list again only when it has changed.
-    async fn follow<K: Source>(
+    async fn follow<K: LoopSource>(
         &self,
         cluster: &Cluster,
         api: Api<K>,
-        mut answers: Answers,
+        mut answers: GuardReplies,
     ) -> anyhow::Result<()> {
         let namespace = self.namespace.as_deref();
         let format = self.output.format();
@@ -191,7 +192,7 @@ impl Args {
                 }
             }
             if asked.elapsed() >= ASK_AGAIN && !hangs {
-                if let Ok(again) = timeout(ASK_AGAIN, Answers::ask(cluster, namespace)).await {
+                if let Ok(again) = timeout(ASK_AGAIN, GuardReplies::ask(cluster, namespace)).await {
                     answers = again;
                     // A watch that has resumed says nothing until the next change.
                     lost = lost.filter(|_| !answers.reach_the_cluster());
@@ -220,14 +221,15 @@ impl Args {
 }
 
 /// The outer error is for a server that never answers.
-async fn list<K: Source>(api: &Api<K>) -> anyhow::Result<kube::Result<Vec<K>>> {
+async fn list<K: LoopSource>(api: &Api<K>) -> anyhow::Result<kube::Result<Vec<K>>> {
     match timeout(MINUTE, api.list(&ListParams::default().fields(&K::selector()))).await {
         Ok(list) => Ok(list.map(|list| list.items)),
         Err(_) => bail!("no answer within {} s", MINUTE.as_secs()),
     }
 }
 
-/// The words for a failure that may pass, `None` for a routine one, and an error for a missing permission.
+/// The words for a failure that may pass, `None` for a routine one, and an error for a missing
+/// permission.
 fn interruption(error: watcher::Error) -> anyhow::Result<Option<String>> {
     match error {
         watcher::Error::WatchStartFailed(kube::Error::Api(status)) if status.is_forbidden() => {

@@ -28,7 +28,7 @@ use crate::{
     k8s::who_am_i,
     store::{
         PAUSED, Spec, WriteLoop,
-        resource::{Decision, Kind, Terms},
+        resource::{Decision, DecisionKind, Terms},
     },
     view::output::{Format, print, say},
 };
@@ -70,7 +70,7 @@ impl Conditions {
 
 /// What `allow` and `keep` have in common.
 #[derive(Debug, clap::Args)]
-struct Request {
+struct DecisionArgs {
     /// The loop's name, or the start of it
     #[arg(value_name = "LOOP")]
     name: String,
@@ -87,11 +87,11 @@ struct Request {
     conditions: Conditions,
 }
 
-impl Request {
-    /// `None` if the row does not say where its loop is. The leader then uses what it has seen.
-    fn scope(&self, row: &WriteLoop) -> anyhow::Result<Option<Scope>> {
-        let name = row.name_any();
-        let whole = row.finding(clock::now()).map(|found| found.scope());
+impl DecisionArgs {
+    /// `None` if the WriteLoop does not say where its loop is. The leader then uses what it has seen.
+    fn scope(&self, write_loop: &WriteLoop) -> anyhow::Result<Option<Scope>> {
+        let name = write_loop.name_any();
+        let whole = write_loop.finding(clock::now()).map(|found| found.scope());
         let Some(namespace) = &self.namespace else { return Ok(whole) };
         let part = whole.and_then(|whole| whole.within(namespace));
         part.map(Some).with_context(|| format!("{name} is not known to be in {namespace}"))
@@ -109,27 +109,31 @@ impl Request {
     async fn decide(
         &self,
         cluster: &Cluster,
-        row: WriteLoop,
+        write_loop: WriteLoop,
         keeper: Option<&String>,
         outcome: &str,
     ) -> anyhow::Result<()> {
-        let scope = self.scope(&row)?;
+        let scope = self.scope(&write_loop)?;
         if self.print_rule {
-            let (found, scope) = row.summary().zip(scope.as_ref()).with_context(|| {
-                format!("the status of {} does not say which writes it is about", row.name_any())
+            let (found, scope) = write_loop.summary().zip(scope.as_ref()).with_context(|| {
+                format!(
+                    "the status of {} does not say which writes it is about",
+                    write_loop.name_any()
+                )
             })?;
             return found
                 .decision_as_rules(scope, keeper.map(String::as_str))
                 .lines()
                 .try_for_each(say);
         }
-        let kind = if keeper.is_some() { Kind::Keep } else { Kind::Allow };
+        let kind = if keeper.is_some() { DecisionKind::Keep } else { DecisionKind::Allow };
         let terms = self.conditions.terms(cluster).await;
         let decision = Decision { scope, ..Decision::new(kind, keeper.cloned(), terms) };
         // A keeper stays below a later `allow`, and applies again when that ends.
-        let is_replaced =
-            |old: &Decision| self.covers(old) && (kind == Kind::Keep || old.kind == Kind::Allow);
-        store(cluster, row, Some(&decision), is_replaced).await?;
+        let is_replaced = |old: &Decision| {
+            self.covers(old) && (kind == DecisionKind::Keep || old.kind == DecisionKind::Allow)
+        };
+        store(cluster, write_loop, Some(&decision), is_replaced).await?;
 
         let until = decision.terms.until;
         let ending = until.map(|until| format!(" That ends by itself at {until}."));
@@ -141,40 +145,45 @@ impl Request {
     }
 
     /// Removes the decisions of one kind.
-    async fn undo(&self, cluster: &Cluster, row: WriteLoop, kind: Kind) -> anyhow::Result<()> {
+    async fn undo(
+        &self,
+        cluster: &Cluster,
+        write_loop: WriteLoop,
+        kind: DecisionKind,
+    ) -> anyhow::Result<()> {
         let is_undone = |old: &Decision| old.kind == kind && self.covers(old);
         if let Some(namespace) = &self.namespace
-            && !row.decisions(clock::now()).any(|old| is_undone(&old))
+            && !write_loop.decisions(clock::now()).any(|old| is_undone(&old))
         {
-            bail!("{} has no such decision for {namespace} alone", row.name_any());
+            bail!("{} has no such decision for {namespace} alone", write_loop.name_any());
         }
-        store(cluster, row, None, is_undone).await
+        store(cluster, write_loop, None, is_undone).await
     }
 }
 
 #[derive(Debug, clap::Args)]
 pub struct Allow {
     #[command(flatten)]
-    request: Request,
+    request: DecisionArgs,
 }
 
 impl Allow {
     pub async fn run(&self, cluster: &Cluster) -> anyhow::Result<()> {
-        let row = cluster.row(&self.request.name).await?;
-        let name = row.name_any();
+        let write_loop = cluster.write_loop(&self.request.name).await?;
+        let name = write_loop.name_any();
         if self.request.undo {
-            self.request.undo(cluster, row, Kind::Allow).await?;
+            self.request.undo(cluster, write_loop, DecisionKind::Allow).await?;
             return say(&format!("{name} is guarded again."));
         }
         let outcome = format!("{name} is allowed: its writes are neither refused nor annotated.");
-        self.request.decide(cluster, row, None, &outcome).await
+        self.request.decide(cluster, write_loop, None, &outcome).await
     }
 }
 
 #[derive(Debug, clap::Args)]
 pub struct Keep {
     #[command(flatten)]
-    request: Request,
+    request: DecisionArgs,
     /// A user name, NAMESPACE:ACCOUNT, a pod, or in a self-fight the value A or B
     #[arg(required_unless_present = "undo", conflicts_with = "undo")]
     writer: Option<String>,
@@ -182,17 +191,17 @@ pub struct Keep {
 
 impl Keep {
     pub async fn run(&self, cluster: &Cluster) -> anyhow::Result<()> {
-        let row = cluster.row(&self.request.name).await?;
-        let name = row.name_any();
+        let write_loop = cluster.write_loop(&self.request.name).await?;
+        let name = write_loop.name_any();
         let Some(writer) = &self.writer else {
-            self.request.undo(cluster, row, Kind::Keep).await?;
+            self.request.undo(cluster, write_loop, DecisionKind::Keep).await?;
             return say(&format!("The keeper that was named for {name} no longer wins."));
         };
-        let glob = row.keeper_by(writer);
-        let found = row.summary();
+        let glob = write_loop.keeper_by(writer);
+        let found = write_loop.summary();
         let keeper = found
             .and_then(|found| Keeper::named(&glob, NamedBy::Operator, found.shape, &found.sides));
-        let outcome = match (found.filter(|_| row.fault().is_none()), keeper) {
+        let outcome = match (found.filter(|_| write_loop.fault().is_none()), keeper) {
             (Some(found), _) if !found.has_sides() => {
                 bail!("{name} is not a fight, so it has no keeper")
             }
@@ -203,75 +212,82 @@ impl Keep {
             }
             (None, None) => format!(
                 "`{writer}` is now the keeper of {name}, if it is one of its sides. \
-                 The row's status does not show them all, so check the spelling."
+                 The WriteLoop's status does not show them all, so check the spelling."
             ),
         };
-        self.request.decide(cluster, row, Some(writer), &outcome).await
+        self.request.decide(cluster, write_loop, Some(writer), &outcome).await
     }
 }
 
-/// Puts `new` at the front of a row's decisions, removes those that `is_replaced`, and waits for
-/// the leader. The row's other decisions are written back with their scopes.
+/// Puts `new` at the front of a WriteLoop's decisions, removes those that `is_replaced`, and waits
+/// for the leader. The WriteLoop's other decisions are written back with their scopes.
 async fn store(
     cluster: &Cluster,
-    mut row: WriteLoop,
+    mut write_loop: WriteLoop,
     new: Option<&Decision>,
     is_replaced: impl Fn(&Decision) -> bool,
 ) -> anyhow::Result<()> {
-    let name = row.name_any();
+    let name = write_loop.name_any();
     loop {
-        let kept = row.decisions(clock::now()).filter(|old| !is_replaced(old));
-        let kept = kept.filter(|_| !row.has_unreadable_spec());
+        let kept = write_loop.decisions(clock::now()).filter(|old| !is_replaced(old));
+        let kept = kept.filter(|_| !write_loop.has_unreadable_spec());
         let all = new.cloned().into_iter().chain(kept);
         let decisions: Vec<_> = all.map(|decision| Decision { name: None, ..decision }).collect();
-        let old_terms = [Kind::Pause, Kind::Allow, Kind::Keep].map(|kind| (kind.annotation(), ()));
+        let old_terms = [DecisionKind::Pause, DecisionKind::Allow, DecisionKind::Keep]
+            .map(|kind| (kind.annotation(), ()));
         let patch = Patch::Merge(json!({
             "metadata": {
-                "resourceVersion": row.resource_version(),
+                "resourceVersion": write_loop.resource_version(),
                 "annotations": serde_json::Value::from_iter(old_terms),
             },
             "spec": {"allow": null, "keeper": null, "decisions": decisions},
         }));
-        // A dry run shows whether the CRD would drop the decisions, and the row's old ones with them.
+        // A dry run shows whether the CRD would drop the decisions, and the WriteLoop's old ones
+        // with them.
         let dry_run = PatchParams::default().dry_run();
-        let stored = match rows(cluster).patch(&name, &dry_run, &patch).await.map(WriteLoop::from) {
-            Ok(tried) if tried.spec.decisions.len() < decisions.len() => bail!(
-                "the cluster's WriteLoop CRD is from an older release, so nothing was changed: \
+        let stored =
+            match write_loops(cluster).patch(&name, &dry_run, &patch).await.map(WriteLoop::from) {
+                Ok(tried) if tried.spec.decisions.len() < decisions.len() => bail!(
+                    "the cluster's WriteLoop CRD is from an older release, so nothing was changed: \
                  upgrade the guard, or use the loopguard command of its release"
-            ),
-            Ok(_) => rows(cluster).patch(&name, &PatchParams::default(), &patch).await,
-            Err(error) => Err(error),
-        };
+                ),
+                Ok(_) => write_loops(cluster).patch(&name, &PatchParams::default(), &patch).await,
+                Err(error) => Err(error),
+            };
         match stored {
             Ok(stored) => return confirm(cluster, &stored.into()).await,
             Err(kube::Error::Api(status)) if status.is_conflict() => {
-                row = get(cluster, &name).await?
+                write_loop = get(cluster, &name).await?
             }
             Err(error) => return Err(failed(&error)),
         }
     }
 }
 
-fn rows(cluster: &Cluster) -> Api<DeserializeGuard<WriteLoop>> {
+fn write_loops(cluster: &Cluster) -> Api<DeserializeGuard<WriteLoop>> {
     Api::all(cluster.0.clone())
 }
 
 async fn get(cluster: &Cluster, name: &str) -> anyhow::Result<WriteLoop> {
-    rows(cluster).get(name).await.map(WriteLoop::from).map_err(|error| failed(&error))
+    write_loops(cluster).get(name).await.map(WriteLoop::from).map_err(|error| failed(&error))
 }
 
 /// Waits until the leader says that it applies the `spec` of `stored`, or a later one.
 async fn confirm(cluster: &Cluster, stored: &WriteLoop) -> anyhow::Result<()> {
     let deadline = Instant::now() + LONGEST_CONFIRMATION;
     loop {
-        let row = get(cluster, &stored.name_any()).await?;
-        let observed = row.status.as_ref().and_then(|status| status.observed_generation);
+        let write_loop = match get(cluster, &stored.name_any()).await {
+            // The leader deletes a pause that has run out, perhaps before it has confirmed it.
+            Err(_) if stored.name_any() == PAUSED && !stored.pauses(clock::now()) => return Ok(()),
+            result => result?,
+        };
+        let observed = write_loop.status.as_ref().and_then(|status| status.observed_generation);
         if observed >= stored.metadata.generation {
             return Ok(());
         }
         if Instant::now() >= deadline {
-            let namespaces = row.summary().map(Loop::known_namespaces).unwrap_or_default();
-            let cause = match unreadable(&row) {
+            let namespaces = write_loop.summary().map(Loop::known_namespaces).unwrap_or_default();
+            let cause = match unreadable(&write_loop) {
                 Some(fault) => fault,
                 None => why_no_leader_reports(cluster, namespaces.first().copied()).await,
             };
@@ -292,21 +308,21 @@ pub struct Pause {
 impl Pause {
     /// A second pause takes the place of the first.
     pub async fn run(&self, cluster: &Cluster) -> anyhow::Result<()> {
-        let pause = Decision::new(Kind::Pause, None, self.conditions.terms(cluster).await);
+        let pause = Decision::new(DecisionKind::Pause, None, self.conditions.terms(cluster).await);
         let Terms { at, until, reason, .. } = &pause.terms;
-        let row =
+        let write_loop =
             WriteLoop::new(PAUSED, Spec { decisions: vec![pause.clone()], ..Spec::default() });
-        match cluster.api().create(&PostParams::default(), &row).await {
+        match cluster.api().create(&PostParams::default(), &write_loop).await {
             Ok(stored) => confirm(cluster, &stored).await?,
             Err(kube::Error::Api(status)) if status.is_already_exists() => {
-                let row = get(cluster, PAUSED).await?;
-                let old = row.decisions(at.unwrap_or_default()).next();
+                let write_loop = get(cluster, PAUSED).await?;
+                let old = write_loop.decisions(at.unwrap_or_default()).next();
                 let is_endless = old.is_some_and(|old| old.terms.until.is_none());
                 if is_endless && until.is_none() && reason.is_none() {
-                    confirm(cluster, &row).await?;
+                    confirm(cluster, &write_loop).await?;
                     return say("Already paused.");
                 }
-                store(cluster, row, Some(&pause), |_| true).await?;
+                store(cluster, write_loop, Some(&pause), |_| true).await?;
             }
             Err(error) => return Err(failed(&error)),
         }
@@ -317,7 +333,7 @@ impl Pause {
 }
 
 pub async fn resume(cluster: &Cluster) -> anyhow::Result<()> {
-    if cluster.rows().await?.1.is_none() {
+    if cluster.write_loops().await?.1.is_none() {
         return say("Not paused.");
     }
     cluster

@@ -3,7 +3,10 @@
 //! The pages that name Secrets answer on loopback only. So a replica in a cluster is reached by a
 //! port-forward, which the API server allows or forbids by the user's own permissions.
 
-use std::{io, io::Write, time::Duration};
+use std::{
+    io::{self, Write},
+    time::Duration,
+};
 
 use anyhow::{Context, anyhow, bail};
 use axum::{
@@ -34,12 +37,12 @@ use super::{
 use crate::{
     analysis::{
         load::BusyObject,
-        report::{Report, SHORTEST_LOOK, live::Live},
+        report::{Report, SHORTEST_RUN, live::Live},
         watch::{Options, Watch},
     },
     cluster::{
-        Cluster, failed, health,
-        health::{SELECTOR, home, registered},
+        Cluster, failed,
+        health::{self, SELECTOR, home, registered},
     },
     k8s::login::Login,
     view::output::{Format, Output, Page, print, print_while_read},
@@ -131,9 +134,9 @@ impl Args {
         let mut source = Watch::start(login, options).await?;
         let screen = Screen::new(self.output.format());
         loop {
-            source.run_until(sleep(if self.watch { REFRESH } else { SHORTEST_LOOK })).await;
+            source.run_until(sleep(if self.watch { REFRESH } else { SHORTEST_RUN })).await;
             let report = source.so_far();
-            let seen = Seen::of(&report, self.limit);
+            let seen = WatchedWrites::of(&report, self.limit);
             if seen.watched.is_empty() && !(self.watch && source.can_see()) {
                 bail!("{reason}, and nothing could be watched. {}", report.log.unseen.join(" "));
             }
@@ -204,17 +207,17 @@ async fn read(ports: &[AdminPort]) -> anyhow::Result<Top> {
 
 /// The writes since the start.
 #[derive(Serialize)]
-pub struct Seen {
+pub struct WatchedWrites {
     source: &'static str,
     seconds: f64,
     /// Each resource, with its namespace if only one is watched.
     pub watched: Vec<String>,
-    objects: Vec<Row>,
+    objects: Vec<BusyRow>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Row {
+struct BusyRow {
     #[serde(flatten)]
     object: Sample,
     managers: Vec<String>,
@@ -223,14 +226,14 @@ struct Row {
     idle_seconds: u64,
 }
 
-impl Seen {
+impl WatchedWrites {
     /// The `limit` busiest objects of a watch's report.
     pub fn of(report: &Report, limit: usize) -> Self {
         let now = report.log.to.unwrap_or_default();
         let row = |busy: &BusyObject| {
             let mut watched = report.watch.as_ref()?.watched();
             let (_, watch) = watched.find(|(name, _)| *name == busy.object.resource)?;
-            Some(Row {
+            Some(BusyRow {
                 object: busy.object.clone(),
                 managers: busy.writers.iter().filter_map(|one| one.manager.clone()).collect(),
                 writes: busy.writes,

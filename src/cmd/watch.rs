@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     analysis::{
-        report::{Report, SHORTEST_LOOK, live::Live, saved},
+        report::{Report, SHORTEST_RUN, live::Live, saved},
         watch::{Options, Watch},
     },
     process::Signals,
@@ -37,8 +37,9 @@ const SHOWN: usize = 6;
 #[derive(Debug, clap::Args)]
 #[command(mut_arg("output", formats(scan::FORMATS)))]
 pub struct Args {
-    /// What to watch, such as secrets or deployments.apps. With RESOURCE/NAME, it also shows who changes
-    /// which field of that object [default: ConfigMaps, Secrets, workloads, and the 20 busiest others]
+    /// What to watch, such as secrets or deployments.apps. With RESOURCE/NAME, it also shows who
+    /// changes which field of that object [default: ConfigMaps, Secrets, workloads, and the 20
+    /// busiest others]
     #[arg(value_name = "RESOURCE[/NAME]", value_delimiter = ',', value_parser = target)]
     targets: Vec<(ResourcePattern, Option<String>)>,
     /// Only this namespace [default: all, or the context's if you may watch no more]
@@ -146,7 +147,7 @@ impl Args {
             }
             if !is_ready && watch.is_ready() {
                 is_ready = true;
-                end = end.max(Instant::now() + self.span.min(SHORTEST_LOOK));
+                end = end.max(Instant::now() + self.span.min(SHORTEST_RUN));
                 // A script waits for this line before it starts what is to be watched.
                 if view.is_hidden() {
                     writeln!(anstream::stderr(), "Watching for {}.", span(self.span)).ok();

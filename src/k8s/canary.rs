@@ -1,5 +1,5 @@
-//! Asks the replicas who they are, with a *canary*: a dry-run write that the API server sends to the
-//! hooks. They reply in warnings, with a line of `key=value` pairs for each replica.
+//! Asks the replicas who they are, with a *canary*: a dry-run write that the API server sends to
+//! the hooks. They reply in warnings, with a line of `key=value` pairs for each replica.
 
 use std::{collections::BTreeMap, fmt};
 

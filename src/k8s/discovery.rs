@@ -59,7 +59,8 @@ impl Resource {
         all.find(|resource| *resource.name == *name).ok_or(Fault::Absent)
     }
 
-    /// The resource with exactly this name, in its preferred version. `None` if the cluster has none.
+    /// The resource with exactly this name, in its preferred version. `None` if the cluster has
+    /// none.
     pub async fn find(api: &Api, name: &str) -> Result<Option<Self>, Fault> {
         let lookup = Lookup::of(api, &Vec::from_iter(name.parse()), &[]).await;
         let found = lookup.found.into_iter().find(|resource| *resource.name == *name);

@@ -12,7 +12,7 @@ pub fn explain(error: &kube::Error) -> String {
         kube::Error::Api(status) if lacks_the_definition(status) => {
             ". With nothing installed, `loopguard watch` finds loops with only your kubeconfig"
         }
-        kube::Error::Api(status) if status.is_forbidden() && is_about_rows(status) => {
+        kube::Error::Api(status) if status.is_forbidden() && is_about_write_loops(status) => {
             ". The ClusterRoles loopguard-viewer and loopguard-operator grant this. Without \
              them, `loopguard status -n NAMESPACE` shows the loops of your own namespace"
         }
@@ -25,7 +25,7 @@ fn kind(status: &Status) -> &str {
     status.details.as_ref().map_or("", |details| &details.kind)
 }
 
-fn is_about_rows(status: &Status) -> bool {
+fn is_about_write_loops(status: &Status) -> bool {
     kind(status) == "writeloops"
 }
 

@@ -129,7 +129,7 @@ async fn load(path: Option<&Path>, context: Option<&str>) -> anyhow::Result<Conf
 }
 
 /// Lets a client present an X.509 v1 certificate, which is what `openssl x509 -req` makes. rustls
-/// refuses those when it compares a certificate with its key, and skips that step for a key that
+/// rejects those when it compares a certificate with its key, and skips that step for a key that
 /// gives no public half.
 ///
 /// kube takes the process's default provider. Our own ports name theirs, and still compare.

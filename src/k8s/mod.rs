@@ -39,7 +39,8 @@ pub enum Form {
 }
 
 impl Form {
-    /// There is no fallback after a comma, so a server that cannot leave the data out sends nothing.
+    /// There is no fallback after a comma, so a server that cannot leave the data out sends
+    /// nothing.
     fn media_type(self) -> &'static str {
         match self {
             Self::Whole => "application/json",

@@ -2,8 +2,7 @@
 //! expired or is rejected. kube would run it three times for each client, and renew no certificate.
 
 use std::{
-    io,
-    io::{ErrorKind, IsTerminal},
+    io::{self, ErrorKind, IsTerminal},
     process::{Command, Stdio},
     sync::Arc,
 };
@@ -25,11 +24,11 @@ use tower::{BoxError, service_fn};
 
 pub struct Plugin {
     exec: ExecConfig,
-    latest: Mutex<Run>,
+    latest: Mutex<PluginRun>,
 }
 
 /// The plugin's latest run.
-struct Run {
+struct PluginRun {
     ended: Timestamp,
     /// With the credentials of the last run that gave any.
     config: Arc<Config>,
@@ -38,7 +37,7 @@ struct Run {
 }
 
 #[derive(Deserialize)]
-struct Answer {
+struct ExecCredential {
     status: Credentials,
 }
 
@@ -54,7 +53,7 @@ struct Credentials {
 impl Plugin {
     /// `config` is what the plugin's credentials are added to.
     pub async fn start(exec: ExecConfig, config: &Config) -> anyhow::Result<Arc<Self>> {
-        let run = Run::of(&exec, config).await?;
+        let run = PluginRun::of(&exec, config).await?;
         Ok(Arc::new(Self { exec, latest: run.into() }))
     }
 
@@ -91,7 +90,7 @@ impl Plugin {
     async fn config(&self) -> Result<Arc<Config>, String> {
         let mut run = self.latest.lock().await;
         if Timestamp::now() >= run.next {
-            match Run::of(&self.exec, &run.config).await {
+            match PluginRun::of(&self.exec, &run.config).await {
                 Ok(new) => *run = new,
                 Err(error) => {
                     run.ended = Timestamp::now();
@@ -103,7 +102,7 @@ impl Plugin {
     }
 }
 
-impl Run {
+impl PluginRun {
     async fn of(exec: &ExecConfig, config: &Config) -> anyhow::Result<Self> {
         let (own, name) = (exec.clone(), exec.command.as_deref().unwrap_or_default());
         let given = tokio::task::spawn_blocking(move || ask(&own)).await?;
@@ -148,7 +147,7 @@ fn ask(exec: &ExecConfig) -> anyhow::Result<Credentials> {
         (output, _) => output.context("it cannot be started")?,
     };
     ensure!(output.status.success(), "it failed with {}", output.status);
-    let Answer { status } = serde_saphyr::from_slice(&output.stdout)
+    let ExecCredential { status } = serde_saphyr::from_slice(&output.stdout)
         .map_err(|_| anyhow!("it printed no ExecCredential"))?;
     let has_pair = status.client_certificate_data.is_some() && status.client_key_data.is_some();
     ensure!(has_pair || status.token.is_some(), "it gave no token, and no certificate with a key");

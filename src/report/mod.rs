@@ -1,4 +1,4 @@
-//! From a cluster's WriteLoops to a decision: what `enforce` would refuse, and where it is safe.
+//! From a cluster's WriteLoops to a decision: what `enforce` would reject, and where it is safe.
 //!
 //! This is the JSON of `report`. There is no I/O here.
 
@@ -15,22 +15,23 @@ use loopguard_core::{
 };
 use serde::Serialize;
 
-use crate::store::resource::{Decision, Kind};
+use crate::store::resource::{Decision, DecisionKind};
 
-/// How long the guard must have watched before it calls anything ready. A nightly job needs a night.
+/// How long the guard must have watched before it calls anything ready. A nightly job needs a
+/// night.
 const ENOUGH: Duration = MINUTE.saturating_mul(24 * 60);
 
 #[derive(Serialize)]
-pub struct Report {
+pub struct ReadinessReport {
     pub since: Time,
     pub until: Time,
-    pub clusters: Vec<Cluster>,
+    pub clusters: Vec<ClusterReport>,
     /// The contexts that could not be read.
-    pub errors: Vec<Unread>,
+    pub errors: Vec<UnreadContext>,
 }
 
 #[derive(Serialize)]
-pub struct Unread {
+pub struct UnreadContext {
     pub context: String,
     pub error: String,
 }
@@ -39,8 +40,8 @@ pub struct Unread {
 #[derive(Default)]
 pub struct Survey {
     pub context: String,
-    pub guard: Guard,
-    pub rows: Vec<Row>,
+    pub guard: GuardState,
+    pub write_loops: Vec<DecidedLoop>,
     pub pause: Option<Decision>,
     /// Why some loop may be missing from `rows`.
     pub gaps: Vec<String>,
@@ -52,12 +53,12 @@ pub struct Survey {
 /// What is known of the guard itself.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Guard {
+pub struct GuardState {
     /// Now, less the time within the report's period in which the API server is known to have
     /// reached the guard. `None` if no guard is known to be reporting.
     pub watching_since: Option<Time>,
     pub registered_since: Option<Time>,
-    /// The start of the oldest loop that has a row.
+    /// The start of the oldest loop that has a WriteLoop.
     pub first_record: Option<Time>,
     /// The furthest that it may go.
     pub mode: Option<String>,
@@ -67,13 +68,13 @@ pub struct Guard {
 }
 
 #[derive(Serialize)]
-pub struct Cluster {
+pub struct ClusterReport {
     pub context: String,
-    pub guard: Guard,
+    pub guard: GuardState,
     /// What the report cannot know.
     pub caveats: Vec<String>,
     pub refusals: Vec<Refusal>,
-    pub unsettled: Vec<Unsettled>,
+    pub unsettled: Vec<UndecidedLoop>,
     pub decisions: Vec<Decision>,
     /// The loops that began before the report's span, whose counts include earlier writes.
     pub estimated: Vec<String>,
@@ -85,37 +86,41 @@ pub struct Cluster {
     pub workloads: Workloads,
 }
 
-impl Cluster {
+impl ClusterReport {
     /// The report on what has happened from `since` until `now`.
     pub fn of(survey: Survey, since: Time, now: Time) -> Self {
-        let Survey { context, mut guard, mut rows, pause, gaps, namespaces, workloads } = survey;
-        guard.first_record = rows.iter().map(|row| row.found.first_seen).min();
+        let Survey { context, mut guard, mut write_loops, pause, gaps, namespaces, workloads } =
+            survey;
+        guard.first_record = write_loops.iter().map(|write_loop| write_loop.found.first_seen).min();
         guard.paused = pause.is_some();
-        let made = rows.iter().flat_map(|row| row.decisions.clone());
+        let made = write_loops.iter().flat_map(|write_loop| write_loop.decisions.clone());
         let decisions = pause.into_iter().chain(made).collect();
-        rows.retain(|Row { found, .. }| found.is_active() || found.last_seen >= since);
+        write_loops
+            .retain(|DecidedLoop { found, .. }| found.is_active() || found.last_seen >= since);
         let may_refuse = !guard.paused && guard.mode.as_ref().is_none_or(|mode| mode == "enforce");
         let mut enforced = Vec::new();
         let mut estimated = Vec::new();
-        for row in &mut rows {
-            row.apply_keeper();
+        for write_loop in &mut write_loops {
+            write_loop.apply_keeper();
             if may_refuse {
-                enforced.extend(row.enforced_in());
+                enforced.extend(write_loop.enforced_in());
             }
-            if row.found.first_seen < since {
-                estimated.push(row.found.name.clone());
-                row.forget_namespaces_quiet_since(since);
+            if write_loop.found.first_seen < since {
+                estimated.push(write_loop.found.name.clone());
+                write_loop.forget_namespaces_quiet_since(since);
             }
         }
-        rows.sort_by_cached_key(|Row { found, .. }| {
+        write_loops.sort_by_cached_key(|DecidedLoop { found, .. }| {
             (
                 Reverse((found.totals.refused + found.totals.would_refuse, found.severity())),
                 found.name.clone(),
             )
         });
-        let refusals: Vec<_> = rows.iter().flat_map(|row| refusals(&row.found)).collect();
-        let unsettled: Vec<_> = rows.iter().filter_map(|row| unsettled(row, &refusals)).collect();
-        let loops: Vec<_> = rows.into_iter().map(|row| row.found).collect();
+        let refusals: Vec<_> =
+            write_loops.iter().flat_map(|write_loop| refusals(&write_loop.found)).collect();
+        let unsettled: Vec<_> =
+            write_loops.iter().filter_map(|write_loop| unsettled(write_loop, &refusals)).collect();
+        let loops: Vec<_> = write_loops.into_iter().map(|write_loop| write_loop.found).collect();
 
         let needed = ENOUGH.min(now.since(since));
         let blind = match guard.watching_since.map(|start| now.since(start)) {
@@ -142,7 +147,7 @@ impl Cluster {
                 listed(&estimated)
             ));
         }
-        let evidence = Evidence {
+        let evidence = ReadinessFacts {
             loops: &loops,
             refusals: &refusals,
             unsettled: &unsettled,
@@ -181,20 +186,20 @@ fn policy(namespaces: &[Readiness]) -> String {
     }
 }
 
-/// A refused writer backs off for up to 1,000 s. A namespace that is still for longer is not held.
+/// A rejected writer backs off for up to 1,000 s. A namespace that is still for longer is not held.
 const LONGEST_SILENCE: Duration = MINUTE.saturating_mul(20);
 
 pub const NO_KEEPER: &str = "nobody has named a keeper";
 
 /// A loop, and what operators have decided on it. An ended loop's summary does not show that.
-pub struct Row {
+pub struct DecidedLoop {
     pub found: Loop,
     pub decisions: Vec<Decision>,
 }
 
-impl Row {
+impl DecidedLoop {
     /// One that will end by itself settles nothing.
-    fn lasting(&self, kind: Kind) -> Option<&Decision> {
+    fn lasting(&self, kind: DecisionKind) -> Option<&Decision> {
         self.decisions.iter().find(|made| made.kind == kind && made.terms.until.is_none())
     }
 
@@ -216,7 +221,7 @@ impl Row {
         }
     }
 
-    /// The namespaces in which its writes are being refused now.
+    /// The namespaces in which its writes are being rejected now.
     pub(super) fn enforced_in(&self) -> Vec<String> {
         if !self.found.is_active() || self.found.action != Action::Refusing {
             return Vec::new();
@@ -228,14 +233,14 @@ impl Row {
     }
 }
 
-/// One loop's refusals in one namespace.
+/// One loop's rejections in one namespace.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Refusal {
     #[serde(rename = "loop")]
     pub name: String,
     pub writers: Vec<Party>,
-    /// `None` for those that the row gives no namespace for.
+    /// `None` for those that the WriteLoop gives no namespace for.
     pub namespace: Option<String>,
     pub would_refuse: u64,
     pub refused: u64,
@@ -243,15 +248,15 @@ pub struct Refusal {
 
 /// A loop that nobody has decided on.
 #[derive(Serialize)]
-pub struct Unsettled {
+pub struct UndecidedLoop {
     #[serde(rename = "loop")]
     pub name: String,
     pub reason: String,
-    /// It is a fight, or `enforce` would refuse its writes. So its namespaces are not ready.
+    /// It is a fight, or `enforce` would reject its writes. So its namespaces are not ready.
     pub blocks: bool,
 }
 
-/// The sides that were refused. Where the row does not say, they are all but the keeper.
+/// The sides that were rejected. Where the WriteLoop does not say, they are all but the keeper.
 fn refused_sides(found: &Loop) -> Vec<Party> {
     let is_counted = found.sides.iter().any(|side| side.refusals > Some(0));
     let is_refused = |side: &&Side| match &found.keeper {
@@ -270,7 +275,7 @@ pub fn refusals(found: &Loop) -> Vec<Refusal> {
         would_refuse,
         refused,
     };
-    // A stored row may list no namespaces, but its samples may be all of its objects.
+    // A stored WriteLoop may list no namespaces, but its samples may be all of its objects.
     let only = found.sample_objects.first().map(|sample| &sample.namespace).filter(|namespace| {
         found.namespaces.is_none()
             && found.object_count <= found.sample_objects.len() as u64
@@ -291,23 +296,27 @@ pub fn refusals(found: &Loop) -> Vec<Refusal> {
     all
 }
 
-pub fn unsettled(row: &Row, refusals: &[Refusal]) -> Option<Unsettled> {
-    let found = &row.found;
+pub fn unsettled(write_loop: &DecidedLoop, refusals: &[Refusal]) -> Option<UndecidedLoop> {
+    let found = &write_loop.found;
     let is_refused = refusals.iter().any(|refusal| refusal.name == found.name);
     let is_named = match found.keeper.as_ref().map(|keeper| keeper.why) {
-        Some(NamedBy::Operator) => row.lasting(Kind::Keep).is_some(),
+        Some(NamedBy::Operator) => write_loop.lasting(DecisionKind::Keep).is_some(),
         why => why == Some(NamedBy::Policy),
     };
-    // Without sides, only a named keeper or a write limit refuses, and someone has asked for either.
+    // Without sides, only a named keeper or a write limit rejects, and someone has asked for
+    // either.
     let is_asked_for = (is_named && !found.rate_limited)
         || found.limit.is_some()
         || (is_refused && !found.shape.has_sides());
-    if row.lasting(Kind::Allow).is_some() || is_asked_for || !(is_refused || found.is_active()) {
+    if write_loop.lasting(DecisionKind::Allow).is_some()
+        || is_asked_for
+        || !(is_refused || found.is_active())
+    {
         return None;
     }
-    let named = row.decisions.iter().find_map(|made| made.keeper.as_ref());
+    let named = write_loop.decisions.iter().find_map(|made| made.keeper.as_ref());
     let reason = match named.or(found.stray_keeper.as_ref()) {
-        _ if let Some(until) = row.decisions.iter().find_map(|made| made.terms.until) => {
+        _ if let Some(until) = write_loop.decisions.iter().find_map(|made| made.terms.until) => {
             format!("what was decided on it ends at {until}")
         }
         Some(_) if found.keeper.is_some() => "its keeper is named for only part of it".into(),
@@ -323,7 +332,7 @@ pub fn unsettled(row: &Row, refusals: &[Refusal]) -> Option<Unsettled> {
         ),
     };
     let blocks = is_refused || found.shape.has_sides();
-    Some(Unsettled { name: found.name.clone(), reason, blocks })
+    Some(UndecidedLoop { name: found.name.clone(), reason, blocks })
 }
 
 /// What the cluster says of a namespace.
@@ -337,17 +346,17 @@ pub struct Listed {
 #[derive(Serialize)]
 pub struct Readiness {
     pub name: String,
-    pub verdict: Verdict,
+    pub verdict: ReadyVerdict,
     pub reason: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Verdict {
+pub enum ReadyVerdict {
     /// It has a fight that nobody has decided on.
     NotReady,
     Unknown,
-    /// Writes are being refused there now.
+    /// Writes are being rejected there now.
     Enforcing,
     Ready,
     /// A built-in rule keeps it in `audit`, which only its operators should undo.
@@ -356,7 +365,7 @@ pub enum Verdict {
     NotGuarded,
 }
 
-impl Verdict {
+impl ReadyVerdict {
     pub fn is_ready(self) -> bool {
         matches!(self, Self::Ready | Self::Enforcing)
     }
@@ -367,11 +376,11 @@ impl Verdict {
     }
 }
 
-pub(super) struct Evidence<'a> {
+pub(super) struct ReadinessFacts<'a> {
     pub loops: &'a [Loop],
     pub refusals: &'a [Refusal],
-    pub unsettled: &'a [Unsettled],
-    /// The namespaces in which writes are being refused now.
+    pub unsettled: &'a [UndecidedLoop],
+    /// The namespaces in which writes are being rejected now.
     pub enforced: &'a [String],
     /// A namespace that was created after this has not been watched for long enough.
     pub old_enough: Time,
@@ -379,7 +388,7 @@ pub(super) struct Evidence<'a> {
     pub doubt: Option<&'a String>,
 }
 
-impl Evidence<'_> {
+impl ReadinessFacts<'_> {
     /// Judges the namespaces of the cluster, or else those of the loops.
     /// The least ready come first.
     pub fn judge(&self, namespaces: Option<BTreeMap<String, Listed>>) -> Vec<Readiness> {
@@ -400,7 +409,7 @@ impl Evidence<'_> {
         all
     }
 
-    fn verdict(&self, namespace: &str, facts: Listed, builtin: &Policy) -> (Verdict, String) {
+    fn verdict(&self, namespace: &str, facts: Listed, builtin: &Policy) -> (ReadyVerdict, String) {
         let undecided = self.loops.iter().filter(|found| {
             self.unsettled.iter().any(|unsettled| unsettled.blocks && unsettled.name == found.name)
         });
@@ -412,23 +421,26 @@ impl Evidence<'_> {
         let here = self.refusals.iter().filter(|it| it.namespace.as_deref() == Some(namespace));
         let decided = listed(here.map(|refusal| &refusal.name));
         if !facts.is_guarded {
-            (Verdict::NotGuarded, "the guard is not sent its writes".into())
+            (ReadyVerdict::NotGuarded, "the guard is not sent its writes".into())
         } else if self.enforced.iter().any(|name| name == namespace) {
-            (Verdict::Enforcing, "writes are already being refused".into())
+            (ReadyVerdict::Enforcing, "writes are already being refused".into())
         } else if builtin.only_audits(namespace) {
-            (Verdict::Platform, "a built-in rule keeps it in audit".into())
+            (ReadyVerdict::Platform, "a built-in rule keeps it in audit".into())
         } else if !blocking.is_empty() {
-            (Verdict::NotReady, format!("decide on {blocking}"))
+            (ReadyVerdict::NotReady, format!("decide on {blocking}"))
         } else if !unplaced.is_empty() {
-            (Verdict::Unknown, format!("it may be among the unlisted namespaces of {unplaced}"))
+            (
+                ReadyVerdict::Unknown,
+                format!("it may be among the unlisted namespaces of {unplaced}"),
+            )
         } else if let Some(doubt) = self.doubt {
-            (Verdict::Unknown, doubt.clone())
+            (ReadyVerdict::Unknown, doubt.clone())
         } else if facts.created > self.old_enough {
-            (Verdict::Unknown, "it is too new to have been watched for long enough".into())
+            (ReadyVerdict::Unknown, "it is too new to have been watched for long enough".into())
         } else if decided.is_empty() {
-            (Verdict::Ready, "nothing would have been refused".into())
+            (ReadyVerdict::Ready, "nothing would have been refused".into())
         } else {
-            (Verdict::Ready, format!("someone has decided on {decided}"))
+            (ReadyVerdict::Ready, format!("someone has decided on {decided}"))
         }
     }
 }

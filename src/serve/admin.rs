@@ -1,5 +1,6 @@
 //! The admin port: probes, metrics, and the leader's view of loops and writers. A standby fetches
-//! those views from the leader. No metric's label holds an object's name, and every label has a limit.
+//! those views from the leader. No metric's label holds an object's name, and every label has a
+//! limit.
 
 use std::{
     net::SocketAddr,
@@ -203,7 +204,7 @@ fn register_guard(page: &mut Registry, active: &ActiveGuard, names_objects: bool
         let help = "1 while WriteLoops and Events can be written";
         page.register("reporting_up", help, gauge(reporter.is_up()));
         let help = "WriteLoops with a value that this release cannot read";
-        page.register("unreadable_rows", help, gauge(reporter.unreadable_rows()));
+        page.register("unreadable_rows", help, gauge(reporter.unreadable_write_loops()));
     }
     let dropped_reports = active.reporter.as_ref().map_or(stats.unfollowed, |it| it.dropped());
     let help = "Loops that got no WriteLoop, and Events that were not sent";
@@ -271,7 +272,7 @@ fn register_places(page: &mut Registry, loops: &[Loop]) {
             ("namespace", label(namespace)),
             ("shape", found.shape.to_string()),
         ];
-        // A loop may be refused in one namespace and only audited in the next.
+        // A loop may be rejected in one namespace and only audited in the next.
         let is_refused = found.action == Action::Refusing
             && found.namespace(namespace).is_none_or(|here| here.refused > 0);
         active.get_or_create(&labels).set(1);

@@ -16,7 +16,7 @@ use super::{lease::LeaseName, log};
 
 #[derive(Debug, clap::Args)]
 pub struct Config {
-    /// The furthest that the guard may go. The policy can only lower it
+    /// The most that the webhook may do. The policy can only choose a milder mode
     #[arg(long, env = "LOOPGUARD_MODE", default_value = "audit", ignore_case = true)]
     #[arg(value_parser = mode_parser())]
     pub(super) mode: Mode,
@@ -40,8 +40,8 @@ pub struct Config {
     /// address]
     #[arg(long, env = "LOOPGUARD_ADVERTISE", value_name = "HOST:PORT", value_parser = host_and_port)]
     pub(super) advertise: Option<String>,
-    /// The Lease that says which replica is the leader [default: loopguard, in the pod's namespace or
-    /// else in loopguard]
+    /// The Lease that says which replica is the leader [default: loopguard, in the pod's namespace
+    /// or else in loopguard]
     #[arg(long, env = "LOOPGUARD_LEASE", value_name = "NAMESPACE/NAME")]
     pub(super) lease: Option<LeaseName>,
     /// Where to serve probes, /metrics, /loops and /top
@@ -53,8 +53,8 @@ pub struct Config {
         value_parser = address,
     )]
     pub(super) admin_listen: SocketAddr,
-    /// Name each loop's object and field in /metrics, and so in alerts. Set it only if tenants cannot
-    /// reach the admin port
+    /// Name each loop's object and field in /metrics, and so in alerts. Set it only if tenants
+    /// cannot reach the admin port
     #[arg(long, env = "LOOPGUARD_METRICS_NAME_OBJECTS")]
     pub(super) metrics_name_objects: bool,
     /// The certificate chain in PEM, reloaded when it changes [default: a self-signed one]
@@ -69,7 +69,8 @@ pub struct Config {
     /// This replica's name, in the Lease and in reports [default: the host's name]
     #[arg(long, env = "LOOPGUARD_REPLICA", value_name = "NAME")]
     pub(super) replica: Option<String>,
-    /// How long to keep serving after SIGTERM, while the API server learns that we are going
+    /// How long to keep serving after SIGTERM, while the API server learns that this replica is
+    /// going
     #[arg(
         long,
         env = "LOOPGUARD_SHUTDOWN_DELAY",
@@ -80,7 +81,7 @@ pub struct Config {
     pub(super) shutdown_delay: Duration,
     /// The form of the log, which goes to standard error
     #[arg(long, env = "LOOPGUARD_LOG_FORMAT", default_value = "text", ignore_case = true)]
-    pub(super) log_format: log::Format,
+    pub(super) log_format: log::LogFormat,
     /// error, warn, info, debug or trace
     #[arg(long, env = "LOOPGUARD_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     pub(super) log_level: LevelFilter,
@@ -123,9 +124,9 @@ fn host_and_port(text: &str) -> Result<String, &'static str> {
 fn mode_parser() -> impl TypedValueParser<Value = Mode> {
     let values = Mode::ALL.map(|mode| {
         PossibleValue::new(mode.name()).help(match mode {
-            Mode::Audit => "Report loops, and what enforce would refuse",
-            Mode::Annotate => "Also mark looping objects",
-            Mode::Enforce => "Also slow fights down, and refuse the rivals of a named keeper",
+            Mode::Audit => "Report loops, and what enforce would reject",
+            Mode::Annotate => "Also annotate the objects that are in a loop",
+            Mode::Enforce => "Also slow fights down, and reject the rivals of a named keeper",
         })
     });
     PossibleValuesParser::new(values).try_map(|name| name.parse::<Mode>())

@@ -12,7 +12,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-type Labels<const N: usize> = [(&'static str, &'static str); N];
+type MetricLabels<const N: usize> = [(&'static str, &'static str); N];
 
 /// Why the guard closed a connection.
 #[derive(Clone, Copy)]
@@ -63,7 +63,7 @@ pub struct Counters {
     latency: [Histogram; Hook::ALL.len()],
     verdicts: [Counter; VERDICTS.len()],
     dropped: [Counter; DROPPED.len()],
-    reloads: Family<Labels<2>, Counter>,
+    reloads: Family<MetricLabels<2>, Counter>,
 }
 
 impl Counters {
@@ -71,7 +71,7 @@ impl Counters {
     pub fn new(files: impl Iterator<Item = &'static str>) -> Self {
         let histogram: fn() -> Histogram =
             || Histogram::new(exponential_buckets(0.000_062_5, 4.0, 9));
-        let latency = Family::<Labels<1>, Histogram, _>::new_with_constructor(histogram);
+        let latency = Family::<MetricLabels<1>, Histogram, _>::new_with_constructor(histogram);
         let faults = Counter::default();
         let mut registry = Registry::with_prefix("loopguard");
         let help = "From a review's headers to its answer";
@@ -123,7 +123,7 @@ fn family<const N: usize>(
     registry: &mut Registry,
     name: &str,
     help: &str,
-) -> Family<Labels<N>, Counter> {
+) -> Family<MetricLabels<N>, Counter> {
     let family = Family::default();
     registry.register(name, help, family.clone());
     family

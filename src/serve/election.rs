@@ -22,11 +22,9 @@ use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 
 use super::{
-    lease,
-    lease::{Candidate, Claim, Holder, NoLeader, RENEWAL},
-    link,
-    link::Link,
-    log::Throttle,
+    lease::{self, Candidate, Claim, Holder, NoLeader, RENEWAL},
+    link::{self, LeaderLink},
+    log::LogThrottle,
     shared::Shared,
     state::ActiveGuard,
 };
@@ -44,8 +42,8 @@ pub struct Election {
     link_lost: Notify,
     resigning: CancellationToken,
     resigned: CancellationToken,
-    lease_warnings: Throttle,
-    link_warnings: Throttle,
+    lease_warnings: LogThrottle,
+    link_warnings: LogThrottle,
 }
 
 impl Election {
@@ -60,8 +58,8 @@ impl Election {
             link_lost: Notify::new(),
             resigning: CancellationToken::new(),
             resigned: CancellationToken::new(),
-            lease_warnings: Throttle::default(),
-            link_warnings: Throttle::default(),
+            lease_warnings: LogThrottle::default(),
+            link_warnings: LogThrottle::default(),
         });
         tokio::spawn(Arc::clone(&election).follow_the_leader());
         tokio::spawn(Arc::clone(&election).run());
@@ -217,14 +215,14 @@ impl Election {
         }
     }
 
-    async fn open(&self, address: &str) -> Result<Arc<Link>, link::Error> {
+    async fn open(&self, address: &str) -> Result<Arc<LeaderLink>, link::Error> {
         let proofs = self.shared.tls.read().proofs();
-        let link = Link::open(address, &proofs, &self.shared.replica.name).await?;
+        let link = LeaderLink::open(address, &proofs, &self.shared.replica.name).await?;
         self.say_hello(&link).await?;
         Ok(link)
     }
 
-    async fn keep_alive(&self, link: &Link) -> link::Error {
+    async fn keep_alive(&self, link: &LeaderLink) -> link::Error {
         loop {
             link.hello_is_due().await;
             if let Err(error) = self.say_hello(link).await {
@@ -233,7 +231,7 @@ impl Election {
         }
     }
 
-    async fn say_hello(&self, link: &Link) -> Result<(), link::Error> {
+    async fn say_hello(&self, link: &LeaderLink) -> Result<(), link::Error> {
         let can_take_over = !self.shared.is_stopping();
         link.hello(can_take_over.then(|| self.shared.replica.summary())).await
     }

@@ -3,19 +3,14 @@
 
 use std::path::{Path, PathBuf};
 
-use loopguard_core::{
-    policy,
-    policy::{Checked, Cut, Mode, Policy},
-};
+use loopguard_core::policy::{self, Checked, Cut, Mode, Policy};
 use tracing::{error, info, warn};
 
 use super::{
     config::Config,
-    reload,
-    reload::{Content, Watched},
+    reload::{self, FileContent, WatchedFiles},
     shared::Shared,
-    tls,
-    tls::{Clients, KeyPair, Tls},
+    tls::{self, Clients, KeyPair, Tls},
 };
 use crate::k8s::canary::{PolicyLoad, PolicyVersion};
 
@@ -40,22 +35,26 @@ const CLIENT_CA: &str = "client-ca";
 const LOGGED_WARNINGS: usize = 50;
 
 pub struct Files {
-    policy: Option<Watched<1>>,
+    policy: Option<WatchedFiles<1>>,
     /// The text of the policy that is in force.
     in_force: Vec<u8>,
-    key_pair: Option<Watched<2>>,
-    client_ca: Option<Watched<1>>,
+    key_pair: Option<WatchedFiles<2>>,
+    client_ca: Option<WatchedFiles<1>>,
 }
 
 impl Files {
     pub fn open(config: &Config) -> Result<Self, Error> {
-        let policy = config.policy.as_deref().map(Watched::open_optional).transpose()?;
+        let policy = config.policy.as_deref().map(WatchedFiles::open_optional).transpose()?;
         let key_pair = config.tls_cert.as_deref().zip(config.tls_key.as_deref());
         Ok(Self {
             in_force: policy.as_ref().map_or_else(Vec::new, |file| file.first()[0].bytes.clone()),
             policy,
-            key_pair: key_pair.map(|(cert, key)| Watched::open([cert, key])).transpose()?,
-            client_ca: config.client_ca.as_deref().map(|ca| Watched::open([ca])).transpose()?,
+            key_pair: key_pair.map(|(cert, key)| WatchedFiles::open([cert, key])).transpose()?,
+            client_ca: config
+                .client_ca
+                .as_deref()
+                .map(|ca| WatchedFiles::open([ca]))
+                .transpose()?,
         })
     }
 
@@ -113,17 +112,17 @@ impl Files {
 
 /// Reads a policy file exactly as `serve` would.
 pub fn read_policy(path: &Path) -> Result<Policy, Error> {
-    Ok(check(&Watched::open([path])?.first()[0])?.policy)
+    Ok(check(&WatchedFiles::open([path])?.first()[0])?.policy)
 }
 
-fn check(file: &Content) -> Result<Checked, Error> {
+fn check(file: &FileContent) -> Result<Checked, Error> {
     Checked::file(&file.bytes).map_err(|cause| Error::Policy { path: file.path.clone(), cause })
 }
 
 /// Reads the policy that is about to be in force, and logs its warnings.
 ///
 /// An empty or cut file is a valid policy, but it may have lost the rules that limit `mode`.
-fn load_policy(file: &Content, mode: Mode) -> Result<(Policy, PolicyVersion), Error> {
+fn load_policy(file: &FileContent, mode: Mode) -> Result<(Policy, PolicyVersion), Error> {
     let Checked { policy, warnings } = check(file)?;
     for warning in warnings.iter().take(LOGGED_WARNINGS) {
         warn!(warning = warning.to_string(), "the policy may not say what was meant");
@@ -142,9 +141,9 @@ fn load_policy(file: &Content, mode: Mode) -> Result<(Policy, PolicyVersion), Er
 /// Whether a change could be put in force, or `None` if there was none.
 fn refresh<const N: usize>(
     file: &'static str,
-    watched: &mut Option<Watched<N>>,
+    watched: &mut Option<WatchedFiles<N>>,
     shared: &Shared,
-    apply: impl FnOnce(&[Content; N]) -> Result<(), Error>,
+    apply: impl FnOnce(&[FileContent; N]) -> Result<(), Error>,
 ) -> Option<bool> {
     let change = watched.as_mut()?.poll()?;
     let result = change.map_err(Error::from).and_then(|contents| apply(&contents));

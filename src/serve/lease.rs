@@ -180,7 +180,8 @@ impl Candidate {
         Self { api, name: lease.name.clone(), me, seen: None.into() }
     }
 
-    /// Reads the Lease. If it is then wanted, this renews one that is ours and takes one that is free.
+    /// Reads the Lease. If it is then wanted, this renews one that is ours and takes one that is
+    /// free.
     pub async fn claim(
         &self,
         is_wanted: impl Fn() -> bool,

@@ -71,7 +71,7 @@ impl Error {
     }
 }
 
-pub struct Link {
+pub struct LeaderLink {
     sender: http2::SendRequest<Full<Bytes>>,
     standby: HeaderValue,
     /// When the leader last answered a hello.
@@ -81,19 +81,19 @@ pub struct Link {
     _close_on_drop: DropGuard,
 }
 
-impl Link {
+impl LeaderLink {
     /// Connects to a leader that proves that it holds one of the keys of `proofs`.
     pub async fn open(address: &str, proofs: &[Proof], standby: &str) -> Result<Arc<Self>, Error> {
         let closed = CancellationToken::new();
         let close_on_drop = closed.clone().drop_guard();
         let handshake = async {
             let stream = TokioIo::new(prove(address, proofs).await?);
-            Ok::<_, Error>(http2::handshake(Until(closed.clone()), stream).await?)
+            Ok::<_, Error>(http2::handshake(UntilClosed(closed.clone()), stream).await?)
         };
         let (sender, connection) =
             timeout(HANDSHAKE_TIMEOUT, handshake).await.map_err(|_| Error::Silent)??;
         let close_on_exit = closed.clone().drop_guard();
-        Until(closed.clone()).execute(async move {
+        UntilClosed(closed.clone()).execute(async move {
             let _close_on_exit = close_on_exit;
             connection.await
         });
@@ -209,11 +209,12 @@ async fn prove(
     Err(Error::Unproven(refusal))
 }
 
-/// Runs the tasks of a connection until it is closed. Left alone, they would wait for a frozen peer.
+/// Runs the tasks of a connection until it is closed. Left alone, they would wait for a frozen
+/// peer.
 #[derive(Clone)]
-struct Until(CancellationToken);
+struct UntilClosed(CancellationToken);
 
-impl<F: Future<Output: Send> + Send + 'static> Executor<F> for Until {
+impl<F: Future<Output: Send> + Send + 'static> Executor<F> for UntilClosed {
     fn execute(&self, task: F) {
         tokio::spawn(self.0.clone().run_until_cancelled_owned(task));
     }

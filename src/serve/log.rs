@@ -22,20 +22,20 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 const THROTTLE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-pub enum Format {
+pub enum LogFormat {
     Json,
     Text,
 }
 
 /// Keeps the log running, and flushes it on drop.
-pub struct Log {
+pub struct Logger {
     worker: Option<WorkerGuard>,
     dropped: ErrorCounter,
 }
 
-impl Log {
+impl Logger {
     /// Sends this crate's events, and panics, to standard error through a bounded queue.
-    pub fn start(format: Format, level: LevelFilter) -> Self {
+    pub fn start(format: LogFormat, level: LevelFilter) -> Self {
         let (writer, worker) = NonBlockingBuilder::default()
             .buffered_lines_limit(QUEUED_LINES)
             .thread_name("log")
@@ -43,8 +43,8 @@ impl Log {
         let dropped = writer.error_counter();
         let layer = fmt::layer().with_writer(writer).with_target(false).with_ansi(false);
         let layer = match format {
-            Format::Json => layer.json().flatten_event(true).boxed(),
-            Format::Text => layer.boxed(),
+            LogFormat::Json => layer.json().flatten_event(true).boxed(),
+            LogFormat::Text => layer.boxed(),
         };
         // Libraries stay silent at every level: their traces hold what goes over the wire.
         let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
@@ -65,7 +65,7 @@ impl Log {
     }
 }
 
-impl Drop for Log {
+impl Drop for Logger {
     /// With its queue full the worker's guard complains on standard output, which may be the
     /// same blocked pipe. So it is dropped on a thread that exit can leave behind.
     fn drop(&mut self) {
@@ -78,9 +78,9 @@ impl Drop for Log {
 
 /// Keeps trouble that a peer can repeat at will from flooding the log.
 #[derive(Default)]
-pub struct Throttle(Mutex<Option<Instant>>);
+pub struct LogThrottle(Mutex<Option<Instant>>);
 
-impl Throttle {
+impl LogThrottle {
     pub fn allows(&self) -> bool {
         let mut last = self.0.lock();
         let due = last.is_none_or(|last| last.elapsed() >= THROTTLE);

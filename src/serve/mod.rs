@@ -38,7 +38,7 @@ use std::{
 use anyhow::{Context, bail};
 use loopguard_core::{
     admission,
-    finding::{Kind, Transition},
+    finding::{Transition, TransitionKind},
     text::printable,
     time::SECOND,
 };
@@ -55,7 +55,7 @@ use self::{
     files::Files,
     hooks::Hooks,
     lease::LeaseName,
-    log::Log,
+    log::Logger,
     paths::HookPaths,
     port::Port,
     shared::Shared,
@@ -63,8 +63,7 @@ use self::{
 };
 use crate::{
     k8s::login,
-    process,
-    process::{Signals, Stop},
+    process::{self, Signals, Stop},
 };
 
 /// Past any webhook timeout that we ship.
@@ -75,7 +74,7 @@ const MAX_THREADS: usize = 4;
 
 pub fn serve(config: &Config, kubeconfig: Option<&Path>) -> anyhow::Result<()> {
     process::disable_core_dumps().context("cannot turn core dumps off")?;
-    let log = Log::start(config.log_format, config.log_level);
+    let log = Logger::start(config.log_format, config.log_level);
     let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(threads)
@@ -92,7 +91,7 @@ pub fn serve(config: &Config, kubeconfig: Option<&Path>) -> anyhow::Result<()> {
 async fn run(
     config: &Config,
     kubeconfig: Option<&Path>,
-    log: &Log,
+    log: &Logger,
     threads: usize,
 ) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
@@ -210,7 +209,7 @@ fn announce(Transition { kind, found }: &Transition) {
                 shape = %found.shape,
                 action = %found.action,
                 what = found.headline(),
-                stance = found.stance(),
+                stance = found.action_in_words(),
                 writes_per_minute = found.rates.writes_per_minute,
                 refused = found.totals.refused,
                 would_refuse = found.totals.would_refuse,
@@ -220,9 +219,9 @@ fn announce(Transition { kind, found }: &Transition) {
         };
     }
     match kind {
-        Kind::Started if found.suspected => log!(info, "loop suspected"),
-        Kind::Started => log!(warn, "loop started"),
-        Kind::Changed => log!(warn, "loop changed"),
-        Kind::Ended => log!(info, "loop ended"),
+        TransitionKind::Started if found.suspected => log!(info, "loop suspected"),
+        TransitionKind::Started => log!(warn, "loop started"),
+        TransitionKind::Changed => log!(warn, "loop changed"),
+        TransitionKind::Ended => log!(info, "loop ended"),
     }
 }

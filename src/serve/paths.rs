@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 use tracing::error;
 
-use super::{log::Throttle, tls};
+use super::{log::LogThrottle, tls};
 use crate::k8s::{canary::webhook_configurations, errors::cause};
 
 /// The wait after an error, and between two patches in case something keeps removing the path.
@@ -58,7 +58,7 @@ impl HookPaths {
     }
 
     async fn keep_following(self: Arc<Self>, hook: Hook, api: Api<DynamicObject>, name: String) {
-        let errors = Throttle::default();
+        let errors = LogThrottle::default();
         loop {
             if let Err(error) = self.follow(hook, &api, &name).await
                 && errors.allows()

@@ -40,7 +40,7 @@ use super::{
     connections::Slot,
     counters::Dropped,
     hooks::{Caller, Hooks},
-    log::Throttle,
+    log::LogThrottle,
     shared::Shared,
 };
 
@@ -117,8 +117,8 @@ pub struct Port {
     standbys: Option<Handler>,
     tasks: TaskTracker,
     draining: CancellationToken,
-    accept_warnings: Throttle,
-    handshake_warnings: Throttle,
+    accept_warnings: LogThrottle,
+    handshake_warnings: LogThrottle,
 }
 
 impl Port {
@@ -143,8 +143,8 @@ impl Port {
             standbys,
             tasks: TaskTracker::new(),
             draining: CancellationToken::new(),
-            accept_warnings: Throttle::default(),
-            handshake_warnings: Throttle::default(),
+            accept_warnings: LogThrottle::default(),
+            handshake_warnings: LogThrottle::default(),
         })
     }
 

@@ -26,7 +26,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     lease::{Holder, LeaseName, NoLeader},
-    link::{HELLO_INTERVAL, Link},
+    link::{HELLO_INTERVAL, LeaderLink},
     tls::random_number,
 };
 use crate::{
@@ -47,14 +47,14 @@ const MAX_NAME: usize = 120;
 /// Where a review goes.
 pub enum Route {
     Judge(Arc<ActiveGuard>),
-    PassOn(Arc<Link>),
+    PassOn(Arc<LeaderLink>),
     Allow(NoLeader),
 }
 
 /// What a standby knows of the leader.
 struct Upstream {
     holder: Option<Holder>,
-    link: Result<Arc<Link>, NoLeader>,
+    link: Result<Arc<LeaderLink>, NoLeader>,
 }
 
 /// What the leader knows of a standby.
@@ -104,7 +104,7 @@ impl ReplicaState {
         self.active().filter(|active| active.is_leader)
     }
 
-    pub fn link(&self) -> Result<Arc<Link>, NoLeader> {
+    pub fn link(&self) -> Result<Arc<LeaderLink>, NoLeader> {
         match &self.upstream.read().link {
             Ok(link) if link.is_closed() => Err(NoLeader::Unreachable),
             link => link.clone(),
@@ -144,7 +144,7 @@ impl ReplicaState {
         }
     }
 
-    pub fn set_leader(&self, holder: Option<&Holder>, link: Result<Arc<Link>, NoLeader>) {
+    pub fn set_leader(&self, holder: Option<&Holder>, link: Result<Arc<LeaderLink>, NoLeader>) {
         if link.is_ok() {
             // A replica that has lost its permission for the Lease may have begun to audit.
             self.active.write().take_if(|active| !active.is_leader);

@@ -10,12 +10,15 @@ use loopguard_core::time::Time;
 use rustls::{
     RootCertStore, ServerConfig,
     crypto::{CryptoProvider, ring},
-    pki_types::{CertificateDer, PrivateKeyDer, pem, pem::PemObject},
+    pki_types::{
+        CertificateDer, PrivateKeyDer,
+        pem::{self, PemObject},
+    },
     server::{WebPkiClientVerifier, danger::ClientCertVerifier},
     sign::{CertifiedKey, SingleCertAndKey},
 };
 
-use super::{proof::Proof, reload::Content};
+use super::{proof::Proof, reload::FileContent};
 
 /// How long replicas still know each other by a key that has been replaced. Kubelets pass a
 /// renewed Secret on minutes apart.
@@ -69,7 +72,7 @@ pub struct KeyPair {
 }
 
 impl KeyPair {
-    pub fn parse([cert, key]: &[Content; 2]) -> Result<Self, Error> {
+    pub fn parse([cert, key]: &[FileContent; 2]) -> Result<Self, Error> {
         let chain = certificates(cert)?;
         let invalid = || Error::Certificate(cert.path.clone());
         let expiries: Option<Vec<Time>> = chain.iter().map(|der| expiry(der)).collect();
@@ -97,7 +100,7 @@ impl KeyPair {
         let made =
             rcgen::generate_simple_self_signed(names).map_err(|e| Error::SelfSign(e.into()))?;
         let pems = [made.cert.pem(), made.signing_key.serialize_pem()];
-        Self::parse(&pems.map(|pem| Content { path: "memory".into(), bytes: pem.into_bytes() }))
+        Self::parse(&pems.map(|pem| FileContent { path: "memory".into(), bytes: pem.into_bytes() }))
     }
 }
 
@@ -110,7 +113,7 @@ impl Clients {
     }
 
     /// Those with a certificate from one of the authorities in `bundle`.
-    pub fn signed_by(bundle: &Content) -> Result<Self, Error> {
+    pub fn signed_by(bundle: &FileContent) -> Result<Self, Error> {
         let invalid = || Error::Certificate(bundle.path.clone());
         let mut roots = RootCertStore::empty();
         for authority in certificates(bundle)? {
@@ -175,12 +178,12 @@ fn server_config(pair: &KeyPair, clients: &Clients) -> Arc<ServerConfig> {
 }
 
 /// The file without the byte-order mark that Windows editors add.
-fn pem_text(file: &Content) -> &[u8] {
+fn pem_text(file: &FileContent) -> &[u8] {
     file.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&file.bytes)
 }
 
 /// At least one certificate.
-fn certificates(file: &Content) -> Result<Vec<CertificateDer<'static>>, Error> {
+fn certificates(file: &FileContent) -> Result<Vec<CertificateDer<'static>>, Error> {
     match CertificateDer::pem_slice_iter(pem_text(file)).collect::<Result<Vec<_>, _>>() {
         Ok(all) if all.is_empty() => Err(Error::NoCertificate(file.path.clone())),
         Ok(all) => Ok(all),

@@ -76,7 +76,7 @@ impl Tally {
         self.0.iter().map(|count| count.requests).sum()
     }
 
-    /// The controllers that were refused.
+    /// The controllers that were rejected.
     fn losers(&self) -> Vec<usize> {
         (0..self.0.len()).filter(|&index| self.0[index].refused > 0).collect()
     }

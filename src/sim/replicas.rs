@@ -1,4 +1,4 @@
-//! The leader: one guard with its ledger, and the WriteLoops that outlive both.
+//! The leader: one guard with its store, and the WriteLoops that outlive both.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -9,8 +9,7 @@ use fastrand::Rng;
 use k8s_openapi::{api::events::v1::Event, apimachinery::pkg::apis::meta::v1 as meta};
 use kube::{ResourceExt, core::DeserializeGuard};
 use loopguard_core::{
-    admission,
-    admission::Hook,
+    admission::{self, Hook},
     change::Keys,
     finding::{Loop, Transition},
     guard::Guard,
@@ -25,12 +24,12 @@ use super::{
 };
 use crate::store::{
     Spec, WriteLoop,
-    resource::{Decision, Kind, Terms},
+    resource::{Decision, DecisionKind, Terms},
     retries::Failure,
-    sync::{Done, Ledger, Task},
+    sync::{Done, Store, Task},
 };
 
-/// What the decider's watch tells it.
+/// What the leader's watch tells it.
 enum WatchEvent {
     Applied(Box<WriteLoop>),
     Deleted(String),
@@ -38,17 +37,17 @@ enum WatchEvent {
 
 pub struct Replicas {
     pub guard: Guard,
-    pub ledger: Ledger,
+    pub store: Store,
     /// What the watch has yet to bring, and when.
     unheard: VecDeque<(Time, WatchEvent)>,
-    pub rows: BTreeMap<String, WriteLoop>,
+    pub write_loops: BTreeMap<String, WriteLoop>,
     pub events: Vec<Event>,
     /// What the guard has logged.
     pub log: Vec<Transition>,
     /// Whether the API server is taking reports.
     pub connected: bool,
     pub api_writes: u64,
-    /// How late the decider hears of a change to a row, give or take a tick.
+    /// How late the leader hears of a change to a WriteLoop, give or take a tick.
     pub watch_lag: Duration,
     /// The share of writes for which the API server calls the validating hook twice.
     pub retried_admissions: f64,
@@ -71,13 +70,13 @@ pub struct Replicas {
 impl Replicas {
     pub fn new(mode: Mode, policy: &str, mut rng: Rng) -> Self {
         let policy = Policy::parse(policy.as_bytes()).unwrap();
-        let (unheard, rows, events, log) = Default::default();
-        let (guard, ledger) = boot(&policy, mode, &rows, &mut rng);
+        let (unheard, write_loops, events, log) = Default::default();
+        let (guard, store) = boot(&policy, mode, &write_loops, &mut rng);
         Self {
             guard,
-            ledger,
+            store,
             unheard,
-            rows,
+            write_loops,
             events,
             log,
             connected: true,
@@ -97,11 +96,11 @@ impl Replicas {
         }
     }
 
-    /// A new decider takes over, with nothing but the rows.
+    /// A new leader takes over, with nothing but the WriteLoops.
     pub fn restart(&mut self, now: Time) {
-        (self.guard, self.ledger) = boot(&self.policy, self.mode, &self.rows, &mut self.rng);
+        (self.guard, self.store) = boot(&self.policy, self.mode, &self.write_loops, &mut self.rng);
         self.unheard.clear();
-        self.ledger.sync(&self.guard, now);
+        self.store.sync(&self.guard, now);
     }
 
     pub fn set_policy(&mut self, policy: &str) {
@@ -146,35 +145,37 @@ impl Replicas {
         self.hear();
         self.log.extend(self.guard.tick(now));
         if self.ticks.is_multiple_of(4) {
-            self.ledger.sync(&self.guard, now);
-            if let Some(task) = self.ledger.next_task(now) {
+            self.store.sync(&self.guard, now);
+            if let Some(task) = self.store.next_task(now) {
                 let mut done = self.serve(&task, now);
-                if self.lost_answers > 0 && task.row().is_some() {
+                if self.lost_answers > 0 && task.write_loop().is_some() {
                     self.lost_answers -= 1;
                     done = Err(Failure::Unserved);
                 }
-                self.ledger.finished(task, done, now);
+                self.store.finished(task, done, now);
             }
         }
     }
 
     fn hear(&mut self) {
-        let rows = self.ledger.rows();
+        let write_loops = self.store.write_loops();
         while let Some((_, event)) = self.unheard.pop_front_if(|(due, _)| *due <= self.last_tick) {
             match event {
-                WatchEvent::Applied(row) => rows.applied(*row),
-                WatchEvent::Deleted(name) => rows.deleted(&name),
+                WatchEvent::Applied(write_loop) => write_loops.applied(*write_loop),
+                WatchEvent::Deleted(name) => write_loops.deleted(&name),
             }
         }
     }
 
     fn serve(&mut self, task: &Task, now: Time) -> Done {
         self.api_writes += 1;
-        let is_current = |row: &WriteLoop| {
-            self.rows.get(&row.name_any()).and_then(ResourceExt::resource_version)
-                == row.resource_version()
+        let is_current = |write_loop: &WriteLoop| {
+            self.write_loops.get(&write_loop.name_any()).and_then(ResourceExt::resource_version)
+                == write_loop.resource_version()
         };
-        if let Some(failure) = task.row().and_then(|row| self.failing.get(&row.name_any())) {
+        if let Some(failure) =
+            task.write_loop().and_then(|write_loop| self.failing.get(&write_loop.name_any()))
+        {
             return Err(*failure);
         }
         match task {
@@ -183,33 +184,36 @@ impl Replicas {
                 self.events.push((**event).clone());
                 Ok(None)
             }
-            Task::Create(row) | Task::UpdateStatus { row, .. } if is_current(row) => {
-                Ok(Some(self.put(row.clone(), now).into()))
+            Task::Create(write_loop) | Task::UpdateStatus { write_loop, .. }
+                if is_current(write_loop) =>
+            {
+                Ok(Some(self.put(write_loop.clone(), now).into()))
             }
-            Task::Delete(row) if is_current(row) => {
-                self.remove(&row.name_any());
+            Task::Delete(write_loop) if is_current(write_loop) => {
+                self.remove(&write_loop.name_any());
                 Ok(None)
             }
             _ => Err(Failure::Outdated),
         }
     }
 
-    pub fn put(&mut self, mut row: WriteLoop, now: Time) -> WriteLoop {
+    pub fn put(&mut self, mut write_loop: WriteLoop, now: Time) -> WriteLoop {
         let second = Time::from_millis(now.millis() / 1000 * 1000);
-        row.metadata.creation_timestamp.get_or_insert(meta::Time(second.timestamp()));
-        row.metadata.uid.get_or_insert_with(|| self.rng.u64(..).to_string());
-        let old = self.rows.get(&row.name_any());
+        write_loop.metadata.creation_timestamp.get_or_insert(meta::Time(second.timestamp()));
+        write_loop.metadata.uid.get_or_insert_with(|| self.rng.u64(..).to_string());
+        let old = self.write_loops.get(&write_loop.name_any());
         let generation = old.and_then(|old| old.metadata.generation).unwrap_or(0);
-        let is_new_spec = old.is_none_or(|old| old.spec != row.spec);
-        row.metadata.generation = Some(if is_new_spec { generation + 1 } else { generation });
-        row.metadata.resource_version = Some(self.rng.u64(..).to_string());
-        self.announce(WatchEvent::Applied(row.clone().into()));
-        self.rows.insert(row.name_any(), row.clone());
-        row
+        let is_new_spec = old.is_none_or(|old| old.spec != write_loop.spec);
+        write_loop.metadata.generation =
+            Some(if is_new_spec { generation + 1 } else { generation });
+        write_loop.metadata.resource_version = Some(self.rng.u64(..).to_string());
+        self.announce(WatchEvent::Applied(write_loop.clone().into()));
+        self.write_loops.insert(write_loop.name_any(), write_loop.clone());
+        write_loop
     }
 
     pub fn remove(&mut self, name: &str) {
-        self.rows.remove(name);
+        self.write_loops.remove(name);
         self.announce(WatchEvent::Deleted(name.into()));
     }
 
@@ -218,30 +222,33 @@ impl Replicas {
         self.hear();
     }
 
-    /// Stores a row that someone else has written.
-    pub fn put_json(&mut self, row: Value, now: Time) {
-        self.put(serde_json::from_value::<DeserializeGuard<WriteLoop>>(row).unwrap().into(), now);
+    /// Stores a WriteLoop that someone else has written.
+    pub fn put_json(&mut self, write_loop: Value, now: Time) {
+        self.put(
+            serde_json::from_value::<DeserializeGuard<WriteLoop>>(write_loop).unwrap().into(),
+            now,
+        );
     }
 
     /// Writes the spec of the only loop, as an operator would with kubectl.
     pub fn steer(&mut self, spec: Spec, now: Time) {
-        let row = self.rows[&self.only_loop().name].clone();
-        self.put(WriteLoop { spec, ..row }, now);
+        let write_loop = self.write_loops[&self.only_loop().name].clone();
+        self.put(WriteLoop { spec, ..write_loop }, now);
     }
 
     /// Does what `loopguard keep` does to the only loop, or without a keeper `loopguard allow`.
     pub fn decide(&mut self, keeper: Option<&str>, until: Option<Time>, now: Time) {
-        let kind = if keeper.is_some() { Kind::Keep } else { Kind::Allow };
+        let kind = if keeper.is_some() { DecisionKind::Keep } else { DecisionKind::Allow };
         let terms = Terms { at: Some(now), until, ..Terms::default() };
         let scope = Some(self.only_loop().scope());
         let decision = Decision { scope, ..Decision::new(kind, keeper.map(Into::into), terms) };
         self.steer(Spec { decisions: vec![decision], ..Spec::default() }, now);
-        self.ledger.sync(&self.guard, now);
+        self.store.sync(&self.guard, now);
     }
 
     /// What `status` lists.
     pub fn loops(&self) -> Vec<&Loop> {
-        self.rows.values().filter_map(WriteLoop::summary).collect()
+        self.write_loops.values().filter_map(WriteLoop::summary).collect()
     }
 
     #[track_caller]
@@ -260,12 +267,12 @@ impl Replicas {
 fn boot(
     policy: &Policy,
     mode: Mode,
-    rows: &BTreeMap<String, WriteLoop>,
+    write_loops: &BTreeMap<String, WriteLoop>,
     rng: &mut Rng,
-) -> (Guard, Ledger) {
-    let mut ledger = Ledger::new("decider");
-    ledger.rows().listed(rows.values().cloned());
-    (Guard::with_keys(policy.clone(), mode, Keys::seeded(rng.u64(..))), ledger)
+) -> (Guard, Store) {
+    let mut store = Store::new("decider");
+    store.write_loops().listed(write_loops.values().cloned());
+    (Guard::with_keys(policy.clone(), mode, Keys::seeded(rng.u64(..))), store)
 }
 
 fn response(answer: &admission::Answer) -> Value {

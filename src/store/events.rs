@@ -37,10 +37,10 @@ const MAX_NOTE: usize = 1024;
 const MAX_INSTANCE: usize = 128;
 
 /// The Events for the change from `before` to `row`.
-pub fn between(before: &WriteLoop, row: &WriteLoop, replica: &str, now: Time) -> Vec<Event> {
-    let Some(after) = row.summary() else { return Vec::new() };
+pub fn between(before: &WriteLoop, write_loop: &WriteLoop, replica: &str, now: Time) -> Vec<Event> {
+    let Some(after) = write_loop.summary() else { return Vec::new() };
     let known = before.summary().filter(|found| found.is_active());
-    let period = |time: Time| time.since(row.created()).as_secs() / REMINDER.as_secs();
+    let period = |time: Time| time.since(write_loop.created()).as_secs() / REMINDER.as_secs();
     let is_due = period(before.updated()) < period(now);
     let is_as_before = known.is_some_and(|before| {
         after.is_active() && before.action == after.action && before.keeper == after.keeper
@@ -65,7 +65,7 @@ pub fn between(before: &WriteLoop, row: &WriteLoop, replica: &str, now: Time) ->
             reason: Some(reason.into()),
             related: Some(ObjectReference {
                 name: Some(visible.name.clone()),
-                ..row.object_ref(&())
+                ..write_loop.object_ref(&())
             }),
             event_time: Some(MicroTime(now.timestamp())),
             reporting_instance: Some(clipped(replica, MAX_INSTANCE).into()),
@@ -175,7 +175,7 @@ fn keep_own_names(found: &mut Loop, here: Option<&Namespace>) {
 
 fn about(found: &Loop, sample: &Sample) -> Event {
     let (kind, state) = match found.is_active() {
-        true => ("Warning", format!("{}; {}", found.pace(), found.stance())),
+        true => ("Warning", format!("{}; {}", found.pace(), found.action_in_words())),
         false => ("Normal", "this has ended".into()),
     };
     let namespace = Some(sample.namespace.clone()).filter(|name| !name.is_empty());
@@ -277,7 +277,7 @@ fn each_namespace_is_told_once_of_its_own_objects_and_reminded_before_that_expir
     use super::status::Status;
     use loopguard_core::fixtures::fight;
 
-    let row = |namespaces: &[&str], action, minutes: u32| {
+    let write_loop = |namespaces: &[&str], action, minutes: u32| {
         let mut summary = Loop { action, object_count: 9, ..fight(&["x:a", "x:b"]) };
         let first = summary.sample_objects[0].clone();
         let share = |&name: &&str| {
@@ -300,13 +300,16 @@ fn each_namespace_is_told_once_of_its_own_objects_and_reminded_before_that_expir
         words.collect::<Vec<_>>().join(", ")
     };
     let (two, three) = (&["shop", "web"][..], &["shop", "web", "zoo"][..]);
-    let before = row(two, Action::Reported, 20);
+    let before = write_loop(two, Action::Reported, 20);
     assert_eq!(
         told(&WriteLoop { status: None, ..before.clone() }, &before),
         "shop Found, web Found"
     );
-    assert_eq!(told(&before, &row(two, Action::Reported, 29)), "");
-    assert_eq!(told(&before, &row(three, Action::Reported, 21)), "zoo Found");
-    assert_eq!(told(&before, &row(two, Action::Refusing, 21)), "shop Refused, web Refused");
-    assert_eq!(told(&before, &row(two, Action::Reported, 30)), "shop Continues, web Continues");
+    assert_eq!(told(&before, &write_loop(two, Action::Reported, 29)), "");
+    assert_eq!(told(&before, &write_loop(three, Action::Reported, 21)), "zoo Found");
+    assert_eq!(told(&before, &write_loop(two, Action::Refusing, 21)), "shop Refused, web Refused");
+    assert_eq!(
+        told(&before, &write_loop(two, Action::Reported, 30)),
+        "shop Continues, web Continues"
+    );
 }

@@ -11,10 +11,7 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::{
     Api, Client, ResourceExt,
     core::PartialObjectMeta,
-    runtime::{
-        watcher,
-        watcher::{DefaultBackoff, Event},
-    },
+    runtime::watcher::{self, DefaultBackoff, Event},
 };
 use loopguard_core::{guard::Guard, time::SECOND};
 use tokio::time::sleep;

@@ -15,5 +15,5 @@ pub use self::{
     reporter::Reporter,
     resource::{PAUSED, Spec, WriteLoop},
     status::Columns,
-    sync::MAX_ROWS,
+    sync::MAX_WRITE_LOOPS,
 };

@@ -1,4 +1,5 @@
-//! All that one row has to say: what it held before this leader, and each run of its loop since.
+//! All that one WriteLoop has to say: what it held before this leader, and each run of its loop
+//! since.
 //!
 //! The guard counts each run from zero. The sum is worked out afresh from its parts, so no write
 //! counts twice, whatever becomes of the requests that store it.
@@ -10,26 +11,26 @@ use loopguard_core::{
     time::{MINUTE, Time},
 };
 
-/// How long an inherited side stays listed without a write. One that is refused backs off for up
+/// How long an inherited side stays listed without a write. One that is rejected backs off for up
 /// to 1,000 s, and the keeper has nothing to do until then.
 const SIDE_MEMORY: Duration = MINUTE.saturating_mul(20);
 
 #[derive(Default)]
-pub struct Record {
+pub struct LoopRecord {
     inherited: Option<Loop>,
     /// The sum of the runs that the guard has forgotten.
     closed: Option<Loop>,
     /// The runs that the guard still tells of, the current one last.
     runs: Vec<Loop>,
     sum: Loop,
-    /// The writes to the row that may have been stored.
+    /// The writes to the WriteLoop that may have been stored.
     writes: u64,
     /// The totals with which the loop's end was stored.
     settled: Option<Totals>,
 }
 
-impl Record {
-    /// Takes in what the row holds, and the guard's findings.
+impl LoopRecord {
+    /// Takes in what the WriteLoop holds, and the guard's findings.
     pub fn update(&mut self, name: &str, stored: Option<&Loop>, mut runs: Vec<Loop>) {
         if !self.is_written()
             && let Some(stored) = stored
@@ -57,12 +58,12 @@ impl Record {
         !self.runs.is_empty()
     }
 
-    /// Whether the row may hold something of this leader's.
+    /// Whether the WriteLoop may hold something of this leader's.
     pub fn is_written(&self) -> bool {
         self.writes > 0
     }
 
-    /// Whether the loop's end has been stored. Then its row is free to go.
+    /// Whether the loop's end has been stored. Then its WriteLoop is free to go.
     pub fn is_settled(&self) -> bool {
         !self.sum.is_active() && self.settled == Some(self.sum.totals)
     }
@@ -114,7 +115,7 @@ mod tests {
 
     #[test]
     fn each_write_counts_once_and_the_rate_is_the_current_runs() {
-        let mut record = Record::default();
+        let mut record = LoopRecord::default();
         let ended = |mut run: Loop| {
             run.end();
             run
@@ -138,7 +139,7 @@ mod tests {
 
     #[test]
     fn a_late_write_of_the_leader_before_is_not_lost() {
-        let mut record = Record::default();
+        let mut record = LoopRecord::default();
         record.update("row", Some(&run(1, 100)), vec![run(5, 1)]);
         record.on_sent();
         record.on_outdated();

@@ -1,4 +1,4 @@
-//! Keeps a ledger in step with the API server, off the request path.
+//! Keeps a store in step with the API server, off the request path.
 
 use std::{
     convert::Infallible,
@@ -29,7 +29,7 @@ use super::{
     labels::LabelWatch,
     resource::WriteLoop,
     retries::Failure,
-    sync::{Done, Ledger, Task},
+    sync::{Done, Store, Task},
 };
 use crate::{
     clock::Clock,
@@ -61,9 +61,9 @@ impl WatchError {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Activity {
+enum ReporterJob {
     Watching,
-    WritingRows,
+    WritingWriteLoops,
     WritingEvents,
 }
 
@@ -71,26 +71,26 @@ pub struct Reporter {
     client: Client,
     guard: Arc<Guard>,
     clock: Clock,
-    ledger: Mutex<Ledger>,
+    store: Mutex<Store>,
     changed: AtomicBool,
     /// The first list has succeeded or failed.
     started: AtomicBool,
-    /// When the ledger's rows were last known to be current. `None` while it has none.
+    /// When the store's WriteLoops were last known to be current. `None` while it has none.
     current_at: Mutex<Option<Instant>>,
-    failing: Mutex<Vec<Activity>>,
+    failing: Mutex<Vec<ReporterJob>>,
     labels: LabelWatch,
 }
 
 impl Reporter {
-    /// `guard` must be new: all that it counts is added to what the rows hold. It only audits
-    /// until the rows have been read.
+    /// `guard` must be new: all that it counts is added to what the WriteLoops hold. It only audits
+    /// until the WriteLoops have been read.
     pub fn new(client: Client, guard: Arc<Guard>, clock: Clock, replica: &str) -> Self {
         guard.set_only_audits(true);
         Self {
             client,
             guard,
             clock,
-            ledger: Ledger::new(replica).into(),
+            store: Store::new(replica).into(),
             changed: false.into(),
             started: false.into(),
             current_at: None.into(),
@@ -118,16 +118,21 @@ impl Reporter {
     }
 
     pub fn dropped(&self) -> u64 {
-        self.ledger.lock().dropped
+        self.store.lock().dropped
     }
 
     pub fn last_dropped(&self) -> Option<Time> {
-        self.ledger.lock().last_dropped
+        self.store.lock().last_dropped
     }
 
-    /// How many rows hold something that this release cannot read.
-    pub fn unreadable_rows(&self) -> u64 {
-        self.ledger.lock().rows().loops().filter(|(_, row)| row.fault().is_some()).count() as u64
+    /// How many WriteLoops hold something that this release cannot read.
+    pub fn unreadable_write_loops(&self) -> u64 {
+        self.store
+            .lock()
+            .write_loops()
+            .loops()
+            .filter(|(_, write_loop)| write_loop.fault().is_some())
+            .count() as u64
     }
 
     pub async fn run(&self) {
@@ -135,29 +140,33 @@ impl Reporter {
         tokio::join!(self.watch(), self.follow(), self.write(), labels);
     }
 
-    /// Stores what the guard has counted since each row's last refresh. Call it once `run` is over.
+    /// Stores what the guard has counted since each WriteLoop's last refresh. Call it once `run` is
+    /// over.
     pub async fn finish(&self) {
         const AT_ONCE: usize = 8;
         let tasks = {
-            let (mut ledger, now) = (self.ledger.lock(), self.clock.now());
-            ledger.sync(&self.guard, now);
-            ledger.last_tasks(now)
+            let (mut store, now) = (self.store.lock(), self.clock.now());
+            store.sync(&self.guard, now);
+            store.last_tasks(now)
         };
         let send = |task| async move { drop(attempt(&self.client, &task).await) };
         futures::stream::iter(tasks).for_each_concurrent(AT_ONCE, send).await;
     }
 
-    /// Keeps the ledger's rows current, and lists them anew after each error.
+    /// Keeps the store's WriteLoops current, and lists them anew after each error.
     async fn watch(&self) {
         for wait in DefaultBackoff::default() {
             let Err(error) = self.list_and_watch().await;
             if error.is(StatusCode::NOT_FOUND) {
-                self.ledger.lock().rows().definition_removed();
+                self.store.lock().write_loops().definition_removed();
                 *self.current_at.lock() = None;
             }
             self.started.store(true, Relaxed);
             // A watch that has fallen behind ends with 410, which is routine.
-            self.note(Activity::Watching, (!error.is(StatusCode::GONE)).then(|| error.to_string()));
+            self.note(
+                ReporterJob::Watching,
+                (!error.is(StatusCode::GONE)).then(|| error.to_string()),
+            );
             sleep(wait.min(WATCH_RETRY)).await;
         }
     }
@@ -167,14 +176,14 @@ impl Reporter {
         let list = timeout(LONGEST_IGNORANCE, api.list(&ListParams::default())).await??;
         let mut version = list.metadata.resource_version.unwrap_or_default();
         {
-            let mut ledger = self.ledger.lock();
-            ledger.rows().listed(list.items.into_iter().map(WriteLoop::from));
-            ledger.reconnected();
-            ledger.sync(&self.guard, self.clock.now());
+            let mut store = self.store.lock();
+            store.write_loops().listed(list.items.into_iter().map(WriteLoop::from));
+            store.reconnected();
+            store.sync(&self.guard, self.clock.now());
         }
-        self.note(Activity::Watching, None);
+        self.note(ReporterJob::Watching, None);
         // No Event may be due for days. If they still fail, the next one says so.
-        self.note(Activity::WritingEvents, None);
+        self.note(ReporterJob::WritingEvents, None);
         loop {
             *self.current_at.lock() = Some(Instant::now());
             self.guard.set_only_audits(false);
@@ -186,7 +195,7 @@ impl Reporter {
         }
     }
 
-    /// Copies the changes after `version` to the ledger, until the API server ends the watch.
+    /// Copies the changes after `version` to the store, until the API server ends the watch.
     async fn watch_once(
         &self,
         api: &Api<DeserializeGuard<WriteLoop>>,
@@ -196,13 +205,13 @@ impl Reporter {
         let mut events = api.watch(&params, version).await?.boxed();
         while let Some(event) = events.try_next().await? {
             match event {
-                WatchEvent::Added(row) | WatchEvent::Modified(row) => {
-                    *version = row.resource_version().unwrap_or_default();
-                    self.ledger.lock().rows().applied(row.into());
+                WatchEvent::Added(write_loop) | WatchEvent::Modified(write_loop) => {
+                    *version = write_loop.resource_version().unwrap_or_default();
+                    self.store.lock().write_loops().applied(write_loop.into());
                 }
-                WatchEvent::Deleted(row) => {
-                    *version = row.resource_version().unwrap_or_default();
-                    self.ledger.lock().rows().deleted(&row.name_any());
+                WatchEvent::Deleted(write_loop) => {
+                    *version = write_loop.resource_version().unwrap_or_default();
+                    self.store.lock().write_loops().deleted(&write_loop.name_any());
                 }
                 WatchEvent::Bookmark(bookmark) => *version = bookmark.metadata.resource_version,
                 WatchEvent::Error(status) => return Err(kube::Error::Api(status)),
@@ -212,13 +221,13 @@ impl Reporter {
         Ok(())
     }
 
-    /// Passes the rows on to the guard, also while a write hangs.
+    /// Passes the WriteLoops on to the guard, also while a write hangs.
     async fn follow(&self) {
         for beat in (0..4).cycle() {
             sleep(SYNC_INTERVAL).await;
             self.guard.set_only_audits(!self.knows_decisions());
             if self.changed.swap(false, Relaxed) || beat == 0 {
-                self.ledger.lock().sync(&self.guard, self.clock.now());
+                self.store.lock().sync(&self.guard, self.clock.now());
             }
         }
     }
@@ -226,9 +235,9 @@ impl Reporter {
     async fn write(&self) {
         loop {
             let task = {
-                let (mut ledger, now) = (self.ledger.lock(), self.clock.now());
-                ledger.sync(&self.guard, now);
-                ledger.next_task(now)
+                let (mut store, now) = (self.store.lock(), self.clock.now());
+                store.sync(&self.guard, now);
+                store.next_task(now)
             };
             let mut complaint = None;
             if let Some(task) = task {
@@ -236,21 +245,21 @@ impl Reporter {
                 (done, complaint) = attempt(&self.client, &task).await;
                 if matches!(task, Task::Emit(_)) {
                     let is_routine = matches!(done, Err(Failure::Outdated));
-                    self.note(Activity::WritingEvents, complaint.take().filter(|_| !is_routine));
+                    self.note(ReporterJob::WritingEvents, complaint.take().filter(|_| !is_routine));
                 }
-                self.ledger.lock().finished(task, done, self.clock.now());
+                self.store.lock().finished(task, done, self.clock.now());
             }
-            // The ledger knows of every row, so one's success does not hide another's failure.
-            let is_failing = self.ledger.lock().is_failing();
+            // The store knows of every WriteLoop, so one's success does not hide another's failure.
+            let is_failing = self.store.lock().is_failing();
             if !is_failing || complaint.is_some() {
-                self.note(Activity::WritingRows, complaint.filter(|_| is_failing));
+                self.note(ReporterJob::WritingWriteLoops, complaint.filter(|_| is_failing));
             }
             sleep(SECOND).await;
         }
     }
 
     /// Logs once when reporting starts to fail, and once when all of it works again.
-    fn note(&self, activity: Activity, failure: Option<String>) {
+    fn note(&self, activity: ReporterJob, failure: Option<String>) {
         let mut failing = self.failing.lock();
         let was_up = failing.is_empty();
         failing.retain(|other| *other != activity);
@@ -267,31 +276,34 @@ impl Reporter {
     }
 }
 
-/// An API server that is this slow is taken not to answer, so that other rows get their turn.
+/// An API server that is this slow is taken not to answer, so that other WriteLoops get their turn.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What became of `task`, and the words for a failure.
 pub async fn attempt(client: &Client, task: &Task) -> (Done, Option<String>) {
     match timeout(REQUEST_TIMEOUT, send(client, task)).await {
-        Ok(Ok(row)) => (Ok(row.map(Box::new)), None),
+        Ok(Ok(write_loop)) => (Ok(write_loop.map(Box::new)), None),
         Ok(Err(error)) => (Err(failure(task, &error)), Some(cause(&error))),
         Err(_) => (Err(Failure::Unserved), Some("the API server did not answer in time".into())),
     }
 }
 
 async fn send(client: &Client, task: &Task) -> kube::Result<Option<WriteLoop>> {
-    let rows = Api::<WriteLoop>::all(client.clone());
+    let write_loops = Api::<WriteLoop>::all(client.clone());
     let post = PostParams { field_manager: Some("loopguard".into()), ..PostParams::default() };
     match task {
-        Task::Create(row) => rows.create(&post, row).await.map(Some),
-        Task::UpdateStatus { row, .. } => {
-            rows.replace_status(&row.name_any(), &post, row).await.map(Some)
+        Task::Create(write_loop) => write_loops.create(&post, write_loop).await.map(Some),
+        Task::UpdateStatus { write_loop, .. } => {
+            write_loops.replace_status(&write_loop.name_any(), &post, write_loop).await.map(Some)
         }
-        Task::Delete(row) => {
+        Task::Delete(write_loop) => {
             // An operator may have written its spec since we looked.
-            let unchanged =
-                Preconditions { resource_version: row.resource_version(), uid: row.uid() };
-            rows.delete(&row.name_any(), &DeleteParams::default().preconditions(unchanged))
+            let unchanged = Preconditions {
+                resource_version: write_loop.resource_version(),
+                uid: write_loop.uid(),
+            };
+            write_loops
+                .delete(&write_loop.name_any(), &DeleteParams::default().preconditions(unchanged))
                 .await
                 .map(|_| None)
         }
@@ -308,7 +320,7 @@ fn failure(task: &Task, error: &kube::Error) -> Failure {
         kube::Error::SerdeError(_) => return Failure::Unserved,
         _ => return Failure::Unreachable,
     };
-    // The row, or the Event's namespace, has just been deleted.
+    // The WriteLoop, or the Event's namespace, has just been deleted.
     let mut causes = status.details.iter().flat_map(|details| &details.causes);
     let is_gone = (status.is_not_found() && !matches!(task, Task::Create(_)))
         || causes.any(|cause| cause.reason == "NamespaceTerminating");

@@ -22,7 +22,7 @@ use super::{
 };
 use crate::clock;
 
-/// The name of the row that exists while the guard is paused.
+/// The name of the WriteLoop that exists while the guard is paused.
 pub const PAUSED: &str = "paused";
 
 const SPEC: &str = "spec";
@@ -39,7 +39,7 @@ const SPEC: &str = "spec";
 #[kube(printcolumn(name = "Action", type_ = "string", json_path = ".status.columns.action"))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 pub struct Spec {
-    /// Neither refuse nor annotate the writes in status.decisionScope. This goes before decisions.
+    /// Neither reject nor annotate the writes in status.decisionScope. This goes before decisions.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub allow: bool,
     /// The side that wins in status.decisionScope: a user, a pod, or in a self-fight A or B. This
@@ -51,10 +51,11 @@ pub struct Spec {
     pub decisions: Vec<Decision>,
 }
 
-/// A row whose `spec` cannot be read stands in as allowed: someone may have decided just that.
+/// A WriteLoop whose `spec` cannot be read stands in as allowed: someone may have decided just
+/// that.
 impl From<DeserializeGuard<Self>> for WriteLoop {
-    fn from(row: DeserializeGuard<Self>) -> Self {
-        row.0.unwrap_or_else(|invalid| Self {
+    fn from(write_loop: DeserializeGuard<Self>) -> Self {
+        write_loop.0.unwrap_or_else(|invalid| Self {
             metadata: invalid.metadata,
             spec: Spec { allow: true, ..Spec::default() },
             status: Some(Status::unreadable(SPEC)),
@@ -70,26 +71,26 @@ impl WriteLoop {
     /// All that are written in it, in whichever form, the one that goes first at the front.
     fn written_decisions(&self) -> Vec<Decision> {
         let plain = |kind, spec_key, keeper| {
-            let json = upgrade::terms(&self.metadata, Kind::annotation(kind), spec_key);
+            let json = upgrade::terms(&self.metadata, DecisionKind::annotation(kind), spec_key);
             let terms = json.and_then(|json| serde_json::from_str(json).ok());
             Decision::new(kind, keeper, terms.unwrap_or_default())
         };
         let listed = self.spec.decisions.iter().cloned();
         if self.is_the_pause() {
-            let pause = listed.into_iter().find(|decision| decision.kind == Kind::Pause);
-            return vec![pause.unwrap_or_else(|| plain(Kind::Pause, "", None))];
+            let pause = listed.into_iter().find(|decision| decision.kind == DecisionKind::Pause);
+            return vec![pause.unwrap_or_else(|| plain(DecisionKind::Pause, "", None))];
         }
         let mut all = Vec::new();
         if self.spec.allow {
-            all.push(plain(Kind::Allow, "allow", None));
+            all.push(plain(DecisionKind::Allow, "allow", None));
         }
         if self.spec.keeper.is_some() {
-            all.push(plain(Kind::Keep, "keeper", self.spec.keeper.clone()));
+            all.push(plain(DecisionKind::Keep, "keeper", self.spec.keeper.clone()));
         }
         all.extend(listed.filter(|decision| match decision.kind {
-            Kind::Pause => false,
-            Kind::Allow => true,
-            Kind::Keep => decision.keeper.is_some(),
+            DecisionKind::Pause => false,
+            DecisionKind::Allow => true,
+            DecisionKind::Keep => decision.keeper.is_some(),
         }));
         all
     }
@@ -98,7 +99,7 @@ impl WriteLoop {
     pub fn decisions(&self, now: Time) -> impl Iterator<Item = Decision> {
         let all = self.written_decisions().into_iter();
         all.filter(move |decision| !decision.terms.have_run_out(now)).map(|mut decision| {
-            if decision.kind != Kind::Pause {
+            if decision.kind != DecisionKind::Pause {
                 decision.name = Some(self.name_any());
                 decision.scope = decision.scope.or_else(|| self.decision_scope());
             }
@@ -123,15 +124,15 @@ impl WriteLoop {
         settled.or(current).filter(|scope| !scope.objects.is_empty())
     }
 
-    /// One of its decisions as a rule. Where the row gives no scope, that of the loop as the leader
-    /// has `seen` it applies.
+    /// One of its decisions as a rule. Where the WriteLoop gives no scope, that of the loop as the
+    /// leader has `seen` it applies.
     pub fn rule(&self, decision: &Decision, seen: Option<&Loop>) -> Option<DecisionRule> {
         let scope = decision.scope.clone().or_else(|| seen.map(Loop::scope))?;
         Some(DecisionRule::new(&scope, self.keeper_of(decision)))
     }
 
     pub fn keeper_of(&self, decision: &Decision) -> Option<Glob> {
-        let name = decision.keeper.as_ref().filter(|_| decision.kind == Kind::Keep)?;
+        let name = decision.keeper.as_ref().filter(|_| decision.kind == DecisionKind::Keep)?;
         Some(self.keeper_by(name))
     }
 
@@ -141,7 +142,7 @@ impl WriteLoop {
         observed == self.metadata.generation
     }
 
-    /// This row with the leader's word that it applies the `spec`.
+    /// This WriteLoop with the leader's word that it applies the `spec`.
     pub fn observed(&self) -> Self {
         let needs_a_scope = !self.is_the_pause()
             && self.written_decisions().iter().any(|decision| decision.scope.is_none());
@@ -198,7 +199,7 @@ impl WriteLoop {
         Some(found)
     }
 
-    /// This row with `summary`, which is good for `lifetime`.
+    /// This WriteLoop with `summary`, which is good for `lifetime`.
     pub fn saying(&self, summary: Loop, lifetime: Duration, now: Time) -> Self {
         let active = summary.is_active();
         let refusing = active && summary.action == Action::Refusing;
@@ -208,7 +209,7 @@ impl WriteLoop {
                 "Refusing",
                 refusing,
                 ["KeeperChosen", "NotRefusing"],
-                &summary.stance(),
+                &summary.action_in_words(),
                 now,
             ),
         ];
@@ -223,10 +224,10 @@ impl WriteLoop {
             had_secret_uids: false,
             ..self.observed().status.unwrap_or_default()
         };
-        let row =
+        let write_loop =
             Self { metadata: self.metadata.clone(), spec: self.spec.clone(), status: Some(status) };
-        // The row may have had no loop to take a scope from until now.
-        row.observed()
+        // The WriteLoop may have had no loop to take a scope from until now.
+        write_loop.observed()
     }
 
     fn condition(
@@ -255,13 +256,13 @@ impl WriteLoop {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Kind {
+pub enum DecisionKind {
     Pause,
     Allow,
     Keep,
 }
 
-impl Kind {
+impl DecisionKind {
     /// The annotation in which version 0.1 stored the terms of such a decision, as JSON.
     pub fn annotation(self) -> &'static str {
         match self {
@@ -292,7 +293,7 @@ impl Terms {
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Decision {
-    pub kind: Kind,
+    pub kind: DecisionKind,
     /// The WriteLoop that holds it. Only the commands' output has this.
     #[serde(rename = "loop", skip_deserializing)]
     #[schemars(skip)]
@@ -306,7 +307,7 @@ pub struct Decision {
 }
 
 impl Decision {
-    pub fn new(kind: Kind, keeper: Option<String>, terms: Terms) -> Self {
+    pub fn new(kind: DecisionKind, keeper: Option<String>, terms: Terms) -> Self {
         Self { kind, name: None, keeper, scope: None, terms }
     }
 
@@ -317,9 +318,9 @@ impl Decision {
             let [name, keeper] = [&self.name, &self.keeper].map(|s| s.as_deref().unwrap_or(""));
             f.write_str(by.as_deref().map_or("Someone", account))?;
             match self.kind {
-                Kind::Pause => f.write_str(" paused the guard")?,
-                Kind::Allow => write!(f, " allowed {name}")?,
-                Kind::Keep => write!(f, " made {keeper} the keeper of {name}")?,
+                DecisionKind::Pause => f.write_str(" paused the guard")?,
+                DecisionKind::Allow => write!(f, " allowed {name}")?,
+                DecisionKind::Keep => write!(f, " made {keeper} the keeper of {name}")?,
             }
             let whole = |time: Duration| span(Duration::from_secs(time.as_secs().max(1)));
             if let Some(at) = at {

@@ -1,19 +1,19 @@
-//! When to write again to a row whose last write failed. Each row waits on its own.
+//! When to write again to a WriteLoop whose last write failed. Each WriteLoop waits on its own.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use loopguard_core::time::{SECOND, Time};
 
-/// The wait after a first failure: one more turn of the writer, which another row can have.
+/// The wait after a first failure: one more turn of the writer, which another WriteLoop can have.
 const FIRST_WAIT: Duration = SECOND.saturating_mul(2);
 
-/// A third of a status's lifetime, so that a row that recovers is refreshed before it lapses.
+/// A third of a status's lifetime, so that a WriteLoop that recovers is refreshed before it lapses.
 const LONGEST_WAIT: Duration = SECOND.saturating_mul(30);
 
 /// Conflicts in a row that cost no wait. An operator, or the leader before, may have written.
 const FREE_CONFLICTS: u32 = 2;
 
-/// Conflicts in a row that chance no longer explains. By then the row has waited 15 s.
+/// Conflicts in a row that chance no longer explains. By then the WriteLoop has waited 15 s.
 const LASTING_CONFLICTS: u32 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +24,7 @@ pub enum Failure {
     Rejected,
     /// The API server failed at this write, or took too long.
     Unserved,
-    /// There is no connection, which is no fault of the row's.
+    /// There is no connection, which is no fault of the WriteLoop's.
     Unreachable,
 }
 
@@ -40,8 +40,8 @@ struct Retry {
 }
 
 impl Retries {
-    pub fn failed(&mut self, row: String, failure: Failure, now: Time) {
-        let retry = self.0.entry(row).or_default();
+    pub fn failed(&mut self, write_loop: String, failure: Failure, now: Time) {
+        let retry = self.0.entry(write_loop).or_default();
         retry.failures = retry.failures.saturating_add((failure != Failure::Unreachable).into());
         let waits = match failure {
             Failure::Outdated => retry.failures.saturating_sub(FREE_CONFLICTS),
@@ -53,23 +53,23 @@ impl Retries {
         retry.is_lasting |= failure != Failure::Outdated || retry.failures >= LASTING_CONFLICTS;
     }
 
-    pub fn succeeded(&mut self, row: &str) {
-        self.0.remove(row);
+    pub fn succeeded(&mut self, write_loop: &str) {
+        self.0.remove(write_loop);
     }
 
     pub fn retain(&mut self, is_needed: impl Fn(&str) -> bool) {
-        self.0.retain(|row, _| is_needed(row));
+        self.0.retain(|write_loop, _| is_needed(write_loop));
     }
 
     pub fn end_waits(&mut self) {
         self.0.values_mut().for_each(|retry| retry.due = Time::default());
     }
 
-    pub fn is_due(&self, row: &str, now: Time) -> bool {
-        self.0.get(row).is_none_or(|retry| retry.due <= now)
+    pub fn is_due(&self, write_loop: &str, now: Time) -> bool {
+        self.0.get(write_loop).is_none_or(|retry| retry.due <= now)
     }
 
-    /// Whether some row has failed for a reason other than a routine conflict.
+    /// Whether some WriteLoop has failed for a reason other than a routine conflict.
     pub fn is_failing(&self) -> bool {
         self.0.values().any(|retry| retry.is_lasting)
     }

@@ -19,7 +19,7 @@ const MAX_NUMBER: f64 = (1_u64 << 48) as f64;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, remote = "Self", rename_all = "camelCase")]
-// Until an upgrade is over, the totals of a stored row hang on keys that are not listed here.
+// Until an upgrade is over, the totals of a stored WriteLoop hang on keys that are not listed here.
 #[schemars(!default, !remote, extend("x-kubernetes-preserve-unknown-fields" = true))]
 #[schemars(transform = nothing_is_required)]
 pub struct Status {
@@ -57,7 +57,7 @@ impl Status {
         *self != Self { observed_generation: self.observed_generation, ..Self::default() }
     }
 
-    /// Defaults are no ground for a refusal. An ended summary only says which loop this is.
+    /// Defaults are no ground for a rejection. An ended summary only says which loop this is.
     fn with_fault(mut self, path: String) -> Self {
         (self.summary.state, self.summary.keeper) = (State::Ended, None);
         Self { fault: Some(path), ..self }

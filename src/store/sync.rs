@@ -1,8 +1,8 @@
 //! The leader's copy of the WriteLoops, and the next thing to write.
 //!
 //! There is no I/O here, so the simulator runs the same code as `serve`. Only Events wait in a
-//! queue. Every other write is worked out afresh from what the guard sees and the rows lack, so
-//! an outage leaves nothing to replay.
+//! queue. Every other write is worked out afresh from what the guard sees and the WriteLoops lack,
+//! so an outage leaves nothing to replay.
 
 use std::{
     cmp::Reverse,
@@ -14,22 +14,22 @@ use k8s_openapi::api::events::v1::Event;
 use kube::ResourceExt;
 use loopguard_core::{
     detect::{Decided, Spared},
-    finding::{Loop, Row, State},
+    finding::{Loop, State, StoredLoop},
     guard::Guard,
     policy::DecisionRule,
     time::{MINUTE, SECOND, Time},
 };
 
 use super::{
-    events,
-    events::{Lane, Outbox},
-    record::Record,
+    events::{self, Lane, Outbox},
+    record::LoopRecord,
     resource::{PAUSED, Spec, WriteLoop},
     retries::{Failure, Retries},
 };
 
-/// The limit on WriteLoops. Those with a decision do not count, since the guard may not delete them.
-pub const MAX_ROWS: usize = 200;
+/// The limit on WriteLoops. Those with a decision do not count, since the guard may not delete
+/// them.
+pub const MAX_WRITE_LOOPS: usize = 200;
 const KEPT: Duration = MINUTE.saturating_mul(30 * 24 * 60);
 
 /// A young loop is refreshed more often, while someone is likely to be watching it.
@@ -38,21 +38,23 @@ const LEAST_LIFETIME: Duration = SECOND.saturating_mul(90);
 
 pub enum Task {
     Create(WriteLoop),
-    UpdateStatus { row: WriteLoop, events: Vec<Event> },
+    UpdateStatus { write_loop: WriteLoop, events: Vec<Event> },
     Delete(WriteLoop),
     Emit(Box<Event>),
 }
 
 impl Task {
-    pub fn row(&self) -> Option<&WriteLoop> {
+    pub fn write_loop(&self) -> Option<&WriteLoop> {
         match self {
-            Self::Create(row) | Self::UpdateStatus { row, .. } | Self::Delete(row) => Some(row),
+            Self::Create(write_loop)
+            | Self::UpdateStatus { write_loop, .. }
+            | Self::Delete(write_loop) => Some(write_loop),
             Self::Emit(_) => None,
         }
     }
 }
 
-/// What became of a task: the row as it was stored, if the task wrote one.
+/// What became of a task: the WriteLoop as it was stored, if the task wrote one.
 pub type Done = Result<Option<Box<WriteLoop>>, Failure>;
 
 /// Most urgent first.
@@ -70,13 +72,13 @@ enum Urgency {
 }
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct Store {
     replica: String,
-    rows: Rows,
-    /// By the name of the row that each has, or should have.
-    records: BTreeMap<String, Record>,
-    /// The loops that have no row, the worst first.
-    homeless: Vec<Loop>,
+    write_loops: WriteLoops,
+    /// By the name of the WriteLoop that each has, or should have.
+    records: BTreeMap<String, LoopRecord>,
+    /// The loops that have no WriteLoop, the worst first.
+    unstored: Vec<Loop>,
     retries: Retries,
     events: Outbox,
     /// The last write was of a change or a confirmation, so other work has the next turn.
@@ -85,20 +87,20 @@ pub struct Ledger {
     left_out: BTreeMap<String, Time>,
     /// The loops that the guard has had no room to follow.
     unfollowed: u64,
-    /// Loops that got no row, and Events that were not sent.
+    /// Loops that got no WriteLoop, and Events that were not sent.
     pub dropped: u64,
     pub last_dropped: Option<Time>,
 }
 
-impl Ledger {
-    /// A ledger and its guard start together, when `replica` becomes the leader.
+impl Store {
+    /// A store and its guard start together, when `replica` becomes the leader.
     pub fn new(replica: &str) -> Self {
         Self { replica: replica.into(), ..Self::default() }
     }
 
-    /// The copy of the rows, for the watch to keep current.
-    pub fn rows(&mut self) -> &mut Rows {
-        &mut self.rows
+    /// The copy of the WriteLoops, for the watch to keep current.
+    pub fn write_loops(&mut self) -> &mut WriteLoops {
+        &mut self.write_loops
     }
 
     /// The watch has started anew, so what made writes fail may be over.
@@ -106,14 +108,14 @@ impl Ledger {
         self.retries.end_waits();
     }
 
-    /// Whether some row needs a write that keeps failing.
+    /// Whether some WriteLoop needs a write that keeps failing.
     pub fn is_failing(&self) -> bool {
         self.retries.is_failing()
     }
 
-    /// Matches the guard's findings to rows, and tells the guard what the rows say.
+    /// Matches the guard's findings to WriteLoops, and tells the guard what the WriteLoops say.
     pub fn sync(&mut self, guard: &Guard, now: Time) {
-        if !self.rows.is_listed() {
+        if !self.write_loops.is_listed() {
             return;
         }
         let mut known = self.for_guard(now);
@@ -122,28 +124,29 @@ impl Ledger {
         let active = entries.iter().filter(|found| found.is_active());
         let running: BTreeSet<_> = active.map(|found| found.name.clone()).collect();
         for found in entries {
-            let name = self.row_of(&found, &mut known, &running);
+            let name = self.write_loop_of(&found, &mut known, &running);
             self.records.entry(name.clone()).or_default();
             runs.entry(name).or_default().push(found);
         }
         guard.adopt(known, now);
 
-        self.homeless.clear();
+        self.unstored.clear();
         self.records.retain(|name, record| {
-            let row = self.rows.get(name);
-            let stored = row.and_then(WriteLoop::summary);
+            let write_loop = self.write_loops.get(name);
+            let stored = write_loop.and_then(WriteLoop::summary);
             record.update(name, stored, runs.remove(name).unwrap_or_default());
-            if row.is_none() && record.has_runs() && !record.is_settled() {
-                self.homeless.push(record.summary().clone());
+            if write_loop.is_none() && record.has_runs() && !record.is_settled() {
+                self.unstored.push(record.summary().clone());
             }
-            row.is_some() || record.has_runs()
+            write_loop.is_some() || record.has_runs()
         });
         self.left_out.retain(|_, counted| now.since(*counted) < events::REMINDER);
         let unfollowed = guard.stats(now).unfollowed;
         self.on_dropped(unfollowed - self.unfollowed, now);
         self.unfollowed = unfollowed;
-        self.homeless.sort_by_key(|found| Reverse(found.severity()));
-        let is_paused = self.rows.get(PAUSED).is_some_and(|row| row.pauses(now));
+        self.unstored.sort_by_key(|found| Reverse(found.severity()));
+        let is_paused =
+            self.write_loops.get(PAUSED).is_some_and(|write_loop| write_loop.pauses(now));
         guard.set_decisions(self.decision_rules(now), is_paused);
     }
 
@@ -151,10 +154,10 @@ impl Ledger {
     /// goes before the others.
     fn decision_rules(&self, now: Time) -> Vec<DecisionRule> {
         let mut rules = Vec::new();
-        for (name, row) in self.rows.loops() {
+        for (name, write_loop) in self.write_loops.loops() {
             let seen = self.records.get(name).filter(|record| record.has_runs());
-            for decision in row.decisions(now) {
-                let rule = row.rule(&decision, seen.map(Record::summary));
+            for decision in write_loop.decisions(now) {
+                let rule = write_loop.rule(&decision, seen.map(LoopRecord::summary));
                 rules.extend(rule.map(|rule| (decision.terms.at.map(Reverse), rule)));
             }
         }
@@ -162,59 +165,79 @@ impl Ledger {
         rules.into_iter().map(|(_, rule)| rule).collect()
     }
 
-    /// The rows as the guard takes them. Of two that fit one loop, one with a decision comes first.
-    fn for_guard(&self, now: Time) -> Vec<Row> {
-        let mut rows: Vec<_> = self.rows.loops().collect();
-        rows.retain(|(_, row)| row.summary().is_some() || row.has_a_decision(now));
-        rows.sort_by_cached_key(|(name, row)| (!row.has_a_decision(now), row.created(), *name));
-        // A row with no status has only its name to say which loop its `spec` is for.
+    /// The WriteLoops as the guard takes them. Of two that fit one loop, one with a decision comes
+    /// first.
+    fn for_guard(&self, now: Time) -> Vec<StoredLoop> {
+        let mut write_loops: Vec<_> = self.write_loops.loops().collect();
+        write_loops.retain(|(_, write_loop)| {
+            write_loop.summary().is_some() || write_loop.has_a_decision(now)
+        });
+        write_loops.sort_by_cached_key(|(name, write_loop)| {
+            (!write_loop.has_a_decision(now), write_loop.created(), *name)
+        });
+        // A WriteLoop with no status has only its name to say which loop its `spec` is for.
         let blank = || Loop { state: State::Ended, ..Loop::default() };
-        let told = |(name, row): (&String, &WriteLoop)| Row {
-            summary: Loop { name: name.clone(), ..row.summary().cloned().unwrap_or_else(blank) },
+        let told = |(name, write_loop): (&String, &WriteLoop)| StoredLoop {
+            summary: Loop {
+                name: name.clone(),
+                ..write_loop.summary().cloned().unwrap_or_else(blank)
+            },
             aliases: Vec::new(),
-            decision: row
+            decision: write_loop
                 .decisions(now)
                 .next()
-                .map(|latest| row.keeper_of(&latest).map_or(Decided::Allow, Decided::Keep)),
-            fresh: row.is_fresh(now),
-            is_inherited: !self.records.get(name).is_some_and(Record::is_written),
+                .map(|latest| write_loop.keeper_of(&latest).map_or(Decided::Allow, Decided::Keep)),
+            fresh: write_loop.is_fresh(now),
+            is_inherited: !self.records.get(name).is_some_and(LoopRecord::is_written),
         };
-        rows.into_iter().map(told).collect()
+        write_loops.into_iter().map(told).collect()
     }
 
-    /// The name of the row that `found` belongs in. A loop that has come back, or that a new
-    /// leader has found, may have named itself after other writers or fields than its row.
+    /// The name of the WriteLoop that `found` belongs in. A loop that has come back, or that a new
+    /// leader has found, may have named itself after other writers or fields than its WriteLoop.
     /// It does not join a loop that is `running` under a decision, which may not cover it.
-    fn row_of(&self, found: &Loop, known: &mut [Row], running: &BTreeSet<String>) -> String {
-        let has_its_own = self.rows.get(&found.name).is_some()
+    fn write_loop_of(
+        &self,
+        found: &Loop,
+        known: &mut [StoredLoop],
+        running: &BTreeSet<String>,
+    ) -> String {
+        let has_its_own = self.write_loops.get(&found.name).is_some()
             || self.records.contains_key(&found.name)
-            || known.iter().any(|row| row.summary.name == found.name);
-        let mut free = known
-            .iter_mut()
-            .filter(|row| row.decision.is_none() || !running.contains(&row.summary.name));
-        if !has_its_own && let Some(row) = free.find(|row| row.summary.is_same_as(found)) {
+            || known.iter().any(|write_loop| write_loop.summary.name == found.name);
+        let mut free = known.iter_mut().filter(|write_loop| {
+            write_loop.decision.is_none() || !running.contains(&write_loop.summary.name)
+        });
+        if !has_its_own
+            && let Some(write_loop) = free.find(|write_loop| write_loop.summary.is_same_as(found))
+        {
             if found.is_active() {
-                row.aliases.push(found.name.clone());
+                write_loop.aliases.push(found.name.clone());
             }
-            return row.summary.name.clone();
+            return write_loop.summary.name.clone();
         }
         found.name.clone()
     }
 
     /// The most urgent write. Call it after `sync`, and at most once a second.
     pub fn next_task(&mut self, now: Time) -> Option<Task> {
-        if !self.rows.is_listed() {
+        if !self.write_loops.is_listed() {
             return None;
         }
-        let upkeep = self.rows.loops().filter_map(|(name, row)| self.upkeep(name, row, now));
-        let pause = self.rows.get(PAUSED).and_then(|row| match row.pauses(now) {
-            true => confirmation(row, now),
-            false => Some((Urgency::Tidy, now, Task::Delete(row.clone()))),
-        });
+        let upkeep = self
+            .write_loops
+            .loops()
+            .filter_map(|(name, write_loop)| self.upkeep(name, write_loop, now));
+        let pause =
+            self.write_loops.get(PAUSED).and_then(|write_loop| match write_loop.pauses(now) {
+                true => confirmation(write_loop, now),
+                false => Some((Urgency::Tidy, now, Task::Delete(write_loop.clone()))),
+            });
         let mut tasks: Vec<_> = upkeep.chain(pause).collect();
         self.forget_needless_retries(tasks.iter().map(|(.., task)| task));
         tasks.retain(|(.., task)| {
-            task.row().is_none_or(|row| self.retries.is_due(&row.name_any(), now))
+            task.write_loop()
+                .is_none_or(|write_loop| self.retries.is_due(&write_loop.name_any(), now))
         });
         tasks.extend(self.creation(now).map(|task| (Urgency::Create, now, task)));
         for (lane, urgency) in [(Lane::First, Urgency::Event), (Lane::Further, Urgency::Refresh)] {
@@ -229,21 +252,23 @@ impl Ledger {
         let next = tasks.into_iter().min_by_key(|(urgency, since, _)| (rank(*urgency), *since));
         self.last_was_a_change = matches!(next, Some((Urgency::Confirm | Urgency::Change, ..)));
         let (.., task) = next?;
-        if let Task::UpdateStatus { row, .. } = &task
-            && let Some(record) = self.records.get_mut(&row.name_any())
+        if let Task::UpdateStatus { write_loop, .. } = &task
+            && let Some(record) = self.records.get_mut(&write_loop.name_any())
         {
             record.on_sent();
         }
         Some(task)
     }
 
-    /// The writes that bring every row's totals up to date, for the next leader to go on from.
+    /// The writes that bring every WriteLoop's totals up to date, for the next leader to go on
+    /// from.
     pub fn last_tasks(&self, now: Time) -> Vec<Task> {
-        let rows = self.rows.loops().filter(|(_, row)| !row.has_unreadable_spec());
-        let behind = rows.filter_map(|(name, row)| {
+        let write_loops =
+            self.write_loops.loops().filter(|(_, write_loop)| !write_loop.has_unreadable_spec());
+        let behind = write_loops.filter_map(|(name, write_loop)| {
             let next = self.records.get(name)?.summary();
-            let is_behind = row.summary().is_none_or(|stored| stored.totals != next.totals);
-            is_behind.then(|| self.update(row, next.clone(), now))
+            let is_behind = write_loop.summary().is_none_or(|stored| stored.totals != next.totals);
+            is_behind.then(|| self.update(write_loop, next.clone(), now))
         });
         behind.collect()
     }
@@ -251,29 +276,31 @@ impl Ledger {
     /// A write that is no longer needed is no longer failing.
     fn forget_needless_retries<'t>(&mut self, tasks: impl Iterator<Item = &'t Task>) {
         let mut needed: BTreeSet<_> =
-            tasks.filter_map(Task::row).map(ResourceExt::name_any).collect();
-        needed.extend(self.homeless.iter().map(|found| found.name.clone()));
-        // Any row may have to make room.
-        if self.rows.loops().count() + self.homeless.len() > MAX_ROWS {
-            needed.extend(self.rows.loops().map(|(name, _)| name.clone()));
+            tasks.filter_map(Task::write_loop).map(ResourceExt::name_any).collect();
+        needed.extend(self.unstored.iter().map(|found| found.name.clone()));
+        // Any WriteLoop may have to make room.
+        if self.write_loops.loops().count() + self.unstored.len() > MAX_WRITE_LOOPS {
+            needed.extend(self.write_loops.loops().map(|(name, _)| name.clone()));
         }
         self.retries.retain(|name| needed.contains(name));
     }
 
-    /// A row for the worst loop that has none, or room for one.
+    /// A WriteLoop for the worst loop that has none, or room for one.
     fn creation(&mut self, now: Time) -> Option<Task> {
-        let undecided = || self.rows.loops().filter(|(_, row)| !row.has_a_decision(now));
-        let rows = undecided().count();
-        let wanted = self.homeless.iter().find(|found| self.retries.is_due(&found.name, now));
-        if rows < MAX_ROWS {
+        let undecided =
+            || self.write_loops.loops().filter(|(_, write_loop)| !write_loop.has_a_decision(now));
+        let write_loops = undecided().count();
+        let wanted = self.unstored.iter().find(|found| self.retries.is_due(&found.name, now));
+        if write_loops < MAX_WRITE_LOOPS {
             return wanted.map(|found| Task::Create(WriteLoop::new(&found.name, Spec::default())));
         }
         let removable = undecided().filter(|(name, _)| self.retries.is_due(name, now));
-        let least = removable.filter_map(|(_, row)| Some((row.finding(now)?, row)));
+        let least =
+            removable.filter_map(|(_, write_loop)| Some((write_loop.finding(now)?, write_loop)));
         let least = least.min_by_key(|(found, _)| {
             (found.is_active().then(|| found.severity()), found.last_seen)
         });
-        // An active row yields only to a far worse loop, or two would take turns for ever.
+        // An active WriteLoop yields only to a far worse loop, or two would take turns for ever.
         let yields = |old: &Loop, new: &Loop| match (old.is_active(), new.is_active()) {
             (false, _) => new.is_active() || old.last_seen < new.last_seen,
             (true, active) => {
@@ -283,13 +310,13 @@ impl Ledger {
                     && (is_far_worse || new.held_since.is_some() != old.held_since.is_some())
             }
         };
-        if let Some((old, row)) = least
-            && (rows > MAX_ROWS || wanted.is_some_and(|new| yields(&old, new)))
+        if let Some((old, write_loop)) = least
+            && (write_loops > MAX_WRITE_LOOPS || wanted.is_some_and(|new| yields(&old, new)))
         {
-            return Some(Task::Delete(row.clone()));
+            return Some(Task::Delete(write_loop.clone()));
         }
         let before = self.left_out.len();
-        for found in &self.homeless {
+        for found in &self.unstored {
             self.left_out.entry(found.name.clone()).or_insert(now);
         }
         self.on_dropped((self.left_out.len() - before) as u64, now);
@@ -303,26 +330,35 @@ impl Ledger {
         }
     }
 
-    /// What one row needs, how badly, and since when.
-    fn upkeep(&self, name: &str, row: &WriteLoop, now: Time) -> Option<(Urgency, Time, Task)> {
-        if row.has_unreadable_spec() {
+    /// What one WriteLoop needs, how badly, and since when.
+    fn upkeep(
+        &self,
+        name: &str,
+        write_loop: &WriteLoop,
+        now: Time,
+    ) -> Option<(Urgency, Time, Task)> {
+        if write_loop.has_unreadable_spec() {
             return None;
         }
-        let (stored, age) = (row.summary(), now.since(row.updated()));
+        let (stored, age) = (write_loop.summary(), now.since(write_loop.updated()));
         let write = |urgency, summary: &Loop| {
-            Some((urgency, row.updated(), self.update(row, summary.clone(), now)))
+            Some((urgency, write_loop.updated(), self.update(write_loop, summary.clone(), now)))
         };
-        match (self.records.get(name).map(Record::summary), stored) {
-            (Some(next), _) if !row.is_observed() && row.metadata.generation > Some(1) => {
+        match (self.records.get(name).map(LoopRecord::summary), stored) {
+            (Some(next), _)
+                if !write_loop.is_observed() && write_loop.metadata.generation > Some(1) =>
+            {
                 write(Urgency::Confirm, next)
             }
             (Some(next), None) => write(Urgency::Introduce, next),
-            (Some(next), Some(stored)) if gist(next) != gist(stored) || row.fault().is_some() => {
+            (Some(next), Some(stored))
+                if gist(next) != gist(stored) || write_loop.fault().is_some() =>
+            {
                 write(Urgency::Change, next)
             }
             (Some(next), Some(_)) if next.is_active() => {
-                let refresh = (now.since(row.created()) / 8).clamp(REFRESH[0], REFRESH[1]);
-                if !row.is_fresh(now + age) {
+                let refresh = (now.since(write_loop.created()) / 8).clamp(REFRESH[0], REFRESH[1]);
+                if !write_loop.is_fresh(now + age) {
                     write(Urgency::Expiring, next)
                 } else if age >= refresh {
                     write(Urgency::Refresh, next)
@@ -333,35 +369,42 @@ impl Ledger {
             (Some(next), Some(stored)) if next.totals != stored.totals => {
                 write(Urgency::Change, next)
             }
-            _ if !row.is_observed() && row.fault().is_none() => confirmation(row, now),
-            _ => Some((Urgency::Tidy, now, self.tidying(row, now)?)),
+            _ if !write_loop.is_observed() && write_loop.fault().is_none() => {
+                confirmation(write_loop, now)
+            }
+            _ => Some((Urgency::Tidy, now, self.tidying(write_loop, now)?)),
         }
     }
 
-    /// What a row needs on which the guard has nothing more to say.
-    fn tidying(&self, row: &WriteLoop, now: Time) -> Option<Task> {
-        let stored = row.summary();
-        let has_lapsed = |found: &Loop| found.is_active() && !row.is_fresh(now);
-        let had_uids = row.status.as_ref().is_some_and(|status| status.had_secret_uids);
+    /// What a WriteLoop needs on which the guard has nothing more to say.
+    fn tidying(&self, write_loop: &WriteLoop, now: Time) -> Option<Task> {
+        let stored = write_loop.summary();
+        let has_lapsed = |found: &Loop| found.is_active() && !write_loop.is_fresh(now);
+        let had_uids = write_loop.status.as_ref().is_some_and(|status| status.had_secret_uids);
         if (had_uids || stored.is_some_and(has_lapsed))
-            && let Some(found) = row.finding(now)
+            && let Some(found) = write_loop.finding(now)
         {
-            return Some(self.update(row, found, now));
+            return Some(self.update(write_loop, found, now));
         }
-        let end = stored.map_or(row.created() + LEAST_LIFETIME, |found| {
-            found.last_seen.max(row.created()) + KEPT
+        let end = stored.map_or(write_loop.created() + LEAST_LIFETIME, |found| {
+            found.last_seen.max(write_loop.created()) + KEPT
         });
-        let is_needed = row.has_a_decision(now) || stored.is_some_and(Loop::is_active) || now < end;
-        if is_needed { None } else { Some(Task::Delete(row.clone())) }
+        let is_needed =
+            write_loop.has_a_decision(now) || stored.is_some_and(Loop::is_active) || now < end;
+        if is_needed { None } else { Some(Task::Delete(write_loop.clone())) }
     }
 
-    /// The Events go out once the row is stored, so each change has them once.
+    /// The Events go out once the WriteLoop is stored, so each change has them once.
     fn update(&self, before: &WriteLoop, summary: Loop, now: Time) -> Task {
         // With many loops, each waits longer for its turn.
-        let loops = self.records.values().filter(|record| !record.is_settled()).take(MAX_ROWS);
-        let row =
+        let loops =
+            self.records.values().filter(|record| !record.is_settled()).take(MAX_WRITE_LOOPS);
+        let write_loop =
             before.saying(summary, LEAST_LIFETIME.max(SECOND * 4 * loops.count() as u32), now);
-        Task::UpdateStatus { events: events::between(before, &row, &self.replica, now), row }
+        Task::UpdateStatus {
+            events: events::between(before, &write_loop, &self.replica, now),
+            write_loop,
+        }
     }
 
     pub fn finished(&mut self, task: Task, done: Done, now: Time) {
@@ -376,10 +419,10 @@ impl Ledger {
                 }
                 return;
             }
-            Task::Create(row) | Task::Delete(row) => (row, Vec::new()),
-            Task::UpdateStatus { row, events } => {
+            Task::Create(write_loop) | Task::Delete(write_loop) => (write_loop, Vec::new()),
+            Task::UpdateStatus { write_loop, events } => {
                 if let Some((record, summary)) =
-                    self.records.get_mut(&row.name_any()).zip(row.summary())
+                    self.records.get_mut(&write_loop.name_any()).zip(write_loop.summary())
                 {
                     match done {
                         Ok(_) => record.on_stored(summary),
@@ -387,7 +430,7 @@ impl Ledger {
                         Err(_) => {}
                     }
                 }
-                (row, events)
+                (write_loop, events)
             }
         };
         let name = sent.name_any();
@@ -396,51 +439,55 @@ impl Ledger {
             Err(failure) => return self.retries.failed(name, failure, now),
         };
         self.retries.succeeded(&name);
-        let Some(row) = stored else { return self.rows.deleted(&name) };
+        let Some(write_loop) = stored else { return self.write_loops.deleted(&name) };
         // The watch may already have brought this version, or a later one.
-        let cached = self.rows.get(&name);
+        let cached = self.write_loops.get(&name);
         if cached.and_then(ResourceExt::resource_version) == sent.resource_version() {
-            self.rows.applied(*row);
+            self.write_loops.applied(*write_loop);
         }
         let dropped = self.events.add(events);
         self.on_dropped(dropped, now);
     }
 }
 
-/// The write that says of a row only that its `spec` is being applied, if it does not say so yet.
-fn confirmation(row: &WriteLoop, now: Time) -> Option<(Urgency, Time, Task)> {
-    let task = Task::UpdateStatus { row: row.observed(), events: Vec::new() };
+/// The write that says of a WriteLoop only that its `spec` is being applied, if it does not say so
+/// yet.
+fn confirmation(write_loop: &WriteLoop, now: Time) -> Option<(Urgency, Time, Task)> {
+    let task = Task::UpdateStatus { write_loop: write_loop.observed(), events: Vec::new() };
     // After an upgrade none is confirmed yet, but only a new decision has a command waiting for it.
-    let is_new = row.decisions(now).any(|it| it.terms.at.is_some_and(|at| now.since(at) < MINUTE));
+    let is_new =
+        write_loop.decisions(now).any(|it| it.terms.at.is_some_and(|at| now.since(at) < MINUTE));
     let since = if is_new { Time::default() } else { now };
-    (!row.is_observed()).then_some((Urgency::Confirm, since, task))
+    (!write_loop.is_observed()).then_some((Urgency::Confirm, since, task))
 }
 
 /// What an operator or the next leader would act on, and so should hear at once.
 fn gist(found: &Loop) -> impl PartialEq + '_ {
     let flags = [found.rate_limited, found.wide, found.held_since.is_some()];
-    let deleters = found.sides.iter().filter(|side| side.shield == Some(Spared::Deletes)).count();
+    let deleters = found.sides.iter().filter(|side| side.spared == Some(Spared::Deletes)).count();
     (found.state, found.action, flags, &found.keeper, found.users().len(), deleters)
 }
 
 /// `None` until the first list has arrived, and while there is no such kind.
 #[derive(Default)]
-pub struct Rows(Option<BTreeMap<String, WriteLoop>>);
+pub struct WriteLoops(Option<BTreeMap<String, WriteLoop>>);
 
-impl Rows {
-    pub fn listed(&mut self, rows: impl IntoIterator<Item = WriteLoop>) {
-        self.0 = Some(rows.into_iter().map(|row| (row.name_any(), row)).collect());
+impl WriteLoops {
+    pub fn listed(&mut self, write_loops: impl IntoIterator<Item = WriteLoop>) {
+        self.0 = Some(
+            write_loops.into_iter().map(|write_loop| (write_loop.name_any(), write_loop)).collect(),
+        );
     }
 
-    pub fn applied(&mut self, row: WriteLoop) {
-        if let Some(rows) = &mut self.0 {
-            rows.insert(row.name_any(), row);
+    pub fn applied(&mut self, write_loop: WriteLoop) {
+        if let Some(write_loops) = &mut self.0 {
+            write_loops.insert(write_loop.name_any(), write_loop);
         }
     }
 
     pub fn deleted(&mut self, name: &str) {
-        if let Some(rows) = &mut self.0 {
-            rows.remove(name);
+        if let Some(write_loops) = &mut self.0 {
+            write_loops.remove(name);
         }
     }
 

@@ -76,7 +76,7 @@ fn story(page: &mut Page, found: &Loop, chain: &Chain) {
         let times = counted(chain.rollouts, "time");
         return page.line(&format!("That has rolled {} {times}.", chain.stamp.object));
     }
-    page.chain(chain.scenes());
+    page.chain(chain.in_words());
     page.line(&format!("  Fix: {}", chain.fix()));
 }
 
@@ -122,7 +122,7 @@ pub fn facts(page: &mut Page, found: &Loop) {
         ("Shape", vec![shape(found)]),
         ("Seen", vec![format!("{} to {}", found.first_seen, found.last_seen)]),
         ("Rate", vec![found.pace() + &volume.unwrap_or_default()]),
-        ("Guard", if has_guard { vec![found.short_stance()] } else { Vec::new() }),
+        ("Guard", if has_guard { vec![found.short_action()] } else { Vec::new() }),
         ("Mode", mode.collect()),
         ("Keeper", keeper.chain(stray).collect()),
         ("Writes", vec![format!("{}{passed}{counts}", totals.writes)]),

@@ -9,8 +9,7 @@ use loopguard_core::{
 };
 
 use super::{
-    describe,
-    describe::{answer, culprits, evidence, show_fixes},
+    describe::{self, answer, culprits, evidence, show_fixes},
     output::{BAD, GOOD, Page, WARN, bytes},
     overview::chart,
 };

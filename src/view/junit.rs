@@ -4,12 +4,12 @@ use loopguard_core::text::printable;
 use maud::html;
 
 use super::quiet::{Facts, facts, name, place, summary, unstored_facts};
-use crate::analysis::quiet::{Outcome, Verdict};
+use crate::analysis::quiet::{QuietOutcome, QuietVerdict};
 
 const SUITE: &str = "loopguard.expect-quiet";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Ending {
+enum CaseResult {
     Passed,
     Failed,
     Error,
@@ -17,7 +17,7 @@ enum Ending {
 
 struct Case {
     name: String,
-    ending: Ending,
+    ending: CaseResult,
     message: String,
     lines: Vec<String>,
 }
@@ -29,23 +29,23 @@ fn lines(facts: Facts) -> Vec<String> {
     facts.into_iter().flat_map(line).collect()
 }
 
-pub fn of(outcome: &Outcome) -> String {
+pub fn of(outcome: &QuietOutcome) -> String {
     let mut cases = Vec::from_iter(outcome.unsettled.iter().map(|found| Case {
         name: name(found),
-        ending: Ending::Failed,
+        ending: CaseResult::Failed,
         message: format!("Still written. {}", found.difference.sentence()),
         lines: lines(facts(found)),
     }));
     cases.extend(outcome.unstored.iter().map(|writes| Case {
         name: format!("updates of {}", writes.resource),
-        ending: if writes.fails { Ending::Failed } else { Ending::Passed },
+        ending: if writes.fails { CaseResult::Failed } else { CaseResult::Passed },
         message: "They store nothing.".into(),
         lines: lines(unstored_facts(writes)),
     }));
-    if outcome.verdict == Verdict::Quiet || !outcome.gaps.is_empty() {
+    if outcome.verdict == QuietVerdict::Quiet || !outcome.gaps.is_empty() {
         cases.push(Case {
             name: format!("writes stop in {}", place(outcome)),
-            ending: if outcome.gaps.is_empty() { Ending::Passed } else { Ending::Error },
+            ending: if outcome.gaps.is_empty() { CaseResult::Passed } else { CaseResult::Error },
             message: "A write could have been missed.".into(),
             lines: [vec![summary(outcome)], outcome.gaps.clone()].concat(),
         });
@@ -57,22 +57,22 @@ pub fn of(outcome: &Outcome) -> String {
 pub fn of_error(cause: &str) -> String {
     let name = "writes stop".into();
     let lines = vec![cause.into()];
-    document(&[Case { name, ending: Ending::Error, message: cause.into(), lines }], 0.0)
+    document(&[Case { name, ending: CaseResult::Error, message: cause.into(), lines }], 0.0)
 }
 
 fn document(cases: &[Case], seconds: f64) -> String {
     let count = |ending| cases.iter().filter(|case| case.ending == ending).count();
     let suites = html! {
         testsuites {
-            testsuite name=(SUITE) tests=(cases.len()) failures=(count(Ending::Failed))
-                errors=(count(Ending::Error)) time=(format!("{seconds:.3}")) {
+            testsuite name=(SUITE) tests=(cases.len()) failures=(count(CaseResult::Failed))
+                errors=(count(CaseResult::Error)) time=(format!("{seconds:.3}")) {
                 @for Case { name, ending, message, lines } in cases {
                     @let text = Vec::from_iter(lines.iter().map(|line| printable(line))).join("\n");
                     testcase classname=(SUITE) name=(printable(name)) {
                         @match ending {
-                            Ending::Passed => { system-out { (text) } }
-                            Ending::Failed => { failure message=(printable(message)) { (text) } }
-                            Ending::Error => { error message=(printable(message)) { (text) } }
+                            CaseResult::Passed => { system-out { (text) } }
+                            CaseResult::Failed => { failure message=(printable(message)) { (text) } }
+                            CaseResult::Error => { error message=(printable(message)) { (text) } }
                         }
                     }
                 }

@@ -1,6 +1,6 @@
 //! Writing to a terminal or a pipe.
 
-use std::{io, io::Write};
+use std::io::{self, Write};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use loopguard_core::text::printable;
@@ -26,8 +26,8 @@ pub fn formats(names: &'static [&'static str]) -> impl FnOnce(clap::Arg) -> clap
 /// The `--details` of a command that leads with its answer.
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub struct Details {
-    /// Also print the evidence, the method, the permissions that were missing, and other fixes. HTML
-    /// and JSON always have them
+    /// Also print the evidence, the method, the permissions that were missing, and other fixes.
+    /// HTML and JSON always have them
     #[arg(long)]
     details: bool,
 }

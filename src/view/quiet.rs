@@ -11,7 +11,7 @@ use loopguard_core::{
 };
 
 use super::output::{BAD, GOOD, Page, WARN};
-use crate::analysis::quiet::{Outcome, Unsettled, Unstored, Verdict};
+use crate::analysis::quiet::{QuietOutcome, QuietVerdict, Unsettled, Unstored};
 
 /// The objects that a terminal shows in full, and the names or fields in one line.
 const SHOWN: usize = 10;
@@ -23,11 +23,11 @@ pub fn seconds(seconds: f64) -> String {
     span(Duration::from_secs_f64(seconds))
 }
 
-pub fn place(outcome: &Outcome) -> String {
+pub fn place(outcome: &QuietOutcome) -> String {
     outcome.namespace.as_ref().map_or("the cluster".into(), |name| format!("the namespace {name}"))
 }
 
-pub fn show(page: &mut Page, outcome: &Outcome) {
+pub fn show(page: &mut Page, outcome: &QuietOutcome) {
     page.title("Whether the writes stop");
     verdict(page, outcome);
     let room = if page.is_document() { usize::MAX } else { SHOWN };
@@ -61,21 +61,21 @@ pub fn show(page: &mut Page, outcome: &Outcome) {
     }
 }
 
-pub fn verdict(page: &mut Page, outcome: &Outcome) {
+pub fn verdict(page: &mut Page, outcome: &QuietOutcome) {
     let (style, word) = match outcome.verdict {
-        Verdict::Quiet => (GOOD, "Quiet."),
-        Verdict::NotQuiet => (BAD, "Not quiet."),
-        Verdict::Incomplete => (WARN, "Cannot tell."),
+        QuietVerdict::Quiet => (GOOD, "Quiet."),
+        QuietVerdict::NotQuiet => (BAD, "Not quiet."),
+        QuietVerdict::Incomplete => (WARN, "Cannot tell."),
     };
     page.styled(style, word, &format!(" {}", summary(outcome)));
 }
 
 /// What the verdict rests on, and what it leaves out.
-pub fn summary(outcome: &Outcome) -> String {
+pub fn summary(outcome: &QuietOutcome) -> String {
     let place = place(outcome);
     let objects: usize = outcome.unsettled.iter().map(|found| found.names.len()).sum();
     let mut summary = match outcome.verdict {
-        Verdict::Quiet => {
+        QuietVerdict::Quiet => {
             let kinds = counted(outcome.resources.len() as u64, "kind");
             let silence = seconds(outcome.silent_seconds);
             let before = match outcome.writes {
@@ -84,16 +84,16 @@ pub fn summary(outcome: &Outcome) -> String {
             };
             format!("Nothing changed in {kinds} in {place} for {silence}{before}.")
         }
-        Verdict::NotQuiet if objects == 0 => {
+        QuietVerdict::NotQuiet if objects == 0 => {
             format!("Nothing changed in {place}, but writes that store nothing keep coming.")
         }
-        Verdict::NotQuiet => {
+        QuietVerdict::NotQuiet => {
             let were = if objects == 1 { "was" } else { "were" };
             let objects = counted(objects as u64, "object");
             let settle = seconds(outcome.settle_seconds);
             format!("{objects} in {place} {were} still written after {settle}.")
         }
-        Verdict::Incomplete => format!("A write in {place} could have been missed."),
+        QuietVerdict::Incomplete => format!("A write in {place} could have been missed."),
     };
     if let Some(cause) = &outcome.unstored_unknown {
         summary = format!(

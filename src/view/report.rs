@@ -12,14 +12,16 @@ use super::{
     describe::{answer, cell, culprits, evidence, show_fixes},
     output::{BAD, GOOD, Page, WARN},
 };
-use crate::report::{Cluster, Guard, NO_KEEPER, Readiness, Refusal, Report, Verdict};
+use crate::report::{
+    ClusterReport, GuardState, NO_KEEPER, Readiness, ReadinessReport, ReadyVerdict, Refusal,
+};
 
 /// The namespaces that are named in one row. The policy and the JSON have all.
 const NAMES: usize = 40;
 /// The different policies that a report on several clusters prints without `--details`.
 const POLICIES: usize = 3;
 
-pub fn show(page: &mut Page, report: &Report, details: bool) {
+pub fn show(page: &mut Page, report: &ReadinessReport, details: bool) {
     page.title("Write loops, and where enforce is safe");
     let (style, ready, loops) = verdict(report);
     page.styled(style, &ready, &loops);
@@ -47,9 +49,9 @@ pub fn show(page: &mut Page, report: &Report, details: bool) {
 }
 
 /// Which namespaces are ready, and which loops are in the way.
-fn verdict(report: &Report) -> (Style, String, String) {
+fn verdict(report: &ReadinessReport) -> (Style, String, String) {
     let all = &report.clusters;
-    let is_clear = |cluster: &Cluster| {
+    let is_clear = |cluster: &ClusterReport| {
         is_any_ready(cluster) && !cluster.unsettled.iter().any(|unsettled| unsettled.blocks)
     };
     let style = if report.errors.is_empty() && all.iter().all(is_clear) { GOOD } else { WARN };
@@ -70,29 +72,29 @@ fn verdict(report: &Report) -> (Style, String, String) {
 }
 
 /// The loops that nobody has decided on, worst first, each with the reason.
-fn undecided(cluster: &Cluster) -> impl Iterator<Item = (&Loop, &str)> {
+fn undecided(cluster: &ClusterReport) -> impl Iterator<Item = (&Loop, &str)> {
     cluster.unsettled.iter().filter_map(|unsettled| {
         let found = cluster.loops.iter().find(|found| found.name == unsettled.name)?;
         Some((found, &*unsettled.reason))
     })
 }
 
-fn is_any_ready(cluster: &Cluster) -> bool {
+fn is_any_ready(cluster: &ClusterReport) -> bool {
     cluster.namespaces.iter().any(|namespace| namespace.verdict.is_ready())
 }
 
 /// Such as "3 of 4".
-fn readiness(clusters: &[Cluster]) -> String {
-    let count = |is_counted: fn(Verdict) -> bool| {
+fn readiness(clusters: &[ClusterReport]) -> String {
+    let count = |is_counted: fn(ReadyVerdict) -> bool| {
         clusters.iter().flat_map(|one| &one.namespaces).filter(|n| is_counted(n.verdict)).count()
     };
-    format!("{} of {}", count(Verdict::is_ready), count(Verdict::is_judged))
+    format!("{} of {}", count(ReadyVerdict::is_ready), count(ReadyVerdict::is_judged))
 }
 
 /// Several clusters. They mostly run the same controllers, so each loop is shown once.
-fn fleet(page: &mut Page, report: &Report, details: bool) {
+fn fleet(page: &mut Page, report: &ReadinessReport, details: bool) {
     contexts_side_by_side(page, report);
-    let notes = |cluster: &Cluster| {
+    let notes = |cluster: &ClusterReport| {
         let paused = cluster.guard.paused.then(|| "The guard is paused.".to_owned());
         let doubt = cluster
             .guard
@@ -154,10 +156,10 @@ fn fleet(page: &mut Page, report: &Report, details: bool) {
 
 /// Each text that `texts` gives for some cluster, with the clusters for which it does.
 fn grouped(
-    report: &Report,
-    texts: impl Fn(&Cluster) -> Vec<String>,
-) -> Vec<(String, Vec<&Cluster>)> {
-    let mut groups: Vec<(String, Vec<&Cluster>)> = Vec::new();
+    report: &ReadinessReport,
+    texts: impl Fn(&ClusterReport) -> Vec<String>,
+) -> Vec<(String, Vec<&ClusterReport>)> {
+    let mut groups: Vec<(String, Vec<&ClusterReport>)> = Vec::new();
     for cluster in &report.clusters {
         for text in texts(cluster) {
             match groups.iter_mut().find(|(known, _)| *known == text) {
@@ -169,12 +171,12 @@ fn grouped(
     groups
 }
 
-fn contexts(clusters: &[&Cluster]) -> String {
+fn contexts(clusters: &[&ClusterReport]) -> String {
     listed(clusters.iter().map(|cluster| &cluster.context))
 }
 
-fn contexts_side_by_side(page: &mut Page, report: &Report) {
-    let row = |cluster: &Cluster| {
+fn contexts_side_by_side(page: &mut Page, report: &ReadinessReport) {
+    let row = |cluster: &ClusterReport| {
         let watched = cluster.guard.watching_since.map(|since| span(report.until.since(since)));
         [
             cluster.context.clone(),
@@ -192,7 +194,7 @@ fn contexts_side_by_side(page: &mut Page, report: &Report) {
 }
 
 /// What the guard could not see, and what it has been told not to do.
-fn limits(page: &mut Page, cluster: &Cluster, report: &Report, details: bool) {
+fn limits(page: &mut Page, cluster: &ClusterReport, report: &ReadinessReport, details: bool) {
     let (context, lasted) = (&cluster.context, span(report.until.since(report.since)));
     let end = if details { format!(", up to {}", report.until) } else { String::new() };
     let covers = format!("This looks back {lasted} in {context}{end}.");
@@ -210,7 +212,7 @@ fn limits(page: &mut Page, cluster: &Cluster, report: &Report, details: bool) {
 }
 
 /// The worst loop that needs a decision, a line for each other one, and the policy.
-fn in_short(page: &mut Page, cluster: &Cluster) {
+fn in_short(page: &mut Page, cluster: &ClusterReport) {
     let worst = undecided(cluster).next();
     if let Some((found, reason)) = worst {
         page.line("");
@@ -241,15 +243,15 @@ fn in_short(page: &mut Page, cluster: &Cluster) {
     policy(page, cluster);
 }
 
-/// Whom `enforce` would refuse in a loop and where, as a sentence and a space. Empty for nobody.
-fn cost(cluster: &Cluster, found: &Loop) -> String {
+/// Whom `enforce` would reject in a loop and where, as a sentence and a space. Empty for nobody.
+fn cost(cluster: &ClusterReport, found: &Loop) -> String {
     let all = Vec::from_iter(cluster.refusals.iter().filter(|refusal| refusal.name == found.name));
     let Some(first) = all.first() else { return String::new() };
     if found.is_rate_limited() {
         return format!("{}. ", found.rate_limit_sentence());
     }
     let has = |count: fn(&Refusal) -> u64| all.iter().any(|refusal| count(refusal) > 0);
-    let deed = match (has(|refusal| refusal.refused), has(|refusal| refusal.would_refuse)) {
+    let action = match (has(|refusal| refusal.refused), has(|refusal| refusal.would_refuse)) {
         (true, true) => "The guard has refused, or would have,",
         (true, false) => "The guard has refused",
         (false, _) => "Enforce would refuse",
@@ -258,10 +260,10 @@ fn cost(cluster: &Cluster, found: &Loop) -> String {
         0 => place(first).into(),
         others => format!("{} and {}", place(first), counted(others as u64, "other namespace")),
     };
-    format!("{deed} {} in {place}. ", refused_writers(found, first))
+    format!("{action} {} in {place}. ", refused_writers(found, first))
 }
 
-fn in_full(page: &mut Page, cluster: &Cluster) {
+fn in_full(page: &mut Page, cluster: &ClusterReport) {
     let unsettled = undecided(cluster).map(|(found, why)| [found.name.clone(), why.into()]);
     section(page, "What needs a decision", ["LOOP", "WHY"], unsettled);
     refusals(page, cluster);
@@ -284,7 +286,7 @@ fn in_full(page: &mut Page, cluster: &Cluster) {
     }
 }
 
-fn policy(page: &mut Page, cluster: &Cluster) {
+fn policy(page: &mut Page, cluster: &ClusterReport) {
     if !is_any_ready(cluster) {
         return;
     }
@@ -310,7 +312,7 @@ fn section<const N: usize>(
     }
 }
 
-fn watching(guard: &Guard, report: &Report, details: bool) -> String {
+fn watching(guard: &GuardState, report: &ReadinessReport, details: bool) -> String {
     let ago = |time| span(report.until.since(time));
     let mut sentences = vec![match guard.watching_since {
         Some(since) => {
@@ -346,7 +348,7 @@ fn place(refusal: &Refusal) -> &str {
     }
 }
 
-fn refusals(page: &mut Page, cluster: &Cluster) {
+fn refusals(page: &mut Page, cluster: &ClusterReport) {
     page.subheading("Who would have been refused");
     if cluster.refusals.is_empty() {
         return page.line("Nobody, as far as the WriteLoops tell.");
@@ -376,12 +378,12 @@ fn refusals(page: &mut Page, cluster: &Cluster) {
 fn group(namespaces: &[Readiness]) -> [String; 3] {
     let names = Vec::from_iter(namespaces.iter().map(|namespace| &namespace.name));
     let verdict = match namespaces[0].verdict {
-        Verdict::NotReady => "not ready",
-        Verdict::Unknown => "unknown",
-        Verdict::Enforcing => "enforcing",
-        Verdict::Ready => "ready",
-        Verdict::Platform => "platform",
-        Verdict::NotGuarded => "not guarded",
+        ReadyVerdict::NotReady => "not ready",
+        ReadyVerdict::Unknown => "unknown",
+        ReadyVerdict::Enforcing => "enforcing",
+        ReadyVerdict::Ready => "ready",
+        ReadyVerdict::Platform => "platform",
+        ReadyVerdict::NotGuarded => "not guarded",
     };
     [verdict.into(), first_few(&names, NAMES), namespaces[0].reason.clone()]
 }

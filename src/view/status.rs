@@ -10,10 +10,10 @@ use super::{
     page::terminal::Grid,
 };
 use crate::{
-    cluster::listing::{Health, Listing, Origin},
+    cluster::listing::{Health, Listing, ListingSource},
     store::{
         Columns,
-        resource::{Decision, Kind},
+        resource::{Decision, DecisionKind},
     },
 };
 
@@ -24,7 +24,8 @@ const NAMESPACES_WIDTH: usize = 20;
 impl Listing {
     pub fn render(&self, page: &mut Page, is_wide: bool) {
         if self.paused {
-            let is_timed = |made: &Decision| made.kind == Kind::Pause && made.terms.until.is_some();
+            let is_timed =
+                |made: &Decision| made.kind == DecisionKind::Pause && made.terms.until.is_some();
             let end = match self.decisions.iter().any(is_timed) {
                 true => "for now",
                 false => "until `loopguard resume`",
@@ -76,7 +77,7 @@ impl Listing {
             let standbys = counted(self.standbys.len() as u64, "standby");
             page.styled(DIM, &format!("The leader is {decider}, with {standbys}."), "");
         }
-        if self.origin == Origin::Events {
+        if self.origin == ListingSource::Events {
             page.line(
                 "You may not read WriteLoops, so this is from the namespace's Events. A loop that \
                  ended an hour ago is gone from them, and a very wide one may be missing.",
@@ -84,7 +85,7 @@ impl Listing {
         }
     }
 
-    /// A line for each loop, and under it who writes what, and who is refused.
+    /// A line for each loop, and under it who writes what, and who is rejected.
     fn render_narrow(&self, page: &mut Page) {
         let loops = &self.all.loops;
         let rows = loops.iter().map(|found| {
@@ -157,13 +158,13 @@ impl Listing {
 
     /// An Event's figures are those of the moment at which it was sent, so none is shown.
     fn has_rate(&self, found: &Loop) -> bool {
-        found.is_active() && self.origin == Origin::WriteLoops
+        found.is_active() && self.origin == ListingSource::WriteLoops
     }
 
-    /// The writes that were refused and that enforce would have, in the namespace if there is one.
+    /// The writes that were rejected and that enforce would have, in the namespace if there is one.
     fn counts(&self, found: &Loop) -> (u64, u64) {
         match self.namespace.as_ref().and_then(|name| found.namespace(name)) {
-            _ if self.origin == Origin::Events => (0, 0),
+            _ if self.origin == ListingSource::Events => (0, 0),
             Some(here) => (here.refused, here.would_refuse),
             None => (found.totals.refused, found.totals.would_refuse),
         }
@@ -196,7 +197,7 @@ impl Listing {
         found
     }
 
-    /// Whose writes are refused or would be, and how many have been, without a full stop.
+    /// Whose writes are rejected or would be, and how many have been, without a full stop.
     fn refusals(&self, found: &Loop) -> Option<String> {
         let (refused, would_refuse) = self.counts(found);
         let (is_ended, writes) = (!found.is_active(), |count| counted(count, "write"));
@@ -220,7 +221,7 @@ impl Listing {
             (Some(limit), _) => format!("{lead} writes over the policy's {limit}{so_far}"),
             (None, Some(keeper)) => {
                 let rivals = listed(found.refused_rivals().iter().map(Party::short));
-                // The count may hold refusals of today's keeper, which are not its rivals'.
+                // The count may hold rejections of today's keeper, which are not its rivals'.
                 let so_far = if found.has_changed_keeper() { "" } else { &so_far };
                 format!("{lead} {rivals}{so_far}; the keeper is {}", keeper.party.short())
             }
@@ -230,8 +231,8 @@ impl Listing {
 
     pub fn describe_health(&self) -> String {
         let ask = match self.origin {
-            Origin::WriteLoops => "Run `loopguard doctor`.",
-            Origin::Events => "Tell whoever runs the cluster.",
+            ListingSource::WriteLoops => "Run `loopguard doctor`.",
+            ListingSource::Events => "Tell whoever runs the cluster.",
         };
         match (&self.health, &self.namespace) {
             (Health::Reporting { mode }, _) => format!("A guard is reporting, in {mode} mode."),

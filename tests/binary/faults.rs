@@ -1,4 +1,4 @@
-//! Whatever goes wrong, it goes on serving and refuses no write because of it.
+//! Whatever goes wrong, it goes on serving and rejects no write because of it.
 
 use std::{
     io::{Read, Write},

@@ -15,7 +15,7 @@ use self::imports::Sources;
 const LAYERS: &[&[&str]] = &[
     &["json", "table", "time"],
     &["text"],
-    &["meter", "clock"],
+    &["meter", "clock", "process"],
     &["change"],
     &["policy"],
     &["detect"],

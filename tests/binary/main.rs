@@ -19,7 +19,7 @@ use testbed::{Authority, Http, Replica, Review, Serve};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_loopguard");
 
-/// A policy under which a fight need not last ten seconds to be refused.
+/// A policy under which a fight need not last ten seconds to be rejected.
 const IMPATIENT: &str = "thresholds: {refuseAfter: 100ms}";
 
 struct Guard {
@@ -52,7 +52,8 @@ async fn is_allowed(hooks: &Http, review: &Review) -> bool {
     serde_json::from_str::<Value>(&body).unwrap()["response"]["allowed"].as_bool().unwrap()
 }
 
-/// Plays a fight on `object` for longer than [`IMPATIENT`] waits, and says whether a write was refused.
+/// Plays a fight on `object` for longer than [`IMPATIENT`] waits, and says whether a write was
+/// rejected.
 async fn refuses_a_fight(hooks: &Http, object: u64) -> bool {
     for version in 0..40 {
         if !is_allowed(hooks, &Review::turn(object, version)).await {

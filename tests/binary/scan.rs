@@ -23,6 +23,8 @@ fn a_file_a_directory_and_standard_input_give_one_report() {
     assert_has(&report, &["list storm", "suspected fight"]);
     assert!(report.lines().all(|line| line.chars().count() <= 80), "{report}");
     assert_eq!(scan("-"), report);
+    let short = stdout(Command::new(BINARY).args(["scan", &sample]));
+    testbed::assert_documented("docs/find.md", "$ loopguard scan", &short);
 
     for node in ["one", "two"] {
         scratch

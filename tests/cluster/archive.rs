@@ -6,7 +6,8 @@ use testbed::{Cluster, Scratch, assert_has, stdout, tool};
 
 use crate::release::{Release, given};
 
-/// The API server's certificate has this name, and only the root's own hosts file gives its address.
+/// The API server's certificate has this name, and only the root's own hosts file gives its
+/// address.
 const HOST: &str = "localhost";
 
 #[tokio::test]

@@ -24,7 +24,7 @@ async fn block(cluster: &Cluster, args: &str) -> String {
     manifests
 }
 
-/// The block's message, if it would refuse this merge patch. `path` may end in a query.
+/// The block's message, if it would reject this merge patch. `path` may end in a query.
 async fn refusal(who: &Account, path: &str, patch: &Value) -> Option<String> {
     let request =
         Request::patch(format!("{path}{}dryRun=All", if path.contains('?') { '&' } else { '?' }));

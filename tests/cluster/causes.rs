@@ -76,17 +76,21 @@ async fn two_certificates_on_one_secret_are_named_and_no_value_is() {
         issuer.items("/api/v1/secrets").await;
     }
     let rivals = "Certificate java against Certificate plain";
-    let row = eventually("both sides in the row", async || {
-        cluster.writeloops().await.pop().filter(|row| row["totals"]["writes"].as_u64() > Some(50))
+    let write_loop = eventually("both sides in the row", async || {
+        cluster
+            .writeloops()
+            .await
+            .pop()
+            .filter(|write_loop| write_loop["totals"]["writes"].as_u64() > Some(50))
     })
     .await;
-    assert_has(&row.to_string(), &[rivals, "data.keystore.jks", "storefront"]);
+    assert_has(&write_loop.to_string(), &[rivals, "data.keystore.jks", "storefront"]);
     assert_eq!(
-        (&row["writers"][0]["manager"], &row["namespaces"][0]["name"]),
+        (&write_loop["writers"][0]["manager"], &write_loop["namespaces"][0]["name"]),
         (&json!(MANAGER), &json!("shop"))
     );
 
-    let (name, log) = (row["name"].as_str().unwrap(), cluster.audit_log());
+    let (name, log) = (write_loop["name"].as_str().unwrap(), cluster.audit_log());
     let text = loopguard(cluster, &["explain", "shop/tls"]).await;
     let shared = [
         rivals,
@@ -112,7 +116,8 @@ async fn two_certificates_on_one_secret_are_named_and_no_value_is() {
     assert_has(&scanned, &[&format!("The lists came from pod {pod}.")]);
     follows_the_pod_as_far_as_the_reader_may(cluster, &pod).await;
 
-    let mut said = row.to_string() + &stage.guard.page("/loops").await + &stage.guard.process.log();
+    let mut said =
+        write_loop.to_string() + &stage.guard.page("/loops").await + &stage.guard.process.log();
     said += &cluster.kubectl(&["get", "events", "-A", "-ojson"]);
     for (command, formats) in [
         (&["explain", name][..], &["text", "json"][..]),
@@ -163,7 +168,7 @@ async fn follows_the_pod_as_far_as_the_reader_may(cluster: &Cluster, pod: &str) 
 }
 
 #[tokio::test]
-async fn an_object_that_the_row_does_not_list_is_found_by_its_annotation() {
+async fn an_object_that_the_write_loop_does_not_list_is_found_by_its_annotation() {
     let cluster = Cluster::start().await;
     let serve = Serve::new(BINARY, "annotate").reporting_as(&cluster.install_reporting().await);
     let stage = Stage::on(cluster, "shop", &serve).await;
@@ -179,18 +184,21 @@ async fn an_object_that_the_row_does_not_list_is_found_by_its_annotation() {
         json!(cluster.writeloops().await).to_string().contains("shop/copy-11")
     })
     .await;
-    let row = only_row(cluster, "annotated").await;
+    let write_loop = only_write_loop(cluster, "annotated").await;
     // These updates name no field manager, so the API server has made one up.
     let stored = stage.a.get("/api/v1/namespaces/shop/configmaps/copy-0").await.unwrap();
     let manager = stored["metadata"]["managedFields"][0]["manager"].as_str().unwrap();
-    assert_eq!(row["writers"][1]["manager"], manager);
+    assert_eq!(write_loop["writers"][1]["manager"], manager);
     let unlisted =
-        names.clone().find(|name| !row.to_string().contains(&format!("{name}\""))).unwrap();
+        names.clone().find(|name| !write_loop.to_string().contains(&format!("{name}\""))).unwrap();
     let object = format!("shop/{unlisted}");
     assert_has(
         &loopguard(cluster, &["explain", &object]).await,
         &["It is filled and emptied.", "placeholder"],
     );
     let doubt = failure(cluster, &["explain", "shop/other"]).await;
-    assert_has(&doubt, &["may be among the unlisted objects of", row["name"].as_str().unwrap()]);
+    assert_has(
+        &doubt,
+        &["may be among the unlisted objects of", write_loop["name"].as_str().unwrap()],
+    );
 }

@@ -31,7 +31,7 @@ async fn an_operator_reads_and_steers_a_loop_on_every_replica() {
     let pod = cluster.pod(&stage.a, "a-1").await;
     let sides = [(&pod, "a"), (&stage.b, "b")]
         .map(|(who, value)| stage.control(who, Wakes::Every(40), Edit::set("data.k", value)));
-    let name = only_row(cluster, "refusing").await["name"].as_str().unwrap().to_owned();
+    let name = only_write_loop(cluster, "refusing").await["name"].as_str().unwrap().to_owned();
     let columns = [
         "SHAPE",
         "WRITERS",
@@ -94,7 +94,7 @@ async fn an_operator_reads_and_steers_a_loop_on_every_replica() {
         &[&name],
     );
 
-    // Which sides are refused over the next sixty attempts.
+    // Which sides are rejected over the next sixty attempts.
     let refused = async || {
         let attempts =
             || sides.iter().map(|side| side.counts().stored + side.counts().refused).sum::<u32>();
@@ -156,7 +156,7 @@ async fn a_planted_secret_value_is_found_nowhere() {
         .await
         .unwrap()
         .1;
-    only_row(cluster, "refusing").await;
+    only_write_loop(cluster, "refusing").await;
     until("an Event", async || {
         !cluster.admin().items("/api/v1/namespaces/default/events").await.is_empty()
     })

@@ -17,11 +17,12 @@ use self::facts::Facts;
 use crate::{
     BINARY,
     render::*,
-    rows::{any_status, set_status_schema},
     stage::*,
+    write_loops::{any_status, set_status_schema},
 };
 
-/// The fights among the recorded rows that an operator has steered. Each has a key of this name.
+/// The fights among the recorded WriteLoops that an operator has steered. Each has a key of this
+/// name.
 const KEPT: &str = "kept";
 const ALLOWED: &str = "allowed";
 
@@ -71,7 +72,7 @@ fn the_helm_values_alone_still_give_the_same_objects_and_policy() {
 }
 
 #[tokio::test]
-async fn the_rows_of_8029ca2_still_steer_and_the_json_and_the_metrics_keep_their_names() {
+async fn the_write_loops_of_8029ca2_still_steer_and_the_json_and_the_metrics_keep_their_names() {
     let [json, metrics] = resume_from("writeloops-8029ca2.jsonl").await;
     assert_still_true("json.txt", &json);
     assert_still_true("metrics.txt", &metrics);
@@ -79,7 +80,7 @@ async fn the_rows_of_8029ca2_still_steer_and_the_json_and_the_metrics_keep_their
 
 /// Two replicas wrote these.
 #[tokio::test]
-async fn the_rows_of_c265fd9_still_steer() {
+async fn the_write_loops_of_c265fd9_still_steer() {
     resume_from("writeloops-c265fd9.jsonl").await;
 }
 
@@ -108,27 +109,30 @@ fn each_time(value: &mut Value, visit: &mut impl FnMut(&mut Timestamp)) {
     }
 }
 
-/// Stores the recorded rows as if their guard had stopped five minutes ago, and upgrades the CRD.
-async fn restore_the_rows(cluster: &Cluster, file: &str) -> Vec<Value> {
-    let rows = recorded(file);
-    let mut rows: Vec<Value> =
-        rows.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    let last_seen: Timestamp = rows[0]["status"]["lastSeen"].as_str().unwrap().parse().unwrap();
+/// Stores the recorded WriteLoops as if their guard had stopped five minutes ago, and upgrades the
+/// CRD.
+async fn restore_the_write_loops(cluster: &Cluster, file: &str) -> Vec<Value> {
+    let write_loops = recorded(file);
+    let mut write_loops: Vec<Value> =
+        write_loops.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let last_seen: Timestamp =
+        write_loops[0]["status"]["lastSeen"].as_str().unwrap().parse().unwrap();
     let shift =
         SignedDuration::from_secs(Timestamp::now().duration_since(last_seen).as_secs() - 300);
-    rows.iter_mut().for_each(|row| each_time(row, &mut |time| *time += shift));
+    write_loops.iter_mut().for_each(|write_loop| each_time(write_loop, &mut |time| *time += shift));
     cluster.install_reporting().await;
     set_status_schema(cluster, &any_status());
-    apply(cluster, &rows, &[]);
-    apply(cluster, &rows, &["--subresource=status"]);
+    apply(cluster, &write_loops, &[]);
+    apply(cluster, &write_loops, &["--subresource=status"]);
     cluster.kubectl(&["replace", "-f", &format!("{ROOT}/manifests/base/crd.yaml")]);
-    rows
+    write_loops
 }
 
-/// Has a guard take over the recorded rows and fights, and gives the facts of its JSON and metrics.
+/// Has a guard take over the recorded WriteLoops and fights, and gives the facts of its JSON and
+/// metrics.
 async fn resume_from(file: &str) -> [Facts; 2] {
     let cluster = Cluster::start().await;
-    let rows = restore_the_rows(&cluster, file).await;
+    let write_loops = restore_the_write_loops(&cluster, file).await;
     let account = cluster.plain_account("loopguard", "loopguard").await;
     let serve =
         Serve::new(BINARY, "enforce").policy(&recorded("policy.yaml")).reporting_as(&account);
@@ -138,9 +142,11 @@ async fn resume_from(file: &str) -> [Facts; 2] {
         serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{args:?}: {output:?}"))
     };
     let mut json = facts::keys("status", &ask(&["status"]));
-    for row in &rows {
-        let (was, shown) =
-            (&row["status"], ask(&["explain", row["metadata"]["name"].as_str().unwrap()]));
+    for write_loop in &write_loops {
+        let (was, shown) = (
+            &write_loop["status"],
+            ask(&["explain", write_loop["metadata"]["name"].as_str().unwrap()]),
+        );
         for key in ["name", "shape", "resource", "fields", "objectCount", "totals", "firstSeen"] {
             assert!(
                 !was[key].is_null() && was[key] == shown[key],
@@ -158,8 +164,9 @@ async fn resume_from(file: &str) -> [Facts; 2] {
     cluster.register(&guard.webhook()).await;
     let (kept, allowed) = (fight(&cluster, KEPT).await, fight(&cluster, ALLOWED).await);
     let action = async |key: &str| {
-        let is_it = |row: &&Value| row["status"]["fields"] == json!([format!("data.{key}")]);
-        let name = &rows.iter().find(is_it).unwrap()["metadata"]["name"];
+        let is_it =
+            |write_loop: &&Value| write_loop["status"]["fields"] == json!([format!("data.{key}")]);
+        let name = &write_loops.iter().find(is_it).unwrap()["metadata"]["name"];
         let mut live = guard.loops().await.into_iter();
         live.find(|found| found["name"] == *name).map(|found| found["action"].clone())
     };
@@ -171,19 +178,28 @@ async fn resume_from(file: &str) -> [Facts; 2] {
     .await;
     assert_eq!([&kept[0], &allowed[0], &allowed[1]].map(|side| side.counts().refused), [0; 3]);
     let object = cluster.admin().api("shop").get(KEPT).await.unwrap();
-    assert!(rows.iter().any(|row| row["metadata"]["name"].as_str() == mark(&object)));
+    assert!(
+        write_loops
+            .iter()
+            .any(|write_loop| write_loop["metadata"]["name"].as_str() == mark(&object))
+    );
 
     // Some keys have a value only while a loop is held.
-    let held =
-        eventually("the guard to write the held fight's row", async || {
-            let is_new =
-                |row: &Value| rows.iter().all(|old| old["status"]["lastSeen"] != row["lastSeen"]);
-            cluster.writeloops().await.into_iter().find(|row| {
-                is_new(row) && row["heldSince"].is_string() && row["action"] == "refusing"
-            })
+    let held = eventually("the guard to write the held fight's row", async || {
+        let is_new = |write_loop: &Value| {
+            write_loops.iter().all(|old| old["status"]["lastSeen"] != write_loop["lastSeen"])
+        };
+        cluster.writeloops().await.into_iter().find(|write_loop| {
+            is_new(write_loop)
+                && write_loop["heldSince"].is_string()
+                && write_loop["action"] == "refusing"
         })
-        .await;
-    let was = &rows.iter().find(|row| row["status"]["name"] == held["name"]).unwrap()["status"];
+    })
+    .await;
+    let was = &write_loops
+        .iter()
+        .find(|write_loop| write_loop["status"]["name"] == held["name"])
+        .unwrap()["status"];
     let writes = |status: &Value| status["totals"]["writes"].as_u64().unwrap();
     assert!(writes(&held) > writes(was) && held["firstSeen"] == was["firstSeen"], "{held}");
     json.extend(facts::keys("status", &ask(&["status"])));

@@ -8,8 +8,8 @@ use testbed::{Cluster, Options, Scratch, stdout};
 
 use crate::{BINARY, stage::*};
 
-/// A cluster that trusts `ca.crt`, and logs what the users `first` and `second` ask for. Each has an
-/// X.509 v1 certificate.
+/// A cluster that trusts `ca.crt`, and logs what the users `first` and `second` ask for. Each has
+/// an X.509 v1 certificate.
 async fn start() -> (Cluster, Scratch) {
     let files = Scratch::default();
     let openssl = |args: &str| {

@@ -61,7 +61,7 @@ async fn their_fight_is_reported_then_annotated_then_limited() {
     eprintln!("{unguarded} stored writes in 10 s of audit, {guarded} in 20 s of enforce");
     assert!(guarded <= 30 * found["objectCount"].as_u64().unwrap(), "{guarded} of {unguarded}");
 
-    // Whichever of them is left must serve a new namespace, although it has been refused.
+    // Whichever of them is left must serve a new namespace, although it has been rejected.
     let [loser, other] = rivals;
     drop(other);
     let asked = std::time::Instant::now();

@@ -61,7 +61,7 @@ impl Fight {
         ]
     }
 
-    /// Plays `turns` on each object, and gives the sides that were refused.
+    /// Plays `turns` on each object, and gives the sides that were rejected.
     async fn play(self, cluster: &Cluster, turns: usize) -> BTreeSet<usize> {
         let mut refused = BTreeSet::new();
         for (turn, (name, section)) in
@@ -136,12 +136,13 @@ async fn each_printed_rule_settles_its_whole_loop_and_no_other() {
     let (mut keepers, mut exemptions) = (Vec::new(), Vec::new());
     for fight in LOOPS {
         let whole = fight.find_in(&auditor.loops().await).expect(fight.namespace);
-        let row = eventually("the row", async || {
+        let write_loop = eventually("the row", async || {
             fight
                 .find_in(&cluster.writeloops().await)
-                .filter(|row| row["totals"] == whole["totals"])
+                .filter(|write_loop| write_loop["totals"] == whole["totals"])
         });
-        let said = loopguard(cluster, &["explain", row.await["name"].as_str().unwrap()]).await;
+        let said =
+            loopguard(cluster, &["explain", write_loop.await["name"].as_str().unwrap()]).await;
         keepers.push(printed_rules(&said, ", in the policy"));
         exemptions.push(printed_rules(&said, "exempt it in the policy"));
     }
@@ -167,7 +168,8 @@ async fn each_printed_rule_settles_its_whole_loop_and_no_other() {
     assert!(beside.iter().all(BTreeSet::is_empty), "{beside:?} under {keepers:#?}");
     for ((fight, rule), refused) in LOOPS.iter().zip(&keepers).zip(refused) {
         assert_eq!(fight.find_in(&loops).unwrap()["keeper"]["why"], "policy", "{rule}");
-        // The first rule that is printed is for the side whose name, or value's letter, sorts first.
+        // The first rule that is printed is for the side whose name, or value's letter, sorts
+        // first.
         let is_alone = fight.writers[0] == fight.writers[1];
         assert_eq!(refused, [if is_alone { 0 } else { 1 }].into(), "{rule}");
     }

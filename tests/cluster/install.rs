@@ -66,7 +66,7 @@ pub async fn stops_a_fight(cluster: &Cluster) {
         who.control("shop", NAME, Wakes::After(10), Edit::set("data.k", value))
     });
     assert_limited(&sides).await;
-    assert_eq!(users(&only_row(cluster, "refusing").await), ["shop:a", "shop:b"]);
+    assert_eq!(users(&only_write_loop(cluster, "refusing").await), ["shop:a", "shop:b"]);
     until("an Event", async || {
         !cluster.admin().items("/api/v1/namespaces/shop/events").await.is_empty()
     })

@@ -87,7 +87,7 @@ async fn the_autoscaler_against_a_sync_is_reported_and_stopped_for_either_keeper
 
     let writers = ["shop:autoscaler", "shop:sync"];
     let name = fight(&cluster, "deployments.apps", "spec.replicas", writers).await;
-    // Twice the undos at which a fight over a ConfigMap is refused.
+    // Twice the undos at which a fight over a ConfigMap is rejected.
     until("forty writes", async || writes().await > 40).await;
     assert_eq!(guard.loops().await[0]["totals"]["refused"], 0);
     assert_eq!(sync.answers().refusals, [""; 0]);
@@ -210,7 +210,9 @@ async fn roll_out(kubelet: &Account, namespace: &str) {
         "conditions": [{"type": "Ready", "status": "True"}],
     }}));
     until("the rollout", async || {
-        for pod in pods.list(&Default::default()).await.unwrap() {
+        // A kubelet lists only the pods of its own node. These have none.
+        let own = kube::api::ListParams::default().fields("spec.nodeName=");
+        for pod in pods.list(&own).await.unwrap() {
             if pod.status.as_ref().is_none_or(|status| status.conditions.is_none()) {
                 // The Pod may have been deleted since the list.
                 let _ = pods.patch_status(&pod.name_any(), &PatchParams::default(), &ready).await;

@@ -17,8 +17,9 @@ const MANIFESTS: [&str; 3] = [
 const HEAD: &str = "- name: not-a-lock\n        expression: |\n";
 const INDENT: &str = "          ";
 
-/// The API server takes time that is quadratic in the number of keys that `exists` goes through, and
-/// no timeout bounds it. A lock with more keys than this reaches the guard, which exempts it itself.
+/// The API server takes time that is quadratic in the number of keys that `exists` goes through,
+/// and no timeout bounds it. A lock with more keys than this reaches the guard, which exempts it
+/// itself.
 const MAX_KEYS: usize = 1000;
 
 /// The lines of a CEL expression that holds unless the object is a lock. The locks are the

@@ -85,9 +85,9 @@ async fn each_reader_sees_a_loop_as_far_as_their_rights_reach() {
         })
         .await;
     }
-    let name = only_row(cluster, "refusing").await["name"].as_str().unwrap().to_owned();
+    let name = only_write_loop(cluster, "refusing").await["name"].as_str().unwrap().to_owned();
 
-    // The tenant follows the refusal's advice, and learns nothing of the neighbours.
+    // The tenant follows the rejection's advice, and learns nothing of the neighbours.
     let refusal = || sides[4..6].iter().find_map(|side| side.counts().last_refusal);
     let refusal = eventually("a refusal", async || refusal()).await.message;
     let command = refusal.split_once("For details run `loopguard ").unwrap().1.split('`').next();

@@ -30,17 +30,12 @@ async fn judges_a_fight(cluster: Cluster, binary: &Path) -> Stage {
 
 #[tokio::test]
 #[ignore = "needs a release build"]
-async fn installed_from_a_packaged_crate_or_a_git_url_it_judges_a_fight() {
-    let (scratch, name) = (Scratch::default(), concat!("loopguard-", env!("CARGO_PKG_VERSION")));
-    stdout(cargo().args(["package", "--locked", "--no-verify", "--allow-dirty"]));
-    stdout(
-        Command::new("tar")
-            .current_dir(scratch.path())
-            .arg("xzf")
-            .arg(format!("{ROOT}/target/package/{name}.crate")),
-    );
+async fn installed_from_a_clone_or_a_git_url_it_judges_a_fight() {
+    let scratch = Scratch::default();
     let url = format!("file://{}", Path::new(ROOT).canonicalize().unwrap().display());
-    for source in [&["--path", name][..], &["--git", &url]] {
+    // A fresh clone has only what is committed.
+    stdout(Command::new("git").current_dir(scratch.path()).args(["clone", &url, "clone"]));
+    for source in [&["--path", "clone"][..], &["--git", &url, "loopguard"]] {
         stdout(
             cargo()
                 .current_dir(scratch.path())
@@ -85,5 +80,5 @@ async fn the_image_is_small_and_under_any_uid_reports_with_its_pods_token() {
     );
     let container = scratch.write("container", script);
     set_permissions(&container, Permissions::from_mode(0o755)).unwrap();
-    only_row(&judges_a_fight(cluster, &container).await.cluster, "refusing").await;
+    only_write_loop(&judges_a_fight(cluster, &container).await.cluster, "refusing").await;
 }

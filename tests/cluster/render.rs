@@ -60,7 +60,8 @@ pub fn apply(cluster: &Cluster, documents: &[Value], flags: &[&str]) {
     cluster.kubectl(&[&strict[..], &[file.to_str().unwrap()], flags].concat());
 }
 
-/// Defines other projects' kinds: cert-manager's from `CERT_MANAGER_CRDS`, the rest without a schema.
+/// Defines other projects' kinds: cert-manager's from `CERT_MANAGER_CRDS`, the rest without a
+/// schema.
 pub fn define_other_kinds(cluster: &Cluster) {
     let mut kinds = vec![
         ("monitoring.coreos.com", "ServiceMonitor"),

@@ -61,8 +61,8 @@ async fn reviews(replicas: &[Replica], outcome: &str) -> Vec<f64> {
     futures::future::join_all(counts).await
 }
 
-/// Checks that the row of a fight over `key` has the totals that a watch and the writers counted,
-/// and says how many of 30 writes a limit lets through. `None` if a review had no decider.
+/// Checks that the WriteLoop of a fight over `key` has the totals that a watch and the writers
+/// counted, and says how many of 30 writes a limit lets through. `None` if a review had no leader.
 async fn counted(stage: &Stage, replicas: &[Replica], key: &str) -> Option<usize> {
     let (field, missed) = (format!("data.{key}"), reviews(replicas, "no-decider").await);
     let object = stage.a.create("shop", key, &Edit::nothing()).await;
@@ -110,9 +110,9 @@ async fn counted(stage: &Stage, replicas: &[Replica], key: &str) -> Option<usize
 
     let (expected, mut shown) = ((watched as u64 - BEFORE_THE_FIRST_UNDO, refused), None);
     until(&format!("the totals {expected:?}"), async || {
-        let rows = stage.cluster.writeloops().await;
-        let row = rows.iter().find(|row| row["fields"][0] == field);
-        let total = |key: &str| row?["totals"][key].as_u64();
+        let write_loops = stage.cluster.writeloops().await;
+        let write_loop = write_loops.iter().find(|write_loop| write_loop["fields"][0] == field);
+        let total = |key: &str| write_loop?["totals"][key].as_u64();
         let totals = total("writes").zip(total("refused"));
         if std::mem::replace(&mut shown, totals) != totals {
             eprintln!("the row of {key} has the totals {totals:?}");
@@ -136,7 +136,7 @@ async fn totals_are_what_a_watch_counted_and_a_limit_means_the_same_on_any_numbe
         }
         split(&stage.cluster, Some("shop"), &replicas[..count], Split::Spread).await;
         let (before, mut attempt) = (reviews(&replicas, "passed-on").await, 0);
-        // A machine that stalls the decider for 200 ms has a write pass unseen, as it should.
+        // A machine that stalls the leader for 200 ms has a write pass unseen, as it should.
         let play = async || {
             attempt += 1;
             counted(&stage, &replicas, &format!("k{count}x{attempt}")).await
@@ -173,15 +173,15 @@ async fn agree(count: usize, how: Split) {
         stage.b.control("shop", "job", Wakes::After(30), step),
         stage.b.control("shop", "status", Wakes::Every(500), Edit::renew("data.beat")),
     ];
-    let row = async |field: &str| {
-        let mut rows = stage.cluster.writeloops().await;
-        rows.retain(|row| row["fields"][0] == field);
-        only(rows, "refusing")
+    let write_loop = async |field: &str| {
+        let mut write_loops = stage.cluster.writeloops().await;
+        write_loops.retain(|write_loop| write_loop["fields"][0] == field);
+        only(write_loops, "refusing")
     };
 
     let sides = stage.rivals();
     assert_limited(&sides).await;
-    let found = eventually("one row", async || row("data.k").await).await;
+    let found = eventually("one row", async || write_loop("data.k").await).await;
     assert_eq!(users(&found), ["shop:a", "shop:b"]);
     loopguard(&stage.cluster, &["keep", found["name"].as_str().unwrap(), "shop:a"]).await;
 

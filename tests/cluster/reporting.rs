@@ -42,7 +42,7 @@ async fn without_its_crd_or_its_api_server_it_goes_on_and_catches_up() {
         assert_eq!(last["response"]["auditAnnotations"]["verdict"], verdict);
         assert!(guard.admin.is_ok("/readyz").await);
     };
-    let rows =
+    let write_loops =
         async |count| until("the rows", async || cluster.writeloops().await.len() == count).await;
 
     guard.logged("no writeloops.loopguard.dev").await;
@@ -53,7 +53,7 @@ async fn without_its_crd_or_its_api_server_it_goes_on_and_catches_up() {
     assert_eq!(guard.process.log().matches(TROUBLE).count(), 1);
     assert_eq!(guard.metric("loopguard_reporting_up", &[]).await, 0.0);
     cluster.install_reporting().await;
-    rows(2).await;
+    write_loops(2).await;
 
     cluster.api_server().signal(Signal::STOP);
     let stopped = tokio::time::Instant::now();
@@ -63,7 +63,7 @@ async fn without_its_crd_or_its_api_server_it_goes_on_and_catches_up() {
     tokio::time::sleep_until(stopped + Duration::from_secs(32)).await;
     fight(4, "would-refuse").await;
     cluster.restart_api_server().await;
-    rows(4).await;
+    write_loops(4).await;
     until("reporting", async || guard.metric("loopguard_reporting_up", &[]).await == 1.0).await;
 }
 
@@ -73,7 +73,7 @@ async fn a_dead_replica_leaves_no_loop_active() {
     let serve = Serve::new(BINARY, "enforce").reporting_as(&cluster.install_reporting().await);
     let mut stage = Stage::on(cluster, "shop", &serve).await;
     let _sides = stage.rivals();
-    only_row(&stage.cluster, "refusing").await;
+    only_write_loop(&stage.cluster, "refusing").await;
     let status = async |cluster| loopguard(cluster, &["status", "-nshop"]).await;
     assert!(!status(&stage.cluster).await.contains("out of date"));
     let fail_open = Webhook { fail_open: true, ..stage.guard.webhook() };
@@ -81,12 +81,14 @@ async fn a_dead_replica_leaves_no_loop_active() {
     stage.guard.process.kill();
     assert_has(&status(&stage.cluster).await, &["may be out of date", "No guard answered"]);
     let _other = serve.start(&stage.cluster).await;
-    let ended =
-        async || stage.cluster.writeloops().await.pop().filter(|row| row["state"] == "ended");
-    let row = eventually("the loop to end", ended).await;
+    let ended = async || {
+        stage.cluster.writeloops().await.pop().filter(|write_loop| write_loop["state"] == "ended")
+    };
+    let write_loop = eventually("the loop to end", ended).await;
     assert!(
-        row["totals"]["refused"].as_u64() > Some(0) && row["conditions"][0]["status"] == "False",
-        "{row}"
+        write_loop["totals"]["refused"].as_u64() > Some(0)
+            && write_loop["conditions"][0]["status"] == "False",
+        "{write_loop}"
     );
 }
 
@@ -111,16 +113,18 @@ async fn tenants_whose_fights_are_one_loop_learn_nothing_of_each_other() {
         cluster.admin().create(tenant, NAME, &Edit::nothing()).await;
         fights.push(vec![join(&platform[0], tenant), join(&platform[1], tenant)]);
         until("the loop to take it in", async || {
-            only_row(&cluster, "refusing").await["objectCount"] == fights.len()
+            only_write_loop(&cluster, "refusing").await["objectCount"] == fights.len()
         })
         .await;
     }
-    let merged = only_row(&cluster, "refusing").await;
+    let merged = only_write_loop(&cluster, "refusing").await;
     for (tenant, fight) in tenants.iter().zip(&mut fights) {
         fight.push(join(&cluster.account(tenant, "own").await, tenant));
     }
-    until("one loop of all", async || users(&only_row(&cluster, "refusing").await).len() == 5)
-        .await;
+    until("one loop of all", async || {
+        users(&only_write_loop(&cluster, "refusing").await).len() == 5
+    })
+    .await;
 
     // Any change of state has its Events.
     let name = merged["name"].as_str().unwrap();

@@ -192,7 +192,7 @@ async fn a_calm_object_with_the_writers_and_the_key_of_a_limited_one_is_not_refu
     let stage = Stage::on(cluster, "calm", &serve).await;
     let sides = stage.rivals();
     assert_limited(&sides).await;
-    only_row(&stage.cluster, "refusing").await;
+    only_write_loop(&stage.cluster, "refusing").await;
     stage.a.create(stage.namespace, "calm", &Edit::nothing()).await;
     for (account, value) in [(&stage.a, "a"), (&stage.b, "b")].repeat(6) {
         account
@@ -201,7 +201,7 @@ async fn a_calm_object_with_the_writers_and_the_key_of_a_limited_one_is_not_refu
             .expect("it passes");
         pause(1).await;
     }
-    assert_eq!(only_row(&stage.cluster, "refusing").await["objectCount"], 2);
+    assert_eq!(only_write_loop(&stage.cluster, "refusing").await["objectCount"], 2);
 }
 
 #[tokio::test]

@@ -23,8 +23,8 @@ async fn stored_in(cluster: &Cluster, seconds: u64) -> u64 {
     cluster.revision().await - before
 }
 
-/// The two controller-managers over 600 namespaces, where no object alone is fast enough to refuse.
-/// It is followed for `minutes` after that. Says how long it took to be refused.
+/// The two controller-managers over 600 namespaces, where no object alone is fast enough to reject.
+/// It is followed for `minutes` after that. Says how long it took to be rejected.
 async fn wide_fight(count: usize, how: Split, minutes: u64) -> Duration {
     let cluster = Cluster::start().await;
     let serve = Serve::new(BINARY, "enforce").reporting_as(&cluster.install_reporting().await);
@@ -36,10 +36,10 @@ async fn wide_fight(count: usize, how: Split, minutes: u64) -> Duration {
     let (a, b) = (cluster.account("ops", "a").await, cluster.account("ops", "b").await);
     let (_rivals, started) = ([cluster.rival(a), cluster.rival(b)], Instant::now());
 
-    // No wide fight is refused in its first five minutes, so this is its own rate.
+    // No wide fight is rejected in its first five minutes, so this is its own rate.
     pause(20).await;
     let alone = stored_in(&cluster, 30).await * 4;
-    assert!(cluster.writeloops().await.iter().all(|row| row["action"] != "refusing"));
+    assert!(cluster.writeloops().await.iter().all(|write_loop| write_loop["action"] != "refusing"));
 
     // Twice the time of seven writes to each object leaves room for chance.
     let earned = Duration::from_secs(120 * 7 * 600 / alone) * 2 + BATCH;
@@ -56,9 +56,12 @@ async fn wide_fight(count: usize, how: Split, minutes: u64) -> Duration {
         eprintln!("{:.0?}: {stored} stored writes of any kind in 120 s", started.elapsed());
         assert!(stored <= alone / 10);
     }
-    let row = only_row(&cluster, "refusing").await;
-    assert!(row["wide"] == true && row["objectCount"].as_u64() > Some(500), "{row}");
-    assert_eq!(users(&row), ["ops:a", "ops:b"]);
+    let write_loop = only_write_loop(&cluster, "refusing").await;
+    assert!(
+        write_loop["wide"] == true && write_loop["objectCount"].as_u64() > Some(500),
+        "{write_loop}"
+    );
+    assert_eq!(users(&write_loop), ["ops:a", "ops:b"]);
     waited
 }
 

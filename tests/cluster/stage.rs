@@ -70,7 +70,7 @@ impl Stage {
             .as_array()
             .unwrap()
             .iter()
-            .map(|row| row["lastTenMinutes"].as_u64().unwrap())
+            .map(|write_loop| write_loop["lastTenMinutes"].as_u64().unwrap())
             .sum()
     }
 }
@@ -81,7 +81,7 @@ pub fn only(loops: Vec<Value>, action: &str) -> Option<Value> {
 }
 
 /// Waits until the cluster has exactly one WriteLoop, with this action.
-pub async fn only_row(cluster: &Cluster, action: &str) -> Value {
+pub async fn only_write_loop(cluster: &Cluster, action: &str) -> Value {
     eventually(action, async || only(cluster.writeloops().await, action)).await
 }
 
@@ -100,7 +100,7 @@ pub async fn pause(seconds: u64) {
     tokio::time::sleep(Duration::from_secs(seconds)).await;
 }
 
-/// Waits for refusals, and checks that no more than one batch is stored in the next few seconds.
+/// Waits for rejections, and checks that no more than one batch is stored in the next few seconds.
 pub async fn assert_limited(sides: &[Controller]) {
     until("refusals", async || refused(sides) >= 6).await;
     let before = stored(sides);

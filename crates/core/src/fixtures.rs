@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::{
-    change::{Keys, Object, ObjectRef, Operation, Part, Request, Snapshot, Write, Writer},
+    change::{Keys, Object, ObjectRef, Operation, Request, Snapshot, Subresource, Write, Writer},
     detect::Direction,
     finding::{model::Loop, sample::Sample, side::Side},
     time::{SECOND, Time},
@@ -45,15 +45,15 @@ pub fn request(resource: &str) -> Request<'_> {
     Request {
         operation: Operation::Update,
         object,
-        part: Part::Object,
+        subresource: Subresource::Object,
         writer: Writer::Unknown,
         dry_run: false,
     }
 }
 
 /// The changed fields, which objects and their snapshots must agree on.
-pub fn changed(part: Part, old: &Value, new: &Value) -> Vec<String> {
-    let (keys, request) = (Keys::seeded(1), Request { part, ..request(RESOURCE) });
+pub fn changed(part: Subresource, old: &Value, new: &Value) -> Vec<String> {
+    let (keys, request) = (Keys::seeded(1), Request { subresource: part, ..request(RESOURCE) });
     let texts = [old, new].map(Value::to_string);
     let objects = texts.each_ref().map(|text| Object::parse(text, RESOURCE, part).unwrap());
     let bytes = objects

@@ -11,9 +11,9 @@ use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use crate::{
     change::{Keys, Write},
-    detect::{Detector, Handling, Outcome, Progress, Shape, Step},
+    detect::{Assessment, Detector, Handling, Outcome, Progress, Shape},
     enforce::{Enforcer, Ground, Mark, Marks, Review, Ruling},
-    finding::{Loop, Loops, Moment, Recorder, Row, Stats, Top, Transition, Verdict},
+    finding::{Loop, Loops, Moment, Recorder, Stats, StoredLoop, Top, Transition, Verdict},
     policy::{DecisionRule, Mode, ModeSource, Namespaces, Policy, Settings},
     time::Time,
 };
@@ -57,13 +57,19 @@ impl Core {
         verdict
     }
 
-    fn decide(&self, write: &Write<'_>, settings: &Settings<'_>) -> (Step, Ruling) {
+    fn decide(&self, write: &Write<'_>, settings: &Settings<'_>) -> (Assessment, Ruling) {
         let step = self.detector.read(write, settings);
         let ruling = self.enforcer.rule(review(write, settings, &step, &self.detector));
         (step, ruling)
     }
 
-    fn record(&mut self, write: &Write<'_>, settings: &Settings<'_>, step: &Step, ruling: Ruling) {
+    fn record(
+        &mut self,
+        write: &Write<'_>,
+        settings: &Settings<'_>,
+        step: &Assessment,
+        ruling: Ruling,
+    ) {
         if step.progress == Progress::Overtaken {
             return;
         }
@@ -86,7 +92,7 @@ impl Core {
 fn review<'a>(
     write: &'a Write<'a>,
     settings: &'a Settings<'a>,
-    step: &'a Step,
+    step: &'a Assessment,
     detector: &'a Detector,
 ) -> Review<'a> {
     Review { write, settings, step, found: step.subject.and_then(|id| detector.loops().get(id)) }
@@ -137,7 +143,7 @@ impl Guard {
         self.paused.load(Relaxed)
     }
 
-    /// Remembers a write that has already happened. Nothing can be refused, so its loop only
+    /// Remembers a write that has already happened. Nothing can be rejected, so its loop only
     /// counts what `enforce` would have done.
     pub fn observe(&self, write: Write<'_>) {
         self.with(write, Mode::Audit, |core, write, settings| {
@@ -240,15 +246,17 @@ impl Guard {
     }
 
     /// Takes in what the WriteLoops say of their loops.
-    pub fn adopt(&self, rows: Vec<Row>, now: Time) {
-        let (rollouts, rows): (Vec<_>, Vec<_>) =
-            rows.into_iter().partition(|row| row.summary.shape == Shape::Rollout);
-        let stored: Vec<_> = rows.iter().map(|row| row.stored(&self.keys)).collect();
+    pub fn adopt(&self, write_loops: Vec<StoredLoop>, now: Time) {
+        let (rollouts, write_loops): (Vec<_>, Vec<_>) = write_loops
+            .into_iter()
+            .partition(|write_loop| write_loop.summary.shape == Shape::Rollout);
+        let stored: Vec<_> =
+            write_loops.iter().map(|write_loop| write_loop.stored(&self.keys)).collect();
         let Core { detector, enforcer, marks, recorder } = &mut *self.core.lock();
-        for row in rows.iter().filter(|row| row.is_inherited) {
-            row.deleters().for_each(|account| enforcer.inherit_deleter(account));
-            if let Some(extent) = row.limit() {
-                enforcer.inherit_limit(&row.summary.name, extent, now);
+        for write_loop in write_loops.iter().filter(|write_loop| write_loop.is_inherited) {
+            write_loop.deleters().for_each(|account| enforcer.inherit_deleter(account));
+            if let Some(extent) = write_loop.limit() {
+                enforcer.inherit_limit(&write_loop.summary.name, extent, now);
             }
         }
         marks.adopt(&stored);

@@ -173,7 +173,7 @@ pub struct Pulse {
 }
 
 impl Pulse {
-    /// How many of its own pauses it must miss. A refused client doubles each one.
+    /// How many of its own pauses it must miss. A rejected client doubles each one.
     const MISSED_PAUSES: u32 = 4;
 
     /// The least silence that counts. A controller's restart takes less.

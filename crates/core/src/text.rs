@@ -3,8 +3,7 @@
 use std::{
     borrow::Cow,
     collections::BTreeSet,
-    fmt,
-    fmt::{Display, Write},
+    fmt::{self, Display, Write},
     time::Duration,
 };
 

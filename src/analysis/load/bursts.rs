@@ -45,7 +45,7 @@ impl Burst {
 
 /// One account's writes since it last slowed down, which may turn out to be a burst.
 #[derive(Default)]
-struct Candidate {
+struct OpenBurst {
     burst: Burst,
     slice_start: Time,
     writes_in_slice: u64,
@@ -53,7 +53,7 @@ struct Candidate {
 
 #[derive(Default)]
 pub struct Bursts {
-    candidates: HashMap<String, Candidate>,
+    candidates: HashMap<String, OpenBurst>,
     ended: Vec<Burst>,
 }
 
@@ -61,7 +61,7 @@ impl Bursts {
     /// Takes a stored write. `user` last wrote the same object at `previous`.
     pub fn on_write(&mut self, user: &str, previous: Option<Time>, now: Time) {
         make_room(&mut self.candidates, 20_000, |it| it.burst.last_seen);
-        let Candidate { burst, slice_start, writes_in_slice } =
+        let OpenBurst { burst, slice_start, writes_in_slice } =
             self.candidates.entry(user.into()).or_default();
         if now.since(*slice_start) >= SLICE {
             let goes_on =

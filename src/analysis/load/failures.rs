@@ -23,7 +23,7 @@ use crate::{
     },
     source::{
         Verb,
-        audit::event::{Event, Verdict},
+        audit::event::{AuditEvent, LoggedVerdict},
     },
 };
 
@@ -63,7 +63,7 @@ pub struct Failures {
 }
 
 impl Failures {
-    fn of(event: &Event<'_>) -> Self {
+    fn of(event: &AuditEvent<'_>) -> Self {
         Self {
             failures: 1,
             code: event.code,
@@ -182,12 +182,12 @@ impl StuckWriter {
 /// One account's failures on one object. Most accounts have none, so both parts are boxed.
 #[derive(Default)]
 pub struct ObjectFailures {
-    run: Option<Box<Run>>,
+    run: Option<Box<FailureRun>>,
     marked: Option<Box<Marked>>,
 }
 
 #[derive(Default)]
-struct Run {
+struct FailureRun {
     counts: Failures,
     writes_since_last_failure: u64,
 }
@@ -207,12 +207,12 @@ impl ObjectFailures {
     }
 
     /// Counts a write, and gives the run that it ends.
-    pub fn on_write(&mut self, event: &Event<'_>, gap: Duration) -> Option<Failures> {
+    pub fn on_write(&mut self, event: &AuditEvent<'_>, gap: Duration) -> Option<Failures> {
         if let Some(note) = event.note {
             let marked = self.marked.get_or_insert_default();
             if *marked.name != *note.name {
                 marked.name = note.name.into();
-                marked.is_block = note.verdict == Verdict::Blocked;
+                marked.is_block = note.verdict == LoggedVerdict::Blocked;
             }
             if marked.field.is_empty() {
                 marked.field = note.field.into();
@@ -239,7 +239,7 @@ impl ObjectFailures {
 }
 
 /// A user, an object, and that user's failures on it.
-pub type Row<'a> = (&'a str, &'a Sample, &'a ObjectFailures);
+pub type UserFailures<'a> = (&'a str, &'a Sample, &'a ObjectFailures);
 
 /// The runs that have ended, by user and resource.
 #[derive(Default)]
@@ -255,7 +255,11 @@ impl StuckWriters {
     }
 
     /// Adds the runs that are still open, and gives the stuck writers by user and resource.
-    pub fn finish(mut self, rows: &[Row<'_>], thresholds: &Thresholds) -> Vec<StuckWriter> {
+    pub fn finish(
+        mut self,
+        rows: &[UserFailures<'_>],
+        thresholds: &Thresholds,
+    ) -> Vec<StuckWriter> {
         for (user, object, failures) in rows {
             self.add(user, object, failures.run.as_ref().map(|run| run.counts));
         }
@@ -266,7 +270,7 @@ impl StuckWriters {
 
 /// Adds each rejection to its loop. A guard or a block may leave too few stored writes to show the
 /// loop, and the writers of such rejections are given back.
-pub fn attach_rejections(rows: &[Row<'_>], loops: &mut [Found]) -> Vec<StuckWriter> {
+pub fn attach_rejections(rows: &[UserFailures<'_>], loops: &mut [Found]) -> Vec<StuckWriter> {
     let mut writers = BTreeMap::<_, (StuckWriter, Vec<String>)>::new();
     for (user, object, failures) in rows {
         let Some(marked) = &failures.marked else { continue };

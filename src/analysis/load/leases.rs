@@ -8,7 +8,7 @@ use std::{
 use loopguard_core::time::Time;
 use serde::{Deserialize, Serialize};
 
-use crate::source::{Verb, audit::event::Event};
+use crate::source::{Verb, audit::event::AuditEvent};
 
 /// client-go's usual period between two renewals.
 const SLOW: Duration = Duration::from_secs(2);
@@ -31,7 +31,7 @@ pub struct Lease {
 }
 
 /// Candidates look for a lock before there is one, and nodes' heartbeats elect nobody.
-fn is_trouble(event: &Event<'_>) -> bool {
+fn is_trouble(event: &AuditEvent<'_>) -> bool {
     matches!(event.verb, Verb::Update | Verb::Get)
         && (event.failed() && event.code != 404 || event.took() >= SLOW)
         && event.is_of_a_lock()
@@ -43,7 +43,7 @@ fn is_trouble(event: &Event<'_>) -> bool {
 pub struct Leases(BTreeMap<[String; 3], Lease>);
 
 impl Leases {
-    pub fn note(&mut self, event: &Event<'_>) {
+    pub fn note(&mut self, event: &AuditEvent<'_>) {
         if !is_trouble(event) {
             return;
         }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::source::{
     Verb,
-    audit::event::{Event, Stage, Start},
+    audit::event::{AuditEvent, Stage, Start},
 };
 
 /// A list this soon after the last is no informer's, whose watch lasts five to ten minutes.
@@ -34,12 +34,12 @@ const MAX_OPEN: usize = 1000;
 
 /// Whether a request reads a whole collection: the first page of a list, or a watch that starts
 /// with every object.
-pub fn reads_all(event: &Event<'_>) -> bool {
+pub fn reads_all(event: &AuditEvent<'_>) -> bool {
     !event.query.is_partial && (event.verb == Verb::List || event.query.start != Start::Changes)
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Counts {
+pub struct ListCounts {
     pub whole: u64,
     pub selected: u64,
     /// Lists of one namespace, which the two counts above leave out.
@@ -55,8 +55,8 @@ pub struct Counts {
 
 #[derive(Default)]
 pub struct Lists {
-    pub counts: Counts,
-    pace: Pace,
+    pub counts: ListCounts,
+    pace: ListPace,
     /// The times of the first list and the last.
     span: Option<(Time, Time)>,
     /// When each plain list that is running ends.
@@ -79,7 +79,7 @@ impl Lists {
 
     /// Takes a list's page or a watch, and says whether it is one more list. A pod's first list is
     /// its informer's start, and a DaemonSet's pods start together, so that one adds to no storm.
-    pub fn note(&mut self, event: &Event<'_>, is_first: bool) -> bool {
+    pub fn note(&mut self, event: &AuditEvent<'_>, is_first: bool) -> bool {
         let is_plain = event.verb == Verb::List;
         let has_failed = event.failed() || event.code == 0;
         if is_plain {
@@ -107,10 +107,10 @@ impl Lists {
             self.rejected.drain(..self.rejected.len().saturating_sub(MAX_OPEN));
         }
         let (count, listing) = match (event.namespace.is_empty(), event.query.has_selector) {
-            (true, false) => (&mut self.counts.whole, Listing::Whole),
-            (true, true) => (&mut self.counts.selected, Listing::Narrow),
-            (false, false) => (&mut self.counts.namespaced, Listing::Narrow),
-            (false, true) => (&mut self.counts.namespaced, Listing::Narrowest),
+            (true, false) => (&mut self.counts.whole, ListKind::Whole),
+            (true, true) => (&mut self.counts.selected, ListKind::Narrow),
+            (false, false) => (&mut self.counts.namespaced, ListKind::Narrow),
+            (false, true) => (&mut self.counts.namespaced, ListKind::Narrowest),
         };
         *count += 1;
         let is_again = self.span.is_some_and(|(_, last)| now.since(last) < RELIST_INTERVAL);
@@ -133,7 +133,7 @@ impl Lists {
         true
     }
 
-    fn note_running(&mut self, event: &Event<'_>) {
+    fn note_running(&mut self, event: &AuditEvent<'_>) {
         while self.running.peek().is_some_and(|Reverse(end)| *end <= event.time()) {
             self.running.pop();
         }
@@ -147,7 +147,7 @@ impl Lists {
 /// An informer lists once. Even an operator with several replicas that all restart stays below.
 pub const STORM_LISTS_PER_MINUTE: f64 = 20.0;
 
-/// However short the look, fewer lists are no storm.
+/// However short the run, fewer lists are no storm.
 const FEWEST_LISTS: f64 = 6.0;
 
 /// A list costs this many times less for a selector, and as many times less again for a namespace.
@@ -197,7 +197,7 @@ pub fn per_minute(count: u64, span: Duration) -> f64 {
 
 /// What a source knows of a list.
 #[derive(Clone, Copy)]
-pub enum Listing {
+pub enum ListKind {
     Whole,
     /// It has a selector, or is of one namespace.
     Narrow,
@@ -211,8 +211,8 @@ pub enum Listing {
 }
 
 /// Whether lists have come too often.
-pub struct Pace {
-    /// A minute, or a look that is shorter.
+pub struct ListPace {
+    /// A minute, or a run that is shorter.
     window: Duration,
     /// The lists in the window, each with its weight.
     recent: VecDeque<(Time, u64)>,
@@ -221,13 +221,13 @@ pub struct Pace {
     is_storm: bool,
 }
 
-impl Default for Pace {
+impl Default for ListPace {
     fn default() -> Self {
         Self::within(MINUTE)
     }
 }
 
-impl Pace {
+impl ListPace {
     pub fn within(window: Duration) -> Self {
         Self { window, recent: VecDeque::new(), run: Default::default(), is_storm: false }
     }
@@ -236,7 +236,7 @@ impl Pace {
         self.is_storm
     }
 
-    pub fn add(&mut self, listing: Listing, now: Time) {
+    pub fn add(&mut self, listing: ListKind, now: Time) {
         if self.is_storm {
             return;
         }
@@ -244,14 +244,14 @@ impl Pace {
         let enough = lists.max(FEWEST_LISTS) as u64 * WHOLE_COST;
         while self.recent.pop_front_if(|(time, _)| now.since(*time) >= self.window).is_some() {}
         let entry = match listing {
-            Listing::Narrowest => (now, 1),
-            Listing::Narrow => (now, NARROWING),
-            Listing::Whole => {
+            ListKind::Narrowest => (now, 1),
+            ListKind::Narrow => (now, NARROWING),
+            ListKind::Whole => {
                 let goes_on = now.since(self.run.1) <= RUN_INTERVAL;
                 self.run = (if goes_on { self.run.0 + 1 } else { 1 }, now);
                 (now, WHOLE_COST)
             }
-            Listing::Pages { count, span } => {
+            ListKind::Pages { count, span } => {
                 let slice = self.window / SLICES;
                 let same = self.recent.pop_back_if(|(time, _)| now.since(*time) < slice);
                 let (time, before) = same.unwrap_or((now, 0));

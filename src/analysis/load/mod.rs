@@ -32,8 +32,8 @@ use self::{
 };
 pub use self::{
     failures::StuckWriter,
-    lists::{Listing, Pace, SEATS, SLICES, STORM_LISTS_PER_MINUTE, Storm, per_minute},
-    objects::{Busiest, BusyObject, Writes},
+    lists::{ListKind, ListPace, SEATS, SLICES, STORM_LISTS_PER_MINUTE, Storm, per_minute},
+    objects::{BusyObject, WriteCounts, WrittenObjects},
     readers::{Reader, WriteKind},
 };
 pub use super::report::found::Logged;
@@ -44,7 +44,7 @@ use super::{
 use crate::source::{
     Verb,
     audit::{
-        event::{Event, Mutation},
+        event::{AuditEvent, Mutation},
         seen::Error,
     },
 };
@@ -59,7 +59,7 @@ const MAX_ROWS: usize = 120_000;
 static BUILT_IN_POLICY: LazyLock<Policy> = LazyLock::new(Policy::default);
 
 /// What the tally knows of a write's object and writer.
-pub struct Known {
+pub struct KnownObject {
     /// The policy exempts this writer's writes to the object, as far as it can tell without a body.
     pub is_exempt: bool,
     pub created: Option<Time>,
@@ -68,7 +68,7 @@ pub struct Known {
 pub struct Load<'a> {
     policy: &'a Policy,
     keys: &'a Keys,
-    objects: Busiest,
+    objects: WrittenObjects,
     /// By user and resource.
     reads: BTreeMap<String, HashMap<String, Box<ResourceReads>>>,
     read_resources: usize,
@@ -87,7 +87,7 @@ impl<'a> Load<'a> {
         Self {
             policy,
             keys,
-            objects: Busiest::new(keys.clone(), MAX_OBJECTS),
+            objects: WrittenObjects::new(keys.clone(), MAX_OBJECTS),
             reads: BTreeMap::new(),
             read_resources: 0,
             audiences: Audiences::default(),
@@ -111,7 +111,7 @@ impl<'a> Load<'a> {
     }
 
     /// Counts a request of any kind.
-    pub fn on_request(&mut self, event: &Event<'_>) {
+    pub fn on_request(&mut self, event: &AuditEvent<'_>) {
         self.leases.note(event);
         if !event.query.dry_run {
             self.tally.add(event.user, event.verb, event.resource, event.code, event.bytes);
@@ -122,10 +122,10 @@ impl<'a> Load<'a> {
     }
 
     /// Counts a write that was answered. A dry run counts only if the guard or a block rejected it.
-    pub fn on_write(&mut self, event: &Event<'_>, request: Request<'_>) -> Known {
+    pub fn on_write(&mut self, event: &AuditEvent<'_>, request: Request<'_>) -> KnownObject {
         let now = event.time();
         let is_stored = event.is_stored_write();
-        let writes = Writes { stored: is_stored.into(), failed: event.failed().into() };
+        let writes = WriteCounts { stored: is_stored.into(), failed: event.failed().into() };
         let is_exempt_by = |policy: &Policy| {
             let mut write = Write::bare(request, self.keys, now);
             policy.apply(&mut write, Mode::Audit);
@@ -150,13 +150,13 @@ impl<'a> Load<'a> {
             let ended = share.failures.on_write(event, self.policy.thresholds.gap);
             self.stuck.add(event.user, &entry.object, ended);
         }
-        Known { is_exempt: share.is_exempt, created: entry.created }
+        KnownObject { is_exempt: share.is_exempt, created: entry.created }
     }
 
     /// Takes a stored write. It has no `kind` if the policy exempts it.
     pub fn on_stored_write(
         &mut self,
-        event: &Event<'_>,
+        event: &AuditEvent<'_>,
         request: &Request<'_>,
         kind: Option<WriteKind>,
     ) {
@@ -170,7 +170,7 @@ impl<'a> Load<'a> {
     }
 
     /// Counts a list or a watch, and says whether it is one more list.
-    pub fn on_read(&mut self, event: &Event<'_>) -> bool {
+    pub fn on_read(&mut self, event: &AuditEvent<'_>) -> bool {
         // The API server's own cache lists and watches everything.
         if event.user == "system:apiserver" {
             return false;
@@ -228,7 +228,7 @@ impl<'a> Load<'a> {
         report.overloads.extend(InCluster::all(cluster, overloads));
         report.load.extend(InCluster::all(cluster, self.tally.rows().cloned()));
         report.objects.extend(InCluster::all(cluster, self.objects.objects(LISTED)));
-        report.writers.extend(InCluster::all(cluster, self.tally.writers()));
+        report.writers.extend(InCluster::all(cluster, objects::accounts(&self.tally)));
         report.bursts.extend(InCluster::all(cluster, bursts));
         report.loops.extend(InCluster::all(cluster, loops));
         report.leases.extend(InCluster::all(cluster, self.leases.finish()));

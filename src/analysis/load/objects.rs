@@ -1,18 +1,19 @@
 //! Every written object with its writers, so that a loop that fits no rule is still in sight.
 
+use super::requests::Tally;
 use std::{cmp::Reverse, collections::BTreeMap, rc::Rc};
 
 use derive_more::AddAssign;
 use foldhash::HashMap;
 use loopguard_core::{
-    change::{Keys, Operation, Part, Request},
+    change::{Keys, Operation, Request, Subresource},
     finding::{MAX_SIDES, Sample},
     time::Time,
 };
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::failures::{ObjectFailures, Row};
+use super::failures::{ObjectFailures, UserFailures};
 use crate::analysis::tables::{Names, make_room};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -53,12 +54,12 @@ impl BusyObject {
 
 /// So many writes that were stored, and that failed.
 #[derive(Clone, Copy, Default, AddAssign)]
-pub struct Writes {
+pub struct WriteCounts {
     pub stored: u64,
     pub failed: u64,
 }
 
-impl Writes {
+impl WriteCounts {
     fn total(self) -> u64 {
         self.stored + self.failed
     }
@@ -66,14 +67,14 @@ impl Writes {
 
 /// One writer's requests to an object, or to one of its subresources.
 #[derive(Default)]
-pub struct Share {
+pub struct WriterCounts {
     /// A user, or else a field manager, or else empty.
     name: Rc<str>,
     is_user: bool,
-    part: Part,
+    subresource: Subresource,
     /// The policy has exempted all of them.
     pub is_exempt: bool,
-    writes: Writes,
+    writes: WriteCounts,
     /// When its write before the latest was stored, and when the latest was.
     pub stored: [Option<Time>; 2],
     pub failures: ObjectFailures,
@@ -82,16 +83,16 @@ pub struct Share {
 }
 
 #[derive(Default)]
-pub struct Entry {
+pub struct WrittenObject {
     pub object: Sample,
-    writes: Writes,
+    writes: WriteCounts,
     first: Time,
     last: Time,
     pub created: Option<Time>,
-    pub shares: SmallVec<[Share; 2]>,
+    pub shares: SmallVec<[WriterCounts; 2]>,
 }
 
-impl Entry {
+impl WrittenObject {
     fn is_exempt(&self) -> bool {
         !self.shares.is_empty() && self.shares.iter().all(|share| share.is_exempt)
     }
@@ -101,14 +102,14 @@ impl Entry {
     }
 }
 
-pub struct Busiest {
+pub struct WrittenObjects {
     keys: Keys,
     limit: usize,
-    entries: HashMap<u64, Box<Entry>>,
+    entries: HashMap<u64, Box<WrittenObject>>,
     names: Names,
 }
 
-impl Busiest {
+impl WrittenObjects {
     /// Past `limit` objects, the less busy half start again from zero.
     pub fn new(keys: Keys, limit: usize) -> Self {
         Self { keys, limit, entries: HashMap::default(), names: Names::default() }
@@ -119,14 +120,18 @@ impl Busiest {
     pub fn count(
         &mut self,
         request: &Request<'_>,
-        writes: Writes,
+        writes: WriteCounts,
         now: Time,
         is_exempt: impl FnOnce() -> bool,
-    ) -> (&mut Entry, usize) {
-        let Request { operation, object, part, writer, .. } = *request;
+    ) -> (&mut WrittenObject, usize) {
+        let Request { operation, object, subresource: part, writer, .. } = *request;
         make_room(&mut self.entries, self.limit, |entry| (entry.writes.total(), entry.last));
         let entry = self.entries.entry(object.name_key(&self.keys)).or_insert_with(|| {
-            Box::new(Entry { object: object.into(), first: now, ..Entry::default() })
+            Box::new(WrittenObject {
+                object: object.into(),
+                first: now,
+                ..WrittenObject::default()
+            })
         });
         entry.writes += writes;
         entry.last = now;
@@ -136,14 +141,20 @@ impl Busiest {
         let shares = &mut entry.shares;
         let known = shares
             .iter()
-            .position(|it| it.part == part && it.is_user == is_user && *it.name == *name);
+            .position(|it| it.subresource == part && it.is_user == is_user && *it.name == *name);
         let at = known.unwrap_or_else(|| {
             if shares.len() == MAX_SIDES {
                 shares.sort_by_key(|share| Reverse(share.writes.total()));
                 shares.pop();
             }
             let name = self.names.get(name);
-            shares.push(Share { name, is_user, part, is_exempt: is_exempt(), ..Share::default() });
+            shares.push(WriterCounts {
+                name,
+                is_user,
+                subresource: part,
+                is_exempt: is_exempt(),
+                ..WriterCounts::default()
+            });
             shares.len() - 1
         });
         shares[at].writes += writes;
@@ -164,7 +175,7 @@ impl Busiest {
         entries.sort_unstable_by_key(|entry| {
             (entry.is_exempt(), Reverse(entry.writes.total()), &entry.object)
         });
-        let busy = |entry: &Entry| BusyObject {
+        let busy = |entry: &WrittenObject| BusyObject {
             object: entry.object.clone(),
             writes: entry.writes.stored,
             failed_writes: entry.writes.failed,
@@ -188,7 +199,7 @@ impl Busiest {
     }
 
     /// By user and object.
-    pub(super) fn failures(&self) -> Vec<Row<'_>> {
+    pub(super) fn failures(&self) -> Vec<UserFailures<'_>> {
         let mut rows = Vec::new();
         for entry in self.entries.values() {
             let shares = entry.shares.iter().filter(|share| !share.failures.is_empty());
@@ -199,12 +210,12 @@ impl Busiest {
     }
 }
 
-fn writers<'a>(shares: impl IntoIterator<Item = &'a Share>) -> Vec<ObjectWriter> {
-    let mut all = BTreeMap::<_, Writes>::new();
+fn writers<'a>(shares: impl IntoIterator<Item = &'a WriterCounts>) -> Vec<ObjectWriter> {
+    let mut all = BTreeMap::<_, WriteCounts>::new();
     for share in shares {
         *all.entry((&*share.name, share.is_user)).or_default() += share.writes;
     }
-    let writer = |((name, is_user), writes): ((&str, bool), Writes)| {
+    let writer = |((name, is_user), writes): ((&str, bool), WriteCounts)| {
         let (user, manager) = match name {
             manager if !is_user && !manager.is_empty() => (String::new(), Some(manager.into())),
             user => (user.into(), None),
@@ -214,4 +225,19 @@ fn writers<'a>(shares: impl IntoIterator<Item = &'a Share>) -> Vec<ObjectWriter>
     let mut writers: Vec<_> = all.into_iter().map(writer).collect();
     writers.sort_by_key(|writer| Reverse(writer.writes + writer.failed_writes));
     writers
+}
+
+/// Each account that has stored a write, from the tally of all requests.
+pub fn accounts(tally: &Tally) -> impl Iterator<Item = ObjectWriter> {
+    let mut writers = BTreeMap::<_, ObjectWriter>::new();
+    for row in tally.rows().filter(|row| row.verb.is_write()) {
+        let writer = writers.entry(&row.user).or_default();
+        if row.succeeded() {
+            writer.writes += row.requests;
+        } else if row.code >= 400 {
+            writer.failed_writes += row.requests;
+        }
+    }
+    let stored = writers.into_iter().filter(|(_, writer)| writer.writes > 0);
+    stored.map(|(user, writer)| ObjectWriter { user: user.to_string(), ..writer })
 }

@@ -1,5 +1,5 @@
-//! Load that is no loop and no list: a storm of GETs, a large object that keeps being rewritten, and
-//! objects that keep being created and are not deleted.
+//! Load that is no loop and no list: a storm of GETs, a large object that keeps being rewritten,
+//! and objects that keep being created and are not deleted.
 
 use std::time::Duration;
 

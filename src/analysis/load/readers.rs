@@ -20,10 +20,7 @@ use loopguard_core::{
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{
-    lists,
-    lists::{Lists, Storm, per_minute},
-};
+use super::lists::{self, Lists, Storm, per_minute};
 use crate::{
     analysis::{
         report::{found::Found, live::Estimate},
@@ -31,7 +28,7 @@ use crate::{
     },
     source::{
         Verb,
-        audit::event::{Event, Stage},
+        audit::event::{AuditEvent, Stage},
     },
 };
 
@@ -127,7 +124,7 @@ pub struct ResourceReads {
     /// The pods that listed last, the latest first.
     pods: Vec<String>,
     watches: Reads,
-    pub answers: Answers,
+    pub answers: ListReplies,
     /// From the first watch's start to the last one's end, by namespace.
     watched: BTreeMap<String, (Time, Time)>,
 }
@@ -159,7 +156,7 @@ struct Audience {
 }
 
 impl Audience {
-    fn on_write(&mut self, event: &Event<'_>) {
+    fn on_write(&mut self, event: &AuditEvent<'_>) {
         while self.ends.peek().is_some_and(|Reverse((end, _))| *end < event.time())
             && let Some(Reverse((end, user))) = self.ends.pop()
             && let Some(listener) = self.listeners.get_mut(&user)
@@ -183,7 +180,7 @@ impl Audience {
     }
 }
 
-fn hears_everything(event: &Event<'_>) -> bool {
+fn hears_everything(event: &AuditEvent<'_>) -> bool {
     event.verb == Verb::Watch && !event.query.has_selector && !event.failed()
 }
 
@@ -196,14 +193,19 @@ pub struct Audiences {
 }
 
 impl Audiences {
-    pub fn on_write(&mut self, event: &Event<'_>) {
+    pub fn on_write(&mut self, event: &AuditEvent<'_>) {
         if let Some(audience) = self.by_resource.get_mut(event.resource) {
             audience.on_write(event);
         }
     }
 
     /// Adds a list or a watch to `reads`, and says whether it is one more list.
-    pub fn on_read(&mut self, event: &Event<'_>, reads: &mut ResourceReads, keys: &Keys) -> bool {
+    pub fn on_read(
+        &mut self,
+        event: &AuditEvent<'_>,
+        reads: &mut ResourceReads,
+        keys: &Keys,
+    ) -> bool {
         if hears_everything(event) {
             self.on_watch(event, reads);
         }
@@ -237,7 +239,7 @@ impl Audiences {
         true
     }
 
-    fn on_watch(&mut self, event: &Event<'_>, reads: &mut ResourceReads) {
+    fn on_watch(&mut self, event: &AuditEvent<'_>, reads: &mut ResourceReads) {
         let now = event.time();
         let has_ended = event.key.stage == Stage::Complete && event.took_ms > 0;
         let until = now + if has_ended { event.took() } else { LONGEST_WATCH };
@@ -332,16 +334,16 @@ fn hears(resource: &str, reads: &ResourceReads, found: &Loop) -> bool {
     })
 }
 
-/// A list is an immediate reply within this time, and within this share of the writer's pause before
-/// it. Of lists that have nothing to do with the writer, that share is so by chance.
+/// A list is an immediate reply within this time, and within this share of the writer's pause
+/// before it. Of lists that have nothing to do with the writer, that share is so by chance.
 const SOON: Duration = SECOND.saturating_mul(2);
 const CHANCE: f64 = 0.25;
 
 /// The standard deviations by which a follower beats chance.
 const LEAD: f64 = 4.0;
 
-/// The pairs of a writer and a resource whose last write is kept, and those of them that one list is
-/// compared with.
+/// The pairs of a writer and a resource whose last write is kept, and those of them that one list
+/// is compared with.
 const MAX_WRITERS: usize = 20_000;
 const MAX_COMPARED: usize = 32;
 
@@ -375,7 +377,7 @@ impl<'a> LatestWrites<'a> {
         self.keys.long((user, resource, kind))
     }
 
-    pub fn note(&mut self, event: &Event<'_>, kind: WriteKind) {
+    pub fn note(&mut self, event: &AuditEvent<'_>, kind: WriteKind) {
         let key = self.key(event.user, event.resource, kind);
         let time = event.time();
         let latest = self.latest.get_or_insert_mut(key, || Latest { time, pause: SOON, number: 0 });
@@ -397,12 +399,12 @@ struct Replies {
 
 /// One reader's lists of one resource.
 #[derive(Default)]
-pub struct Answers {
+pub struct ListReplies {
     lists: u64,
     by_writer: HashMap<u64, Replies>,
 }
 
-impl Answers {
+impl ListReplies {
     pub fn on_list(&mut self, writes: &LatestWrites<'_>, now: Time) {
         self.lists += 1;
         // A first list is an informer's start, and most readers make no other.

@@ -1,12 +1,11 @@
 //! The tally of load: requests and bytes, by account, verb, resource and result.
 
-use std::{cmp::Reverse, collections::BTreeMap, rc::Rc};
+use std::{cmp::Reverse, rc::Rc};
 
 use foldhash::HashMap;
 use loopguard_core::change::Keys;
 use serde::{Deserialize, Serialize};
 
-use super::objects::ObjectWriter;
 use crate::{
     analysis::tables::{Names, make_room},
     source::Verb,
@@ -74,20 +73,5 @@ impl Tally {
 
     pub fn rows(&self) -> impl Iterator<Item = &Requests> + Clone {
         self.rows.values()
-    }
-
-    /// Each account that has stored a write.
-    pub fn writers(&self) -> impl Iterator<Item = ObjectWriter> {
-        let mut writers = BTreeMap::<_, ObjectWriter>::new();
-        for row in self.rows().filter(|row| row.verb.is_write()) {
-            let writer = writers.entry(&row.user).or_default();
-            if row.succeeded() {
-                writer.writes += row.requests;
-            } else if row.code >= 400 {
-                writer.failed_writes += row.requests;
-            }
-        }
-        let stored = writers.into_iter().filter(|(_, writer)| writer.writes > 0);
-        stored.map(|(user, writer)| ObjectWriter { user: user.to_string(), ..writer })
     }
 }

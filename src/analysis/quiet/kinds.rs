@@ -37,7 +37,7 @@ pub async fn discover(
 }
 
 #[derive(Deserialize)]
-struct Page {
+struct ListPage {
     metadata: ListMeta,
     items: Option<Vec<Box<RawValue>>>,
 }
@@ -49,7 +49,7 @@ pub fn pages(api: &Api, path: String, form: Form) -> impl Stream<Item = Vec<Box<
     let pages = stream::unfold(first, move |next| async move {
         let (collection, params) = next?;
         let url = collection.list(&params).ok()?.uri().to_string();
-        let Page { metadata, items } = api.json(&url, form).await.ok()?;
+        let ListPage { metadata, items } = api.json(&url, form).await.ok()?;
         let token = metadata.continue_.filter(|token| !token.is_empty());
         let next = token.map(|token| (collection, params.continue_token(&token)));
         Some((items.unwrap_or_default(), next))

@@ -1,7 +1,8 @@
 //! Whether writes stop, once a test has stopped changing things.
 //!
-//! A silence of `span` must begin within `settle`. So any stored write after that deadline fails, at
-//! whatever rate it comes. Writes that store nothing are counted during the silence (`unstored`).
+//! A silence of `span` must begin within `settle`. So any stored write after that deadline fails,
+//! at whatever rate it comes. Writes that store nothing are counted during the silence
+//! (`unstored`).
 
 mod kinds;
 mod outcome;
@@ -18,32 +19,32 @@ use futures::{
     stream,
 };
 use loopguard_core::{
-    change::{Operation, Part, ResourcePattern},
+    change::{Operation, ResourcePattern, Subresource},
     time::Time,
 };
 use tokio::time::sleep;
 
-pub use self::outcome::{Outcome, Unsettled, Unstored, Verdict};
+pub use self::outcome::{QuietOutcome, QuietVerdict, Unsettled, Unstored};
 use self::{
     outcome::{CheckedKind, UnstoredCounts},
-    unsettled::Recorder,
+    unsettled::WriteRecorder,
 };
 use super::watch::{Options, gaps::Gaps};
 use crate::{
     k8s::{Fault, PATIENCE, discovery::Resource, login::Login},
-    source::live::{Coverage, Purpose, Stream, observation::Event},
+    source::live::{Coverage, LiveStream, Purpose, observation::ObjectEvent},
 };
 
 /// The kinds whose objects are read at a time.
 const AT_ONCE: usize = 4;
 
-pub struct Check<'a> {
+pub struct QuietCheck<'a> {
     login: &'a Login,
     span: Duration,
     settle: Duration,
     wanted: Vec<ResourcePattern>,
-    stream: Stream,
-    recorder: Recorder,
+    stream: LiveStream,
+    recorder: WriteRecorder,
     kinds: BTreeMap<Arc<str>, Resource>,
     /// Why the last discovery may have missed a kind.
     complaint: Option<String>,
@@ -54,7 +55,7 @@ pub struct Check<'a> {
     unstored: UnstoredCounts,
 }
 
-impl<'a> Check<'a> {
+impl<'a> QuietCheck<'a> {
     /// Returns once every write will be seen.
     pub async fn start(
         login: &'a Login,
@@ -67,7 +68,7 @@ impl<'a> Check<'a> {
             span: options.span,
             settle,
             wanted: options.wanted,
-            recorder: Recorder::new(options.policy),
+            recorder: WriteRecorder::new(options.policy),
             kinds: BTreeMap::new(),
             complaint: None,
             began: stream.now(),
@@ -92,7 +93,7 @@ impl<'a> Check<'a> {
         }
     }
 
-    fn exempts_all(&self, kind: &Resource, part: Part) -> bool {
+    fn exempts_all(&self, kind: &Resource, part: Subresource) -> bool {
         self.recorder.writes.exempts_all(&kind.name, self.stream.namespace.as_deref(), part)
     }
 
@@ -104,7 +105,8 @@ impl<'a> Check<'a> {
         self.complaint = complaint;
         let mut new = Vec::new();
         for kind in found {
-            if !self.kinds.contains_key(&kind.name) && !self.exempts_all(&kind, Part::Object) {
+            if !self.kinds.contains_key(&kind.name) && !self.exempts_all(&kind, Subresource::Object)
+            {
                 self.kinds.insert(kind.name.clone(), kind.clone());
                 self.stream.watch(kind.clone(), Purpose::Wanted);
                 new.push(kind);
@@ -135,7 +137,7 @@ impl<'a> Check<'a> {
             let pages = kinds::pages(&api, kind.path(coverage.namespace.as_deref()), form);
             let events = pages.flat_map(stream::iter).map(move |object| {
                 let resource = kind.name.clone();
-                Event { resource, form, operation: Operation::Update, object, generation: 0 }
+                ObjectEvent { resource, form, operation: Operation::Update, object, generation: 0 }
             });
             lists.push(events.boxed_local());
         }
@@ -180,7 +182,7 @@ impl<'a> Check<'a> {
     fn count_unstored(&self) -> impl Future<Output = UnstoredCounts> + use<'a> {
         let kinds = self.kinds.values().map(|kind| CheckedKind {
             has_objects: self.stream.watches[&kind.name].has_had_objects(),
-            ignores_status: self.exempts_all(kind, Part::Status),
+            ignores_status: self.exempts_all(kind, Subresource::Status),
             resource: kind.clone(),
         });
         let too_fast = self.recorder.writes.policy.thresholds.no_op_writes_per_second;
@@ -218,7 +220,7 @@ impl<'a> Check<'a> {
         gaps
     }
 
-    pub fn outcome(self) -> Outcome {
+    pub fn outcome(self) -> QuietOutcome {
         let unsettled = self.recorder.written_after(self.deadline());
         let mut gaps = self.gaps();
         let silence = self.checked_until.since(self.silent_since());
@@ -230,7 +232,7 @@ impl<'a> Check<'a> {
             gaps.push(format!("{cause}, so the silence was too short to tell."));
         }
         let running = self.stream.watches.iter().filter(|(_, one)| one.is_running());
-        Outcome {
+        QuietOutcome {
             namespace: self.stream.namespace.clone(),
             resources: running.map(|(name, _)| name.to_string()).collect(),
             cluster_scoped: self.kinds.values().any(|kind| !kind.is_namespaced),
@@ -238,7 +240,7 @@ impl<'a> Check<'a> {
             settle_seconds: self.settle.as_secs_f64(),
             silent_seconds: silence.as_secs_f64(),
             writes: self.recorder.count,
-            verdict: Verdict::of(&unsettled, &self.unstored.found, &gaps),
+            verdict: QuietVerdict::of(&unsettled, &self.unstored.found, &gaps),
             unstored: self.unstored.found,
             unstored_unknown: self.unstored.fault.map(|fault| fault.to_string()),
             unsettled,

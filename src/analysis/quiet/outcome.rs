@@ -16,22 +16,22 @@ use tokio::time::{sleep, timeout};
 use crate::{
     k8s::{Api, Fault, PATIENCE, discovery::Resource, login::Login, within},
     source::live::{
-        Coverage, Purpose, Reads, Stream, counters,
-        counters::{Series, Traffic},
+        Coverage, LiveStream, ObjectAccess, Purpose,
+        counters::{self, Series, Traffic},
         event_counts, servers,
     },
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Verdict {
+pub enum QuietVerdict {
     Quiet,
     NotQuiet,
     /// No late write was seen, but one could have been missed.
     Incomplete,
 }
 
-impl Verdict {
+impl QuietVerdict {
     pub(super) fn of(unsettled: &[Unsettled], unstored: &[Unstored], gaps: &[String]) -> Self {
         if !unsettled.is_empty() || unstored.iter().any(|writes| writes.fails) {
             Self::NotQuiet
@@ -45,8 +45,8 @@ impl Verdict {
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Outcome {
-    pub verdict: Verdict,
+pub struct QuietOutcome {
+    pub verdict: QuietVerdict,
     /// `None` for the whole cluster.
     pub namespace: Option<String>,
     pub resources: Vec<String>,
@@ -129,7 +129,7 @@ pub async fn count(
     too_fast: f64,
 ) -> UnstoredCounts {
     sleep(silence / 4).await;
-    let mut stream = Stream::new(api, Reads::Metadata);
+    let mut stream = LiveStream::new(api, ObjectAccess::Metadata);
     for kind in kinds.iter().filter(|kind| kind.has_objects) {
         stream.watch(kind.resource.clone(), Purpose::Wanted);
     }
@@ -170,7 +170,7 @@ pub async fn count(
 
 /// Events are counted from before the first reading until after the last, so that no stored write
 /// can pass for an unchanged one.
-async fn measure(login: &Login, stream: &mut Stream, span: Duration) -> Result<Traffic, Fault> {
+async fn measure(login: &Login, stream: &mut LiveStream, span: Duration) -> Result<Traffic, Fault> {
     stream.read_until(Coverage::is_settled, PATIENCE, |_, _, _| {}).await;
     let clock = stream.sender.clock;
     let servers = servers::find(login).await;

@@ -1,20 +1,17 @@
 use loopguard_core::{
-    change::{
-        Operation,
-        Operation::{Create, Delete, Update},
-    },
+    change::Operation::{self, Create, Delete, Update},
     finding::Difference,
     policy::Policy,
     time::Time,
 };
 use serde_json::{Value, json};
 
-use super::{Unsettled, unsettled::Recorder};
+use super::{Unsettled, unsettled::WriteRecorder};
 use crate::{analysis::watch::tests::event, source::live::observation::Observation};
 
 /// What is found if the writes come a second apart, and the deadline is at the first.
 fn found(resource: &str, events: impl IntoIterator<Item = (Operation, Value)>) -> Vec<Unsettled> {
-    let mut recorder = Recorder::new(Policy::default());
+    let mut recorder = WriteRecorder::new(Policy::default());
     for ((operation, mut object), second) in events.into_iter().zip(1..) {
         object["metadata"]["resourceVersion"] = second.to_string().into();
         let event = event(resource, operation, &object);
@@ -48,7 +45,7 @@ fn each_run_of_values_is_named_for_its_difference() {
 
 #[test]
 fn an_event_that_the_first_list_has_overtaken_is_no_write() {
-    let mut recorder = Recorder::new(Policy::default());
+    let mut recorder = WriteRecorder::new(Policy::default());
     let events = [(Update, 7), (Create, 5), (Update, 6), (Update, 7), (Update, 8), (Delete, 8)];
     let counts = events.map(|(operation, version)| {
         let object = json!({"metadata": {"resourceVersion": version.to_string()}});

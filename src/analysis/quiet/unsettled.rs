@@ -11,36 +11,36 @@ use loopguard_core::{
 
 use super::outcome::Unsettled;
 use crate::{
-    analysis::history::{History, ObjectHistory, Writes},
-    source::live::observation::{Event, Observation, WatchState},
+    analysis::history::{EventReader, ObjectHistory, ObservedObjects},
+    source::live::observation::{ObjectEvent, Observation, WatchState},
 };
 
 /// The bytes of objects' last states.
 const MEMORY: usize = 64 << 20;
 
-/// The latest writes that are kept of an object. They show what it goes on doing, where earlier ones
-/// show how it was set up.
+/// The latest writes that are kept of an object. They show what it goes on doing, where earlier
+/// ones show how it was set up.
 const KEPT: usize = 8;
 
-pub struct Recorder {
-    pub writes: Writes,
+pub struct WriteRecorder {
+    pub writes: EventReader,
     pub count: u64,
     pub last_write: Time,
     /// When a watch last started. Nothing is known of the time before.
     pub last_restart: Time,
-    history: History,
+    history: ObservedObjects,
 }
 
-impl Recorder {
+impl WriteRecorder {
     pub fn new(mut policy: Policy) -> Self {
         // Operators write endpoints too. `is_routine` still excuses Kubernetes' own writes.
         policy.drop_exemption("routine-endpoints");
         Self {
-            writes: Writes::new(policy, MEMORY),
+            writes: EventReader::new(policy, MEMORY),
             count: 0,
             last_write: Time::default(),
             last_restart: Time::default(),
-            history: History::new(KEPT),
+            history: ObservedObjects::new(KEPT),
         }
     }
 
@@ -49,7 +49,7 @@ impl Recorder {
             Observation::Watch(_, WatchState::Started { .. }) => self.last_restart = time,
             Observation::Event(event) => {
                 // Even across a gap, the last known state tells which fields have changed.
-                let event = Event { generation: 0, ..event };
+                let event = ObjectEvent { generation: 0, ..event };
                 let keys = self.writes.keys.clone();
                 self.writes.read(&event, time, |write, stored, visibility| {
                     if !write.is_exempt && !is_routine(write, stored) {
@@ -68,7 +68,8 @@ impl Recorder {
         self.history.objects.clear();
     }
 
-    /// The busiest first. Objects of one kind that one manager has created since then are one entry.
+    /// The busiest first. Objects of one kind that one manager has created since then are one
+    /// entry.
     pub fn written_after(&self, deadline: Time) -> Vec<Unsettled> {
         let loops = self.writes.replay.loops(self.last_write);
         let mut all = Vec::new();

@@ -17,8 +17,8 @@ pub struct Found {
     #[serde(flatten)]
     #[deref]
     pub found: Loop,
-    /// It is there if the log shows an installed guard or a block at work on the loop. The refusals
-    /// are then theirs.
+    /// It is there if the log shows an installed guard or a block at work on the loop. The
+    /// rejections are then theirs.
     pub logged: Option<Logged>,
     /// It is there if a watch found the loop.
     pub sampled: Option<Sampled>,

@@ -42,7 +42,7 @@ pub struct LiveResource {
     pub resource: String,
     pub watched: Option<Watched>,
     /// By the API server, in all namespaces.
-    pub counted: Option<Counted>,
+    pub counted: Option<CountedRequests>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -58,7 +58,7 @@ pub struct Watched {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Counted {
+pub struct CountedRequests {
     /// Those that succeeded, whether or not they changed anything.
     pub writes: u64,
     pub failed_writes: u64,
@@ -117,7 +117,7 @@ impl Live {
         Vec::from_iter(BTreeSet::from_iter(names))
     }
 
-    /// The role that has the rights that were missing.
+    /// The role that has the permissions that were missing.
     pub fn grant(&self) -> Option<Fix> {
         let rules: String = self.missing_rules.iter().map(|rule| format!("\n  - {rule}")).collect();
         let role = format!(

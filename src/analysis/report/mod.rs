@@ -24,8 +24,8 @@ use crate::{
     source::{
         Verb,
         audit::{
-            event::Event,
-            seen::{Scope, Seen, Skip, Skipped, Visible},
+            event::AuditEvent,
+            seen::{LogFacts, ScanScope, Skip, Skipped, Visible},
         },
     },
 };
@@ -43,7 +43,7 @@ const WRITES_PER_ROLLOUT: u64 = 8;
 pub const LISTED: usize = 20;
 
 /// The shortest log or watch in which finding nothing means anything.
-pub const SHORTEST_LOOK: Duration = TEN_SECONDS;
+pub const SHORTEST_RUN: Duration = TEN_SECONDS;
 
 /// A whole log may have lines of another, and ends with writes in flight, but not one in this many.
 const STRAY_ONE_IN: u64 = 20;
@@ -66,7 +66,7 @@ pub struct Report {
     pub leases: Vec<InCluster<Lease>>,
     pub visible: Visible,
     pub log: Log,
-    pub chart: Chart,
+    pub chart: CountsOverTime,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub watch: Option<Live>,
     #[serde(flatten)]
@@ -105,7 +105,7 @@ pub struct Log {
     /// Records that could not be used.
     pub skipped: u64,
     pub skipped_by_cause: Skipped,
-    /// There may be a loop that this look could not have found.
+    /// There may be a loop that this run could not have found.
     pub incomplete: bool,
     /// Why, a sentence each, unless it is for what was skipped.
     pub unseen: Vec<String>,
@@ -143,13 +143,13 @@ impl Log {
 /// Counts for each step of time from the log's start.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Chart {
+pub struct CountsOverTime {
     pub step_seconds: u64,
     pub writes: Vec<u64>,
     pub lists: Vec<u64>,
 }
 
-impl Chart {
+impl CountsOverTime {
     pub fn over(span: Duration) -> Self {
         let step_seconds = span.as_secs() / CHART_STEPS + 1;
         let steps = vec![0; (span.as_secs() / step_seconds + 1) as usize];
@@ -194,7 +194,7 @@ impl Finding<'_> {
 }
 
 impl Report {
-    pub(super) fn new(seen: &Seen) -> Self {
+    pub(super) fn new(seen: &LogFacts) -> Self {
         let [from, to] = [seen.span.map(|span| span.0), seen.span.map(|span| span.1)]
             .map(|time| time.map(|micros| Time::from_millis(micros / 1000)));
         let mut clusters: Vec<_> = seen.clusters.values().cloned().collect();
@@ -203,17 +203,17 @@ impl Report {
         Self {
             visible: seen.visible,
             log: Log { events, skipped_by_cause, clusters, from, to, ..Log::default() },
-            chart: Chart::over(to.unwrap_or_default().since(from.unwrap_or_default())),
+            chart: CountsOverTime::over(to.unwrap_or_default().since(from.unwrap_or_default())),
             ..Self::default()
         }
     }
 
-    fn step(&self, event: &Event<'_>) -> usize {
+    fn step(&self, event: &AuditEvent<'_>) -> usize {
         let since = event.time().since(self.log.from.unwrap_or_default());
         (since.as_secs() / self.chart.step_seconds) as usize
     }
 
-    pub(super) fn count_write(&mut self, event: &Event<'_>) {
+    pub(super) fn count_write(&mut self, event: &AuditEvent<'_>) {
         let (step, is_stored) = (self.step(event), event.is_stored_write());
         self.chart.writes[step] += u64::from(is_stored);
         self.log.writes += u64::from(is_stored);
@@ -223,7 +223,7 @@ impl Report {
         self.log.skipped_by_cause.add(Skip::Unanswered, u64::from(event.code == 0));
     }
 
-    pub(super) fn count_list(&mut self, event: &Event<'_>) {
+    pub(super) fn count_list(&mut self, event: &AuditEvent<'_>) {
         let step = self.step(event);
         self.chart.lists[step] += 1;
     }
@@ -251,7 +251,7 @@ impl Report {
     }
 
     /// Says whether the log could have shown any loop, once every event has been played.
-    pub(super) fn close(&mut self, scope: &Scope, thresholds: &Thresholds) {
+    pub(super) fn close(&mut self, scope: &ScanScope, thresholds: &Thresholds) {
         if self.findings().is_empty() {
             self.log.unseen.extend(self.lack(scope, thresholds));
         }
@@ -274,7 +274,7 @@ impl Report {
     }
 
     /// Why a log is too little to show a loop, if it is.
-    fn lack(&self, scope: &Scope, thresholds: &Thresholds) -> Option<String> {
+    fn lack(&self, scope: &ScanScope, thresholds: &Thresholds) -> Option<String> {
         let (log, lasted) = (&self.log, self.log.span());
         if log.writes + log.failed_writes == 0 {
             let words = match (scope.is_narrowed(), log.from) {
@@ -285,9 +285,9 @@ impl Report {
             return Some(words.into());
         }
         // The span is that of the events in the scope, and the log may be far longer.
-        if lasted < SHORTEST_LOOK && !scope.is_narrowed() {
+        if lasted < SHORTEST_RUN && !scope.is_narrowed() {
             return Some("The log is too short to show a loop.".into());
-        } else if !(SHORTEST_LOOK..MINUTE).contains(&lasted) {
+        } else if !(SHORTEST_RUN..MINUTE).contains(&lasted) {
             return None;
         }
         let churn = thresholds.churn_writes_per_second * lasted.as_secs_f64();

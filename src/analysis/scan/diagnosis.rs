@@ -11,13 +11,13 @@ use loopguard_core::{
 use crate::{
     analysis::{
         load::{Load, WriteKind},
-        replay::{Replay, Stored},
+        replay::{Replay, StoredWrite},
         report::{InCluster, Report, found::Found},
-        timing::{Rollouts, Sessions},
+        timing::{RevisionMatcher, Sessions},
     },
     source::{
         Verb,
-        audit::{event::Event, seen::Error},
+        audit::{event::AuditEvent, seen::Error},
     },
 };
 
@@ -29,7 +29,7 @@ pub struct Diagnosis<'a> {
     replay: Replay,
     sweeps: Sweeps<'a>,
     sessions: Sessions<'a>,
-    rollouts: Rollouts<'a>,
+    rollouts: RevisionMatcher<'a>,
 
     now: Time,
 }
@@ -41,13 +41,13 @@ impl<'a> Diagnosis<'a> {
             replay: Replay::new(policy.clone(), keys.clone(), orders.clone(), MEMORY),
             sweeps: Sweeps::new(keys),
             sessions: Sessions::new(&policy.thresholds, keys),
-            rollouts: Rollouts::new(keys),
+            rollouts: RevisionMatcher::new(keys),
 
             now: Time::default(),
         }
     }
 
-    pub fn note(&mut self, event: &Event<'_>, report: &mut Report) -> Result<(), Error> {
+    pub fn note(&mut self, event: &AuditEvent<'_>, report: &mut Report) -> Result<(), Error> {
         self.now = event.time();
         self.load.on_request(event);
         match event.request() {
@@ -63,7 +63,7 @@ impl<'a> Diagnosis<'a> {
         self.load.check_size()
     }
 
-    fn on_write(&mut self, event: &Event<'_>, request: Request<'_>) {
+    fn on_write(&mut self, event: &AuditEvent<'_>, request: Request<'_>) {
         let known = self.load.on_write(event, request);
         if !known.is_exempt && !event.name.is_empty() && !event.is_of_a_lock() {
             self.sessions.note(event, known.created);
@@ -85,17 +85,18 @@ impl<'a> Diagnosis<'a> {
         self.load.on_stored_write(event, &request, (!known.is_exempt).then_some(kind));
     }
 
-    /// Shows a stored write to the guard, and corrects its `kind` if it turns out to change nothing.
-    fn play(&mut self, event: &Event<'_>, request: Request<'_>, kind: &mut WriteKind) {
-        let Event { body: snapshot, bytes, version: built_on, .. } = *event;
-        let stored = Stored { request, snapshot, bytes, time: self.now, built_on, stretch: 0 };
+    /// Shows a stored write to the guard, and corrects its `kind` if it turns out to change
+    /// nothing.
+    fn play(&mut self, event: &AuditEvent<'_>, request: Request<'_>, kind: &mut WriteKind) {
+        let AuditEvent { body: snapshot, bytes, version: built_on, .. } = *event;
+        let stored = StoredWrite { request, snapshot, bytes, time: self.now, built_on, stretch: 0 };
         if event.verb == Verb::Create
             && let Some(written) = self.replay.written(request.object)
             && let Some(name) = self.sweeps.sweeper(event, written)
         {
             let writer = Writer::new(User { name, ..User::default() });
             let request = Request { operation: Operation::Delete, writer, ..request };
-            let delete = Stored { request, snapshot: None, bytes: 0, ..stored };
+            let delete = StoredWrite { request, snapshot: None, bytes: 0, ..stored };
             self.replay.play(delete, |write, guard| guard.observe(write));
         }
         self.replay.play(stored, |write, guard| {
@@ -154,17 +155,17 @@ impl<'a> Sweeps<'a> {
         Self { keys, latest: Lru::default() }
     }
 
-    fn key(&self, event: &Event<'_>) -> u64 {
+    fn key(&self, event: &AuditEvent<'_>) -> u64 {
         self.keys.long((event.resource, event.namespace))
     }
 
-    pub fn note(&mut self, sweep: &Event<'_>) {
+    pub fn note(&mut self, sweep: &AuditEvent<'_>) {
         let key = self.key(sweep);
         self.latest.put(key, (sweep.time(), sweep.user.into()));
     }
 
     /// Who has swept away the object that is being created again, and that was last `written` then.
-    pub fn sweeper(&self, create: &Event<'_>, written: Time) -> Option<&str> {
+    pub fn sweeper(&self, create: &AuditEvent<'_>, written: Time) -> Option<&str> {
         match self.latest.peek(&self.key(create))? {
             (time, user) if *time >= written && !create.name.is_empty() => Some(user),
             _ => None,

@@ -1,7 +1,7 @@
 //! Audit logs in, findings out.
 //!
-//! The first pass turns each request into a compact record. The second plays each cluster's records,
-//! in the order of their time, to every analysis.
+//! The first pass turns each request into a compact record. The second plays each cluster's
+//! records, in the order of their time, to every analysis.
 
 mod diagnosis;
 #[cfg(test)]
@@ -14,20 +14,16 @@ use loopguard_core::policy::Policy;
 
 use self::diagnosis::Diagnosis;
 use super::report::Report;
-use crate::source::{
-    audit,
-    audit::{
-        Reading,
-        seen::{ClusterId, Error, Scope, Seen},
-        sort,
-        sort::Sorter,
-    },
+use crate::source::audit::{
+    self, FirstPass,
+    seen::{ClusterId, Error, LogFacts, ScanScope},
+    sort::{self, Sorter},
 };
 
 /// `-` is standard input.
 pub fn scan(
     paths: &[PathBuf],
-    scope: Scope,
+    scope: ScanScope,
     policy: &Policy,
     progress: &ProgressBar,
 ) -> Result<Report, Error> {
@@ -36,9 +32,10 @@ pub fn scan(
     if let Some(size) = groups.iter().flatten().map(size).sum() {
         progress.set_length(size);
     }
-    let (reading, mut all) = (Reading::new(scope, Sorter::new(sort::MEMORY)), Seen::default());
+    let (reading, mut all) =
+        (FirstPass::new(scope, Sorter::new(sort::MEMORY)), LogFacts::default());
     for (path, sources) in paths.iter().zip(groups) {
-        let mut seen = Seen::default();
+        let mut seen = LogFacts::default();
         for source in sources {
             seen.add(reading.read(&audit::name(&source), audit::open(&source, progress)?)?);
         }
@@ -51,8 +48,8 @@ pub fn scan(
     diagnose(reading, &all, policy)
 }
 
-fn diagnose(reading: Reading, seen: &Seen, policy: &Policy) -> Result<Report, Error> {
-    let Reading { keys, orders, scope, sorter } = reading;
+fn diagnose(reading: FirstPass, seen: &LogFacts, policy: &Policy) -> Result<Report, Error> {
+    let FirstPass { keys, orders, scope, sorter } = reading;
     let mut report = Report::new(seen);
     let mut current: Option<(ClusterId, Diagnosis<'_>)> = None;
     let finish = |done: Option<(ClusterId, Diagnosis<'_>)>, report: &mut Report| {
@@ -76,7 +73,7 @@ fn diagnose(reading: Reading, seen: &Seen, policy: &Policy) -> Result<Report, Er
 /// Scans bytes that are in memory, and sorts in `memory` bytes.
 #[cfg(any(test, fuzzing))]
 pub fn scan_bytes(log: &[u8], policy: &Policy, memory: usize) -> Result<Report, Error> {
-    let reading = Reading::new(Scope::default(), Sorter::new(memory));
+    let reading = FirstPass::new(ScanScope::default(), Sorter::new(memory));
     let seen = reading.read("the log", audit::decoded(Box::new(log))?)?;
     diagnose(reading, &seen, policy)
 }

@@ -1,8 +1,8 @@
 //! Loops in a log without bodies, which shows only who wrote what when.
 //!
-//! An object's updates form a write *session* until it rests. Each session is matched to a *pattern*
-//! only once it is over, so that two timers which drift past each other do not pass for replies. The
-//! sessions of one pattern and one set of accounts are then judged together.
+//! An object's updates form a write *session* until it rests. Each session is matched to a
+//! *pattern* only once it is over, so that two timers which drift past each other do not pass for
+//! replies. The sessions of one pattern and one set of accounts are then judged together.
 
 mod session;
 
@@ -11,7 +11,7 @@ use std::{collections::BTreeMap, rc::Rc, time::Duration};
 use foldhash::HashMap;
 use loopguard_core::{
     change::{
-        Content, Keys, ObjectRef, Operation, Part, REVISIONS, Request, User, Write, Writer,
+        Content, Keys, ObjectRef, Operation, REVISIONS, Request, Subresource, User, Write, Writer,
         is_workload,
     },
     detect::NO_OPS_OF_A_LOOP,
@@ -23,9 +23,9 @@ use loopguard_core::{
     time::{MINUTE, SECOND, TEN_SECONDS, Time},
 };
 
-use self::session::{Ending, MANY_TURNS, Match, Pattern, Session, Summary, classify};
+use self::session::{Ending, MANY_TURNS, Match, Session, Summary, TimingPattern, classify};
 use super::tables::{Names, make_room};
-use crate::source::{Verb, audit::event::Event};
+use crate::source::{Verb, audit::event::AuditEvent};
 
 /// Open sessions. It is five times the ConfigMaps and Secrets of a large cluster.
 const MAX_SESSIONS: usize = 100_000;
@@ -35,7 +35,7 @@ pub struct Sessions<'a> {
     keys: &'a Keys,
     sessions: Lru<u64, Session, MAX_SESSIONS>,
     names: Names,
-    suspects: Suspects<'a>,
+    suspects: SessionGroups<'a>,
     /// Sessions that found no room while they could still have gone on.
     pub forgotten: u64,
 }
@@ -47,16 +47,16 @@ impl<'a> Sessions<'a> {
             keys,
             sessions: Lru::default(),
             names: Names::default(),
-            suspects: Suspects::new(thresholds, keys),
+            suspects: SessionGroups::new(thresholds, keys),
             forgotten: 0,
         }
     }
 
     /// Takes a write that is neither exempt nor a lock's, to an object that was `created` then.
-    pub fn note(&mut self, event: &Event<'_>, created: Option<Time>) {
+    pub fn note(&mut self, event: &AuditEvent<'_>, created: Option<Time>) {
         // An object's status has a history of its own.
         let key = |is_status: bool| self.keys.long((event.object(), is_status));
-        let own = key(event.part == Part::Status);
+        let own = key(event.subresource == Subresource::Status);
         match event.verb {
             Verb::Update if event.is_stored_write() => self.on_update(own, event, created),
             Verb::Update if event.code == 409 => {
@@ -74,7 +74,7 @@ impl<'a> Sessions<'a> {
         }
     }
 
-    fn on_update(&mut self, key: u64, event: &Event<'_>, created: Option<Time>) {
+    fn on_update(&mut self, key: u64, event: &AuditEvent<'_>, created: Option<Time>) {
         let is_open = |session: &Session| event.time().since(session.last()) < self.thresholds.gap;
         if let Some(session) = self.sessions.get_mut(&key)
             && is_open(session)
@@ -120,7 +120,7 @@ const MAX_STRETCHES: usize = 64;
 /// What the sessions of a group have in common.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Likeness {
-    pattern: Pattern,
+    pattern: TimingPattern,
     users: Vec<Rc<str>>,
     /// Rewrites count for each pod alone: an account's pods may each keep one heartbeat.
     pod: Option<Rc<str>>,
@@ -129,7 +129,7 @@ struct Likeness {
 }
 
 #[derive(Default)]
-struct Group {
+struct SessionGroup {
     found: Option<Loop>,
     /// One of its sessions is a loop by itself.
     is_evident: bool,
@@ -141,7 +141,7 @@ struct Group {
     stretches: Vec<(Time, Time)>,
 }
 
-impl Group {
+impl SessionGroup {
     fn add_load(&mut self, load: Period) {
         self.updates += load.count;
         self.busy += load.lasted();
@@ -157,7 +157,7 @@ impl Group {
         }
     }
 
-    fn is_loop(&self, pattern: Pattern, thresholds: &Thresholds) -> bool {
+    fn is_loop(&self, pattern: TimingPattern, thresholds: &Thresholds) -> bool {
         let on: Duration = self.stretches.iter().map(|(first, last)| last.since(*first)).sum();
         let per_second = self.updates as f64 / on.max(SECOND).as_secs_f64();
         let is_fast = per_second >= thresholds.churn_writes_per_second;
@@ -167,23 +167,25 @@ impl Group {
             && self.busy.div_duration_f64(on.max(SECOND)) * 2.0 >= thresholds.spread_objects.into();
         self.is_evident
             || match pattern {
-                Pattern::Turns => is_wide || is_fast && self.returns >= MANY_TURNS.into(),
-                Pattern::Flood | Pattern::Rewrites => is_wide && is_fast,
-                Pattern::Quick => per_second >= thresholds.few_objects_churn_writes_per_second,
-                Pattern::Unchanged => self.updates >= NO_OPS_OF_A_LOOP && on >= TEN_SECONDS,
+                TimingPattern::Turns => is_wide || is_fast && self.returns >= MANY_TURNS.into(),
+                TimingPattern::Flood | TimingPattern::Rewrites => is_wide && is_fast,
+                TimingPattern::Quick => {
+                    per_second >= thresholds.few_objects_churn_writes_per_second
+                }
+                TimingPattern::Unchanged => self.updates >= NO_OPS_OF_A_LOOP && on >= TEN_SECONDS,
             }
     }
 }
 
-pub struct Suspects<'a> {
+pub struct SessionGroups<'a> {
     thresholds: &'a Thresholds,
-    groups: HashMap<Likeness, Group>,
+    groups: HashMap<Likeness, SessionGroup>,
     keys: &'a Keys,
     /// The objects and namespaces that each group has counted. Past its limit, one may count twice.
     counted: Lru<u64, (), MAX_COUNTED>,
 }
 
-impl<'a> Suspects<'a> {
+impl<'a> SessionGroups<'a> {
     pub fn new(thresholds: &'a Thresholds, keys: &'a Keys) -> Self {
         Self { thresholds, groups: HashMap::default(), keys, counted: Lru::default() }
     }
@@ -195,7 +197,7 @@ impl<'a> Suspects<'a> {
         let likeness = Likeness {
             pattern: shown.pattern,
             users,
-            pod: if matches!(shown.pattern, Pattern::Quick | Pattern::Rewrites) {
+            pod: if matches!(shown.pattern, TimingPattern::Quick | TimingPattern::Rewrites) {
                 shown.frequent[0].pod.clone()
             } else {
                 None
@@ -276,7 +278,7 @@ fn absorb(found: &mut Option<Loop>, more: Loop) {
 /// The updates that wait for their revision.
 const MAX_UPDATES: usize = 4096;
 
-struct Update {
+struct WorkloadUpdate {
     time: Time,
     resource: Rc<str>,
     user: Rc<str>,
@@ -284,16 +286,16 @@ struct Update {
     manager: Option<Rc<str>>,
 }
 
-pub struct Rollouts<'a> {
+pub struct RevisionMatcher<'a> {
     keys: &'a Keys,
     names: Names,
     /// By namespace and name, which is all that a revision's name tells.
-    updates: Lru<u64, Update, MAX_UPDATES>,
+    updates: Lru<u64, WorkloadUpdate, MAX_UPDATES>,
     /// A workload has been updated, with a body or without.
     may_have_rolled: bool,
 }
 
-impl<'a> Rollouts<'a> {
+impl<'a> RevisionMatcher<'a> {
     pub fn new(keys: &'a Keys) -> Self {
         Self { keys, names: Names::default(), updates: Lru::default(), may_have_rolled: false }
     }
@@ -302,7 +304,7 @@ impl<'a> Rollouts<'a> {
     /// has no body and may cause one.
     pub fn note(
         &mut self,
-        event: &Event<'_>,
+        event: &AuditEvent<'_>,
         request: Request<'_>,
         observe: impl FnOnce(Write<'_>),
     ) {
@@ -312,14 +314,14 @@ impl<'a> Rollouts<'a> {
                 observe(Write::bare(request, keys, event.time()));
             }
         } else if is_workload(event.resource) {
-            if event.verb != Verb::Update || event.part != Part::Object {
+            if event.verb != Verb::Update || event.subresource != Subresource::Object {
                 return;
             }
             *may_have_rolled = true;
             if event.body.is_none() {
                 let [resource, user] = [event.resource, event.user].map(|name| names.get(name));
                 let [pod, manager] = [event.pod, event.manager].map(|name| Some(names.get(name?)));
-                let update = Update { time: event.time(), resource, user, pod, manager };
+                let update = WorkloadUpdate { time: event.time(), resource, user, pod, manager };
                 updates.put(keys.long((event.namespace, event.name)), update);
             }
         } else if event.verb == Verb::Create

@@ -5,7 +5,7 @@ use std::{rc::Rc, time::Duration};
 
 use derive_more::AddAssign;
 use loopguard_core::{
-    change::{Part, User, Writer},
+    change::{Subresource, User, Writer},
     detect::{NO_OPS_FOR_A_CHANGE, NO_OPS_OF_A_HABIT, is_a_flood},
     finding::{MAX_SIDES, Sample, Shape},
     meter::{Period, Streak, Window},
@@ -14,7 +14,7 @@ use loopguard_core::{
 };
 use smallvec::SmallVec;
 
-use crate::{analysis::tables::Names, source::audit::event::Event};
+use crate::{analysis::tables::Names, source::audit::event::AuditEvent};
 
 /// The longest wait for an answer. A controller that polls or queues takes a second or two.
 const ANSWER: Duration = Duration::from_millis(2500);
@@ -29,20 +29,20 @@ const QUICK_PERIOD: Duration = SECOND.saturating_mul(30);
 
 /// One writer's updates. A writer is an account, and its pod where the token names one.
 #[derive(Clone, Default)]
-pub struct Share {
+pub struct SessionWriter {
     pub user: Rc<str>,
     pub pod: Option<Rc<str>>,
-    pub counts: Counts,
+    pub counts: UpdateCounts,
 }
 
-impl Share {
+impl SessionWriter {
     pub fn writer(&self) -> Writer<'_> {
         Writer::User(User { name: &self.user, pod: self.pod.as_deref(), ..User::default() })
     }
 }
 
 #[derive(Clone, Copy, Default, AddAssign)]
-pub struct Counts {
+pub struct UpdateCounts {
     /// Updates that may have changed something.
     pub writes: u32,
     /// Updates known to have changed nothing: the next one built on the same version.
@@ -74,7 +74,7 @@ impl Order {
 
 /// How fast changes have come.
 #[derive(Clone, Copy, Default)]
-pub struct Pace {
+pub struct ChangePace {
     /// The most in ten seconds.
     pub peak: u32,
     /// They kept up their threshold's rate for a minute.
@@ -83,7 +83,7 @@ pub struct Pace {
     streak: Streak,
 }
 
-impl Pace {
+impl ChangePace {
     fn add(&mut self, per_second: f64, now: Time) {
         self.recent.add(TEN_SECONDS, now.stamp());
         self.peak = self.peak.max(self.recent.count(TEN_SECONDS, now.stamp()));
@@ -111,19 +111,19 @@ pub enum Ending {
 pub struct Summary {
     pub object: Sample,
     /// The subresource through which its first update came.
-    pub part: Part,
+    pub subresource: Subresource,
     pub created: Option<Time>,
     pub ending: Ending,
     pub all: Period,
     /// The stretch in which the object was written quickly.
     pub quick: Period,
-    pub shares: SmallVec<[Share; 2]>,
+    pub shares: SmallVec<[SessionWriter; 2]>,
     /// The last few writes, newest first.
     pub latest: [Option<Update>; 3],
     pub by_account: Order,
     pub by_pod: Order,
     pub conflicts: u32,
-    pub changes: Pace,
+    pub changes: ChangePace,
 }
 
 pub struct Session {
@@ -134,10 +134,10 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(event: &Event<'_>, created: Option<Time>) -> Self {
+    pub fn new(event: &AuditEvent<'_>, created: Option<Time>) -> Self {
         let so_far = Summary {
             object: event.object().into(),
-            part: event.part,
+            subresource: event.subresource,
             created,
             ..Summary::default()
         };
@@ -152,7 +152,12 @@ impl Session {
         self.so_far.conflicts += 1;
     }
 
-    pub fn on_update(&mut self, event: &Event<'_>, names: &mut Names, thresholds: &Thresholds) {
+    pub fn on_update(
+        &mut self,
+        event: &AuditEvent<'_>,
+        names: &mut Names,
+        thresholds: &Thresholds,
+    ) {
         let update = Update { time: event.time(), share: self.share_of(event, names) };
         self.so_far.all.add(update.time);
         self.counts(update).without_body += u32::from(event.body.is_none());
@@ -172,13 +177,13 @@ impl Session {
         Summary { ending, ..self.so_far }
     }
 
-    fn counts(&mut self, update: Update) -> &mut Counts {
+    fn counts(&mut self, update: Update) -> &mut UpdateCounts {
         &mut self.so_far.shares[usize::from(update.share)].counts
     }
 
     /// Once the places are taken, a new pod joins its account, and a new account the last place.
-    fn share_of(&mut self, event: &Event<'_>, names: &mut Names) -> u8 {
-        let is_account = |share: &Share| *share.user == *event.user;
+    fn share_of(&mut self, event: &AuditEvent<'_>, names: &mut Names) -> u8 {
+        let is_account = |share: &SessionWriter| *share.user == *event.user;
         let known =
             self.so_far.shares.iter().position(|s| is_account(s) && s.pod.as_deref() == event.pod);
         let place = known.unwrap_or_else(|| {
@@ -187,7 +192,7 @@ impl Session {
             }
             let user = names.get(event.user);
             let pod = event.pod.map(|pod| names.get(pod));
-            self.so_far.shares.push(Share { user, pod, counts: Counts::default() });
+            self.so_far.shares.push(SessionWriter { user, pod, counts: UpdateCounts::default() });
             self.so_far.shares.len() - 1
         });
         place as u8
@@ -239,7 +244,7 @@ const SETTING_UP: Duration = MINUTE.saturating_mul(5);
 const SLOWEST_HEARTBEAT: Duration = SECOND.saturating_mul(12);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Pattern {
+pub enum TimingPattern {
     Turns,
     /// Too many writes on one object, by whomever.
     Flood,
@@ -250,7 +255,7 @@ pub enum Pattern {
     Unchanged,
 }
 
-impl Pattern {
+impl TimingPattern {
     pub fn shape(self) -> Shape {
         match self {
             Self::Turns => Shape::Fight,
@@ -262,13 +267,13 @@ impl Pattern {
 
 /// The pattern that one session shows.
 pub struct Match {
-    pub pattern: Pattern,
+    pub pattern: TimingPattern,
     /// It is a loop without any other session.
     pub is_evident: bool,
     /// The part of the session that shows it.
     pub load: Period,
     pub returns: u32,
-    pub frequent: SmallVec<[Share; 2]>,
+    pub frequent: SmallVec<[SessionWriter; 2]>,
 }
 
 /// Whether `part` is at least four fifths of `whole`.
@@ -277,16 +282,16 @@ fn is_most(part: u32, whole: u32) -> bool {
 }
 
 /// A session's writers: its accounts, or where there is only one, that account's pods.
-struct Writers {
-    frequent: SmallVec<[Share; 2]>,
+struct SessionWriters {
+    frequent: SmallVec<[SessionWriter; 2]>,
     order: Order,
-    total: Counts,
+    total: UpdateCounts,
 }
 
-impl Writers {
+impl SessionWriters {
     fn of(session: &Summary) -> Self {
-        let mut accounts = SmallVec::<[Share; 2]>::new();
-        let mut total = Counts::default();
+        let mut accounts = SmallVec::<[SessionWriter; 2]>::new();
+        let mut total = UpdateCounts::default();
         for share in &session.shares {
             total += share.counts;
             match accounts.iter_mut().find(|account| account.user == share.user) {
@@ -297,7 +302,7 @@ impl Writers {
                 None => accounts.push(share.clone()),
             }
         }
-        let is_frequent = |share: &Share| {
+        let is_frequent = |share: &SessionWriter| {
             u64::from(share.counts.writes + share.counts.no_ops) * FREQUENT_ONE_IN
                 >= session.all.count
         };
@@ -310,7 +315,7 @@ impl Writers {
         }
     }
 
-    fn any(&self, holds: impl Fn(Counts) -> bool) -> bool {
+    fn any(&self, holds: impl Fn(UpdateCounts) -> bool) -> bool {
         self.frequent.iter().any(|share| holds(share.counts))
     }
 
@@ -341,7 +346,7 @@ impl Writers {
 
 /// `None` for a session that shows no pattern, or whose bodies show what it is.
 pub fn classify(session: &Summary, thresholds: &Thresholds) -> Option<Match> {
-    let writers = Writers::of(session);
+    let writers = SessionWriters::of(session);
     if !writers.any(|counts| counts.without_body > (counts.writes + counts.no_ops) / 2) {
         return None;
     }
@@ -350,8 +355,8 @@ pub fn classify(session: &Summary, thresholds: &Thresholds) -> Option<Match> {
         .or_else(|| unchanged(&writers))
         .or_else(|| rewrites(session, &writers, thresholds))?;
     let load = match pattern {
-        Pattern::Quick => session.quick,
-        Pattern::Unchanged => {
+        TimingPattern::Quick => session.quick,
+        TimingPattern::Unchanged => {
             let count = writers.total.no_ops + 1 - u32::from(NO_OPS_OF_A_HABIT);
             Period { count: count.into(), ..session.all }
         }
@@ -366,7 +371,11 @@ pub fn classify(session: &Summary, thresholds: &Thresholds) -> Option<Match> {
     })
 }
 
-fn turns(session: &Summary, writers: &Writers, thresholds: &Thresholds) -> Option<(Pattern, bool)> {
+fn turns(
+    session: &Summary,
+    writers: &SessionWriters,
+    thresholds: &Thresholds,
+) -> Option<(TimingPattern, bool)> {
     let is_new = session.created.is_some_and(|time| session.all.last.since(time) < SETTING_UP);
     let is_life_cycle = is_new || session.ending == Ending::Deletion;
     let needed = if is_life_cycle { LIFE_CYCLE_TURNS } else { thresholds.spread_undos };
@@ -378,38 +387,38 @@ fn turns(session: &Summary, writers: &Writers, thresholds: &Thresholds) -> Optio
         && (writers.has_an_answerer() || writers.is_in_lockstep());
     let has_turns =
         returns >= needed && writers.takes_turns() && (is_fast || writers.is_two_accounts());
-    if has_turns { Some((Pattern::Turns, is_fast || is_answered)) } else { None }
+    if has_turns { Some((TimingPattern::Turns, is_fast || is_answered)) } else { None }
 }
 
-fn flood(session: &Summary) -> Option<(Pattern, bool)> {
+fn flood(session: &Summary) -> Option<(TimingPattern, bool)> {
     let is_flood =
         session.changes.was_sustained || is_a_flood(session.all.lasted(), session.changes.peak);
-    if is_flood { Some((Pattern::Flood, true)) } else { None }
+    if is_flood { Some((TimingPattern::Flood, true)) } else { None }
 }
 
-fn unchanged(writers: &Writers) -> Option<(Pattern, bool)> {
-    let is_habit = |counts: Counts| {
+fn unchanged(writers: &SessionWriters) -> Option<(TimingPattern, bool)> {
+    let is_habit = |counts: UpdateCounts| {
         let excused = counts.writes * u32::from(NO_OPS_FOR_A_CHANGE);
         counts.no_ops >= excused + u32::from(NO_OPS_OF_A_HABIT)
     };
-    if writers.any(is_habit) { Some((Pattern::Unchanged, false)) } else { None }
+    if writers.any(is_habit) { Some((TimingPattern::Unchanged, false)) } else { None }
 }
 
 fn rewrites(
     session: &Summary,
-    writers: &Writers,
+    writers: &SessionWriters,
     thresholds: &Thresholds,
-) -> Option<(Pattern, bool)> {
+) -> Option<(TimingPattern, bool)> {
     let writes = writers.total.writes;
     let interval = session.all.lasted() / writes.saturating_sub(1).max(1);
     // A status and a scale follow the world, and controllers look at that every so often.
-    let is_slow = session.part == Part::Object
+    let is_slow = session.subresource == Subresource::Object
         && writes >= thresholds.churn_rewrites
         && interval > SLOWEST_HEARTBEAT
         && interval <= TEN_MINUTES / thresholds.churn_rewrites;
     match writers.frequent.len() {
-        1 if session.quick.count > 0 => Some((Pattern::Quick, false)),
-        1 if is_slow => Some((Pattern::Rewrites, false)),
+        1 if session.quick.count > 0 => Some((TimingPattern::Quick, false)),
+        1 if is_slow => Some((TimingPattern::Rewrites, false)),
         _ => None,
     }
 }

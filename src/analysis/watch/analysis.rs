@@ -8,7 +8,7 @@ use std::{
 
 use foldhash::HashSet;
 use loopguard_core::{
-    change::{ObjectRef, Part, User, Writer},
+    change::{ObjectRef, Subresource, User, Writer},
     finding::{Loop, Party, Shape, Turn, fold_effects, join_pairs},
     policy::Policy,
     table::Lru,
@@ -19,23 +19,22 @@ use loopguard_core::{
 use super::{
     gaps::Polled,
     listers::{Age, Listers},
-    naming,
-    naming::{MatchedRequest, Matcher, SampledRequest},
+    naming::{self, MatchedRequest, RequestMatcher, SampledRequest},
 };
 use crate::{
     analysis::{
-        history,
-        history::{History, MAX_OBJECTS, Manager, Undecided, Visibility, Writes},
-        load,
+        history::{
+            self, EventReader, MAX_OBJECTS, Manager, ObservedObjects, Undecided, Visibility,
+        },
         load::{
-            Busiest,
+            self, WrittenObjects,
             overload::{OverloadKind, Overloads},
             requests::Tally,
         },
         report::{
-            Chart, InCluster, LISTED, Report, SHORTEST_LOOK,
+            CountsOverTime, InCluster, LISTED, Report, SHORTEST_RUN,
             found::{Found, Sampled},
-            live::{Counted, FieldChanges, LiveResource, Watched},
+            live::{CountedRequests, FieldChanges, LiveResource, Watched},
         },
     },
     k8s::{Fault, Form},
@@ -43,10 +42,10 @@ use crate::{
         Verb,
         live::{
             Coverages,
-            counters::{Increase, Reading, Series, Traffic},
+            counters::{Increase, MetricsPage, Series, Traffic},
             event_counts,
-            observation::{Event, Observation, WatchState},
-            requests::{InFlight, Sample, Schedule},
+            observation::{ObjectEvent, Observation, WatchState},
+            requests::{InFlight, RequestDump, Schedule},
         },
     },
 };
@@ -76,12 +75,12 @@ pub struct Analysis {
     pub samples_show_running: bool,
     last_answer: Time,
     longest_stall: Duration,
-    pub writes: Writes,
-    history: History,
-    busiest: Busiest,
-    matcher: Matcher,
+    pub writes: EventReader,
+    history: ObservedObjects,
+    busiest: WrittenObjects,
+    matcher: RequestMatcher,
     listers: Listers,
-    chart: Chart,
+    chart: CountsOverTime,
     sampled: Lru<u64, Age, MAX_SAMPLED>,
     /// The requests that samples have caught.
     caught: Tally,
@@ -95,11 +94,11 @@ impl Analysis {
     pub fn new(mut policy: Policy, started: Time, span: Duration) -> Self {
         policy.capacity = policy.capacity.min(MAX_OBJECTS);
         // Churn that had to last a minute would never show in a run of one.
-        policy.thresholds.sustained = (span / 2).clamp(SHORTEST_LOOK, MINUTE);
+        policy.thresholds.sustained = (span / 2).clamp(SHORTEST_RUN, MINUTE);
         // A watch has nothing to compare an object's first write with.
         policy.thresholds.rollouts -= 1;
-        let window = span.clamp(SHORTEST_LOOK, MINUTE);
-        let writes = Writes::new(policy, MEMORY);
+        let window = span.clamp(SHORTEST_RUN, MINUTE);
+        let writes = EventReader::new(policy, MEMORY);
         Self {
             started,
             window,
@@ -111,12 +110,12 @@ impl Analysis {
             samples_show_running: true,
             last_answer: started,
             longest_stall: Duration::ZERO,
-            history: History::new(1),
-            busiest: Busiest::new(writes.keys.clone(), MAX_OBJECTS),
+            history: ObservedObjects::new(1),
+            busiest: WrittenObjects::new(writes.keys.clone(), MAX_OBJECTS),
             writes,
-            matcher: Matcher::default(),
+            matcher: RequestMatcher::default(),
             listers: Listers::new(window),
-            chart: Chart::over(span),
+            chart: CountsOverTime::over(span),
             sampled: Lru::default(),
             caught: Tally::default(),
             overloads: Overloads::default(),
@@ -157,14 +156,14 @@ impl Analysis {
         self.longest_stall.max(now.since(self.last_answer))
     }
 
-    fn on_event(&mut self, event: &Event, now: Time) {
+    fn on_event(&mut self, event: &ObjectEvent, now: Time) {
         let step = now.since(self.started).as_secs() / self.chart.step_seconds;
         if let Some(writes) = self.chart.writes.get_mut(step as usize) {
             *writes += 1;
         }
         let keys = self.writes.keys.clone();
         self.writes.read(event, now, |write, stored, visibility| {
-            let one_write = load::Writes { stored: 1, failed: 0 };
+            let one_write = load::WriteCounts { stored: 1, failed: 0 };
             let (entry, at) = self.busiest.count(&write.request(), one_write, now, || true);
             let key = write.object.name_key(&keys);
             let previous = self.history.last_write(key);
@@ -188,7 +187,7 @@ impl Analysis {
         });
     }
 
-    fn on_sample(&mut self, Sample { time, requests, .. }: &Sample, watched: &Coverages) {
+    fn on_sample(&mut self, RequestDump { time, requests, .. }: &RequestDump, watched: &Coverages) {
         self.matcher.expire(*time);
         // The API server's own cache lists and watches everything.
         for request in requests.iter().filter(|request| request.user != "system:apiserver") {
@@ -226,7 +225,12 @@ impl Analysis {
         }
     }
 
-    fn on_counters(&mut self, reading: Reading, watched: &Coverages, now: Time) -> Vec<Increase> {
+    fn on_counters(
+        &mut self,
+        reading: MetricsPage,
+        watched: &Coverages,
+        now: Time,
+    ) -> Vec<Increase> {
         let mut all = self.traffic.add(reading, event_counts(watched), now);
         all.iter().for_each(|increase| self.listers.on_counts(increase, now));
         all.sort_by_cached_key(|increase| Reverse(self.guarded_writes(increase)));
@@ -239,15 +243,17 @@ impl Analysis {
 
     fn guarded_writes(&self, Increase { resource, counts, .. }: &Increase) -> u64 {
         let to_status = counts.get(Series::StatusWrites);
-        let parts =
-            [(Part::Object, counts.writes().saturating_sub(to_status)), (Part::Status, to_status)];
+        let parts = [
+            (Subresource::Object, counts.writes().saturating_sub(to_status)),
+            (Subresource::Status, to_status),
+        ];
         let parts = parts.into_iter().filter(|(_, writes)| *writes > 0);
         let parts = parts.filter(|(part, _)| !self.writes.exempts_all(resource, None, *part));
         parts.map(|(_, writes)| writes).sum()
     }
 
     fn loops(&self, watched: &Coverages, now: Time) -> Vec<Found> {
-        let Writes { policy, replay, .. } = &self.writes;
+        let EventReader { policy, replay, .. } = &self.writes;
         let mut loops = replay.loops(now);
         loops.extend(history::suspected(&self.history, &policy.thresholds, now));
         fold_effects(&mut loops);
@@ -350,7 +356,8 @@ impl Analysis {
             self.traffic.totals.values().map(|all| all.counts.failed_writes()).sum();
         let steps = now.since(self.started).as_secs().div_ceil(self.chart.step_seconds).max(1);
         let writes = self.chart.writes.iter().copied().take(steps as usize).collect();
-        report.chart = Chart { step_seconds: self.chart.step_seconds, writes, lists: Vec::new() };
+        report.chart =
+            CountsOverTime { step_seconds: self.chart.step_seconds, writes, lists: Vec::new() };
         report
     }
 
@@ -387,7 +394,7 @@ impl Analysis {
 
     /// A sentence for each watched resource whose writes store nothing as often as a loop's do.
     pub fn unstored_writes(&self) -> Vec<String> {
-        let seconds = self.traffic.span.max(SHORTEST_LOOK).as_secs_f64();
+        let seconds = self.traffic.span.max(SHORTEST_RUN).as_secs_f64();
         let too_many = seconds * self.writes.policy.thresholds.no_op_writes_per_second;
         let mut sentences = Vec::new();
         for (resource, total) in &self.traffic.totals {
@@ -427,7 +434,7 @@ impl Analysis {
                     events: one.events,
                 })
             }),
-            counted: self.traffic.totals.get(resource).map(|total| Counted {
+            counted: self.traffic.totals.get(resource).map(|total| CountedRequests {
                 writes: total.counts.writes(),
                 failed_writes: total.counts.failed_writes(),
                 no_ops: total.no_ops(READING_LAG),

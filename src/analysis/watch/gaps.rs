@@ -9,9 +9,9 @@ use loopguard_core::{
 };
 
 use crate::{
-    analysis::{history::Undecided, report::SHORTEST_LOOK},
+    analysis::{history::Undecided, report::SHORTEST_RUN},
     k8s::Fault,
-    source::live::{Coverage, Coverages, MAX_BUSY, Purpose, Stream, counters, requests},
+    source::live::{Coverage, Coverages, LiveStream, MAX_BUSY, Purpose, counters, requests},
 };
 
 /// Fewer events than this are no loop, whenever they arrive.
@@ -49,7 +49,7 @@ pub struct Gaps {
 
 impl Gaps {
     /// Those of the watches that are not running, are behind, or cover less than was asked for.
-    pub fn of(stream: &Stream) -> Self {
+    pub fn of(stream: &LiveStream) -> Self {
         let watches = &stream.watches;
         let mut gaps = Self::default();
         let narrowed_to =
@@ -82,7 +82,8 @@ impl Gaps {
         gaps
     }
 
-    /// Adds those of the watches that saw too little of the time from `start` to `end` as it passed.
+    /// Adds those of the watches that saw too little of the time from `start` to `end` as it
+    /// passed.
     pub fn add_short_watches(&mut self, watches: &Coverages, start: Time, end: Time) {
         self.add_by_cause(watches, |coverage| shortfall(coverage, start, end));
         self.add_by_cause(watches, |coverage| {
@@ -198,8 +199,8 @@ fn is_added_late(coverage: &Coverage) -> bool {
 
 fn shortfall(coverage: &Coverage, start: Time, end: Time) -> Option<String> {
     let since = coverage.since.filter(|_| !is_added_late(coverage))?;
-    if coverage.purpose == Purpose::Wanted && end.since(since) < SHORTEST_LOOK {
-        Some(format!("Watched for less than {}, which is too short", span(SHORTEST_LOOK)))
+    if coverage.purpose == Purpose::Wanted && end.since(since) < SHORTEST_RUN {
+        Some(format!("Watched for less than {}, which is too short", span(SHORTEST_RUN)))
     } else if since.since(start) > end.since(since) {
         Some("Watched for less than half of the time".into())
     } else if coverage.late_events > FEW_EVENTS.max(coverage.events / 2) {

@@ -1,7 +1,7 @@
 //! Which resources are listed too often in all namespaces, and by whom.
 //!
-//! The API server's counters say that there is a storm and how long it lasts. Samples say whose it is.
-//! They decide only what no counter shows.
+//! The API server's counters say that there is a storm and how long it lasts. Samples say whose it
+//! is. They decide only what no counter shows.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,7 +15,8 @@ use loopguard_core::time::{SECOND, Time};
 use crate::{
     analysis::{
         load::{
-            Listing, Pace, Reader, SEATS, STORM_LISTS_PER_MINUTE, per_minute, requests::UNKNOWN,
+            ListKind, ListPace, Reader, SEATS, STORM_LISTS_PER_MINUTE, per_minute,
+            requests::UNKNOWN,
         },
         report::live::Estimate,
         tables::make_room,
@@ -58,7 +59,7 @@ struct SampledLists {
     crowded: u64,
     /// Watches that were slow to start, as one is that sends every object.
     streamed: u64,
-    pace: Pace,
+    pace: ListPace,
     first: Time,
     last: Time,
 }
@@ -84,8 +85,8 @@ impl SampledLists {
 }
 
 /// All accounts' lists of one resource, in the readings that had many.
-struct Counted {
-    pace: Pace,
+struct CountedLists {
+    pace: ListPace,
     lists: u64,
     bytes: u64,
     from: Time,
@@ -94,7 +95,7 @@ struct Counted {
 
 /// Some of the lists of one resource.
 #[derive(Clone, Copy)]
-struct Part {
+struct ListShare {
     lists: u64,
     bytes: u64,
     lasted: Duration,
@@ -105,7 +106,7 @@ pub struct Listers {
     /// The time over which a storm is judged.
     window: Duration,
     sampled: HashMap<(Rc<str>, Rc<str>), SampledLists>,
-    counted: BTreeMap<String, Counted>,
+    counted: BTreeMap<String, CountedLists>,
     /// The objects of each resource that is listed often.
     pub sizes: BTreeMap<String, u64>,
     /// The resources whose latest lists each returned only a few of their objects.
@@ -150,12 +151,18 @@ impl Listers {
             return;
         }
         let from = now - *span;
-        let new = || Counted { pace: Pace::within(self.window), lists: 0, bytes: 0, from, to: now };
+        let new = || CountedLists {
+            pace: ListPace::within(self.window),
+            lists: 0,
+            bytes: 0,
+            from,
+            to: now,
+        };
         let counted = self.counted.entry(resource.clone()).or_insert_with(new);
         if !counted.pace.is_storm() && from.since(counted.to) > self.window {
             *counted = new();
         }
-        counted.pace.add(Listing::Pages { count: lists, span: *span }, now);
+        counted.pace.add(ListKind::Pages { count: lists, span: *span }, now);
         counted.lists += lists;
         counted.bytes += counts.get(Series::ListBytes);
         counted.to = now;
@@ -170,7 +177,7 @@ impl Listers {
         make_room(&mut self.sampled, MAX_TALLIES, |tally| (tally.samples(), tally.last));
         let key = (read.user.as_str().into(), read.resource.as_str().into());
         let tally = self.sampled.entry(key).or_insert_with(|| {
-            let pace = Pace::within(self.window);
+            let pace = ListPace::within(self.window);
             SampledLists { lists: 0, slow: 0, crowded: 0, streamed: 0, pace, first: now, last: now }
         });
         match (read.verb, age) {
@@ -181,12 +188,12 @@ impl Listers {
             (Verb::List, _) => return tally.slow += 1,
             _ => tally.streamed += 1,
         }
-        tally.pace.add(Listing::Pages { count: 1, span: Duration::ZERO }, now);
+        tally.pace.add(ListKind::Pages { count: 1, span: Duration::ZERO }, now);
         tally.last = now;
     }
 
-    /// The accounts that were sampled more than once in a watch of this length, and an unknown one for
-    /// each storm of which those explain less than half.
+    /// The accounts that were sampled more than once in a watch of this length, and an unknown one
+    /// for each storm of which those explain less than half.
     pub fn readers(&self, watched: Duration) -> Vec<Reader> {
         let mut readers = BTreeMap::new();
         let mut named = BTreeMap::<&str, u64>::new();
@@ -201,7 +208,8 @@ impl Listers {
             let lists = all.lists.saturating_sub(named.get(&**resource).copied().unwrap_or(0));
             if lists * 2 > all.lists {
                 let bytes = lists * (all.bytes / all.lists);
-                let part = Part { lists, bytes, lasted: all.to.since(all.from), is_storm: true };
+                let part =
+                    ListShare { lists, bytes, lasted: all.to.since(all.from), is_storm: true };
                 add(readers.entry(None).or_default(), resource, None, part);
             }
         }
@@ -212,11 +220,12 @@ impl Listers {
         readers.into_iter().map(sign).collect()
     }
 
-    /// An account's part of a resource's lists. Those of a storm are shared out as they were sampled.
-    fn part(&self, resource: &str, tally: &SampledLists, watched: Duration) -> Part {
+    /// An account's part of a resource's lists. Those of a storm are shared out as they were
+    /// sampled.
+    fn part(&self, resource: &str, tally: &SampledLists, watched: Duration) -> ListShare {
         let is_storm = tally.pace.is_storm();
         let lasted = if is_storm { tally.last.since(tally.first) } else { watched };
-        let sampled = Part { lists: tally.samples(), bytes: 0, lasted, is_storm };
+        let sampled = ListShare { lists: tally.samples(), bytes: 0, lasted, is_storm };
         let Some(all) = self.counted.get(resource) else { return sampled };
         let lasted = all.to.since(all.from);
         let is_suspect =
@@ -235,7 +244,7 @@ impl Listers {
             false => tally.lists,
         };
         let is_most = lists * 2 >= all.lists;
-        Part {
+        ListShare {
             lists: lists + tally.streamed,
             bytes: lists * (all.bytes / all.lists),
             lasted,
@@ -244,8 +253,8 @@ impl Listers {
     }
 }
 
-fn add(reader: &mut Reader, resource: &str, tally: Option<&SampledLists>, part: Part) {
-    let Part { lists, bytes, lasted, is_storm } = part;
+fn add(reader: &mut Reader, resource: &str, tally: Option<&SampledLists>, part: ListShare) {
+    let ListShare { lists, bytes, lasted, is_storm } = part;
     let samples = tally.map_or(0, SampledLists::samples);
     reader.resources.insert(resource.into());
     reader.lists.without_selector += lists;

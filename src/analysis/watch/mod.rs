@@ -38,12 +38,9 @@ use crate::{
         discovery::{Lookup, Resource},
         login::Login,
     },
-    source::{
-        live,
-        live::{
-            FIRST_ANSWER, Purpose, Reads, Stream, counters::Series, observation::Observation,
-            servers::Polling,
-        },
+    source::live::{
+        self, FIRST_ANSWER, LiveStream, ObjectAccess, Purpose, counters::Series,
+        observation::Observation, servers::Polling,
     },
 };
 
@@ -77,14 +74,18 @@ pub struct Options {
 }
 
 impl Options {
-    pub async fn open(&self, login: &Login) -> anyhow::Result<Stream> {
-        let reads = if self.reads_secrets { Reads::Everything } else { Reads::AllButSecretData };
-        Stream::open(login, self.namespace.clone(), reads).await
+    pub async fn open(&self, login: &Login) -> anyhow::Result<LiveStream> {
+        let reads = if self.reads_secrets {
+            ObjectAccess::Everything
+        } else {
+            ObjectAccess::AllButSecretData
+        };
+        LiveStream::open(login, self.namespace.clone(), reads).await
     }
 }
 
 pub struct Watch {
-    stream: Stream,
+    stream: LiveStream,
     analysis: Analysis,
     adds_busy_resources: bool,
     /// What to say of the resources that were asked for and are not in the cluster.

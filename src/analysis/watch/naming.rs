@@ -1,5 +1,5 @@
-//! Puts accounts to the sides of a loop, of which a watch knows only the field managers. To do so it
-//! matches each request that a sample has caught in flight with the event that it caused.
+//! Puts accounts to the sides of a loop, of which a watch knows only the field managers. To do so
+//! it matches each request that a sample has caught in flight with the event that it caused.
 //!
 //! The next event of a sampled object is most often that account's, though not if its write failed.
 //! So one match proves little, and many are counted.
@@ -158,7 +158,7 @@ fn sign(found: &mut Loop, users: &[Option<&str>]) {
     }
     for (side, user) in found.sides.iter_mut().zip(users) {
         // The guard took a writer without an account for a person.
-        (side.user, side.shield) = (user.unwrap_or_default().into(), None);
+        (side.user, side.spared) = (user.unwrap_or_default().into(), None);
     }
     (found.action, found.reason) = (Action::Reported, None);
     found.settle();
@@ -188,24 +188,25 @@ pub struct MatchedRequest {
     pub write: Rc<ObservedWrite>,
 }
 
-/// What tells one writer of an object from another: its manager, its fields, and which way each goes.
-type WriteKind = (Manager, Vec<(FieldId, bool)>);
+/// What tells one writer of an object from another: its manager, its fields, and which way each
+/// goes.
+type WriteSignature = (Manager, Vec<(FieldId, bool)>);
 
-fn kind_of(write: &ObservedWrite) -> WriteKind {
+fn kind_of(write: &ObservedWrite) -> WriteSignature {
     (write.manager.clone(), write.changes.iter().map(|it| (it.field, it.ascends)).collect())
 }
 
 #[derive(Default)]
-pub struct Matcher {
+pub struct RequestMatcher {
     /// The latest comes last.
     pub matched: VecDeque<MatchedRequest>,
     waiting: Vec<SampledRequest>,
-    matches_by_kind: Lru<WriteKind, u32, MAX_WAITING>,
+    matches_by_kind: Lru<WriteSignature, u32, MAX_WAITING>,
     /// The requests that caused no event, by resource and user.
     unmatched: HashMap<(Rc<str>, Rc<str>), u64>,
 }
 
-impl Matcher {
+impl RequestMatcher {
     /// The request's event may have been quicker than the sample, and be the object's last write.
     pub fn on_request(&mut self, request: SampledRequest, last_write: Option<Rc<ObservedWrite>>) {
         match last_write.filter(|write| write.time > request.time) {

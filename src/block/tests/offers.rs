@@ -130,7 +130,7 @@ fn an_offer_says_what_else_it_rejects_and_none_is_made_where_it_would_do_harm() 
 
 #[test]
 fn every_command_goes_to_the_cluster_that_was_looked_at() {
-    let workload = Workload {
+    let workload = ScalableWorkload {
         kind: "Deployment".into(),
         namespace: "x".into(),
         name: "b".into(),

@@ -2,7 +2,7 @@
 
 use axum::http::{Method, Request};
 use fastrand::Rng;
-use loopguard_core::change::Part;
+use loopguard_core::change::Subresource;
 use testbed::{Account, Cluster, until};
 
 use super::*;
@@ -91,7 +91,7 @@ fn edited(rng: &mut Rng, object: &Value) -> Value {
 
 /// The fields in which our differ finds that two objects differ.
 fn changes(old: &Value, new: &Value) -> Vec<Field> {
-    loopguard_core::fixtures::changed(Part::Object, old, new)
+    loopguard_core::fixtures::changed(Subresource::Object, old, new)
         .iter()
         .map(|path| path.parse().unwrap())
         .collect()

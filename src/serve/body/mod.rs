@@ -66,7 +66,7 @@ pub enum Error {
 #[derive(Default)]
 pub struct Bodies {
     charged: AtomicUsize,
-    spare: Mutex<Vec<Map>>,
+    spare: Mutex<Vec<MemoryMap>>,
 }
 
 impl Bodies {
@@ -93,12 +93,12 @@ impl Bodies {
         drop(spare);
     }
 
-    fn take_map(&self) -> Result<Map, Error> {
+    fn take_map(&self) -> Result<MemoryMap, Error> {
         let spare = self.spare.lock().pop();
-        spare.map_or_else(Map::new, Ok)
+        spare.map_or_else(MemoryMap::new, Ok)
     }
 
-    fn keep(&self, map: Map) {
+    fn keep(&self, map: MemoryMap) {
         let mut spare = self.spare.lock();
         if spare.iter().map(|map| map.resident).sum::<usize>() + map.resident <= MAX_SPARE {
             spare.push(map);
@@ -116,15 +116,15 @@ pub async fn discard(mut body: Body) {
 }
 
 /// Address space for the largest body. Only the pages that were written take memory.
-struct Map {
+struct MemoryMap {
     pages: MmapMut,
     resident: usize,
 }
 
-impl Map {
+impl MemoryMap {
     fn new() -> Result<Self, Error> {
         let pages = MmapMut::map_anon(MAX_BODY).map_err(|_| Error::NoRoom)?;
-        // A huge page would take 2 MiB for the first byte. Kernels without them refuse the advice.
+        // A huge page would take 2 MiB for the first byte. Kernels without them reject the advice.
         #[cfg(target_os = "linux")]
         pages.advise(memmap2::Advice::NoHugePage).ok();
         Ok(Self { pages, resident: 0 })
@@ -137,7 +137,7 @@ pub struct Buffer {
     charge: usize,
     len: usize,
     heap: Vec<u8>,
-    map: Option<Map>,
+    map: Option<MemoryMap>,
 }
 
 impl Buffer {

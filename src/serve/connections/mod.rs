@@ -22,16 +22,16 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(100);
 
 pub struct Connections {
     capacity: usize,
-    table: Mutex<Table>,
+    table: Mutex<OpenConnections>,
 }
 
 #[derive(Default)]
-struct Table {
+struct OpenConnections {
     next_id: u64,
-    open: HashMap<u64, Arc<State>>,
+    open: HashMap<u64, Arc<Connection>>,
 }
 
-struct State {
+struct Connection {
     activity: Mutex<Activity>,
     close: CancellationToken,
 }
@@ -63,7 +63,7 @@ impl Connections {
     }
 
     pub fn open(self: &Arc<Self>, now: Instant) -> Slot {
-        let state = Arc::new(State {
+        let state = Arc::new(Connection {
             activity: Mutex::new(Activity { time: now, is_silent: true }),
             close: CancellationToken::new(),
         });
@@ -103,7 +103,7 @@ impl Connections {
 /// One connection's place in the table, given up on drop.
 pub struct Slot {
     id: u64,
-    state: Arc<State>,
+    state: Arc<Connection>,
     connections: Arc<Connections>,
 }
 

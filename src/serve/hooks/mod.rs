@@ -16,8 +16,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use loopguard_core::{
-    admission,
-    admission::{Answer, Hook},
+    admission::{self, Answer, Hook},
     finding::Outcome,
     guard::Guard,
     time::Time,
@@ -26,12 +25,10 @@ use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
 use tracing::warn;
 
 use super::{
-    body,
-    body::Buffer,
+    body::{self, Buffer},
     counters::Reviewed,
-    link,
-    link::Link,
-    log::Throttle,
+    link::{self, LeaderLink},
+    log::LogThrottle,
     shared::Shared,
     state::{ActiveGuard, Route},
 };
@@ -95,7 +92,7 @@ impl Reply {
 pub struct Hooks {
     shared: Arc<Shared>,
     large_reviews: Arc<Semaphore>,
-    warnings: Throttle,
+    warnings: LogThrottle,
     judge: Judge,
 }
 
@@ -105,7 +102,7 @@ impl Hooks {
         Arc::new(Self {
             shared: Arc::clone(shared),
             large_reviews: Arc::new(Semaphore::new(parallel)),
-            warnings: Throttle::default(),
+            warnings: LogThrottle::default(),
             judge,
         })
     }
@@ -176,7 +173,7 @@ impl Hooks {
         .await
     }
 
-    async fn pass_on(&self, hook: Hook, link: &Link, review: Bytes) -> Result<Reply, Error> {
+    async fn pass_on(&self, hook: Hook, link: &LeaderLink, review: Bytes) -> Result<Reply, Error> {
         match link.review(hook, review.clone()).await {
             Ok(response) => Ok(Reply { response, outcome: Reviewed::PassedOn }),
             Err(_) => self.allow(hook, review).await,

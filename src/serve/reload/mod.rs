@@ -5,8 +5,7 @@
 
 use std::{
     fs::{DirEntry, File},
-    io,
-    io::Read,
+    io::{self, Read},
     path::{Path, PathBuf},
 };
 
@@ -22,25 +21,26 @@ pub struct Error {
 
 /// A file as it was at one moment. It may hold a private key, so it has no `Debug`.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Content {
+pub struct FileContent {
     pub path: PathBuf,
     pub bytes: Vec<u8>,
 }
 
-type Reading<const N: usize> = Result<[Content; N], Error>;
+type ReadResult<const N: usize> = Result<[FileContent; N], Error>;
 
 /// Files that only make sense together, such as a certificate and its key.
-pub struct Watched<const N: usize> {
+pub struct WatchedFiles<const N: usize> {
     /// A pipe, as in `--policy <(...)`, has nothing to give a second time.
     rereadable: bool,
-    first: [Content; N],
-    reported: Reading<N>,
-    latest: Reading<N>,
+    first: [FileContent; N],
+    reported: ReadResult<N>,
+    latest: ReadResult<N>,
 }
 
-impl<const N: usize> Watched<N> {
+impl<const N: usize> WatchedFiles<N> {
     pub fn open(paths: [&Path; N]) -> Result<Self, Error> {
-        let first = read_all(paths.map(|path| Content { path: path.into(), bytes: Vec::new() }))?;
+        let first =
+            read_all(paths.map(|path| FileContent { path: path.into(), bytes: Vec::new() }))?;
         Ok(Self {
             rereadable: paths.iter().all(|path| path.is_file()),
             reported: Ok(first.clone()),
@@ -50,14 +50,14 @@ impl<const N: usize> Watched<N> {
     }
 
     /// What the files held when they were opened.
-    pub fn first(&self) -> &[Content; N] {
+    pub fn first(&self) -> &[FileContent; N] {
         &self.first
     }
 
     /// Reports each change once, when two polls in a row agree on it.
     ///
     /// A file that is being written may be valid before it is whole.
-    pub fn poll(&mut self) -> Option<Reading<N>> {
+    pub fn poll(&mut self) -> Option<ReadResult<N>> {
         if !self.rereadable {
             return None;
         }
@@ -69,7 +69,7 @@ impl<const N: usize> Watched<N> {
     }
 }
 
-impl Watched<1> {
+impl WatchedFiles<1> {
     /// Takes a file for empty while its whole folder is, as the volume of an optional ConfigMap
     /// is until someone creates that. Beside any other file, its name is probably misspelt.
     pub fn open_optional(path: &Path) -> Result<Self, Error> {
@@ -81,14 +81,14 @@ impl Watched<1> {
             if !folder.is_some_and(|mut entries| entries.all(is_the_kubelets)) {
                 return Err(error);
             }
-            let first = [Content { path: path.into(), bytes: Vec::new() }];
+            let first = [FileContent { path: path.into(), bytes: Vec::new() }];
             Ok(Self { rereadable: true, first, reported: Err(error.clone()), latest: Err(error) })
         })
     }
 }
 
-fn read_all<const N: usize>(mut files: [Content; N]) -> Reading<N> {
-    for Content { path, bytes } in &mut files {
+fn read_all<const N: usize>(mut files: [FileContent; N]) -> ReadResult<N> {
+    for FileContent { path, bytes } in &mut files {
         *bytes = File::open(&path)
             .and_then(read_within_limit)
             .map_err(|e| Error { path: path.clone(), cause: e.to_string() })?;

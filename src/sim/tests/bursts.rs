@@ -89,7 +89,7 @@ fn a_timer_over_many_objects_is_slowed_once_at_most() {
             assert_eq!(sim.run(MINUTE * 28).refused() > 0, is_tried);
             assert_eq!(sim.run(MINUTE * 45).refused(), 0);
             let found = sim.replicas.only_loop();
-            assert!(found.is_active() && found.stance().contains("timers") == is_tried);
+            assert!(found.is_active() && found.action_in_words().contains("timers") == is_tried);
         });
     }
 }

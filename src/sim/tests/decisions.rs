@@ -15,7 +15,7 @@ fn decide(sim: &mut Sim, is_plain: bool, keeper: Option<&str>) {
         sim.replicas.decide(keeper, None, sim.now);
     }
     sim.run(SECOND * 2);
-    assert!(sim.replicas.rows.values().all(WriteLoop::is_observed));
+    assert!(sim.replicas.write_loops.values().all(WriteLoop::is_observed));
 }
 
 #[test]
@@ -68,7 +68,7 @@ fn a_decision_that_has_run_out_does_not_cancel_a_later_one() {
         sim.replicas.decide(None, Some(sim.now + MINUTE), sim.now);
         assert_eq!(sim.run(SECOND * 59).refused(), 0);
         sim.until_refused(SECOND * 30);
-        let old = sim.replicas.rows.values().next().unwrap().spec.clone();
+        let old = sim.replicas.write_loops.values().next().unwrap().spec.clone();
         sim.replicas.steer(Spec { allow: true, ..old }, sim.now);
         sim.run(SECOND);
         assert_eq!(sim.run(MINUTE * 2).refused(), 0);
@@ -76,7 +76,7 @@ fn a_decision_that_has_run_out_does_not_cancel_a_later_one() {
 }
 
 #[test]
-fn a_keeper_ends_a_fight_over_more_objects_than_its_row_lists() {
+fn a_keeper_ends_a_fight_over_more_objects_than_its_write_loop_lists() {
     play(2, |sim| {
         sim.stage_on(300, issuers());
         sim.run(MINUTE * 2);

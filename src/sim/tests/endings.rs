@@ -1,4 +1,4 @@
-//! How refusals end.
+//! How rejections end.
 
 use loopguard_core::{change::ANNOTATION, time::SECOND};
 
@@ -8,7 +8,7 @@ use crate::{
     store::{Columns, Spec},
 };
 
-/// Limits a fight in which the second side has just been refused, and gives that and its rival.
+/// Limits a fight in which the second side has just been rejected, and gives that and its rival.
 fn settled(sim: &mut Sim) -> (Controller, Controller) {
     let [quick, slow] = rivals();
     sim.stage([quick.clone(), slow.clone().every(300)]);
@@ -177,7 +177,11 @@ fn a_loop_shows_no_refusing_after_its_writers_stop_and_no_live_rate_once_it_has_
         assert_ne!(sim.replicas.only_loop().action, Action::Refusing);
         sim.run(MINUTE * 25);
         let found = sim.replicas.only_loop();
-        assert!(found.stance().starts_with("ended, after refusing"), "{}", found.stance());
+        assert!(
+            found.action_in_words().starts_with("ended, after refusing"),
+            "{}",
+            found.action_in_words()
+        );
         assert_eq!((found.reason.as_ref(), &*Columns::of(found).rate), (None, "-"));
     });
 }

@@ -1,4 +1,4 @@
-//! Writers that must never be refused.
+//! Writers that must never be rejected.
 
 use loopguard_core::time::SECOND;
 

@@ -37,7 +37,7 @@ fn audit_says_what_enforce_would_refuse_and_changes_nothing() {
         assert_eq!((found.action, &found.keeper), (Action::WouldRefuse, &None));
         let pace = loopguard_core::text::rate(found.rates.writes_per_minute);
         let expected = format!("enforce would slow {pace} writes a minute to about 60; to end it");
-        assert!(found.stance().starts_with(&expected), "{}", found.stance());
+        assert!(found.action_in_words().starts_with(&expected), "{}", found.action_in_words());
         assert!(sim.replicas.log.len() <= 3, "a loop is logged when its state changes");
     });
 }
@@ -164,8 +164,8 @@ fn resalting_every_namespace_is_one_churn_that_only_a_limit_paces() {
         sim.replicas.set_policy("rules: [{writeLimit: {perAccount: 1}}]");
         let paced = sim.run(MINUTE * 10).stored();
         assert!((400..=601).contains(&paced), "{paced}");
-        let stance = sim.replicas.only_loop().stance();
-        assert_eq!(stance, "refusing writes over the policy's writeLimit.perAccount: 1/s");
+        let action = sim.replicas.only_loop().action_in_words();
+        assert_eq!(action, "refusing writes over the policy's writeLimit.perAccount: 1/s");
         assert_eq!(sim.replicas.events.last().unwrap().reason.as_deref(), Some("WriteLoopRefused"));
     });
 }
@@ -237,7 +237,7 @@ fn a_gitops_tool_is_refused_only_once_a_keeper_is_named() {
                 injector,
             ]);
             sim.assert_only_reported(MINUTE * 5, Shape::Fight);
-            assert!(sim.replicas.only_loop().stance().contains("named the keeper"));
+            assert!(sim.replicas.only_loop().action_in_words().contains("named the keeper"));
             sim.replicas.set_policy("rules: [{keeper: 'ops:injector'}]");
             assert_eq!(sim.assert_stopped(Shape::Fight), [0]);
         });

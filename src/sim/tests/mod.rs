@@ -13,11 +13,11 @@ mod promises;
 mod rate_limit;
 mod replicas;
 mod reporting;
-mod rows;
 mod scan;
 mod slow;
 mod turns;
 mod wide;
+mod write_loops;
 
 use std::{
     cell::Cell,
@@ -62,7 +62,7 @@ fn play_seeds(mode: Mode, seeds: u64, scenario: &dyn Fn(&mut Sim)) {
                     line.found.last_seen,
                     line.kind,
                     line.found.headline(),
-                    line.found.stance()
+                    line.found.action_in_words()
                 );
             }
             panic!("failed with seed {seed} at {}", sim.now);
@@ -140,11 +140,13 @@ impl Sim {
         let found = self.replicas.only_loop();
         assert_eq!((found.shape, found.action), (shape, Action::Refusing));
         assert!(found.rate_limited && found.keeper.is_none());
-        assert!(found.stance().ends_with(&format!("loopguard keep {} WRITER", found.name)));
+        assert!(
+            found.action_in_words().ends_with(&format!("loopguard keep {} WRITER", found.name))
+        );
         tally
     }
 
-    /// Checks that a named keeper leaves a round in five minutes, and gives its refused rivals.
+    /// Checks that a named keeper leaves a round in five minutes, and gives its rejected rivals.
     #[track_caller]
     fn assert_stopped(&mut self, shape: Shape) -> Vec<usize> {
         self.until_refused(MINUTE * 3);
@@ -170,7 +172,7 @@ impl Sim {
         count as f64 / f64::from(SAMPLES) / self.store.len() as f64
     }
 
-    /// Runs on, and checks that nothing is refused, reported or annotated, but for these shapes.
+    /// Runs on, and checks that nothing is rejected, reported or annotated, but for these shapes.
     #[track_caller]
     fn assert_left_alone(&mut self, span: Duration, may_be: &[Shape]) -> Tally {
         let tally = self.run(span);
@@ -184,7 +186,7 @@ impl Sim {
         tally
     }
 
-    /// Runs on, and checks that there is one loop of this shape, in which nothing is refused.
+    /// Runs on, and checks that there is one loop of this shape, in which nothing is rejected.
     #[track_caller]
     fn assert_only_reported(&mut self, span: Duration, shape: Shape) {
         self.assert_left_alone(span, &[shape]);

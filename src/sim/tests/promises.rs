@@ -114,7 +114,7 @@ fn no_value_is_in_anything_that_the_guard_says() {
         let guard = &sim.replicas.guard;
         let said = (
             answers,
-            &sim.replicas.rows,
+            &sim.replicas.write_loops,
             &sim.replicas.events,
             &sim.replicas.log,
             guard.top(sim.now),
@@ -143,7 +143,7 @@ fn one_seed_gives_one_history() {
         let mut sim = Sim::new(7, Mode::Enforce, "");
         brawl(&mut sim);
         sim.stage(rivals());
-        (sim.run(MINUTE * 5), serde_json::json!(sim.replicas.rows))
+        (sim.run(MINUTE * 5), serde_json::json!(sim.replicas.write_loops))
     };
     assert_eq!(history(), history());
 }

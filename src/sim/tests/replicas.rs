@@ -1,10 +1,10 @@
-//! A new leader, which has nothing but the rows.
+//! A new leader, which has nothing but the WriteLoops.
 
 use loopguard_core::time::SECOND;
 
 use super::*;
 
-/// Rivals that do not back off, so that a new decider meets them at once.
+/// Rivals that do not back off, so that a new leader meets them at once.
 fn eager() -> [Controller; 2] {
     rivals().map(|side| Controller { retries: 0, ..side.every(50) })
 }
@@ -78,7 +78,7 @@ fn totals_go_on_and_no_rate_doubles() {
         let mut refused = u64::from(sim.run(MINUTE).refused());
         let before = sim.replicas.only_loop().clone();
         for lost_answers in [0, 1, 3] {
-            // What a decider has counted since its last write goes with it.
+            // What a leader has counted since its last write goes with it.
             let stored = sim.replicas.only_loop().totals;
             let has_written = |sim: &Sim| sim.replicas.only_loop().totals != stored;
             refused += u64::from(sim.run_until(MINUTE, has_written).refused());

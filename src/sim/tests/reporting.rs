@@ -7,7 +7,7 @@ use super::*;
 use crate::store::{PAUSED, Spec, WriteLoop};
 
 #[test]
-fn two_fights_over_a_key_of_the_same_name_are_two_rows() {
+fn two_fights_over_a_key_of_the_same_name_are_two_write_loops() {
     play(4, |sim| {
         sim.stage(rivals());
         sim.stage(["c", "d"].map(|name| Controller::new(name, Edit::set("data.ca", name))));
@@ -29,7 +29,7 @@ fn events_mark_changes_of_state_only() {
         let (reminders, reasons): (Vec<_>, Vec<_>) =
             reasons.partition(|reason| *reason == "WriteLoopContinues");
         assert!(reminders.len() <= 2, "one each half hour: {reminders:?}");
-        // The refusals end, and then the loop does.
+        // The rejections end, and then the loop does.
         assert!(
             reasons.contains(&"WriteLoopRefused")
                 && reasons.ends_with(&["WriteLoopEnded"])
@@ -49,18 +49,18 @@ fn a_dead_deciders_loop_ends_and_is_kept_thirty_days_with_its_evidence() {
         sim.run(SECOND * 30);
         sim.replicas.restart(sim.now);
         sim.run(MINUTE * 3);
-        for (days, rows) in [(29, 1), (2, 0)] {
+        for (days, write_loops) in [(29, 1), (2, 0)] {
             let found = sim.replicas.only_loop();
             assert_eq!((found.is_active(), found.totals.refused), (false, refused.into()));
             sim.now = sim.now + MINUTE * 60 * 24 * days;
             (0..8).for_each(|_| sim.replicas.tick(sim.now));
-            assert_eq!(sim.replicas.rows.len(), rows);
+            assert_eq!(sim.replicas.write_loops.len(), write_loops);
         }
     });
 }
 
 #[test]
-fn more_loops_than_rows_are_counted_and_reported_at_one_write_a_second() {
+fn more_loops_than_write_loops_are_counted_and_reported_at_one_write_a_second() {
     play(1, |sim| {
         for pair in 0..220 {
             sim.stage(["a", "b"].map(|side| {
@@ -68,8 +68,8 @@ fn more_loops_than_rows_are_counted_and_reported_at_one_write_a_second() {
             }));
         }
         sim.run(MINUTE * 12);
-        assert_eq!((sim.replicas.rows.len(), sim.replicas.loops().len()), (200, 200));
-        assert!(sim.replicas.api_writes <= 12 * 60 + 1 && sim.replicas.ledger.dropped >= 20);
+        assert_eq!((sim.replicas.write_loops.len(), sim.replicas.loops().len()), (200, 200));
+        assert!(sim.replicas.api_writes <= 12 * 60 + 1 && sim.replicas.store.dropped >= 20);
     });
 }
 
@@ -112,7 +112,7 @@ fn write_loops_with_decisions_leave_room_for_a_new_loop() {
         sim.run(MINUTE * 4);
         sim.stage(rivals());
         sim.run(SECOND * 30);
-        assert_eq!((sim.replicas.rows.len(), sim.replicas.ledger.dropped), (201, 0));
+        assert_eq!((sim.replicas.write_loops.len(), sim.replicas.store.dropped), (201, 0));
         assert!(!sim.replicas.events.is_empty());
     });
 }
@@ -181,7 +181,7 @@ fn the_worst_loops_get_the_places_in_a_full_table() {
 }
 
 #[test]
-fn only_a_secrets_uid_is_kept_out_of_rows_and_events() {
+fn only_a_secrets_uid_is_kept_out_of_write_loops_and_events() {
     for (form, is_public) in [(Form::ConfigMap, true), (Form::Secret, false)] {
         play(1, |sim| {
             let objects = sim.objects(5, form, &Edit::nothing());
@@ -189,7 +189,7 @@ fn only_a_secrets_uid_is_kept_out_of_rows_and_events() {
             sim.until_refused(MINUTE);
             sim.run(MINUTE);
             assert!(sim.replicas.events.len() >= 5);
-            for said in [json!(sim.replicas.rows), json!(sim.replicas.events)] {
+            for said in [json!(sim.replicas.write_loops), json!(sim.replicas.events)] {
                 for object in objects.clone() {
                     let uid = sim.store.get(object).metadata.uid.as_ref().unwrap();
                     assert_eq!(said.to_string().contains(uid), is_public);
@@ -210,19 +210,23 @@ fn each_timed_decision_of_version_0_1_ends_by_itself_also_under_a_new_leader() {
             sim.stage(rivals().map(|side| Controller { retries: 0, ..side.every(50) }));
             sim.replicas.set_policy("rules: [{keeper: 'ops:b'}]");
             assert_eq!(sim.run(MINUTE).losers(), [0]);
-            let mut row = match kind {
+            let mut write_loop = match kind {
                 "pause" => json!(WriteLoop::new(PAUSED, Spec::default())),
-                _ => json!(sim.replicas.rows.values().next()),
+                _ => json!(sim.replicas.write_loops.values().next()),
             };
             let terms = json!({"until": sim.now + MINUTE * 3}).to_string();
-            row["metadata"]["annotations"] = json!({format!("loopguard.dev/{kind}"): terms});
-            row["spec"] = spec.clone();
-            sim.replicas.put_json(row, sim.now);
+            write_loop["metadata"]["annotations"] = json!({format!("loopguard.dev/{kind}"): terms});
+            write_loop["spec"] = spec.clone();
+            sim.replicas.put_json(write_loop, sim.now);
             sim.run(SECOND * 2);
             sim.replicas.restart(sim.now);
             assert!(!sim.run(SECOND * 175).losers().contains(&0), "{kind}");
             sim.run(SECOND * 30);
-            assert_eq!((sim.run(MINUTE).losers(), sim.replicas.rows.len()), (vec![0], 1), "{kind}");
+            assert_eq!(
+                (sim.run(MINUTE).losers(), sim.replicas.write_loops.len()),
+                (vec![0], 1),
+                "{kind}"
+            );
         });
     }
 }

@@ -1,4 +1,4 @@
-//! Writers whose honest turns look like a fight. They may be reported, and are never refused.
+//! Writers whose honest turns look like a fight. They may be reported, and are never rejected.
 
 use loopguard_core::time::SECOND;
 
@@ -122,7 +122,7 @@ fn a_gitops_tool_that_impersonates_a_tenant() {
             let [sync, injector] = sync_and_injector();
             sim.stage([sync.manager(manager), injector]);
             sim.assert_only_reported(MINUTE * 5, Shape::Fight);
-            assert!(sim.replicas.only_loop().stance().contains("named the keeper"));
+            assert!(sim.replicas.only_loop().action_in_words().contains("named the keeper"));
             sim.replicas.set_policy("rules: [{keeper: 'ops:injector'}]");
             assert_eq!(sim.assert_stopped(Shape::Fight), [0]);
         });

@@ -1,4 +1,4 @@
-//! Fights over many objects, of which none is fast enough to refuse alone.
+//! Fights over many objects, of which none is fast enough to reject alone.
 
 use loopguard_core::time::SECOND;
 
@@ -104,7 +104,7 @@ fn audit_says_what_the_limit_would_do_for_as_long_as_the_fight_lasts() {
     play_in(Mode::Audit, 2, |sim| {
         sim.stage_on(600, rivals());
         sim.run(MINUTE * 40);
-        let stance = sim.replicas.only_loop().stance();
-        assert!(stance.contains("writes a minute to about 60 in all, unless timers"), "{stance}");
+        let action = sim.replicas.only_loop().action_in_words();
+        assert!(action.contains("writes a minute to about 60 in all, unless timers"), "{action}");
     });
 }

@@ -7,12 +7,11 @@ use loopguard_core::{
 use parking_lot::Mutex;
 
 use super::{
-    decode::{Decoded, Target, decode, stable_hash},
-    event,
-    event::{Event, Mutation, Stage},
+    decode::{Decoded, RequestTarget, Sink, decode, stable_hash},
+    event::{self, AuditEvent, Mutation, Stage},
     json::Raw,
-    record::{Form, Record},
-    seen::{ClusterId, Error, Scope, Seen, Skip},
+    record::{AuditRecord, EventFormat},
+    seen::{ClusterId, Error, LogFacts, ScanScope, Skip},
     sort::{Batch, Sorter},
 };
 use crate::source::Verb;
@@ -32,31 +31,37 @@ const MAX_CLUSTERS: usize = 1000;
 
 /// A place among a collector's events.
 #[derive(Clone, Copy)]
-pub struct Mark {
+pub struct BatchPosition {
     batches: u64,
     events: usize,
     bytes: usize,
 }
 
 /// What all threads of the first pass share.
-pub struct Reading {
+pub struct FirstPass {
     pub keys: Keys,
     pub orders: Orders,
-    pub scope: Scope,
+    pub scope: ScanScope,
     pub sorter: Mutex<Sorter>,
 }
 
 pub struct Collector<'c> {
-    reading: &'c Reading,
+    reading: &'c FirstPass,
     batch: Batch,
     batches: u64,
-    seen: Seen,
+    seen: LogFacts,
     failure: Option<Error>,
 }
 
 impl<'c> Collector<'c> {
-    pub fn new(reading: &'c Reading) -> Self {
-        Self { reading, batch: Batch::default(), batches: 0, seen: Seen::default(), failure: None }
+    pub fn new(reading: &'c FirstPass) -> Self {
+        Self {
+            reading,
+            batch: Batch::default(),
+            batches: 0,
+            seen: LogFacts::default(),
+            failure: None,
+        }
     }
 
     pub fn has_failed(&self) -> bool {
@@ -73,7 +78,7 @@ impl<'c> Collector<'c> {
     }
 
     /// Takes an object with an event's keys. Without a `record`, it was too long to hold.
-    pub fn collect(&mut self, form: Form, record: Option<&Record<'_>>) {
+    pub fn collect(&mut self, form: EventFormat, record: Option<&AuditRecord<'_>>) {
         match record.map_or(Err(Skip::TooLarge), |record| decode(form, record, self)) {
             Ok(()) => self.seen.events += 1,
             Err(cause) => self.skip(cause, 1),
@@ -81,12 +86,12 @@ impl<'c> Collector<'c> {
     }
 
     #[inline]
-    pub fn mark(&self) -> Mark {
-        Mark { batches: self.batches, events: self.batch.len(), bytes: self.batch.size() }
+    pub fn mark(&self) -> BatchPosition {
+        BatchPosition { batches: self.batches, events: self.batch.len(), bytes: self.batch.size() }
     }
 
     /// Puts the events since `mark` that have no cluster yet in this one: all of them, or none.
-    pub fn place(&mut self, mark: Mark, cluster: String) {
+    pub fn place(&mut self, mark: BatchPosition, cluster: String) {
         if mark.batches != self.batches || mark.events == self.batch.len() {
             return;
         }
@@ -108,7 +113,7 @@ impl<'c> Collector<'c> {
     }
 
     /// Called after each item of the array that began at `start`.
-    pub fn on_item(&mut self, start: Mark) {
+    pub fn on_item(&mut self, start: BatchPosition) {
         let before = if start.batches == self.batches { start.bytes } else { 0 };
         if self.batch.size() - before >= LONG_ARRAY {
             self.flush();
@@ -124,13 +129,14 @@ impl<'c> Collector<'c> {
         self.batches += 1;
     }
 
-    pub fn finish(mut self) -> Result<Seen, Error> {
+    pub fn finish(mut self) -> Result<LogFacts, Error> {
         self.flush();
         self.failure.map_or(Ok(self.seen), Err)
     }
+}
 
-    /// Notes a request of this kind, and says whether the rest of it is of any use.
-    pub fn wants(&mut self, verb: Verb, resource: &str, target: &Target<'_>) -> bool {
+impl Sink for Collector<'_> {
+    fn wants(&mut self, verb: Verb, resource: &str, target: &RequestTarget<'_>) -> bool {
         let visible = &mut self.seen.visible;
         visible.lists |= verb == Verb::List;
         visible.watches |= verb == Verb::Watch;
@@ -138,7 +144,7 @@ impl<'c> Collector<'c> {
         self.reading.scope.covers(verb, resource, &target.namespace)
     }
 
-    pub fn take(&mut self, Decoded { event, has_uri, bodies }: Decoded<'_>) -> Result<(), Skip> {
+    fn take(&mut self, Decoded { event, has_uri, bodies }: Decoded<'_>) -> Result<(), Skip> {
         let names = [event.resource, event.namespace, event.name, event.user].into_iter();
         if names.chain(event.pod).chain(event.manager).any(|name| name.len() > MAX_NAME) {
             return Err(Skip::Malformed);
@@ -149,7 +155,7 @@ impl<'c> Collector<'c> {
         }
         let has_object =
             event.is_stored_write() && matches!(event.verb, Verb::Create | Verb::Update);
-        let stored = if has_object { Stored::read(bodies, &event, self.reading) } else { None };
+        let stored = if has_object { StoredBody::read(bodies, &event, self.reading) } else { None };
         let mut event = event;
         if let Some(stored) = &stored {
             event.key.stage = Stage::CompleteWithBody;
@@ -164,23 +170,24 @@ impl<'c> Collector<'c> {
 }
 
 /// What the bodies of a write tell of the object that it stored.
-struct Stored {
+struct StoredBody {
     snapshot: Vec<u8>,
     bytes: u64,
     /// The JSON of a [`Mutation::Defaults`].
     defaults: Option<String>,
 }
 
-impl Stored {
+impl StoredBody {
     fn read(
         [response, request]: [Raw<'_>; 2],
-        event: &Event<'_>,
-        reading: &Reading,
+        event: &AuditEvent<'_>,
+        reading: &FirstPass,
     ) -> Option<Self> {
         let response = response.unquoted();
         let request = request.unquoted();
         let stored = parse(&response, event).or_else(|| parse(&request, event))?;
-        // A second body takes as long again to read, so it is read only if nothing may have changed.
+        // A second body takes as long again to read, so it is read only if nothing may have
+        // changed.
         let version = stored.version().and_then(|version| version.parse().ok());
         let may_be_unchanged =
             event.verb == Verb::Update && event.version.is_none_or(|sent| Some(sent) == version);
@@ -194,13 +201,13 @@ impl Stored {
 }
 
 /// `None` unless the body is a whole object or a Scale.
-fn parse<'a>(json: &'a [u8], event: &Event<'_>) -> Option<Object<'a>> {
-    let object = Object::parse(str::from_utf8(json).ok()?, event.resource, event.part)?;
+fn parse<'a>(json: &'a [u8], event: &AuditEvent<'_>) -> Option<Object<'a>> {
+    let object = Object::parse(str::from_utf8(json).ok()?, event.resource, event.subresource)?;
     (!object.name().is_empty() && !object.is_partial).then_some(object)
 }
 
 /// The fields that the API server has added to an object as it was sent.
-fn defaults(objects: [&Object<'_>; 2], event: &Event<'_>, keys: &Keys) -> Option<String> {
+fn defaults(objects: [&Object<'_>; 2], event: &AuditEvent<'_>, keys: &Keys) -> Option<String> {
     let write = Write::of_objects(event.request()?, objects.map(Some), keys, event.time());
     let added =
         write.changes.iter().filter(|change| change.from.is_absent() && !change.path().is_status());

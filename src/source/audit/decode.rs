@@ -1,36 +1,46 @@
 //! From a record's members to an event. No parser's error is kept: it may quote a value.
 
-use super::collect::Collector;
 use std::{
     borrow::Cow,
     hash::{BuildHasher, Hash},
 };
 
 use foldhash::quality::FixedState;
-use loopguard_core::change::Part;
+use loopguard_core::change::Subresource;
 
 use super::{
-    event::{Event, Key, Query, Stage, Start, is_lock},
+    event::{AuditEvent, Key, Query, Stage, Start, is_lock},
     json::{Raw, pick},
-    record,
-    record::{Form, Member, Record, Remark},
+    record::{self, AuditRecord, EventFormat, Member, Remark},
     seen::Skip,
 };
 use crate::source::{FEW_ITEMS, Verb};
 
 /// A request that is about a stored resource, before its body is looked at.
 pub struct Decoded<'a> {
-    pub event: Event<'a>,
+    pub event: AuditEvent<'a>,
     /// Whether the log shows its query.
     pub has_uri: bool,
     /// What may be the stored object, the likelier one first.
     pub bodies: [Raw<'a>; 2],
 }
 
-pub fn decode(form: Form, record: &Record<'_>, collector: &mut Collector<'_>) -> Result<(), Skip> {
+/// Takes the events that records turn out to be.
+pub trait Sink {
+    /// Notes a request of this kind, and says whether the rest of it is of any use.
+    fn wants(&mut self, verb: Verb, resource: &str, target: &RequestTarget<'_>) -> bool;
+
+    fn take(&mut self, decoded: Decoded<'_>) -> Result<(), Skip>;
+}
+
+pub fn decode(
+    form: EventFormat,
+    record: &AuditRecord<'_>,
+    sink: &mut impl Sink,
+) -> Result<(), Skip> {
     match form {
-        Form::ApiServer => api_server(record, collector),
-        Form::CloudLogging => cloud_logging(record, collector),
+        EventFormat::ApiServer => api_server(record, sink),
+        EventFormat::CloudLogging => cloud_logging(record, sink),
     }
 }
 
@@ -48,22 +58,22 @@ fn parts<'a, const N: usize>(json: &'a [u8], names: [&str; N]) -> Result<[Raw<'a
     pick(json, names).ok_or(Skip::Malformed)
 }
 
-/// The verb and the part, unless the request is of no use to `collector`.
+/// The verb and the part, unless the request is of no use to `sink`.
 fn classify(
     verb: &str,
     resource: &str,
-    target: &Target<'_>,
-    collector: &mut Collector<'_>,
-) -> Result<Option<(Verb, Part)>, Skip> {
+    target: &RequestTarget<'_>,
+    sink: &mut impl Sink,
+) -> Result<Option<(Verb, Subresource)>, Skip> {
     match Verb::parse(verb) {
         None if !verb.bytes().all(|byte| byte.is_ascii_alphabetic()) => Err(Skip::Malformed),
-        verb => {
-            Ok(verb.zip(target.part()).filter(|(verb, _)| collector.wants(*verb, resource, target)))
-        }
+        verb => Ok(verb
+            .zip(target.stored_subresource())
+            .filter(|(verb, _)| sink.wants(*verb, resource, target))),
     }
 }
 
-fn api_server(record: &Record<'_>, collector: &mut Collector<'_>) -> Result<(), Skip> {
+fn api_server(record: &AuditRecord<'_>, sink: &mut impl Sink) -> Result<(), Skip> {
     let get = |member| record.get(member);
     let stage = match get(Member::Stage).0 {
         br#""RequestReceived""# => Stage::Received,
@@ -78,11 +88,11 @@ fn api_server(record: &Record<'_>, collector: &mut Collector<'_>) -> Result<(), 
     }
     let path = if reference.is_empty() { text(get(Member::RequestUri))? } else { "".into() };
     let target = match &*reference {
-        [] => Target::of_uri(&path),
-        json => Target::of_reference(json).ok_or(Skip::Malformed)?,
+        [] => RequestTarget::of_uri(&path),
+        json => RequestTarget::of_reference(json).ok_or(Skip::Malformed)?,
     };
     let resource = target.resource();
-    let Some((verb, part)) = classify(&verb_name, &resource, &target, collector)? else {
+    let Some((verb, part)) = classify(&verb_name, &resource, &target, sink)? else {
         return Ok(());
     };
 
@@ -96,17 +106,13 @@ fn api_server(record: &Record<'_>, collector: &mut Collector<'_>) -> Result<(), 
         && verb.is_write()
     {
         // If its answer is in the log too, that takes the place of this.
-        let event = Event {
+        let event = AuditEvent {
             key: Key { micros: start, id: stable_hash(id.0), stage },
             verb,
             query,
-            ..Event::default()
+            ..AuditEvent::default()
         };
-        return collector.take(Decoded {
-            event,
-            has_uri: !uri.is_empty(),
-            bodies: Default::default(),
-        });
+        return sink.take(Decoded { event, has_uri: !uri.is_empty(), bodies: Default::default() });
     }
     let is_timed = matches!(verb, Verb::List | Verb::Watch) || is_lock(&resource, &target.name);
     let ended = if is_timed { micros(get(Member::Ended)) } else { None };
@@ -134,8 +140,8 @@ fn api_server(record: &Record<'_>, collector: &mut Collector<'_>) -> Result<(), 
     let remark = Remark::find(&annotations, complaint);
     let webhook = if verb == Verb::Update { record::find(&annotations) } else { None };
     let has_selector = query.has_selector || !target.name.is_empty();
-    let event = Event {
-        part,
+    let event = AuditEvent {
+        subresource: part,
         resource: &resource,
         namespace: &target.namespace,
         name: &target.name,
@@ -150,13 +156,13 @@ fn api_server(record: &Record<'_>, collector: &mut Collector<'_>) -> Result<(), 
         key: Key { micros: start, id, stage },
         verb,
         query: Query { has_selector, ..query },
-        ..Event::default()
+        ..AuditEvent::default()
     };
     let bodies = bodies(&verb_name, get(Member::ResponseObject), get(Member::RequestObject));
-    collector.take(Decoded { event, has_uri: !uri.is_empty(), bodies })
+    sink.take(Decoded { event, has_uri: !uri.is_empty(), bodies })
 }
 
-fn cloud_logging(record: &Record<'_>, collector: &mut Collector<'_>) -> Result<(), Skip> {
+fn cloud_logging(record: &AuditRecord<'_>, sink: &mut impl Sink) -> Result<(), Skip> {
     let [payload, operation, labels] = [Member::ProtoPayload, Member::Operation, Member::Labels]
         .map(|member| record.get(member).unquoted());
     let [service, method, path, user, status, request, response] = parts(
@@ -177,9 +183,9 @@ fn cloud_logging(record: &Record<'_>, collector: &mut Collector<'_>) -> Result<(
     let method = text(method)?;
     let verb_name = method.rsplit('.').next().unwrap_or_default();
     let path = text(path)?;
-    let target = Target::of_path(&path);
+    let target = RequestTarget::of_path(&path);
     let resource = target.resource();
-    let Some((verb, part)) = classify(verb_name, &resource, &target, collector)? else {
+    let Some((verb, part)) = classify(verb_name, &resource, &target, sink)? else {
         return Ok(());
     };
 
@@ -200,8 +206,8 @@ fn cloud_logging(record: &Record<'_>, collector: &mut Collector<'_>) -> Result<(
     let stage = if is_open { Stage::Started } else { Stage::Complete };
     let has_selector = !target.name.is_empty();
     let query = Query { dry_run: !dry_run.is_absent(), has_selector, ..Query::default() };
-    let event = Event {
-        part,
+    let event = AuditEvent {
+        subresource: part,
         resource: &resource,
         namespace: &target.namespace,
         name: &target.name,
@@ -212,9 +218,9 @@ fn cloud_logging(record: &Record<'_>, collector: &mut Collector<'_>) -> Result<(
         key: Key { micros, id, stage },
         verb,
         query,
-        ..Event::default()
+        ..AuditEvent::default()
     };
-    collector.take(Decoded { event, has_uri: false, bodies: bodies(verb_name, response, request) })
+    sink.take(Decoded { event, has_uri: false, bodies: bodies(verb_name, response, request) })
 }
 
 /// The request of a patch is no object.
@@ -276,7 +282,7 @@ const UNSTORED_GROUPS: [&str; 5] = [
 ];
 
 #[derive(Default)]
-pub struct Target<'a> {
+pub struct RequestTarget<'a> {
     group: Cow<'a, str>,
     plural: Cow<'a, str>,
     subresource: Cow<'a, str>,
@@ -285,7 +291,7 @@ pub struct Target<'a> {
     pub version: Option<u64>,
 }
 
-impl<'a> Target<'a> {
+impl<'a> RequestTarget<'a> {
     /// From an event's `objectRef`. `None` if it is of another shape.
     pub fn of_reference(json: &'a [u8]) -> Option<Self> {
         let names = ["resource", "namespace", "name", "apiGroup", "subresource", "resourceVersion"];
@@ -347,10 +353,10 @@ impl<'a> Target<'a> {
     }
 
     /// The part of a stored object that it is. `None` for a token, an exec, a review and the like.
-    pub fn part(&self) -> Option<Part> {
+    pub fn stored_subresource(&self) -> Option<Subresource> {
         let is_stored =
             !["", "bindings"].contains(&&*self.plural) && !UNSTORED_GROUPS.contains(&self.group());
-        if is_stored { Part::of(&self.subresource) } else { None }
+        if is_stored { Subresource::of(&self.subresource) } else { None }
     }
 }
 
@@ -404,17 +410,17 @@ fn a_field_manager_is_read_as_the_api_server_reads_it() {
 #[test]
 fn a_path_names_its_resource_namespace_name_and_part() {
     for (uri, expected) in [
-        ("/api/v1/secrets?limit=1", ("secrets", "", "", Some(Part::Object))),
-        ("/api/v1/namespaces/a", ("namespaces", "", "a", Some(Part::Object))),
-        ("/api/v1/namespaces/a/status", ("namespaces", "", "a", Some(Part::Status))),
+        ("/api/v1/secrets?limit=1", ("secrets", "", "", Some(Subresource::Object))),
+        ("/api/v1/namespaces/a", ("namespaces", "", "a", Some(Subresource::Object))),
+        ("/api/v1/namespaces/a/status", ("namespaces", "", "a", Some(Subresource::Status))),
         ("/api/v1/namespaces/a/pods/b/exec", ("pods", "a", "b", None)),
         (
             "/apis/apps/v1/namespaces/a/deployments/b/scale",
-            ("deployments.apps", "a", "b", Some(Part::Scale)),
+            ("deployments.apps", "a", "b", Some(Subresource::Scale)),
         ),
         (
             "/apis/core.example.com/v1/things/b",
-            ("things.core.example.com", "", "b", Some(Part::Object)),
+            ("things.core.example.com", "", "b", Some(Subresource::Object)),
         ),
         (
             "/apis/authentication.k8s.io/v1/tokenreviews",
@@ -422,9 +428,9 @@ fn a_path_names_its_resource_namespace_name_and_part() {
         ),
         ("/healthz", ("", "", "", None)),
     ] {
-        let target = Target::of_uri(uri);
+        let target = RequestTarget::of_uri(uri);
         assert_eq!(
-            (&*target.resource(), &*target.namespace, &*target.name, target.part()),
+            (&*target.resource(), &*target.namespace, &*target.name, target.stored_subresource()),
             expected
         );
     }

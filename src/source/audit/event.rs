@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use loopguard_core::{
-    change::{ObjectRef, Operation, Part, Request, User, Writer},
+    change::{ObjectRef, Operation, Request, Subresource, User, Writer},
     finding::Webhook,
     time::Time,
 };
@@ -72,7 +72,7 @@ pub enum Start {
 /// What an installed guard or a block has said of a write.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Note<'a> {
-    pub verdict: Verdict,
+    pub verdict: LoggedVerdict,
     /// The name of the guard's loop, or of the block.
     pub name: &'a str,
     /// Empty where the log has only the rejection's message.
@@ -80,7 +80,7 @@ pub struct Note<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Verdict {
+pub enum LoggedVerdict {
     Allowed,
     Rejected,
     Blocked,
@@ -95,10 +95,10 @@ pub enum Mutation {
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Event<'a> {
+pub struct AuditEvent<'a> {
     pub key: Key,
     pub verb: Verb,
-    pub part: Part,
+    pub subresource: Subresource,
     /// As kubectl writes it.
     pub resource: &'a str,
     pub namespace: &'a str,
@@ -123,7 +123,7 @@ pub struct Event<'a> {
     pub bytes: u64,
 }
 
-impl<'a> Event<'a> {
+impl<'a> AuditEvent<'a> {
     pub fn time(&self) -> Time {
         Time::from_millis(self.key.micros / 1000)
     }
@@ -138,7 +138,7 @@ impl<'a> Event<'a> {
 
     /// Whether an installed guard or a block has failed it.
     pub fn is_rejection(&self) -> bool {
-        self.failed() && self.note.is_some_and(|note| note.verdict != Verdict::Allowed)
+        self.failed() && self.note.is_some_and(|note| note.verdict != LoggedVerdict::Allowed)
     }
 
     /// `None` for a read.
@@ -151,7 +151,7 @@ impl<'a> Event<'a> {
         };
         Some(Request {
             operation,
-            part: self.part,
+            subresource: self.subresource,
             object: self.object(),
             writer: self.writer(),
             dry_run: self.query.dry_run,

@@ -1,10 +1,9 @@
-//! The extent of JSON values and the members of small objects, without copying either, in text of any
-//! length of which only the latest part is in memory.
+//! The extent of JSON values and the members of small objects, without copying either, in text of
+//! any length of which only the latest part is in memory.
 
 use std::{
     borrow::Cow,
-    io,
-    io::{ErrorKind, Read},
+    io::{self, ErrorKind, Read},
     ops::Range,
 };
 
@@ -251,9 +250,9 @@ pub enum Damage {
 }
 
 /// Offsets from the start of a stream.
-pub type Span = Range<usize>;
+pub type ByteRange = Range<usize>;
 
-pub struct Stream<'i, 'r> {
+pub struct JsonStream<'i, 'r> {
     window: Vec<u8>,
     /// The bytes before the window, which are forgotten.
     forgotten: usize,
@@ -261,7 +260,7 @@ pub struct Stream<'i, 'r> {
     more: Option<&'i mut Input<'r>>,
 }
 
-impl<'i, 'r> Stream<'i, 'r> {
+impl<'i, 'r> JsonStream<'i, 'r> {
     pub fn new(start: Vec<u8>, more: Option<&'i mut Input<'r>>) -> Self {
         Self { window: start, forgotten: 0, at: 0, more }
     }
@@ -321,7 +320,7 @@ impl<'i, 'r> Stream<'i, 'r> {
 
     /// Passes one whole value.
     #[inline]
-    pub fn value(&mut self, layout: Layout) -> Result<Span, Damage> {
+    pub fn value(&mut self, layout: Layout) -> Result<ByteRange, Damage> {
         let start = self.offset();
         loop {
             let (end, damage) = match value_end(&self.window, self.at, layout) {
@@ -340,7 +339,7 @@ impl<'i, 'r> Stream<'i, 'r> {
 
     /// `None` if its start is forgotten.
     #[inline]
-    pub fn get(&self, span: &Span) -> Option<Raw<'_>> {
+    pub fn get(&self, span: &ByteRange) -> Option<Raw<'_>> {
         let start = span.start.checked_sub(self.forgotten)?;
         Some(Raw(&self.window[start..span.end - self.forgotten]))
     }

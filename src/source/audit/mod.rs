@@ -11,10 +11,8 @@ pub mod table;
 mod walk;
 
 use std::{
-    fs,
-    fs::File,
-    io,
-    io::{BufRead, BufReader, Cursor, Read},
+    fs::{self, File},
+    io::{self, BufRead, BufReader, Cursor, Read},
     num::NonZeroUsize,
     path::{Path, PathBuf},
     thread,
@@ -26,14 +24,14 @@ use indicatif::ProgressBar;
 use loopguard_core::change::{Keys, Orders};
 use parking_lot::Mutex;
 
-pub use self::collect::Reading;
+pub use self::collect::FirstPass;
 use self::{
     collect::Collector,
-    json::{CHUNK, Input, Stream},
-    seen::{Error, Scope, Seen, Skip, Skipped},
+    json::{CHUNK, Input, JsonStream},
+    seen::{Error, LogFacts, ScanScope, Skip, Skipped},
     sort::Sorter,
     table::{Syntax, csv, yaml},
-    walk::Until,
+    walk::ReadUntil,
 };
 
 /// Threads that read one file. More would only wait for the one that takes it from the disk.
@@ -42,13 +40,13 @@ const MAX_THREADS: usize = 4;
 /// The start of a file by which its form is told. It has room for a few other logs' lines.
 const SAMPLE: u64 = 64 << 10;
 
-impl Reading {
-    pub fn new(scope: Scope, sorter: Sorter) -> Self {
+impl FirstPass {
+    pub fn new(scope: ScanScope, sorter: Sorter) -> Self {
         Self { keys: Keys::default(), orders: Orders::default(), scope, sorter: sorter.into() }
     }
 
     /// Reads one file, whose bytes are UTF-8.
-    pub fn read(&self, name: &str, mut text: Box<dyn Read + Send + '_>) -> Result<Seen, Error> {
+    pub fn read(&self, name: &str, mut text: Box<dyn Read + Send + '_>) -> Result<LogFacts, Error> {
         let mut start = Vec::new();
         let sampled = text.by_ref().take(SAMPLE).read_to_end(&mut start);
         let rest = if sampled.is_ok() { text } else { Box::new(io::empty()) };
@@ -90,7 +88,7 @@ impl Reading {
         threads: usize,
         own: &mut Collector<'_>,
     ) -> (Vec<Collector<'_>>, io::Result<()>) {
-        let shared = Mutex::new(Unread { input, start: Vec::new() });
+        let shared = Mutex::new(UnreadInput { input, start: Vec::new() });
         let mut others: Vec<_> = (1..threads).map(|_| Collector::new(self)).collect();
         thread::scope(|scope| {
             for collector in &mut others {
@@ -103,7 +101,7 @@ impl Reading {
 }
 
 /// The part of a file that no thread has taken.
-struct Unread<'r> {
+struct UnreadInput<'r> {
     /// Already read from `input`. It starts outside any value.
     start: Vec<u8>,
     input: Input<'r>,
@@ -111,11 +109,11 @@ struct Unread<'r> {
 
 /// Takes chunks that end between two values, and reads each while other threads take theirs. A
 /// value that is longer than a chunk, such as a whole export, is read with the file locked.
-fn read_chunks(shared: &Mutex<Unread<'_>>, collector: &mut Collector<'_>) {
+fn read_chunks(shared: &Mutex<UnreadInput<'_>>, collector: &mut Collector<'_>) {
     let mut chunk = Vec::new();
     while !collector.has_failed() {
         let mut unread = shared.lock();
-        let Unread { start, input } = &mut *unread;
+        let UnreadInput { start, input } = &mut *unread;
         chunk.clear();
         chunk.append(start);
         input.append(&mut chunk, CHUNK);
@@ -125,13 +123,13 @@ fn read_chunks(shared: &Mutex<Unread<'_>>, collector: &mut Collector<'_>) {
             Some(end) => {
                 start.extend(chunk.drain(end..));
                 drop(unread);
-                let mut stream = Stream::new(chunk, None);
-                walk::read(&mut stream, collector, Until::End);
+                let mut stream = JsonStream::new(chunk, None);
+                walk::read(&mut stream, collector, ReadUntil::End);
                 chunk = stream.into_rest();
             }
             None => {
-                let mut stream = Stream::new(std::mem::take(&mut chunk), Some(input));
-                walk::read(&mut stream, collector, Until::Parting);
+                let mut stream = JsonStream::new(std::mem::take(&mut chunk), Some(input));
+                walk::read(&mut stream, collector, ReadUntil::Parting);
                 *start = stream.into_rest();
             }
         }

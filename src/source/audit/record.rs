@@ -13,8 +13,8 @@ use memchr::memmem::Finder;
 use serde::Deserialize;
 
 use super::{
-    event::{Mutation, Note, Verdict},
-    json::{Raw, Span, Stream, is_named, members, pick},
+    event::{LoggedVerdict, Mutation, Note},
+    json::{ByteRange, JsonStream, Raw, is_named, members, pick},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -92,11 +92,11 @@ impl Member {
 
 /// Where the members of one object are in its stream. An empty span is of one that it lacks.
 #[derive(Default)]
-pub struct Places([Span; MEMBERS]);
+pub struct Places([ByteRange; MEMBERS]);
 
 impl Places {
     #[inline]
-    pub fn set(&mut self, member: Member, span: Span) {
+    pub fn set(&mut self, member: Member, span: ByteRange) {
         self.0[member as usize] = span;
     }
 
@@ -105,13 +105,13 @@ impl Places {
     }
 
     /// A shipper's labels may repeat an event's verb or stage, but not all of this.
-    pub fn form(&self) -> Option<Form> {
+    pub fn form(&self) -> Option<EventFormat> {
         let has_target = self.has(Member::ObjectRef) || self.has(Member::RequestUri);
         let has_origin = self.has(Member::User) || self.has(Member::AuditId);
         if self.has(Member::ProtoPayload) {
-            Some(Form::CloudLogging)
+            Some(EventFormat::CloudLogging)
         } else if self.has(Member::Verb) && has_target && has_origin {
-            Some(Form::ApiServer)
+            Some(EventFormat::ApiServer)
         } else {
             None
         }
@@ -122,27 +122,31 @@ impl Places {
     }
 
     /// The members of the object that began at `start`. `None` if it is too long to be held.
-    pub fn record<'a>(&'a self, start: usize, stream: &'a Stream<'_, '_>) -> Option<Record<'a>> {
-        Some(Record { places: self, start, object: stream.get(&(start..stream.offset()))?.0 })
+    pub fn record<'a>(
+        &'a self,
+        start: usize,
+        stream: &'a JsonStream<'_, '_>,
+    ) -> Option<AuditRecord<'a>> {
+        Some(AuditRecord { places: self, start, object: stream.get(&(start..stream.offset()))?.0 })
     }
 }
 
 /// The two ways in which an event is written.
 #[derive(Clone, Copy)]
-pub enum Form {
+pub enum EventFormat {
     /// `audit.k8s.io`, also as the columns of a table.
     ApiServer,
     CloudLogging,
 }
 
 /// The members of one object. Nothing in them is looked into until it is known to matter.
-pub struct Record<'a> {
+pub struct AuditRecord<'a> {
     places: &'a Places,
     start: usize,
     object: &'a [u8],
 }
 
-impl<'a> Record<'a> {
+impl<'a> AuditRecord<'a> {
     #[inline]
     pub fn get(&self, member: Member) -> Raw<'a> {
         match &self.places.0[member as usize] {
@@ -174,7 +178,7 @@ const MAX_LENGTH: usize = 1024;
 static LOOP_KEY: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new("/loop\""));
 
 pub struct Remark<'a> {
-    verdict: Verdict,
+    verdict: LoggedVerdict,
     name: Cow<'a, str>,
     field: Cow<'a, str>,
 }
@@ -194,15 +198,17 @@ impl<'a> Remark<'a> {
         let keys = ["/loop", "/verdict", "/field"].map(|key| [webhook, key].concat());
         let [name, verdict, field] = pick(annotations, keys.each_ref().map(String::as_str))?;
         let is_rejected = verdict.text()? == "refused";
-        let verdict = if is_rejected { Verdict::Rejected } else { Verdict::Allowed };
+        let verdict = if is_rejected { LoggedVerdict::Rejected } else { LoggedVerdict::Allowed };
         Some(Self { verdict, name: name.text()?, field: field.text()? })
     }
 
     fn in_message(message: Raw<'a>) -> Option<Self> {
         let message = message.text().filter(|message| message.contains("loopguard"))?;
         let (verdict, rest) = match message.split_once("ValidatingAdmissionPolicy '") {
-            Some((_, policy)) if policy.starts_with("loopguard-") => (Verdict::Blocked, policy),
-            _ => (Verdict::Rejected, message.rsplit_once("loopguard explain ")?.1),
+            Some((_, policy)) if policy.starts_with("loopguard-") => {
+                (LoggedVerdict::Blocked, policy)
+            }
+            _ => (LoggedVerdict::Rejected, message.rsplit_once("loopguard explain ")?.1),
         };
         let name = rest.chars().take_while(|c| c.is_ascii_alphanumeric() || *c == '-').collect();
         Some(Self { verdict, name, field: "".into() })
@@ -223,7 +229,7 @@ const MAX_NAME: usize = 400;
 static FINDER: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(CALLS));
 
 #[derive(Deserialize)]
-struct Operation {
+struct PatchStep {
     path: String,
 }
 
@@ -251,14 +257,15 @@ pub fn find(annotations: &[u8]) -> Option<String> {
 
 fn fields(json: &[u8]) -> Option<Vec<String>> {
     let [patch] = pick(json, ["patch"])?;
-    let operations: Vec<Operation> = serde_json::from_slice(patch.0).ok()?;
+    let operations: Vec<PatchStep> = serde_json::from_slice(patch.0).ok()?;
     let mut fields: Vec<_> =
         operations.iter().filter_map(|it| field(&it.path)).take(MAX_FIELDS).collect();
     fields.dedup();
     Some(fields)
 }
 
-/// The field that a JSON pointer leads to. It knows an item only by its place, so the list has to do.
+/// The field that a JSON pointer leads to. It knows an item only by its place, so the list has to
+/// do.
 fn field(pointer: &str) -> Option<String> {
     let tokens = Pointer::parse(pointer).ok()?.tokens();
     let keys: Vec<_> = tokens

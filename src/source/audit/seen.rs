@@ -32,7 +32,7 @@ pub struct Visible {
 }
 
 #[derive(Default)]
-pub struct Seen {
+pub struct LogFacts {
     pub events: u64,
     pub skipped: Skipped,
     pub visible: Visible,
@@ -41,7 +41,7 @@ pub struct Seen {
     pub clusters: BTreeMap<ClusterId, String>,
 }
 
-impl Seen {
+impl LogFacts {
     pub fn note_time(&mut self, micros: u64) {
         let (first, last) = self.span.get_or_insert((micros, micros));
         (*first, *last) = (micros.min(*first), micros.max(*last));
@@ -138,14 +138,14 @@ pub enum Error {
 
 /// By default, all of it.
 #[derive(Clone, Debug, Default)]
-pub struct Scope {
+pub struct ScanScope {
     pub resources: Vec<ResourcePattern>,
     pub namespace: Option<String>,
     pub since: Option<Time>,
     pub until: Option<Time>,
 }
 
-impl Scope {
+impl ScanScope {
     pub fn is_narrowed(&self) -> bool {
         self.describe().is_some()
     }

@@ -4,15 +4,14 @@ use std::{
     cmp::Reverse,
     collections::BinaryHeap,
     fs::File,
-    io,
-    io::{BufRead, BufReader, BufWriter, Read, Seek, Write},
+    io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write},
     ops::Range,
 };
 
 use foldhash::HashSet;
 
 use super::{
-    event::{Event, Key},
+    event::{AuditEvent, Key},
     seen::{ClusterId, Error},
 };
 
@@ -37,7 +36,7 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub fn push(&mut self, event: &Event<'_>) {
+    pub fn push(&mut self, event: &AuditEvent<'_>) {
         let start = self.bytes.len() as u32;
         postcard::to_io(event, &mut self.bytes).expect("an event is plain data");
         self.index.push(((ClusterId::default(), event.key), start..self.bytes.len() as u32));
@@ -136,7 +135,7 @@ impl Sorter {
     /// Shows each request once: cluster after cluster, and within one in the order of time.
     pub fn drain(
         mut self,
-        mut visit: impl FnMut(ClusterId, &Event<'_>) -> Result<(), Error>,
+        mut visit: impl FnMut(ClusterId, &AuditEvent<'_>) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let mut recent = RecentIds::default();
         let mut visit = |(cluster, record): (ClusterId, &[u8])| {

@@ -1,19 +1,15 @@
 //! Exports in CSV or YAML. Each row or document is turned into JSON, and searched like any other.
 
-use std::{
-    io,
-    io::{BufRead, BufReader, Read},
-};
+use std::io::{self, BufRead, BufReader, Read};
 
 use memchr::memmem;
 use serde_json::{Map, Value};
 
 use super::{
     collect::Collector,
-    json::{MAX_EVENT, Stream},
+    json::{JsonStream, MAX_EVENT},
     seen::Skip,
-    walk,
-    walk::Until,
+    walk::{self, ReadUntil},
 };
 
 /// How a file is to be read.
@@ -53,7 +49,11 @@ impl Syntax {
 const MAX_TITLE: usize = 32;
 
 fn search(value: &Value, collector: &mut Collector<'_>) {
-    walk::read(&mut Stream::new(value.to_string().into_bytes(), None), collector, Until::End);
+    walk::read(
+        &mut JsonStream::new(value.to_string().into_bytes(), None),
+        collector,
+        ReadUntil::End,
+    );
 }
 
 /// A row is an object whose keys are the header's cells.

@@ -10,7 +10,7 @@ use memchr::memmem::Finder;
 
 use super::{
     collect::Collector,
-    json::{Damage, Layout, Raw, Stream},
+    json::{Damage, JsonStream, Layout, Raw},
     record::{Member, Places},
     seen::Skip,
 };
@@ -23,7 +23,7 @@ const MAX_QUOTINGS: u8 = 3;
 
 /// What a value turned out to hold.
 #[derive(Default)]
-struct Content {
+struct EventsFound {
     events: u64,
     cut: u64,
     /// Lines or items, beside those with events, that hold none.
@@ -32,7 +32,7 @@ struct Content {
     cluster: Option<String>,
 }
 
-impl Content {
+impl EventsFound {
     /// Adds a member of an object. One without events is just part of the wrapper.
     fn add_member(&mut self, member: Self) {
         match (self.events, member.events) {
@@ -58,7 +58,7 @@ impl Content {
 
 /// What has been passed of the current line, outside any value.
 #[derive(Clone, Copy, PartialEq)]
-enum Line {
+enum LineState {
     /// At most JSON's punctuation.
     Blank,
     Text,
@@ -97,48 +97,48 @@ fn answered_arrival(text: &[u8]) -> Option<usize> {
 
 /// How much of a stream to read.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Until {
+pub enum ReadUntil {
     End,
     /// The first place where [`parts_values`] holds.
     Parting,
 }
 
 /// Gives the events in `stream` to `collector`, and counts what else there is.
-pub fn read(stream: &mut Stream<'_, '_>, collector: &mut Collector<'_>, until: Until) {
-    let content = Walk { stream, collector, quotings: 0, open_lines: 0 }.lines(0, until);
+pub fn read(stream: &mut JsonStream<'_, '_>, collector: &mut Collector<'_>, until: ReadUntil) {
+    let content = EventSearch { stream, collector, quotings: 0, open_lines: 0 }.lines(0, until);
     collector.skip(Skip::Cut, content.cut);
     collector.skip(Skip::Foreign, content.foreign);
 }
 
-struct Walk<'w, 'i, 'r, 'c> {
-    stream: &'w mut Stream<'i, 'r>,
+struct EventSearch<'w, 'i, 'r, 'c> {
+    stream: &'w mut JsonStream<'i, 'r>,
     collector: &'w mut Collector<'c>,
     quotings: u8,
     /// Objects that start a line inside another value, and are still open.
     open_lines: u64,
 }
 
-impl Walk<'_, '_, '_, '_> {
-    fn lines(&mut self, depth: u8, until: Until) -> Content {
-        let (mut all, mut line) = (Content::default(), Line::Blank);
+impl EventSearch<'_, '_, '_, '_> {
+    fn lines(&mut self, depth: u8, until: ReadUntil) -> EventsFound {
+        let (mut all, mut line) = (EventsFound::default(), LineState::Blank);
         while let Some(byte) = self.stream.peek() {
             let starts_value = match (byte, self.stream.ahead(3)) {
                 (b'{', [_] | [_, b'"' | b'}' | b' ' | b'\t' | b'\r' | b'\n', ..]) => true,
                 // `jq` without `-r` prints each message as a string.
-                (b'"', [_, b'{', ..]) => line == Line::Blank,
+                (b'"', [_, b'{', ..]) => line == LineState::Blank,
                 _ => false,
             };
             if starts_value && let Some(length) = answered_arrival(self.stream.rest()) {
                 self.stream.skip(length);
                 self.collector.count_repeat();
                 all.events += 1;
-                line = Line::Value;
+                line = LineState::Value;
                 continue;
             }
             if starts_value {
                 line = self.outermost(depth, line, &mut all);
-                if until == Until::Parting
-                    && line == Line::Value
+                if until == ReadUntil::Parting
+                    && line == LineState::Value
                     && parts_values(self.stream.ahead(3))
                 {
                     break;
@@ -147,27 +147,27 @@ impl Walk<'_, '_, '_, '_> {
             }
             self.stream.skip(1);
             line = match (byte, line, self.stream.ahead(2)) {
-                (b'\n', Line::Remains, [b' ' | b'\t', ..]) => Line::Remains,
+                (b'\n', LineState::Remains, [b' ' | b'\t', ..]) => LineState::Remains,
                 // `aws logs tail --format json` puts each event's prefix on a line of its own.
-                (b'\n', Line::Text, [b'{', b'\n' | b'\r']) => Line::Blank,
+                (b'\n', LineState::Text, [b'{', b'\n' | b'\r']) => LineState::Blank,
                 (b'\n', line, _) => {
-                    all.foreign += u64::from(line == Line::Text);
-                    Line::Blank
+                    all.foreign += u64::from(line == LineState::Text);
+                    LineState::Blank
                 }
-                (_, Line::Blank, _) if byte.is_ascii_alphanumeric() => Line::Text,
+                (_, LineState::Blank, _) if byte.is_ascii_alphanumeric() => LineState::Text,
                 (_, line, _) => line,
             };
         }
-        all.foreign += u64::from(line == Line::Text);
+        all.foreign += u64::from(line == LineState::Text);
         all
     }
 
     /// Reads a value that is inside no other, and says what its line then is.
-    fn outermost(&mut self, depth: u8, line: Line, all: &mut Content) -> Line {
-        let mut content = Content::default();
+    fn outermost(&mut self, depth: u8, line: LineState, all: &mut EventsFound) -> LineState {
+        let mut content = EventsFound::default();
         self.open_lines = 0;
         let result = self.value(depth, Layout::OneLine, false, &mut content);
-        let is_counted = line == Line::Remains && content.events == 0;
+        let is_counted = line == LineState::Remains && content.events == 0;
         match result {
             Err(Damage::TooLarge) => self.collector.skip(Skip::TooLarge, 1),
             Err(Damage::Cut) => content.cut += self.open_lines + u64::from(!is_counted),
@@ -175,9 +175,9 @@ impl Walk<'_, '_, '_, '_> {
         }
         all.add_item(&content, result.is_ok() && !is_counted);
         let next = match result {
-            Ok(()) if !is_counted => Line::Value,
-            Err(_) if self.stream.is_at_line_start() => Line::Blank,
-            _ => Line::Remains,
+            Ok(()) if !is_counted => LineState::Value,
+            Err(_) if self.stream.is_at_line_start() => LineState::Blank,
+            _ => LineState::Remains,
         };
         if self.quotings == 0 {
             self.stream.release();
@@ -192,7 +192,7 @@ impl Walk<'_, '_, '_, '_> {
         depth: u8,
         layout: Layout,
         is_item: bool,
-        content: &mut Content,
+        content: &mut EventsFound,
     ) -> Result<(), Damage> {
         match self.stream.peek() {
             Some(b'{' | b'[') if depth == MAX_DEPTH => {
@@ -207,10 +207,10 @@ impl Walk<'_, '_, '_, '_> {
                     self.quotings < MAX_QUOTINGS && memchr::memchr(b'{', raw.0).is_some()
                 });
                 if let Some(text) = quoted.and_then(Raw::text) {
-                    let stream = &mut Stream::new(text.into_owned().into_bytes(), None);
+                    let stream = &mut JsonStream::new(text.into_owned().into_bytes(), None);
                     let (collector, quotings) = (&mut *self.collector, self.quotings + 1);
-                    let mut inner = Walk { stream, collector, quotings, open_lines: 0 };
-                    *content = inner.lines(depth, Until::End);
+                    let mut inner = EventSearch { stream, collector, quotings, open_lines: 0 };
+                    *content = inner.lines(depth, ReadUntil::End);
                 }
                 Ok(())
             }
@@ -218,7 +218,7 @@ impl Walk<'_, '_, '_, '_> {
     }
 
     /// An array in an array `is_row`: its items are the columns of one record.
-    fn array(&mut self, depth: u8, is_row: bool, content: &mut Content) -> Result<(), Damage> {
+    fn array(&mut self, depth: u8, is_row: bool, content: &mut EventsFound) -> Result<(), Damage> {
         let start = self.collector.mark();
         self.stream.skip(1);
         self.stream.skip_space();
@@ -230,7 +230,7 @@ impl Walk<'_, '_, '_, '_> {
                 return Err(Damage::Cut);
             }
             self.open_lines += u64::from(is_line);
-            let mut item = Content::default();
+            let mut item = EventsFound::default();
             let result = self.value(depth, Layout::OneLine, true, &mut item);
             let is_record = !is_row && matches!(first, Some(b'{' | b'[' | b'"'));
             content.add_item(&item, result.is_ok() && is_record);
@@ -252,7 +252,7 @@ impl Walk<'_, '_, '_, '_> {
         Err(Damage::Cut)
     }
 
-    fn object(&mut self, depth: u8, content: &mut Content) -> Result<(), Damage> {
+    fn object(&mut self, depth: u8, content: &mut EventsFound) -> Result<(), Damage> {
         let (start, mut places) = (self.collector.mark(), Places::default());
         let offset = self.stream.offset();
         self.stream.skip(1);
@@ -265,7 +265,7 @@ impl Walk<'_, '_, '_, '_> {
             if member.is_some_and(|member| member != Member::Labels) {
                 self.stream.value(layout)?;
             } else {
-                let mut inner = Content::default();
+                let mut inner = EventsFound::default();
                 let result = self.value(depth, layout, false, &mut inner);
                 content.add_member(inner);
                 result?;

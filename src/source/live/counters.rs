@@ -8,7 +8,7 @@ use std::{
 };
 
 use loopguard_core::{
-    change::{Part, join},
+    change::{Subresource, join},
     table::Lru,
     time::{SECOND, Time},
 };
@@ -87,27 +87,27 @@ impl Counts {
 
 /// What one API server has counted since it started.
 #[derive(Debug, Default)]
-pub struct Reading {
+pub struct MetricsPage {
     /// When the server started, which tells it from the others behind one address.
     pub server: String,
-    pub resources: BTreeMap<String, Counted>,
+    pub resources: BTreeMap<String, ResourceCounts>,
 }
 
 #[derive(Debug, Default)]
-pub struct Counted {
+pub struct ResourceCounts {
     /// A version through which the resource has been used.
     pub version: String,
     pub counts: Counts,
 }
 
-pub async fn read(api: &Api, path: &str) -> Result<Reading, Fault> {
+pub async fn read(api: &Api, path: &str) -> Result<MetricsPage, Fault> {
     let page = api.text(path).await?;
     // The page is megabytes long, and events that waited for it would be timed wrongly.
-    let parsed = tokio::task::spawn_blocking(|| Reading::parse(page)).await;
+    let parsed = tokio::task::spawn_blocking(|| MetricsPage::parse(page)).await;
     parsed.ok().flatten().ok_or_else(Fault::unreadable)
 }
 
-impl Reading {
+impl MetricsPage {
     /// `None` if the page breaks off, or has none of the metrics that we read.
     fn parse(page: impl Read) -> Option<Self> {
         let mut reading = Self::default();
@@ -132,8 +132,8 @@ impl Reading {
             pairs.find(|(key, _)| *key == name).map_or("", |(_, value)| value.trim_matches('"'))
         };
         let plural = Some(label("resource")).filter(|plural| !plural.is_empty())?;
-        let part = Part::of(label("subresource"))?;
-        let Counted { version, counts } =
+        let part = Subresource::of(label("subresource"))?;
+        let ResourceCounts { version, counts } =
             self.resources.entry(join(plural, label("group")).into()).or_default();
         let Some(verb) = Verb::parse(label("verb")) else {
             let is_of_watches = metric == "init_events_total";
@@ -159,7 +159,7 @@ impl Reading {
             label("version").clone_into(version);
             if lists_all {
                 counts.add(Series::Lists, number);
-            } else if verb.is_write() && part == Part::Status && code < 300 {
+            } else if verb.is_write() && part == Subresource::Status && code < 300 {
                 counts.add(Series::StatusWrites, number);
             }
         }
@@ -190,7 +190,8 @@ struct Compared {
 
 impl Total {
     /// About how many writes succeeded and changed nothing, if the resource was watched. `lag` is
-    /// how far a reading and the count of events may be apart. A server that was not found hides some.
+    /// how far a reading and the count of events may be apart. A server that was not found hides
+    /// some.
     pub fn no_ops(&self, lag: Duration) -> Option<u64> {
         let Compared { writes, events, span } = self.compared?;
         let stored = events as f64 * (1.0 + lag.div_duration_f64(span.max(SECOND)));
@@ -212,14 +213,14 @@ pub struct Traffic {
     pub totals: BTreeMap<String, Total>,
     /// The time over which the totals were counted.
     pub span: Duration,
-    servers: Lru<String, (Time, Reading, EventCounts), MAX_SERVERS>,
+    servers: Lru<String, (Time, MetricsPage, EventCounts), MAX_SERVERS>,
     /// The last reading of any server. The servers' times overlap, and each event counts once.
     last: (Time, EventCounts),
 }
 
 impl Traffic {
     /// Counters compare only with those of the same server, so its first reading gives nothing.
-    pub fn add(&mut self, reading: Reading, events: EventCounts, now: Time) -> Vec<Increase> {
+    pub fn add(&mut self, reading: MetricsPage, events: EventCounts, now: Time) -> Vec<Increase> {
         let mut increases = Vec::new();
         let (last, last_events) = std::mem::replace(&mut self.last, (now, events.clone()));
         if let Some((then, earlier, earlier_events)) = self.servers.pop(&reading.server) {
@@ -277,8 +278,8 @@ fn writes_and_lists_are_summed_by_resource() {
         &line("response_sizes_sum", r#"scope="cluster",verb="LIST""#, "8000"),
         &line("response_sizes_count", r#"scope="cluster",verb="LIST""#, "9"),
     ];
-    let reading = Reading::parse(page.concat().as_bytes()).unwrap();
-    let Counted { version, counts } = &reading.resources["deployments.apps"];
+    let reading = MetricsPage::parse(page.concat().as_bytes()).unwrap();
+    let ResourceCounts { version, counts } = &reading.resources["deployments.apps"];
     assert_eq!((&*reading.server, &**version), ("1.7e+09", "v1"));
     assert_eq!(
         [counts.writes(), counts.failed_writes(), counts.rejected_updates()],
@@ -287,7 +288,7 @@ fn writes_and_lists_are_summed_by_resource() {
     let series =
         [Series::StatusWrites, Series::Lists, Series::ListBytes, Series::Requests(Verb::List, 200)];
     assert_eq!(series.map(|series| counts.get(series)), [20, 6, 8000, 76]);
-    assert!(Reading::parse("<html>Sign in</html>".as_bytes()).is_none());
+    assert!(MetricsPage::parse("<html>Sign in</html>".as_bytes()).is_none());
 }
 
 #[test]
@@ -295,9 +296,9 @@ fn only_readings_of_one_server_and_one_unbroken_watch_are_compared() {
     let mut traffic = Traffic::default();
     let mut read = |second: u64, server: &str, writes, events| {
         let counts = Counts([(Series::Requests(Verb::Update, 200), writes)].into());
-        let counted = self::Counted { version: "v1".into(), counts };
+        let counted = self::ResourceCounts { version: "v1".into(), counts };
         let reading =
-            Reading { server: server.into(), resources: [("pods".into(), counted)].into() };
+            MetricsPage { server: server.into(), resources: [("pods".into(), counted)].into() };
         traffic.add(reading, [("pods".into(), events)].into(), Time::from_millis(second * 1000));
         traffic.totals.get("pods").map(|total| (total.counts.writes(), total.no_ops(SECOND)))
     };

@@ -15,7 +15,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::observation::{Event, Observation, Sender, WatchState};
+use super::observation::{ObjectEvent, Observation, Sender, WatchState};
 use crate::k8s::{Api, Fault, Form, discovery::Resource};
 
 /// The longest event. Go's JSON spends six bytes on some characters of an object's 1.5 MiB.
@@ -40,15 +40,15 @@ pub struct Collection {
 }
 
 #[derive(Deserialize)]
-struct Line {
+struct WatchLine {
     #[serde(rename = "type")]
-    kind: Kind,
+    kind: EventType,
     object: Box<RawValue>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
-enum Kind {
+enum EventType {
     Added,
     Modified,
     Deleted,
@@ -59,7 +59,7 @@ enum Kind {
 /// A list of at most one object.
 #[derive(Deserialize)]
 pub struct ShortList {
-    metadata: Version,
+    metadata: VersionMetadata,
     items: Option<Vec<IgnoredAny>>,
 }
 
@@ -77,12 +77,12 @@ impl ShortList {
 /// An object, of which only the version is read.
 #[derive(Deserialize)]
 struct Versioned {
-    metadata: Version,
+    metadata: VersionMetadata,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Version {
+struct VersionMetadata {
     resource_version: String,
     #[serde(default)]
     remaining_item_count: u64,
@@ -121,8 +121,8 @@ impl Follower {
         }
     }
 
-    /// Runs until it is dropped. Whoever may not watch all namespaces may still be the admin of their
-    /// own, so that one is watched for as long as all are forbidden.
+    /// Runs until it is dropped. Whoever may not watch all namespaces may still be the admin of
+    /// their own, so that one is watched for as long as all are forbidden.
     pub async fn run(mut self) {
         let Collection { resource, namespace, .. } = &self.collection;
         let may_narrow = resource.is_namespaced && namespace.is_none();
@@ -283,13 +283,13 @@ impl Follower {
         Ok(())
     }
 
-    async fn take(&mut self, Line { kind, object }: Line) -> Result<(), Fault> {
+    async fn take(&mut self, WatchLine { kind, object }: WatchLine) -> Result<(), Fault> {
         let operation = match kind {
-            Kind::Added => Some(Operation::Create),
-            Kind::Modified => Some(Operation::Update),
-            Kind::Deleted => Some(Operation::Delete),
-            Kind::Bookmark => None,
-            Kind::Error => {
+            EventType::Added => Some(Operation::Create),
+            EventType::Modified => Some(Operation::Update),
+            EventType::Deleted => Some(Operation::Delete),
+            EventType::Bookmark => None,
+            EventType::Error => {
                 let status = serde_json::from_str::<Status>(object.get());
                 return Err(Fault::of_code(status.map_err(|_| Fault::unreadable())?.code));
             }
@@ -298,7 +298,8 @@ impl Follower {
         if let Some(operation) = operation {
             let resource = Arc::clone(&self.collection.resource.name);
             let form = self.collection.form;
-            let event = Event { resource, form, operation, object, generation: self.generation };
+            let event =
+                ObjectEvent { resource, form, operation, object, generation: self.generation };
             self.sender.send(Observation::Event(event)).await;
         }
         self.version = Some(read.metadata.resource_version);

@@ -24,14 +24,14 @@ use tokio::{sync::watch, task::JoinSet, time::sleep};
 use self::{
     counters::EventCounts,
     follower::{Collection, Follower, ShortList},
-    observation::{Event, Observation, Receiver, Sender, WatchState},
+    observation::{ObjectEvent, Observation, Receiver, Sender, WatchState},
 };
 use crate::{
     clock::Clock,
     k8s::{Api, Fault, Form, discovery::Resource, login::Login, within},
 };
 
-/// The wait for the cluster's first answer, and for a server that refuses everything to relent.
+/// The wait for the cluster's first answer, and for a server that rejects everything to relent.
 pub const FIRST_ANSWER: Duration = SECOND.saturating_mul(8);
 
 /// The busy resources that are watched beside ConfigMaps, Secrets and workloads.
@@ -60,7 +60,7 @@ impl Purpose {
 
 /// How much of each object is asked for.
 #[derive(Clone, Copy)]
-pub enum Reads {
+pub enum ObjectAccess {
     Metadata,
     AllButSecretData,
     Everything,
@@ -135,7 +135,7 @@ impl Coverage {
 /// By resource.
 pub type Coverages = BTreeMap<Arc<str>, Coverage>;
 
-pub struct Stream {
+pub struct LiveStream {
     pub api: Api,
     pub sender: Sender,
     /// The only namespace that was asked for.
@@ -145,18 +145,18 @@ pub struct Stream {
     /// The name of the only object that was asked for.
     pub name: Option<String>,
     pub watches: Coverages,
-    reads: Reads,
+    reads: ObjectAccess,
     receiver: Receiver,
     catch_up: watch::Sender<()>,
     followers: JoinSet<()>,
 }
 
-impl Stream {
+impl LiveStream {
     /// Fails if the cluster cannot be reached, or has no such namespace.
     pub async fn open(
         login: &Login,
         namespace: Option<String>,
-        reads: Reads,
+        reads: ObjectAccess,
     ) -> anyhow::Result<Self> {
         let api = Api::new(login.client().await?);
         let (path, form) = match &namespace {
@@ -176,7 +176,7 @@ impl Stream {
     }
 
     /// A stream for all namespaces, with no watch yet.
-    pub fn new(api: Api, reads: Reads) -> Self {
+    pub fn new(api: Api, reads: ObjectAccess) -> Self {
         let (sender, receiver) = Sender::new(Clock::start());
         Self {
             api,
@@ -201,12 +201,13 @@ impl Stream {
     }
 
     /// Has each watch from now on follow one object, which is in the context's namespace unless
-    /// another was asked for. Gives its name, and its present state for the first write to be compared with.
+    /// another was asked for. Gives its name, and its present state for the first write to be
+    /// compared with.
     pub async fn narrow_to(
         &mut self,
         resource: &Resource,
         name: String,
-    ) -> anyhow::Result<(Sample, Event)> {
+    ) -> anyhow::Result<(Sample, ObjectEvent)> {
         let namespace = self.namespace.take().unwrap_or_else(|| self.api.own_namespace().into());
         self.namespace = resource.is_namespaced.then_some(namespace);
         let sample = Sample {
@@ -224,14 +225,19 @@ impl Stream {
         };
         self.name = Some(name);
         let resource = Arc::clone(&resource.name);
-        Ok((sample, Event { resource, form, operation: Operation::Update, object, generation: 1 }))
+        Ok((
+            sample,
+            ObjectEvent { resource, form, operation: Operation::Update, object, generation: 1 },
+        ))
     }
 
     fn form(&self, resource: &str) -> Form {
         match self.reads {
-            Reads::Metadata => Form::Metadata,
-            Reads::AllButSecretData if Content::of(resource) == Content::Bytes => Form::Metadata,
-            Reads::AllButSecretData | Reads::Everything => Form::Whole,
+            ObjectAccess::Metadata => Form::Metadata,
+            ObjectAccess::AllButSecretData if Content::of(resource) == Content::Bytes => {
+                Form::Metadata
+            }
+            ObjectAccess::AllButSecretData | ObjectAccess::Everything => Form::Whole,
         }
     }
 

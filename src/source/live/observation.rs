@@ -6,7 +6,7 @@ use loopguard_core::{change::Operation, time::Time};
 use serde_json::value::RawValue;
 use tokio::sync::mpsc;
 
-use super::{counters::Reading, requests::Sample};
+use super::{counters::MetricsPage, requests::RequestDump};
 use crate::{
     clock::Clock,
     k8s::{Fault, Form},
@@ -16,19 +16,19 @@ use crate::{
 const QUEUE: usize = 4;
 
 pub enum Observation {
-    Event(Event),
+    Event(ObjectEvent),
     /// The watch of this resource has changed its state.
     Watch(Arc<str>, WatchState),
     /// This many API servers are being asked for counters and samples.
     Servers(usize),
     /// A resource has this many objects.
     Size(String, u64),
-    Counters(Result<Reading, Fault>),
-    Requests(Result<Sample, Fault>),
+    Counters(Result<MetricsPage, Fault>),
+    Requests(Result<RequestDump, Fault>),
 }
 
 /// An object as a write has left it.
-pub struct Event {
+pub struct ObjectEvent {
     pub resource: Arc<str>,
     pub form: Form,
     pub operation: Operation,

@@ -1,7 +1,8 @@
 //! Samples the requests that the API server is serving. Only these name an authenticated user.
 //!
-//! The API server writes that dump under a lock that every request needs. A dump that does not fit the
-//! socket's buffers holds all of them up for as long as we are slow to read it, so we ask for none such.
+//! The API server writes that dump under a lock that every request needs. A dump that does not fit
+//! the socket's buffers holds all of them up for as long as we are slow to read it, so we ask for
+//! none such.
 //!
 //! A write is in flight for a few milliseconds, so samples at random moments miss nearly all. But a
 //! loop keeps its rhythm, so a sample can wait for its next write.
@@ -9,7 +10,7 @@
 use std::{collections::BTreeSet, io::Read, ops::Range, time::Duration};
 
 use loopguard_core::{
-    change::{Part, join},
+    change::{Subresource, join},
     time::Time,
 };
 use tokio::{sync::watch, time::timeout};
@@ -34,7 +35,7 @@ const MAX_TEXT: u64 = 4 << 20;
 
 /// The requests that were in flight at one moment.
 #[derive(Debug)]
-pub struct Sample {
+pub struct RequestDump {
     pub time: Time,
     pub requests: Vec<InFlight>,
     /// Before Kubernetes 1.28, a sample holds only the requests that wait in a queue.
@@ -79,9 +80,9 @@ impl<'a> Sampler<'a> {
     }
 
     /// `time` is when it is asked for.
-    pub async fn take(&mut self, _: Room, time: Time) -> Result<Sample, Fault> {
+    pub async fn take(&mut self, _: Room, time: Time) -> Result<RequestDump, Fault> {
         let text = self.text(&format!("{PATH}?includeRequestDetails=1")).await?;
-        let sample = Sample::parse(&text, time)?;
+        let sample = RequestDump::parse(&text, time)?;
         self.widest_row = text.lines().map(str::len).fold(self.widest_row, usize::max);
         Ok(sample)
     }
@@ -99,7 +100,7 @@ fn in_flight(page: &str) -> Option<usize> {
     Some(sum("WaitingRequests")? + sum("ExecutingRequests")?)
 }
 
-impl Sample {
+impl RequestDump {
     fn parse(text: &str, time: Time) -> Result<Self, Fault> {
         let (header, rows) = text.split_once('\n').ok_or(Fault::Absent)?;
         let column = |title| Column::find(header, title).ok_or(Fault::Absent);
@@ -111,7 +112,7 @@ impl Sample {
         let request = |row: &str| {
             let [user, verb, version, plural, part, namespace, name, arrived] =
                 columns.each_ref().map(|column| column.of(row));
-            Part::of(part)?;
+            Subresource::of(part)?;
             let verb = Verb::parse(verb)?;
             let group = group_of(version);
             // A namespace's path is read as that of an object within itself.
@@ -202,7 +203,7 @@ fn cells_are_read_by_their_place_whatever_they_hold() {
     let padded =
         |row: &str| row.split('|').map(|cell| format!("{:18}", format!("{cell},"))).collect();
     let page = rows.map(padded).map(|row: String| row.trim_end().trim_end_matches(',').to_owned());
-    let sample = Sample::parse(&page.join("\n"), Time::default()).unwrap();
+    let sample = RequestDump::parse(&page.join("\n"), Time::default()).unwrap();
     let told = sample.requests.iter().map(|one| {
         let InFlight { user, verb, resource, namespace, name, arrived } = one;
         format!("{user}|{verb:?}|{resource}|{namespace}|{name}|{arrived}")
@@ -216,6 +217,6 @@ fn cells_are_read_by_their_place_whatever_they_hold() {
         (told.collect::<Vec<_>>(), sample.shows_running),
         (expected.map(String::from).into(), true)
     );
-    let other = Sample::parse("<html>\nSign in", Time::default());
+    let other = RequestDump::parse("<html>\nSign in", Time::default());
     assert_eq!(other.unwrap_err(), Fault::Absent);
 }

@@ -1,6 +1,7 @@
 //! Finds the API servers behind the cluster's address, and asks each for its counters and samples.
 //!
-//! A connection stays with one server, so each has a connection of its own, and one request at a time.
+//! A connection stays with one server, so each has a connection of its own, and one request at a
+//! time.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -23,10 +24,9 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    counters,
-    counters::MAX_SERVERS,
+    counters::{self, MAX_SERVERS},
     observation::{Observation, Sender},
-    requests::{Sample, Sampler, Schedule},
+    requests::{RequestDump, Sampler, Schedule},
 };
 use crate::k8s::{Api, Fault, login::Login};
 
@@ -183,7 +183,10 @@ impl<'a> Sampling<'a> {
         Duration::from_millis(range.start + self.keys.long(seed) % (range.end - range.start))
     }
 
-    async fn take(&mut self, Polling { sender, schedule, .. }: &Polling) -> Result<Sample, Fault> {
+    async fn take(
+        &mut self,
+        Polling { sender, schedule, .. }: &Polling,
+    ) -> Result<RequestDump, Fault> {
         let clock = sender.clock;
         let shortest = Duration::from_millis(PAUSE_MS);
         let now = clock.now();
@@ -208,7 +211,7 @@ impl<'a> Sampling<'a> {
         let sent = clock.now();
         let sample = self.sampler.take(room, sent).await;
         self.took[1] = clock.now().since(sent);
-        let sample = Sample { time: sent + self.took[1] / 2, ..sample? };
+        let sample = RequestDump { time: sent + self.took[1] / 2, ..sample? };
         self.backoff = Duration::ZERO;
         Ok(sample)
     }

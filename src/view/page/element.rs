@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
 use loopguard_core::{
-    finding::{Loop, Outcome, Scene, Turn},
+    finding::{Loop, Outcome, StepText, Turn},
     text::{pace, printable, span},
     time::Time,
 };
@@ -183,22 +183,22 @@ impl Turns {
 }
 
 /// A chain's objects from cause to effect, each below an arrow that says who writes it.
-pub struct Steps(pub Vec<Scene>);
+pub struct Steps(pub Vec<StepText>);
 
 impl Steps {
     pub(super) fn draw(&self) -> Markup {
         html! {
             figure.chain aria-label="From the first write to the rollouts" {
-                @for (lane, scene) in self.0.iter().enumerate() {
+                @for (lane, step) in self.0.iter().enumerate() {
                     div.arrow {
                         svg.{ "side-" (lane % 4) } aria-hidden="true" viewBox="0 0 12 48" {
                             path d="M5 0h2v38h5l-6 10l-6-10h5z" {}
                         }
-                        p { strong { (printable(&scene.writers)) } " " (printable(&scene.deed)) }
+                        p { strong { (printable(&step.writers)) } " " (printable(&step.action)) }
                     }
                     div.node.{ "side-" (lane % 4) } {
-                        strong { (printable(&scene.object)) } " "
-                        small { (scene.evidence.as_deref().unwrap_or("replaces its pods")) }
+                        strong { (printable(&step.object)) } " "
+                        small { (step.evidence.as_deref().unwrap_or("replaces its pods")) }
                     }
                 }
             }

@@ -11,7 +11,7 @@ pub mod terminal;
 mod tests;
 
 use anstyle::Style;
-use loopguard_core::{finding::Scene, text::printable};
+use loopguard_core::{finding::StepText, text::printable};
 
 pub use self::element::{BAD, Chart, DIM, GOOD, Turns, WARN};
 use self::element::{BOLD, Element, Steps, Styled, Table};
@@ -148,12 +148,12 @@ impl Page {
     }
 
     /// The steps from a first write to a rollout, drawn if the page can draw.
-    pub fn chain(&mut self, scenes: Vec<Scene>) {
+    pub fn chain(&mut self, steps: Vec<StepText>) {
         if self.can_draw() {
-            return self.elements.push(Element::Chain(Steps(scenes)));
+            return self.elements.push(Element::Chain(Steps(steps)));
         }
-        for Scene { writers, deed, evidence, .. } in scenes {
-            self.styled(BOLD, &format!("  {writers}"), &format!(" {deed}."));
+        for StepText { writers, action, evidence, .. } in steps {
+            self.styled(BOLD, &format!("  {writers}"), &format!(" {action}."));
             evidence.iter().for_each(|evidence| self.line(&format!("    {evidence}")));
         }
     }

@@ -154,8 +154,11 @@ async fn explain_offers_a_block_and_a_scale_and_status_and_doctor_list_the_block
         stage.control(who, Wakes::After(millis), Edit::set("data.k", value))
     });
     let explained = testbed::eventually("a WriteLoop", async || {
-        let row = cluster.writeloops().await.pop()?;
-        Some(loopguard(cluster, &["explain", row["name"].as_str()?, "--context", "testbed"]).await)
+        let write_loop = cluster.writeloops().await.pop()?;
+        Some(
+            loopguard(cluster, &["explain", write_loop["name"].as_str()?, "--context", "testbed"])
+                .await,
+        )
     })
     .await;
     assert_has(&explained, &["let shop:a win", "let shop:b win", "--context testbed"]);

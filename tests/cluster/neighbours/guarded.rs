@@ -94,12 +94,12 @@ impl Guarded {
         events.filter(|event| event["stage"] == "ResponseComplete").collect()
     }
 
-    /// Ends the look, and gives what each command has made of it.
+    /// Ends the run, and gives what each command has made of it.
     pub async fn finish(self) -> Seen {
         let refused = self.requests().into_iter().filter(is_refusal);
         let refused = refused.map(|event| event["objectRef"]["name"].as_str().unwrap().to_owned());
         let mut seen = Seen { refused: refused.collect(), reports: Vec::new() };
-        self.replicas[0].has_a_decider().await;
+        self.replicas[0].has_a_leader().await;
         let loops = self.replicas[0].loops().await;
         seen.reports.push(("serve", json!({"loops": loops})));
         seen.reports.push(("WriteLoops", json!({"loops": self.cluster.writeloops().await})));
@@ -158,20 +158,20 @@ async fn limit_is_in_force(cluster: &Cluster) {
 }
 
 pub struct Seen {
-    /// The names of the objects on which a write was refused.
+    /// The names of the objects on which a write was rejected.
     pub refused: BTreeSet<String>,
     /// What each command reported, as JSON.
     pub reports: Vec<(&'static str, Value)>,
 }
 
 impl Seen {
-    /// Nothing was refused or reported.
+    /// Nothing was rejected or reported.
     #[track_caller]
     pub fn assert_undisturbed(&self) {
         self.assert_only_paced(&[]);
     }
 
-    /// Nothing was refused or reported, except that the write limit may have paced these objects.
+    /// Nothing was rejected or reported, except that the write limit may have paced these objects.
     #[track_caller]
     pub fn assert_only_paced(&self, names: &[&str]) {
         let mut faults = Vec::new();

@@ -47,7 +47,7 @@ async fn life_of_a_release(policy: Policy) -> guarded::Seen {
     };
     for (step, version) in STEPS {
         while let Err(error) = helm(step).await {
-            // The limit may refuse the chart's own objects. The release must not be left locked.
+            // The limit may reject the chart's own objects. The release must not be left locked.
             assert!(policy == Policy::Limited && error.contains("loopguard"), "{step}: {error}");
             let status = helm("status shop -ojson").await.unwrap();
             assert_has(&status, &[r#""status":"failed""#]);

@@ -12,7 +12,7 @@ use super::{
     guarded::{is_refusal, list},
     *,
 };
-use crate::stage::{only_row, pause, users};
+use crate::stage::{only_write_loop, pause, users};
 
 const SHARED: &str = "shared";
 
@@ -22,7 +22,7 @@ fn operator(guarded: &Guarded, account: &Account, handlers: &str) -> Command {
     command
 }
 
-/// A person's change, which no limit refuses.
+/// A person's change, which no limit rejects.
 async fn change(guarded: &Guarded, name: &str, patch: Value) {
     let api = guarded.cluster.admin().api::<ConfigMap>(NAMESPACE);
     api.patch(name, &PatchParams::default(), &Patch::Merge(patch)).await.unwrap();
@@ -135,9 +135,9 @@ async fn a_fight_is_limited_and_a_refused_operator_does_its_other_work() {
 
     let (before, began) = (stored(&guarded), Instant::now());
     change(&guarded, SHARED, json!({"metadata": {"labels": {"role": "contested"}}})).await;
-    let row = only_row(&guarded.cluster, "refusing").await;
+    let write_loop = only_write_loop(&guarded.cluster, "refusing").await;
     let (in_fight, fought) = (stored(&guarded) - before, began.elapsed().as_secs_f64());
-    assert_eq!(users(&row), ["apps:blue", "apps:green"]);
+    assert_eq!(users(&write_loop), ["apps:blue", "apps:green"]);
     let refusal = eventually("a refusal", async || guarded.requests().into_iter().find(is_refusal));
     let loser = refusal.await["user"]["username"].take();
     let rival = loser.as_str().unwrap().rsplit(':').next().unwrap();

@@ -57,7 +57,7 @@ impl<'a> Member<'a> {
         Self { guarded, name, account, port, settings }
     }
 
-    /// As in a pod, it is not root, which PostgreSQL refuses, and all its processes die together.
+    /// As in a pod, it is not root, which PostgreSQL rejects, and all its processes die together.
     fn start(&self) -> Process {
         let mut command = self.guarded.command("unshare", &self.account);
         command.args(["--map-user=65534", "--map-group=65534", "--pid", "--kill-child"]);

@@ -32,7 +32,8 @@ async fn two_workers(policy: Policy) {
             command.arg(format!("-chdir={name}")).args(args.split(' '));
             match attempt(command).await {
                 Ok(printed) => return printed,
-                // It waits for a Lease that is held, but gives up if it loses the race for a free one.
+                // It waits for a Lease that is held, but gives up if it loses the race for a free
+                // one.
                 Err(error) => {
                     assert_has(&error, &["acquiring the state lock", "has been modified"])
                 }

@@ -21,8 +21,10 @@ pub async fn top_finds_the_replicas(site: &Site) {
     until("top to show the leader's count", async || {
         let top: Value =
             serde_json::from_str(&loopguard(cluster, &["top", "-o", "json"]).await).unwrap();
-        let mut rows = top["writers"].as_array().unwrap().iter();
-        let shown = rows.find(|row| row["user"] == writer.username).unwrap()["writes"].as_f64();
+        let mut write_loops = top["writers"].as_array().unwrap().iter();
+        let shown =
+            write_loops.find(|write_loop| write_loop["user"] == writer.username).unwrap()["writes"]
+                .as_f64();
         shown == Some(total(&pods, "loopguard_writer_writes_total", &["shop:counted"]).await)
     })
     .await;

@@ -1,7 +1,10 @@
-//! Writers whose honest work looks like a fight, and who must never be refused.
+//! Writers whose honest work looks like a fight, and who must never be rejected.
 
 use serde_json::json;
-use testbed::{Controller, Edit, Syncer, Wakes, Wakes::*};
+use testbed::{
+    Controller, Edit, Syncer,
+    Wakes::{self, *},
+};
 
 use crate::stage::*;
 
@@ -78,7 +81,8 @@ impl Legitimate {
             }
         }
 
-        // The accounts and the key of the held fight, on an object where they undo each other rarely.
+        // The accounts and the key of the held fight, on an object where they undo each other
+        // rarely.
         stage.a.create("shop", "calm", &Edit::nothing()).await;
         for (account, wakes, value) in [(&stage.a, Every(15_000), "a"), (&stage.b, After(10), "b")]
         {

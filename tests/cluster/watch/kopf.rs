@@ -40,7 +40,8 @@ async fn a_kopf_timer_fails_only_if_it_returns_the_time() {
     });
     let [sound, broken] = &futures::future::join_all(runs).await[..] else { unreachable!() };
     kopf.assert_running();
-    println!("{}\n{}", sound.1, broken.1);
+
     assert_eq!((sound.0, broken.0), (Some(0), Some(3)));
     assert_has(&broken.1, &["status.checked.at", "field manager kopf", "Only a time differs"]);
+    testbed::assert_documented("docs/quiet.md", "Not quiet", &broken.1);
 }

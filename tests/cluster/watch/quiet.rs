@@ -6,8 +6,8 @@ use tokio::task::JoinSet;
 
 use super::{operators::*, *};
 
-/// Each operator, and what is said of it: the resource, the fields, the managers and the difference.
-/// For writes that store nothing, it is the resource and what became of them.
+/// Each operator, and what is said of it: the resource, the fields, the managers and the
+/// difference. For writes that store nothing, it is the resource and what became of them.
 const OPERATORS: &[(&str, &str)] = &[
     ("stamps", "widgets.example.com [status.at] [stamps] only-a-time"),
     ("stamps-slowly", "configmaps [data.k] [stamps-slowly] only-a-time"),

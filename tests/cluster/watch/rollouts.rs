@@ -1,4 +1,5 @@
-//! Loops that roll pods under the real Deployment controller, as each of the three commands sees them.
+//! Loops that roll pods under the real Deployment controller, as each of the three commands sees
+//! them.
 
 use k8s_openapi::api::{
     apps::v1::Deployment,

@@ -1,20 +1,27 @@
 //! A test's handle on a control plane.
 
-use std::fmt::Debug;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
-use std::sync::{Arc, LazyLock, MutexGuard};
-use std::time::Instant;
+use std::{
+    fmt::Debug,
+    path::{Path, PathBuf},
+    process::{Command, Output},
+    sync::{Arc, LazyLock, MutexGuard},
+    time::Instant,
+};
 
 use axum::http::Request;
 use k8s_openapi::api::core::v1::Namespace;
-use kube::api::{Patch, PatchParams};
-use kube::{Api, Client, Resource};
+use kube::{
+    Api, Client, Resource,
+    api::{Patch, PatchParams},
+};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::plane::{Plane, Reach};
-use crate::{Account, Authority, Options, PATIENCE, Process, Scratch, metric, stdout, tool, until};
+use crate::{
+    Account, Authority, Options, PATIENCE, Process, Scratch, metric,
+    plane::{Plane, Reach},
+    stdout, tool, until,
+};
 
 /// etcd and kube-apiserver, with RBAC and no controllers.
 pub struct Cluster {
@@ -160,7 +167,8 @@ impl Cluster {
         self.wait_for_definitions();
     }
 
-    /// Waits until every CRD is established. `kubectl wait` fails on one that has no conditions yet.
+    /// Waits until every CRD is established. `kubectl wait` fails on one that has no conditions
+    /// yet.
     fn wait_for_definitions(&self) {
         let template = r#"-ojsonpath={range .items[*]}{.status.conditions[?(@.type=="Established")].status}{"\n"}{end}"#;
         let deadline = Instant::now() + PATIENCE;

@@ -30,7 +30,7 @@ pub struct Counts {
     pub stored: u32,
     pub refused: u32,
     pub last_refusal: Option<Box<kube::core::Status>>,
-    /// The last failure that was neither a refusal nor a conflict.
+    /// The last failure that was neither a rejection nor a conflict.
     pub error: Option<String>,
 }
 

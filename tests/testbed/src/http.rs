@@ -1,8 +1,7 @@
 //! A small HTTP client for servers on loopback.
 
 use axum::http::Request;
-use kube::client::Body;
-use kube::{Client, Config};
+use kube::{Client, Config, client::Body};
 
 use crate::Authority;
 
@@ -43,7 +42,7 @@ impl Http {
 pub(crate) fn config(base: &str, authority: &Authority) -> Config {
     let mut config = Config::new(base.parse().expect("a URL"));
     config.root_cert = Some(vec![authority.der()]);
-    // Otherwise the client repeats a refused write inside the call, and a test never sees the 429.
+    // Otherwise the client repeats a rejected write inside the call, and a test never sees the 429.
     config.default_retry = false;
     config
 }

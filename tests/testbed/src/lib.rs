@@ -28,7 +28,7 @@ mod wait;
 mod webhook;
 
 pub use account::Account;
-pub use answer::assert_is_a_short_answer;
+pub use answer::{assert_documented, assert_is_a_short_answer};
 pub use certs::{Authority, KeyPair};
 pub use cluster::{Cluster, parse};
 pub use controller::{Controller, Counts, Wakes};

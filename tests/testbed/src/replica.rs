@@ -1,7 +1,9 @@
 //! `loopguard serve`, as a child process.
 
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use serde_json::Value;
 
@@ -61,7 +63,7 @@ impl Serve {
         let mut replicas = Vec::new();
         for _ in 0..count {
             let replica = self.start(cluster).await;
-            replica.has_a_decider().await;
+            replica.has_a_leader().await;
             replicas.push(replica);
         }
         replicas
@@ -154,7 +156,7 @@ impl Replica {
     }
 
     /// Waits until it decides, or passes its reviews to the replica that does.
-    pub async fn has_a_decider(&self) {
+    pub async fn has_a_leader(&self) {
         until("a decider", async || self.metric("loopguard_no_decider", &[]).await == 0.0).await;
     }
 
@@ -166,7 +168,7 @@ impl Replica {
         }
     }
 
-    /// The loops that its decider sees.
+    /// The loops that its leader sees.
     pub async fn loops(&self) -> Vec<Value> {
         let page: Value = serde_json::from_str(&self.page("/loops").await).expect("JSON");
         page["loops"].as_array().expect("a list of loops").clone()

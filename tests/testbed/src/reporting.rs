@@ -31,9 +31,13 @@ impl Cluster {
 
     /// The status of each WriteLoop that has one.
     pub async fn writeloops(&self) -> Vec<Value> {
-        let mut rows = self.admin().items(WRITELOOPS).await;
-        rows.retain(|row| row["metadata"]["name"] != "paused");
-        rows.iter_mut().map(|row| row["status"].take()).filter(Value::is_object).collect()
+        let mut write_loops = self.admin().items(WRITELOOPS).await;
+        write_loops.retain(|write_loop| write_loop["metadata"]["name"] != "paused");
+        write_loops
+            .iter_mut()
+            .map(|write_loop| write_loop["status"].take())
+            .filter(Value::is_object)
+            .collect()
     }
 
     /// etcd's revision, which rises by one with each stored write.

@@ -28,7 +28,7 @@ pub struct Syncer {
 }
 
 impl Syncer {
-    /// Panics if an apply has failed other than by a refusal.
+    /// Panics if an apply has failed other than by a rejection.
     pub fn answers(&self) -> Answers {
         assert!(self.task.lock().unwrap().try_join_next().is_none(), "the sync has failed");
         self.answers.lock().unwrap().clone()
@@ -54,7 +54,7 @@ impl Account {
         Syncer { answers, task: task.into() }
     }
 
-    /// One server-side apply. Gives the object's resourceVersion, unless it was refused.
+    /// One server-side apply. Gives the object's resourceVersion, unless it was rejected.
     async fn force(&self, path: &str, manifest: &Value, tally: &Mutex<Answers>) -> Option<Value> {
         let manager = self.username.rsplit(':').next().unwrap();
         let request = Request::patch(format!("{path}?force=true&fieldManager={manager}"))

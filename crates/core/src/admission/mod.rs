@@ -10,8 +10,8 @@ use serde::Serialize;
 use serde_json::json;
 use serde_with::skip_serializing_none;
 
+use self::review::AdmissionReview;
 pub use self::review::Error;
-use self::review::Review;
 use crate::{
     change::{ANNOTATION, Object, Operation, Outline, Request, Write},
     enforce::{Limit, Mark},
@@ -26,7 +26,7 @@ pub const CANARY_PREFIX: &str = "loopguard canary ";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hook {
-    /// Records, and may refuse.
+    /// Records, and may reject.
     Validate,
     /// Only reads state, and may patch.
     Mutate,
@@ -72,7 +72,7 @@ pub fn answer(
     now: Time,
     canary_reply: &dyn Fn() -> String,
 ) -> Result<Answer, Error> {
-    let review = Review::parse(body)?;
+    let review = AdmissionReview::parse(body)?;
     let uid = review.uid();
     let Some(request) = review.request()? else { return Ok(Response::allow(uid).into()) };
     let old = review.old_object.as_ref().filter(|_| request.operation != Operation::Create);
@@ -98,7 +98,7 @@ pub fn answer(
 
 /// Allows a review where there is no guard to judge it. A canary is still answered.
 pub fn pass(hook: Hook, body: &[u8], canary_reply: &dyn Fn() -> String) -> Result<Answer, Error> {
-    let review = Review::parse(body)?;
+    let review = AdmissionReview::parse(body)?;
     Ok(match review.request()? {
         Some(request) if is_canary(&review, &request) => {
             reply_to_canary(hook, review.uid(), &canary_reply())
@@ -107,7 +107,7 @@ pub fn pass(hook: Hook, body: &[u8], canary_reply: &dyn Fn() -> String) -> Resul
     })
 }
 
-fn is_canary(review: &Review<'_>, request: &Request<'_>) -> bool {
+fn is_canary(review: &AdmissionReview<'_>, request: &Request<'_>) -> bool {
     request.dry_run
         && request.operation == Operation::Create
         && review.object.as_ref().is_some_and(|new| new.label(CANARY_LABEL).is_some())
@@ -134,7 +134,7 @@ const MAX_ANNOTATIONS: usize = 255 * 1024;
 pub struct Response<'a> {
     uid: &'a str,
     allowed: bool,
-    status: Option<Status>,
+    status: Option<Rejection>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
     audit_annotations: Option<AuditAnnotations<'a>>,
@@ -143,23 +143,23 @@ pub struct Response<'a> {
 }
 
 #[derive(Serialize)]
-struct Status {
+struct Rejection {
     status: &'static str,
     code: u16,
     reason: &'static str,
     message: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    details: Option<Details>,
+    details: Option<StatusDetails>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Details {
+struct StatusDetails {
     retry_after_seconds: u8,
 }
 
-/// The form is fixed, for `scan` and for users' own queries: see docs/formats.md. The API server puts
-/// the webhook's name before each key, and takes only strings.
+/// The form is fixed, for `scan` and for users' own queries: see docs/formats.md. The API server
+/// puts the webhook's name before each key, and takes only strings.
 #[skip_serializing_none]
 #[derive(Serialize)]
 struct AuditAnnotations<'a> {
@@ -264,16 +264,16 @@ impl<'a> Response<'a> {
     }
 }
 
-fn refusal(cause: &Cause, code: u16, message: String) -> Status {
+fn refusal(cause: &Cause, code: u16, message: String) -> Rejection {
     // With Retry-After, client-go waits inside the call and holds up the whole controller.
     // Only a limit on the account means to do that.
     let slows_account = matches!(cause, Cause::Limit(Limit::PerAccount(_)));
     let code = if slows_account { 429 } else { code };
-    Status {
+    Rejection {
         code,
         status: "Failure",
         reason: if code == 403 { "Forbidden" } else { "TooManyRequests" },
         message,
-        details: if slows_account { Some(Details { retry_after_seconds: 1 }) } else { None },
+        details: if slows_account { Some(StatusDetails { retry_after_seconds: 1 }) } else { None },
     }
 }

@@ -6,11 +6,10 @@ use jiter::LinePosition;
 
 use crate::{
     change::{
-        AnyObject, Content, Object, ObjectRef, Operation, Outline, Part, Request, User, Writer,
-        join,
+        AnyObject, Content, Object, ObjectRef, Operation, Outline, Request, Subresource, User,
+        Writer, join,
     },
-    json,
-    json::{Fault, Members, Reader, Text},
+    json::{self, JsonFault, JsonReader, JsonText, Members},
 };
 
 /// Far above the ten levels that a ConfigMap's `managedFields` need. Other kinds may go deeper.
@@ -40,17 +39,19 @@ pub enum Error {
 }
 
 impl Error {
-    fn of(fault: Fault, body: &[u8]) -> Self {
-        let (Fault::Syntax(at) | Fault::Misfit(at)) = fault else { return Self::Cut(body.len()) };
+    fn of(fault: JsonFault, body: &[u8]) -> Self {
+        let (JsonFault::Syntax(at) | JsonFault::Misfit(at)) = fault else {
+            return Self::Cut(body.len());
+        };
         let LinePosition { line, column } = LinePosition::find(body, at);
         match fault {
-            Fault::Misfit(_) => Self::Shape { line, column },
+            JsonFault::Misfit(_) => Self::Shape { line, column },
             _ => Self::Syntax { line, column },
         }
     }
 }
 
-pub struct Review<'a> {
+pub struct AdmissionReview<'a> {
     heading: Heading<'a>,
     /// As kubectl writes it.
     resource: Cow<'a, str>,
@@ -69,25 +70,25 @@ struct Sent<'a> {
 
 #[derive(Default)]
 struct Heading<'a> {
-    uid: Option<Text<'a>>,
-    sub_resource: Option<Text<'a>>,
-    namespace: Option<Text<'a>>,
-    name: Option<Text<'a>>,
-    operation: Option<Text<'a>>,
+    uid: Option<JsonText<'a>>,
+    sub_resource: Option<JsonText<'a>>,
+    namespace: Option<JsonText<'a>>,
+    name: Option<JsonText<'a>>,
+    operation: Option<JsonText<'a>>,
     user: UserInfo<'a>,
-    field_manager: Option<Text<'a>>,
+    field_manager: Option<JsonText<'a>>,
     dry_run: bool,
 }
 
 #[derive(Default)]
 struct UserInfo<'a> {
-    name: Option<Text<'a>>,
-    uid: Option<Text<'a>>,
-    pod: Option<Text<'a>>,
+    name: Option<JsonText<'a>>,
+    uid: Option<JsonText<'a>>,
+    pod: Option<JsonText<'a>>,
 }
 
 impl<'a> Members<'a> for Sent<'a> {
-    fn read(&mut self, key: Text<'a>, value: &mut Reader<'a>) -> json::Result {
+    fn read(&mut self, key: JsonText<'a>, value: &mut JsonReader<'a>) -> json::Result {
         let heading = &mut self.heading;
         match &*key {
             "uid" => heading.uid = value.text()?,
@@ -96,10 +97,10 @@ impl<'a> Members<'a> for Sent<'a> {
             "name" => heading.name = value.text()?,
             "operation" => heading.operation = value.text()?,
             "userInfo" => heading.user = value.members()?.unwrap_or_default(),
-            "options" => heading.field_manager = value.member("fieldManager", Reader::text)?,
+            "options" => heading.field_manager = value.member("fieldManager", JsonReader::text)?,
             "dryRun" => heading.dry_run = value.flag()? == Some(true),
             "resource" => {
-                let Resource { group, plural } = value.members()?.unwrap_or_default();
+                let GroupResource { group, plural } = value.members()?.unwrap_or_default();
                 self.resource = plural.map(|plural| join(plural.0, &group.unwrap_or_default()));
             }
             "object" => self.object = value.members()?,
@@ -111,13 +112,13 @@ impl<'a> Members<'a> for Sent<'a> {
 }
 
 #[derive(Default)]
-struct Resource<'a> {
-    group: Option<Text<'a>>,
-    plural: Option<Text<'a>>,
+struct GroupResource<'a> {
+    group: Option<JsonText<'a>>,
+    plural: Option<JsonText<'a>>,
 }
 
-impl<'a> Members<'a> for Resource<'a> {
-    fn read(&mut self, key: Text<'a>, value: &mut Reader<'a>) -> json::Result {
+impl<'a> Members<'a> for GroupResource<'a> {
+    fn read(&mut self, key: JsonText<'a>, value: &mut JsonReader<'a>) -> json::Result {
         match &*key {
             "group" => self.group = value.text()?,
             "resource" => self.plural = value.text()?,
@@ -128,11 +129,11 @@ impl<'a> Members<'a> for Resource<'a> {
 }
 
 impl<'a> Members<'a> for UserInfo<'a> {
-    fn read(&mut self, key: Text<'a>, value: &mut Reader<'a>) -> json::Result {
+    fn read(&mut self, key: JsonText<'a>, value: &mut JsonReader<'a>) -> json::Result {
         match &*key {
             "username" => self.name = value.text()?,
             "uid" => self.uid = value.text()?,
-            "extra" => self.pod = value.member(POD_NAME, Reader::first_text)?,
+            "extra" => self.pod = value.member(POD_NAME, JsonReader::first_text)?,
             _ => value.skip()?,
         }
         Ok(())
@@ -140,8 +141,8 @@ impl<'a> Members<'a> for UserInfo<'a> {
 }
 
 impl Heading<'_> {
-    fn part(&self) -> Option<Part> {
-        Part::of(self.sub_resource.as_deref().unwrap_or_default())
+    fn subresource(&self) -> Option<Subresource> {
+        Subresource::of(self.sub_resource.as_deref().unwrap_or_default())
     }
 
     fn user(&self) -> Option<User<'_>> {
@@ -154,11 +155,11 @@ impl Heading<'_> {
     }
 }
 
-impl<'a> Review<'a> {
+impl<'a> AdmissionReview<'a> {
     pub fn parse(body: &'a [u8]) -> Result<Self, Error> {
         let error = |fault| Error::of(fault, body);
         let mut reader = reader(body)?;
-        let sent = reader.member("request", Reader::members::<Sent<'a>>);
+        let sent = reader.member("request", JsonReader::members::<Sent<'a>>);
         let resource = sent.as_ref().ok().and_then(|sent| sent.as_ref()?.resource.as_deref());
         if reader.deepest() > MAX_DEPTH && resource.map(Content::of) != Some(Content::Json) {
             return Err(Error::TooDeep);
@@ -171,7 +172,7 @@ impl<'a> Review<'a> {
         }
         let resource = resource.ok_or(Error::Missing("request.resource"))?;
         let of_kind = |object: Option<AnyObject<'a>>| {
-            let part = heading.part().unwrap_or(Part::Object);
+            let part = heading.subresource().unwrap_or(Subresource::Object);
             object.map(|object| object.of_kind(&resource, part)).transpose().map_err(error)
         };
         Ok(Self { object: of_kind(object)?, old_object: of_kind(old_object)?, heading, resource })
@@ -185,7 +186,7 @@ impl<'a> Review<'a> {
     pub fn request(&self) -> Result<Option<Request<'_>>, Error> {
         let (heading, resource) = (&self.heading, &*self.resource);
         let operation = heading.operation.as_deref().ok_or(Error::Missing("request.operation"))?;
-        let (operation, part) = match (operation, heading.part()) {
+        let (operation, part) = match (operation, heading.subresource()) {
             ("CREATE", Some(part)) => (Operation::Create, part),
             ("UPDATE", Some(part)) => (Operation::Update, part),
             ("DELETE", Some(part)) => (Operation::Delete, part),
@@ -215,7 +216,7 @@ impl<'a> Review<'a> {
         Ok(Some(Request {
             operation,
             object: ObjectRef { uid, resource, namespace, name },
-            part,
+            subresource: part,
             writer: Writer::new(user),
             dry_run: heading.dry_run,
         }))
@@ -223,12 +224,12 @@ impl<'a> Review<'a> {
 }
 
 /// A review's uid, whatever else it holds.
-pub fn uid(body: &[u8]) -> Result<Text<'_>, Error> {
-    let uid = reader(body)?.member("request", |request| request.member("uid", Reader::text));
+pub fn uid(body: &[u8]) -> Result<JsonText<'_>, Error> {
+    let uid = reader(body)?.member("request", |request| request.member("uid", JsonReader::text));
     uid.map_err(|fault| Error::of(fault, body))?.ok_or(Error::Missing("request.uid"))
 }
 
-fn reader(body: &[u8]) -> Result<Reader<'_>, Error> {
+fn reader(body: &[u8]) -> Result<JsonReader<'_>, Error> {
     let text = str::from_utf8(body);
-    text.map(Reader::new).map_err(|bad| Error::of(Fault::Syntax(bad.valid_up_to()), body))
+    text.map(JsonReader::new).map_err(|bad| Error::of(JsonFault::Syntax(bad.valid_up_to()), body))
 }

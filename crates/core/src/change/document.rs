@@ -3,17 +3,17 @@
 use std::{borrow::Cow, cell::OnceCell, collections::HashSet};
 
 use super::{
-    field::{Node, Parts, Value},
+    field::{FieldValue, Node, Parts},
     literal::Literal,
     managed::MergeKeys,
     path::{Path, Section, Step, quoted},
     request::Keys,
     slicer::Slicer,
 };
-use crate::json::{Entries, Text};
+use crate::json::{Entries, JsonText};
 
 /// The members of a map, each as JSON.
-pub(super) type Map<'a> = Entries<'a, &'a str>;
+pub(super) type JsonMap<'a> = Entries<'a, &'a str>;
 
 /// The members that name most lists' items. They go before `managedFields`, which may be stripped.
 const USUAL_KEYS: [&str; 2] = ["name", "type"];
@@ -26,7 +26,7 @@ const HEADING: [&str; 3] = ["apiVersion", "kind", "metadata"];
 const MAX_SUBTREE: usize = 3 << 20;
 
 pub(super) struct Document<'a> {
-    members: &'a Map<'a>,
+    members: &'a JsonMap<'a>,
     managed_fields: Option<&'a str>,
     /// Read only once a list needs them.
     merge_keys: OnceCell<MergeKeys>,
@@ -35,7 +35,7 @@ pub(super) struct Document<'a> {
 }
 
 impl<'a> Document<'a> {
-    pub fn new(members: &'a Map<'a>, managed_fields: Option<&'a str>, keys: &'a Keys) -> Self {
+    pub fn new(members: &'a JsonMap<'a>, managed_fields: Option<&'a str>, keys: &'a Keys) -> Self {
         Self {
             members,
             managed_fields,
@@ -68,7 +68,7 @@ impl<'a> Document<'a> {
     }
 
     /// `None` if `json` is no map.
-    fn map<'s>(&self, json: &'s str) -> Option<Map<'s>> {
+    fn map<'s>(&self, json: &'s str) -> Option<JsonMap<'s>> {
         let (mut children, mut members) = (self.slicer.children(json), Vec::new());
         json.starts_with('{').then_some(())?;
         while let Some((key, value)) = children.next().zip(children.next()) {
@@ -114,11 +114,12 @@ impl<'a> Json<'a> {
 ///
 /// Items that hold nothing but their key are references, as in `imagePullSecrets`. Their list is
 /// one field, or a writer of ever-new names would never change the same field twice.
-fn keyed(items: &[Map<'_>], keys: &[impl AsRef<str>]) -> Option<Vec<String>> {
-    let step = |item: &Map<'_>| {
+fn keyed(items: &[JsonMap<'_>], keys: &[impl AsRef<str>]) -> Option<Vec<String>> {
+    let step = |item: &JsonMap<'_>| {
         let pairs = keys.iter().map(AsRef::as_ref).map(|key| {
             let json = *item.get(key).filter(|json| **json != "null")?;
-            let value = serde_json::from_str::<Text<'_>>(json).map_or(json.into(), |text| text.0);
+            let value =
+                serde_json::from_str::<JsonText<'_>>(json).map_or(json.into(), |text| text.0);
             (!json.starts_with(['{', '['])).then_some((key.into(), value))
         });
         Some(Step::Item(pairs.collect::<Option<_>>()?).to_string())
@@ -129,7 +130,7 @@ fn keyed(items: &[Map<'_>], keys: &[impl AsRef<str>]) -> Option<Vec<String>> {
 }
 
 impl Node for Json<'_> {
-    fn value(self) -> impl Value {
+    fn value(self) -> impl FieldValue {
         self.literal()
     }
 

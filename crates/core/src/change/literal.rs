@@ -7,7 +7,7 @@ use memchr::{memchr_iter, memmem::Finder};
 use smallvec::SmallVec;
 
 use super::{
-    field::{Hashes, Ignored, Value},
+    field::{FieldValue, Hashes, Ignored},
     path::Section,
     request::{Fingerprint, Keys},
     slicer::Slicer,
@@ -65,7 +65,7 @@ fn byte_sum(content: &[u8]) -> u8 {
     content.iter().fold(0, |sum, byte| sum.wrapping_add(*byte))
 }
 
-impl Value for Literal<'_, '_> {
+impl FieldValue for Literal<'_, '_> {
     fn order(self) -> impl Ord {
         self.text
     }
@@ -174,7 +174,8 @@ impl Group {
     }
 }
 
-/// Extends a hash by another. The parts are keyed already, so this only has to depend on their order.
+/// Extends a hash by another. The parts are keyed already, so this only has to depend on their
+/// order.
 fn followed_by(hash: u32, next: u32) -> u32 {
     (hash.rotate_left(13) ^ next).wrapping_mul(0x9e37_79b1)
 }

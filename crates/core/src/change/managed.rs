@@ -8,14 +8,14 @@ use serde::Deserialize;
 use serde_json::{Map, Value, value::RawValue};
 
 use super::path::{Path, Section, Step};
-use crate::json::{Reader, Text};
+use crate::json::{JsonReader, JsonText};
 
 /// One entry of `managedFields`.
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
 pub struct Owner<'a> {
-    manager: Option<Text<'a>>,
-    time: Option<Text<'a>>,
+    manager: Option<JsonText<'a>>,
+    time: Option<JsonText<'a>>,
     #[serde(rename = "fieldsV1")]
     fields: Option<&'a RawValue>,
 }
@@ -39,7 +39,7 @@ impl<'a> Owner<'a> {
         let made_data = |entry: &Self| {
             let data = entry.at(Path { section: Section::Root, key: "data" });
             data.is_some_and(|data| {
-                matches!(Reader::new(data).member(".", Reader::json), Ok(Some(_)))
+                matches!(JsonReader::new(data).member(".", JsonReader::json), Ok(Some(_)))
             })
         };
         Self::find(managed_fields, Path { section: Section::OwnerReferences, key: "" })
@@ -51,7 +51,8 @@ impl<'a> Owner<'a> {
         path.steps().try_fold(self.fields?.get(), |node, step| child(node, &step))
     }
 
-    /// Whether it lists an atomic list or map that holds the field at `path`, and so nothing within.
+    /// Whether it lists an atomic list or map that holds the field at `path`, and so nothing
+    /// within.
     pub(super) fn has_whole_parent(&self, path: Path<'_>) -> bool {
         let mut nodes = path.steps().scan(self.fields.map(RawValue::get), |node, step| {
             *node = child((*node)?, &step);
@@ -60,7 +61,7 @@ impl<'a> Owner<'a> {
         nodes.any(|node| node == "{}")
     }
 
-    pub(super) fn manager(&self) -> Option<Text<'a>> {
+    pub(super) fn manager(&self) -> Option<JsonText<'a>> {
         self.manager.clone()
     }
 }
@@ -68,7 +69,7 @@ impl<'a> Owner<'a> {
 /// The member of `node` that stands for a step.
 fn child<'a>(node: &'a str, step: &Step<'_>) -> Option<&'a str> {
     let mut found = None;
-    let read = Reader::new(node).map(|name, value| {
+    let read = JsonReader::new(node).map(|name, value| {
         let json = value.json()?;
         if stands_for(&name, step) {
             found = json;

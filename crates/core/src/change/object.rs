@@ -3,22 +3,19 @@
 //! Nothing here implements `Debug`, so no value can slip into a log.
 
 use super::{
-    document::{Document, Map},
+    document::{Document, JsonMap},
     kinds::{Content, Kind},
     literal::Literal,
     managed::Owner,
-    origin::{ARGO_MANAGER, Identity, Origin, origins},
+    origin::{ARGO_MANAGER, Identity, OriginRef, origins},
     path::{Path, Section},
-    request::{Keys, Part},
+    request::{Keys, Subresource},
     template::Template,
 };
-use crate::{
-    json,
-    json::{Fault, Members, Reader, Text},
-};
+use crate::json::{self, JsonFault, JsonReader, JsonText, Members};
 
 /// A map of strings.
-type Entries<'a> = json::Entries<'a, Text<'a>>;
+type StringMap<'a> = json::Entries<'a, JsonText<'a>>;
 
 /// Marks an object that is in a loop. Its value is the loop's name.
 pub const ANNOTATION: &str = "loopguard.dev/loop";
@@ -26,10 +23,10 @@ pub const ANNOTATION: &str = "loopguard.dev/loop";
 #[derive(Default)]
 pub struct Object<'a> {
     metadata: Metadata<'a>,
-    data: Option<Entries<'a>>,
-    binary_data: Option<Entries<'a>>,
+    data: Option<StringMap<'a>>,
+    binary_data: Option<StringMap<'a>>,
     /// All that an object holds, unless it is a ConfigMap or Secret.
-    members: Map<'a>,
+    members: JsonMap<'a>,
     /// Which of those two it is.
     kind: Option<&'static str>,
     /// Its reader asked for the metadata alone.
@@ -41,12 +38,12 @@ pub struct Object<'a> {
 pub struct AnyObject<'a> {
     config_map: Object<'a>,
     /// Why it can be no ConfigMap or Secret.
-    fault: Option<Fault>,
-    members: Vec<(Text<'a>, &'a str)>,
+    fault: Option<JsonFault>,
+    members: Vec<(JsonText<'a>, &'a str)>,
 }
 
 impl<'a> Members<'a> for AnyObject<'a> {
-    fn read(&mut self, key: Text<'a>, value: &mut Reader<'a>) -> json::Result {
+    fn read(&mut self, key: JsonText<'a>, value: &mut JsonReader<'a>) -> json::Result {
         let json = value.json_of(|value| {
             let section = match &*key {
                 "metadata" => {
@@ -57,7 +54,7 @@ impl<'a> Members<'a> for AnyObject<'a> {
                 "binaryData" => &mut self.config_map.binary_data,
                 _ => return value.skip(),
             };
-            match value.tentatively(Reader::entries)? {
+            match value.tentatively(JsonReader::entries)? {
                 Ok(entries) => *section = entries,
                 Err(fault) => self.fault = Some(fault),
             }
@@ -71,7 +68,7 @@ impl<'a> Members<'a> for AnyObject<'a> {
 impl<'a> AnyObject<'a> {
     /// The object that a write to `part` of a `resource` is about. Of that a Scale tells only
     /// `spec.replicas`, which it leaves out when it is zero.
-    pub fn of_kind(self, resource: &str, part: Part) -> json::Result<Object<'a>> {
+    pub fn of_kind(self, resource: &str, part: Subresource) -> json::Result<Object<'a>> {
         let is_partial = self
             .members
             .iter()
@@ -80,10 +77,10 @@ impl<'a> AnyObject<'a> {
             let object = Object { kind: Some(kind.kind), is_partial, ..self.config_map };
             return self.fault.map_or(Ok(object), Err);
         }
-        let mut members = Map::from(self.members);
-        if part == Part::Scale {
+        let mut members = JsonMap::from(self.members);
+        if part == Subresource::Scale {
             let spec = members.get("spec").filter(|spec| spec.contains("replicas"));
-            members = Map::one("spec", spec.map_or(r#"{"replicas":0}"#, |spec| spec));
+            members = JsonMap::one("spec", spec.map_or(r#"{"replicas":0}"#, |spec| spec));
         }
         Ok(Object { metadata: self.config_map.metadata, members, is_partial, ..Object::default() })
     }
@@ -92,20 +89,20 @@ impl<'a> AnyObject<'a> {
 /// Its lists stay JSON.
 #[derive(Default)]
 struct Metadata<'a> {
-    name: Option<Text<'a>>,
-    namespace: Option<Text<'a>>,
-    uid: Option<Text<'a>>,
-    resource_version: Option<Text<'a>>,
+    name: Option<JsonText<'a>>,
+    namespace: Option<JsonText<'a>>,
+    uid: Option<JsonText<'a>>,
+    resource_version: Option<JsonText<'a>>,
     is_being_deleted: bool,
-    labels: Option<Entries<'a>>,
-    annotations: Option<Entries<'a>>,
+    labels: Option<StringMap<'a>>,
+    annotations: Option<StringMap<'a>>,
     finalizers: Option<&'a str>,
     owner_references: Option<&'a str>,
     managed_fields: Option<&'a str>,
 }
 
 impl<'a> Members<'a> for Metadata<'a> {
-    fn read(&mut self, key: Text<'a>, value: &mut Reader<'a>) -> json::Result {
+    fn read(&mut self, key: JsonText<'a>, value: &mut JsonReader<'a>) -> json::Result {
         match &*key {
             "name" => self.name = value.text()?,
             "namespace" => self.namespace = value.text()?,
@@ -125,8 +122,8 @@ impl<'a> Members<'a> for Metadata<'a> {
 
 impl<'a> Object<'a> {
     /// Reads what a write to `part` of a `resource` has stored.
-    pub fn parse(json: &'a str, resource: &str, part: Part) -> Option<Self> {
-        let mut reader = Reader::new(json);
+    pub fn parse(json: &'a str, resource: &str, part: Subresource) -> Option<Self> {
+        let mut reader = JsonReader::new(json);
         let object: AnyObject<'a> = reader.members().ok()??;
         reader.finish().and_then(|()| object.of_kind(resource, part)).ok()
     }
@@ -139,7 +136,7 @@ impl<'a> Object<'a> {
         self.metadata.namespace.as_deref().unwrap_or_default()
     }
 
-    pub(super) fn with_data(self, data: Entries<'a>) -> Self {
+    pub(super) fn with_data(self, data: StringMap<'a>) -> Self {
         Self { data: Some(data), ..self }
     }
 
@@ -147,7 +144,7 @@ impl<'a> Object<'a> {
         self.metadata.managed_fields.map(Owner::all).unwrap_or_default()
     }
 
-    fn map(&self, section: Section) -> Option<&Entries<'a>> {
+    fn map(&self, section: Section) -> Option<&StringMap<'a>> {
         let entries = match section {
             Section::Data => &self.data,
             Section::BinaryData => &self.binary_data,
@@ -158,7 +155,7 @@ impl<'a> Object<'a> {
         entries.as_ref()
     }
 
-    fn entries(&self, section: Section) -> &[(Text<'a>, Text<'a>)] {
+    fn entries(&self, section: Section) -> &[(JsonText<'a>, JsonText<'a>)] {
         self.map(section).map_or(&[], |entries| entries)
     }
 
@@ -246,14 +243,14 @@ impl Outline for Object<'_> {
         TypeName::new(text("apiVersion")?, text("kind")?)
     }
 
-    fn origins(&self) -> Vec<Origin<'_>> {
+    fn origins(&self) -> Vec<OriginRef<'_>> {
         let kind = self.kind.map(|kind| ("", kind)).or_else(|| {
             let TypeName { api_version, kind } = self.type_name()?;
             Some((api_version.rsplit_once('/').map_or("", |(group, _)| group), kind))
         });
         let is_by_argo = |path: Path<'_>| {
             let all = self.metadata.managed_fields?;
-            let is_argo = |name: Text<'_>| name.contains(ARGO_MANAGER);
+            let is_argo = |name: JsonText<'_>| name.contains(ARGO_MANAGER);
             let has_set = |owner: &Owner<'_>| {
                 owner.manager().is_some_and(is_argo) && owner.at(path).is_some()
             };
@@ -315,7 +312,7 @@ pub trait Outline {
     fn type_name(&self) -> Option<TypeName<'_>>;
 
     /// Its owners, and what a tool has made it from. An object works these out when it is asked.
-    fn origins(&self) -> Vec<Origin<'_>>;
+    fn origins(&self) -> Vec<OriginRef<'_>>;
 
     /// Its pod template, if it is a workload.
     fn template(&self, keys: &Keys) -> Option<Template>;

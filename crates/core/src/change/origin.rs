@@ -31,7 +31,7 @@ const OWNER: &str = "owner";
 
 /// An owner of an object, or what a tool has made the object from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Origin<'a> {
+pub struct OriginRef<'a> {
     /// The tool, or [`OWNER`].
     pub source: &'a str,
     pub kind: &'a str,
@@ -95,18 +95,18 @@ pub(super) fn origins<'a>(
     text: impl Fn(Section, &str) -> Option<&'a str>,
     is_by_argo: impl Fn(Path<'_>) -> Option<bool>,
     owners: Option<&'a str>,
-) -> Vec<Origin<'a>> {
+) -> Vec<OriginRef<'a>> {
     let by_convention = CONVENTIONS.iter().filter_map(|keys| {
         let name = text(keys.section, keys.name)?;
         let namespace = keys.namespace.and_then(|key| text(keys.section, key)).unwrap_or_default();
-        Some(Origin { source: keys.source, kind: keys.kind, namespace, name })
+        Some(OriginRef { source: keys.source, kind: keys.kind, namespace, name })
     });
     let mut all: Vec<_> = application(object, &text, is_by_argo)
         .into_iter()
         .chain(by_convention)
-        .filter(Origin::is_valid)
+        .filter(OriginRef::is_valid)
         .collect();
-    for owner in self::owners(owners).filter(Origin::is_valid).take(MAX_OWNERS) {
+    for owner in self::owners(owners).filter(OriginRef::is_valid).take(MAX_OWNERS) {
         if !all.iter().any(|known| (known.kind, known.name) == (owner.kind, owner.name)) {
             all.push(owner);
         }
@@ -121,7 +121,7 @@ fn application<'a>(
     object: &Identity<'_>,
     text: impl Fn(Section, &str) -> Option<&'a str>,
     is_by_argo: impl Fn(Path<'_>) -> Option<bool>,
-) -> Option<Origin<'a>> {
+) -> Option<OriginRef<'a>> {
     let labelled = |key| {
         let (app, path) = (text(Section::Labels, key)?, Path { section: Section::Labels, key });
         if is_by_argo(path).unwrap_or(key == ARGO_INSTANCE) { Some(app) } else { None }
@@ -131,7 +131,7 @@ fn application<'a>(
         None => [ARGO_INSTANCE, APP_INSTANCE].into_iter().find_map(labelled)?,
     };
     let (namespace, name) = app.split_once('_').unwrap_or(("", app));
-    Some(Origin { source: "Argo CD", kind: "Application", namespace, name })
+    Some(OriginRef { source: "Argo CD", kind: "Application", namespace, name })
 }
 
 impl Identity<'_> {
@@ -148,7 +148,7 @@ impl Identity<'_> {
     }
 }
 
-fn owners(json: Option<&str>) -> impl Iterator<Item = Origin<'_>> {
+fn owners(json: Option<&str>) -> impl Iterator<Item = OriginRef<'_>> {
     #[derive(Deserialize)]
     struct Reference<'a> {
         kind: &'a str,
@@ -157,11 +157,11 @@ fn owners(json: Option<&str>) -> impl Iterator<Item = Origin<'_>> {
 
     let json = json.filter(|json| json.len() <= MAX_OWNER_BYTES);
     let all = json.and_then(|json| serde_json::from_str::<Vec<Reference<'_>>>(json).ok());
-    let origin = |Reference { kind, name }| Origin { source: OWNER, kind, namespace: "", name };
+    let origin = |Reference { kind, name }| OriginRef { source: OWNER, kind, namespace: "", name };
     all.into_iter().flatten().map(origin)
 }
 
-impl Origin<'_> {
+impl OriginRef<'_> {
     fn is_valid(&self) -> bool {
         // RBAC's objects have colons in their names, and can be owners.
         let marks = if self.source == OWNER { "-.:" } else { "-." };
@@ -181,16 +181,17 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::change::{Keys, Object, Outline, Part, Snapshot};
+    use crate::change::{Keys, Object, Outline, Snapshot, Subresource};
 
     /// The origins of a Secret `x/tls`, which its snapshot must give too.
     fn read(mut metadata: Value) -> String {
         (metadata["namespace"], metadata["name"]) = ("x".into(), "tls".into());
         let json = json!({"metadata": metadata}).to_string();
-        let object = Object::parse(&json, "secrets", Part::Object).unwrap();
+        let object = Object::parse(&json, "secrets", Subresource::Object).unwrap();
         let snapshot = Snapshot::take(&object, "secrets", &Keys::default(), &Default::default());
         assert_eq!(Snapshot::read(&snapshot).unwrap().origins(), object.origins());
-        let words = |o: Origin<'_>| format!("{} {} {}/{}", o.source, o.kind, o.namespace, o.name);
+        let words =
+            |o: OriginRef<'_>| format!("{} {} {}/{}", o.source, o.kind, o.namespace, o.name);
         object.origins().into_iter().map(words).collect::<Vec<_>>().join(", ")
     }
 
@@ -269,7 +270,10 @@ mod tests {
             "metadata": {"name": "a:b", "annotations": {TRACKING_ID: id}},
         });
         let (role, resource) = (role.to_string(), "clusterroles.rbac.authorization.k8s.io");
-        assert_eq!(Object::parse(&role, resource, Part::Object).unwrap().origins()[0].name, "web");
+        assert_eq!(
+            Object::parse(&role, resource, Subresource::Object).unwrap().origins()[0].name,
+            "web"
+        );
     }
 
     #[test]

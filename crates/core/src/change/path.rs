@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::kinds::Content;
-use crate::json::{Text, string_length};
+use crate::json::{JsonText, string_length};
 
 /// The place in an object where a path starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -155,7 +155,8 @@ impl<'a> Step<'a> {
         std::iter::from_fn(move || Self::take(&mut path))
     }
 
-    /// Whether all of `path` is well formed, and has no step such as `[0]`, which no finding spells.
+    /// Whether all of `path` is well formed, and has no step such as `[0]`, which no finding
+    /// spells.
     pub fn is_path(mut path: &'a str) -> bool {
         loop {
             let is_bare = path.starts_with('[') && !path.starts_with("[\"");
@@ -243,7 +244,7 @@ fn take_word<'a>(text: &mut &'a str, ends: &[char]) -> Option<Cow<'a, str>> {
     let (word, rest) = text.split_at(length);
     *text = rest;
     match quoted {
-        Some(_) => serde_json::from_str::<Text<'a>>(word).ok().map(|text| text.0),
+        Some(_) => serde_json::from_str::<JsonText<'a>>(word).ok().map(|text| text.0),
         None => (!word.is_empty()).then(|| word.into()),
     }
 }

@@ -17,7 +17,7 @@ use super::path::Path;
 pub struct Request<'a> {
     pub operation: Operation,
     pub object: ObjectRef<'a>,
-    pub part: Part,
+    pub subresource: Subresource,
     pub writer: Writer<'a>,
     pub dry_run: bool,
 }
@@ -31,14 +31,14 @@ pub enum Operation {
 
 /// The subresource through which a write reaches its object.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub enum Part {
+pub enum Subresource {
     #[default]
     Object,
     Status,
     Scale,
 }
 
-impl Part {
+impl Subresource {
     /// `None` for a subresource that is an action, such as `token` or `eviction`.
     pub fn of(subresource: &str) -> Option<Self> {
         match subresource {

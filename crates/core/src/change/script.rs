@@ -19,7 +19,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{
-    Keys, Object, ObjectRef, Operation, Part, Path, Request, Section, User, Write, Writer,
+    Keys, Object, ObjectRef, Operation, Path, Request, Section, Subresource, User, Write, Writer,
 };
 use crate::time::{SECOND, Time};
 
@@ -80,7 +80,7 @@ impl Player {
         let manager = self.maker.and(Some(account));
         let texts = [0, 1].map(|side| self.object(changes, side).to_string());
         let objects =
-            texts.each_ref().map(|t| Object::parse(t, "configmaps", Part::Object).unwrap());
+            texts.each_ref().map(|t| Object::parse(t, "configmaps", Subresource::Object).unwrap());
         let request = Request {
             operation: Operation::Update,
             object: ObjectRef {
@@ -89,7 +89,7 @@ impl Player {
                 namespace: "shop",
                 name: &self.object,
             },
-            part: Part::Object,
+            subresource: Subresource::Object,
             writer: Writer::User(User { name: &name, pod: names.next(), manager, uid: None }),
             dry_run: false,
         };

@@ -14,11 +14,11 @@ use smallvec::SmallVec;
 
 use super::{
     document::Json,
-    field::{Change, Hashes, Node, Parts, Value},
+    field::{Change, FieldValue, Hashes, Node, Parts},
     kinds::is_workload,
     literal::Literal,
     object::{Object, Outline, TypeName},
-    origin::Origin,
+    origin::OriginRef,
     path::{Path, Section},
     request::{Fingerprint, Keys},
     template::Template,
@@ -37,7 +37,7 @@ pub struct Snapshot<'a> {
     #[serde(borrow)]
     type_name: Option<TypeName<'a>>,
     #[serde(borrow)]
-    origins: Vec<Origin<'a>>,
+    origins: Vec<OriginRef<'a>>,
     template: Option<Template>,
     /// All that an object of another kind holds.
     #[serde(borrow)]
@@ -193,24 +193,24 @@ impl Masker<'_> {
         bytes
     }
 
-    fn rank(&self, value: Literal<'_, '_>, place: impl Hash, is_leaf: bool) -> Rank {
+    fn rank(&self, value: Literal<'_, '_>, place: impl Hash, is_leaf: bool) -> SortKey {
         let Self { object, keys, orders } = self;
         let salt = keys.long((object.name(), place));
         if is_leaf {
             orders.note(value, keys.long((object.namespace(), salt)), keys);
         }
-        Rank { salt, bytes: rank(value.text.as_bytes(), salt, keys) }
+        SortKey { salt, bytes: rank(value.text.as_bytes(), salt, keys) }
     }
 }
 
 /// Where a value sorts among those of its field.
-struct Rank {
+struct SortKey {
     /// Random for each field, so that nothing compares between two of them.
     salt: u64,
     bytes: Vec<u8>,
 }
 
-impl Rank {
+impl SortKey {
     fn mask(&self, value: Literal<'_, '_>) -> Mask<'_> {
         Mask {
             fingerprint: value.fingerprint().0,
@@ -224,7 +224,7 @@ impl Rank {
 }
 
 impl Node for Branch<'_> {
-    fn value(self) -> impl Value {
+    fn value(self) -> impl FieldValue {
         self.mask
     }
 
@@ -237,7 +237,7 @@ impl Node for Branch<'_> {
     }
 }
 
-impl Value for Mask<'_> {
+impl FieldValue for Mask<'_> {
     fn order(self) -> impl Ord {
         self.rank
     }
@@ -280,7 +280,7 @@ impl Outline for Snapshot<'_> {
         self.type_name
     }
 
-    fn origins(&self) -> Vec<Origin<'_>> {
+    fn origins(&self) -> Vec<OriginRef<'_>> {
         self.origins.clone()
     }
 
@@ -316,8 +316,8 @@ pub(super) fn rank(value: &[u8], salt: u64, keys: &Keys) -> Vec<u8> {
     shifted(&ranked, salt, keys)
 }
 
-/// Each byte is added to a random number that depends on the bytes before it. So two results agree as
-/// far as their bytes do, and the first difference decides.
+/// Each byte is added to a random number that depends on the bytes before it. So two results agree
+/// as far as their bytes do, and the first difference decides.
 fn shifted(bytes: &[u8], mut random: u64, keys: &Keys) -> Vec<u8> {
     let numbers = bytes.iter().map(|&byte| {
         let number = (random % u64::from(u16::MAX - 255)) as u16 + u16::from(byte);
@@ -330,8 +330,8 @@ fn shifted(bytes: &[u8], mut random: u64, keys: &Keys) -> Vec<u8> {
 /// Which of two values sorts later. That names the sides of a self-fight, so it must come out as it
 /// does in a review.
 ///
-/// The order of long values that take turns in a field. Two certificates start alike, so such a pair
-/// is ranked in full, once.
+/// The order of long values that take turns in a field. Two certificates start alike, so such a
+/// pair is ranked in full, once.
 #[derive(Clone, Default)]
 pub struct Orders(Arc<Mutex<Tables>>);
 

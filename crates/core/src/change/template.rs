@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::request::{Keys, ObjectRef};
-use crate::json::Text;
+use crate::json::JsonText;
 
 /// The ConfigMaps and Secrets of one template that are kept.
 const MAX_SOURCES: usize = 64;
@@ -24,7 +24,7 @@ pub struct Template {
 
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
-struct Workload<'a> {
+struct WorkloadSpec<'a> {
     #[serde(default)]
     paused: bool,
     template: Pod<'a>,
@@ -33,13 +33,13 @@ struct Workload<'a> {
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
 struct Pod<'a> {
-    spec: Part<'a>,
+    spec: PodSpecNode<'a>,
 }
 
 /// Any part of a pod's spec that leads to an image, a ConfigMap or a Secret.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-struct Part<'a> {
+struct PodSpecNode<'a> {
     containers: Option<Vec<Self>>,
     init_containers: Option<Vec<Self>>,
     volumes: Option<Vec<Self>>,
@@ -60,17 +60,17 @@ struct Part<'a> {
 #[serde(bound(deserialize = "'de: 'a"))]
 struct Named<'a> {
     #[serde(alias = "secretName")]
-    name: Option<Text<'a>>,
+    name: Option<JsonText<'a>>,
 }
 
 impl Template {
     /// Reads the `spec` of a workload in `namespace`.
     pub(super) fn read(spec: &str, namespace: &str, keys: &Keys) -> Option<Self> {
-        let workload: Workload<'_> = serde_json::from_str(spec).ok()?;
+        let workload: WorkloadSpec<'_> = serde_json::from_str(spec).ok()?;
         let (mut images, mut sources) = (BTreeSet::new(), BTreeSet::new());
         let mut parts = vec![&workload.template.spec];
         while let Some(part) = parts.pop() {
-            let Part { containers, init_containers, volumes, env, env_from, .. } = part;
+            let PodSpecNode { containers, init_containers, volumes, env, env_from, .. } = part;
             let lists = [containers, init_containers, volumes, env, env_from, &part.sources];
             parts.extend(lists.into_iter().flatten().flatten().chain(part.value_from.as_deref()));
             images.extend(part.image.map(RawValue::get));

@@ -6,7 +6,8 @@ use crate::{fixtures::request, time::Time};
 
 fn update<T>(resource: &str, old: &Value, new: &Value, look: impl Fn(Write<'_>) -> T) -> T {
     let texts = [old.to_string(), new.to_string()];
-    let objects = texts.each_ref().map(|text| Object::parse(text, resource, Part::Object).unwrap());
+    let objects =
+        texts.each_ref().map(|text| Object::parse(text, resource, Subresource::Object).unwrap());
     let objects = objects.each_ref().map(Some);
     look(Write::of_objects(request(resource), objects, &Keys::default(), Time::default()))
 }
@@ -55,7 +56,7 @@ fn bookkeeping_our_annotation_and_empty_sections_are_not_fields() {
 fn how_a_value_is_spelt_in_json_is_no_change() {
     let [old, new] =
         [r#"{"data":{"a":"\u003c\u000a","b":""}}"#, r#"{"data":{"a":"<\n","b":null}}"#]
-            .map(|json| Object::parse(json, "configmaps", Part::Object).unwrap());
+            .map(|json| Object::parse(json, "configmaps", Subresource::Object).unwrap());
     for object in [old, new] {
         let values: Vec<_> =
             object.values("configmaps", &Keys::default()).map(|(_, value)| value.text).collect();
@@ -66,7 +67,7 @@ fn how_a_value_is_spelt_in_json_is_no_change() {
 fn snapshots(resource: &str, objects: [&Value; 2], keys: &Keys) -> [Vec<u8>; 2] {
     objects.map(|object| {
         let json = object.to_string();
-        let object = Object::parse(&json, resource, Part::Object).unwrap();
+        let object = Object::parse(&json, resource, Subresource::Object).unwrap();
         Snapshot::take(&object, resource, keys, &Orders::default())
     })
 }

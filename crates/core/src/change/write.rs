@@ -1,28 +1,28 @@
 //! The core's input.
 
 use super::{
-    field,
-    field::{Change, Effect},
+    field::{self, Change, Effect},
     kinds::is_workload,
     literal::Literal,
     managed::Owner,
     object::{Object, Outline},
     path::{Path, Section},
     request::{
-        FieldId, Keys, ObjectId, ObjectRef, Operation, Part, Request, Version, Writer, WriterId,
+        FieldId, Keys, ObjectId, ObjectRef, Operation, Request, Subresource, Version, Writer,
+        WriterId,
     },
     snapshot::Snapshot,
     template::Template,
 };
 use crate::{
-    json::{Reader, Text},
+    json::{JsonReader, JsonText},
     time::Time,
 };
 
 /// The API server takes no longer name for a field manager.
 const MAX_MANAGER: usize = 128;
 
-/// One write to one object, without its values. It may yet be refused, or lose to another write.
+/// One write to one object, without its values. It may yet be rejected, or lose to another write.
 ///
 /// Making one takes time in proportion to the objects' size, so that is done before any table is
 /// locked.
@@ -30,7 +30,7 @@ pub struct Write<'a> {
     pub operation: Operation,
     pub object: ObjectRef<'a>,
     /// `Status` also for a write to the object itself that changes nothing else.
-    pub part: Part,
+    pub subresource: Subresource,
     pub writer: Writer<'a>,
     pub dry_run: bool,
     pub time: Time,
@@ -92,7 +92,7 @@ impl<'a> Write<'a> {
     }
 
     fn new(
-        Request { operation, mut object, part, writer, dry_run }: Request<'a>,
+        Request { operation, mut object, subresource: part, writer, dry_run }: Request<'a>,
         [old, new]: [Option<&'a dyn Outline>; 2],
         mut changes: Vec<Change<'a>>,
         keys: &Keys,
@@ -101,8 +101,11 @@ impl<'a> Write<'a> {
         object.uid = old.or(new).map_or(object.uid, Outline::uid);
         // A write goes to one history. Where it changes more than the status, the rest counts.
         let is_status = |change: &Change<'_>| change.path().is_status();
-        let is_all_status =
-            if changes.is_empty() { part == Part::Status } else { changes.iter().all(is_status) };
+        let is_all_status = if changes.is_empty() {
+            part == Subresource::Status
+        } else {
+            changes.iter().all(is_status)
+        };
         changes.retain(|change| is_all_status || !is_status(change));
         let version = old.and_then(Outline::version);
         if let Some(version) = version {
@@ -115,7 +118,7 @@ impl<'a> Write<'a> {
         Self {
             operation,
             object,
-            part: if is_all_status { Part::Status } else { part },
+            subresource: if is_all_status { Subresource::Status } else { part },
             writer,
             dry_run,
             time,
@@ -132,8 +135,8 @@ impl<'a> Write<'a> {
     }
 
     pub fn request(&self) -> Request<'a> {
-        let Self { operation, object, part, writer, dry_run, .. } = *self;
-        Request { operation, object, part, writer, dry_run }
+        let Self { operation, object, subresource: part, writer, dry_run, .. } = *self;
+        Request { operation, object, subresource: part, writer, dry_run }
     }
 
     /// The old object and the new one, where there are such.
@@ -141,15 +144,16 @@ impl<'a> Write<'a> {
         self.old.into_iter().chain(self.new)
     }
 
-    /// Whether it is an update of an object that will live on. No other write is ever refused.
+    /// Whether it is an update of an object that will live on. No other write is ever rejected.
     pub fn is_live_update(&self) -> bool {
         self.operation == Operation::Update && !self.outlines().any(Outline::is_being_deleted)
     }
 
-    /// The fields that it changes. Where none is known, a write to `/status` still changes `status`.
+    /// The fields that it changes. Where none is known, a write to `/status` still changes
+    /// `status`.
     pub fn paths(&self) -> impl Iterator<Item = Path<'_>> {
-        let status =
-            (self.part == Part::Status && self.changes.is_empty()).then(|| Path::parse("status"));
+        let status = (self.subresource == Subresource::Status && self.changes.is_empty())
+            .then(|| Path::parse("status"));
         self.changes.iter().map(|change| change.path()).chain(status)
     }
 
@@ -210,16 +214,16 @@ impl FieldSet {
 const CHANGES_LOOKED_UP: usize = 8;
 
 impl<'a> Object<'a> {
-    /// Reads a Secret that was sent as metadata only. `managedFields` lists its keys, and each key's
-    /// manager stands in for its value. That shows a key as it comes, goes or changes hands.
+    /// Reads a Secret that was sent as metadata only. `managedFields` lists its keys, and each
+    /// key's manager stands in for its value. That shows a key as it comes, goes or changes hands.
     pub fn of_metadata(json: &'a str) -> Option<Self> {
-        let object = Self::parse(json, "secrets", Part::Object)?;
+        let object = Self::parse(json, "secrets", Subresource::Object)?;
         let mut data = Vec::new();
         for owner in object.owners() {
             let Some(keys) = owner.at(HIDDEN) else { continue };
             let manager = owner.manager().unwrap_or_default();
-            let read = Reader::new(keys).map(|name, value| {
-                let key = name.strip_prefix("f:").map(|key| Text(key.to_owned().into()));
+            let read = JsonReader::new(keys).map(|name, value| {
+                let key = name.strip_prefix("f:").map(|key| JsonText(key.to_owned().into()));
                 data.extend(key.map(|key| (key, manager.clone())));
                 value.skip()
             });
@@ -228,14 +232,14 @@ impl<'a> Object<'a> {
         Some(object.with_data(data.into()))
     }
 
-    pub fn managers(&self) -> impl Iterator<Item = Text<'a>> + use<'a> {
+    pub fn managers(&self) -> impl Iterator<Item = JsonText<'a>> + use<'a> {
         self.owners().into_iter().filter_map(|owner| owner.manager())
     }
 
     /// The field manager of the `write` that left this object.
     ///
     /// A writer takes over each field that it sets. Whoever only removes fields leaves no trace.
-    pub fn author_of(&self, write: &Write<'_>) -> Option<Text<'_>> {
+    pub fn author_of(&self, write: &Write<'_>) -> Option<JsonText<'_>> {
         let is_removal = |change: &Change<'_>| {
             change.to.is_absent()
                 || change.path().section.is_list() && change.effect == Effect::RemovesItems

@@ -6,11 +6,10 @@ use smallvec::SmallVec;
 
 use super::{
     history::{Attempt, Crowd, History, Meaning, Reading, Track},
-    loops::{Loop, LoopKey, Loops},
-    objects::{Name, Writers},
-    shapes,
-    shapes::{Linked, LoopId, Shape},
-    step::{Blanks, Lead, Rival, Step, Turn, Undo},
+    loops::{LoopKey, OpenLoop, OpenLoops},
+    objects::{KnownWriters, Name},
+    shapes::{self, Linked, LoopId, Shape},
+    step::{Assessment, Blanks, CountedWrite, Lead, Rival, Undo},
 };
 use crate::{
     change::{AccountId, Change, Effect, FieldSet, Keys, ObjectId, Section, Write},
@@ -30,7 +29,7 @@ const CREATORS: usize = 20_000;
 pub struct Fights {
     keys: Keys,
     pub crowd: Crowd,
-    writers: Writers,
+    writers: KnownWriters,
     creators: Lru<ObjectId, AccountId, CREATORS>,
 }
 
@@ -39,7 +38,7 @@ impl Fights {
         Self {
             keys,
             crowd: Crowd::default(),
-            writers: Writers::default(),
+            writers: KnownWriters::default(),
             creators: Lru::default(),
         }
     }
@@ -54,7 +53,7 @@ impl Fights {
         write: &Write<'_>,
         reading: &Reading,
         history: &History,
-        loops: &Loops,
+        loops: &OpenLoops,
     ) -> Option<LoopId> {
         let joined = reading.track.fight.filter(|id| loops.get(*id).is_some());
         joined.or_else(|| loops.find(&self.key(write, reading)?, history.links()))
@@ -77,8 +76,8 @@ impl Fights {
     pub fn read_undo(
         &self,
         write: &Write<'_>,
-        step: &mut Step,
-        (id, found): (LoopId, &Loop),
+        step: &mut Assessment,
+        (id, found): (LoopId, &OpenLoop),
         history: &History,
     ) {
         let is_fought = |reading: &&Reading| match found.shape() {
@@ -173,17 +172,18 @@ impl Fights {
     /// Moves the tracks on, and counts the write in the loops of the fields that it changes.
     pub fn record(
         &mut self,
-        (write, settings, step): (&Write<'_>, &Settings<'_>, &Step),
+        (write, settings, step): (&Write<'_>, &Settings<'_>, &Assessment),
         is_refused: bool,
         history: &mut History,
-        loops: &mut Loops,
-    ) -> SmallVec<[Turn; 2]> {
+        loops: &mut OpenLoops,
+    ) -> SmallVec<[CountedWrite; 2]> {
         // A write that is tried again, or that contends with another, has been counted.
         let counts = is_refused || step.readings.iter().all(|one| one.attempt == Attempt::First);
         if counts && step.readings.iter().any(|one| one.rival.is_some() || one.is_undo()) {
             self.writers.on_overwrite(write);
         }
-        let (pause, mut turns) = (history.since_undo(write.time), SmallVec::<[Turn; 2]>::new());
+        let (pause, mut turns) =
+            (history.since_undo(write.time), SmallVec::<[CountedWrite; 2]>::new());
         for reading in &step.readings {
             let mut track = match is_refused {
                 true => reading.refused(write, &mut self.crowd),
@@ -208,7 +208,7 @@ impl Fights {
                 if is_first {
                     let undo = step.undo.as_ref().filter(|undo| undo.loop_id == id);
                     let own = reading.is_undo().then(|| self.lead(write, reading));
-                    turns.push(Turn {
+                    turns.push(CountedWrite {
                         loop_id: id,
                         lead: undo.map(|undo| undo.lead).or(own),
                         earlier,
@@ -225,7 +225,7 @@ impl Fights {
     }
 
     /// Notes one change in its loop, and reports that if the evidence now goes that far.
-    fn note(&self, noted: Noted<'_>, history: &mut History, loops: &mut Loops) {
+    fn note(&self, noted: Noted<'_>, history: &mut History, loops: &mut OpenLoops) {
         let Noted { write, settings, reading, track, pause, is_first } = noted;
         let Some(id) = track.fight else { return };
         let (thresholds, now, undos) = (&settings.thresholds, write.time, track.undos.count.into());

@@ -17,19 +17,21 @@ use std::time::Duration;
 use self::{
     fights::Fights,
     history::Reading,
-    loops::Loops,
-    shapes::{Link, Linked},
-    sideless::{Entry, Sideless},
+    loops::OpenLoops,
+    shapes::{Linked, Membership},
+    sideless::{LoopWrite, Sideless},
 };
 pub use self::{
     history::{Attempt, Meaning, Progress},
     loops::{
-        Decided, Loop, LoopKey, MAX_FIELDS, Place, Stored, fnv, is_short_for, loop_name,
+        AdoptedLoop, Decided, LoopKey, MAX_FIELDS, OpenLoop, Place, fnv, is_short_for, loop_name,
         name_for_tenant,
     },
-    objects::{Name, Objects, Spared},
+    objects::{Histories, Name, Spared},
     shapes::{LoopId, NO_OPS_FOR_A_CHANGE, NO_OPS_OF_A_HABIT, NO_OPS_OF_A_LOOP, Shape, is_a_flood},
-    step::{Blanks, Direction, Handling, Lead, Outcome, Recorded, Rival, Step, Turn, Undo},
+    step::{
+        Assessment, Blanks, CountedWrite, Direction, Handling, Lead, Outcome, Recorded, Rival, Undo,
+    },
 };
 use crate::{
     change::{Keys, ObjectId, Operation, Write},
@@ -38,8 +40,8 @@ use crate::{
 };
 
 pub struct Detector {
-    objects: Objects,
-    loops: Loops,
+    objects: Histories,
+    loops: OpenLoops,
     fights: Fights,
     sideless: Sideless,
 }
@@ -47,18 +49,18 @@ pub struct Detector {
 impl Detector {
     pub fn new(keys: &Keys, policy: &Policy) -> Self {
         Self {
-            objects: Objects::new(policy),
-            loops: Loops::default(),
+            objects: Histories::new(policy),
+            loops: OpenLoops::default(),
             fights: Fights::new(keys.clone()),
             sideless: Sideless::new(keys.clone()),
         }
     }
 
-    pub fn objects(&self) -> &Objects {
+    pub fn objects(&self) -> &Histories {
         &self.objects
     }
 
-    pub fn loops(&self) -> &Loops {
+    pub fn loops(&self) -> &OpenLoops {
         &self.loops
     }
 
@@ -68,8 +70,8 @@ impl Detector {
     }
 
     /// Reads a write against what is known. Nothing changes, so a dry run and `/mutate` can too.
-    pub fn read(&self, write: &Write<'_>, settings: &Settings<'_>) -> Step {
-        let mut step = Step::default();
+    pub fn read(&self, write: &Write<'_>, settings: &Settings<'_>) -> Assessment {
+        let mut step = Assessment::default();
         if write.operation != Operation::Update {
             if !write.is_exempt
                 && let Some(links) = self.sideless.links(write)
@@ -106,9 +108,9 @@ impl Detector {
     }
 
     /// The reported loop of this shape that both the object and the writer have already joined.
-    fn joined(&self, shape: Shape, write: &Write<'_>, links: &[Link]) -> Option<LoopId> {
+    fn joined(&self, shape: Shape, write: &Write<'_>, links: &[Membership]) -> Option<LoopId> {
         let is_it =
-            |found: &Loop| found.shape() == shape && found.is_seen() && found.has_writer(write);
+            |found: &OpenLoop| found.shape() == shape && found.is_seen() && found.has_writer(write);
         self.loops.linked(links).find(|(_, found)| is_it(found)).map(|(id, _)| id)
     }
 
@@ -117,7 +119,7 @@ impl Detector {
         &mut self,
         write: &Write<'_>,
         settings: &Settings<'_>,
-        step: &Step,
+        step: &Assessment,
         handling: Handling,
     ) -> Recorded {
         if write.is_live_update() {
@@ -126,13 +128,17 @@ impl Detector {
         let mut recorded = Recorded::default();
         if write.operation != Operation::Update && !write.is_exempt {
             let (loops, thresholds) = (&mut self.loops, &settings.thresholds);
-            let id = self.sideless.on_create_or_delete(Entry {
+            let id = self.sideless.on_create_or_delete(LoopWrite {
                 loops,
                 write,
                 thresholds,
                 pause: Duration::ZERO,
             });
-            recorded.turns.extend(id.map(|loop_id| Turn { loop_id, lead: None, earlier: 0 }));
+            recorded.turns.extend(id.map(|loop_id| CountedWrite {
+                loop_id,
+                lead: None,
+                earlier: 0,
+            }));
         }
         if write.operation == Operation::Create {
             self.fights.on_create(write);
@@ -147,7 +153,7 @@ impl Detector {
         &mut self,
         write: &Write<'_>,
         settings: &Settings<'_>,
-        step: &Step,
+        step: &Assessment,
         handling: Handling,
     ) -> Recorded {
         let Self { objects, loops, fights, sideless } = self;
@@ -160,14 +166,14 @@ impl Detector {
         let mut turns = fights.record((write, settings, step), is_refused, history, loops);
 
         // A side's other changes to the object are part of its fight, and no churn.
-        let is_its_fight = |(_, found): (LoopId, &Loop)| {
+        let is_its_fight = |(_, found): (LoopId, &OpenLoop)| {
             found.shape().has_sides() && found.name().is_some() && found.has_writer(write)
         };
         let is_fighting = loops.linked(history.links()).any(is_its_fight);
         let churn = step
             .subject
             .filter(|id| loops.get(*id).is_some_and(|found| found.shape() == Shape::Churn));
-        let entry = Entry { loops, write, thresholds: &settings.thresholds, pause };
+        let entry = LoopWrite { loops, write, thresholds: &settings.thresholds, pause };
         let id = match (updates, churn) {
             _ if is_over_limit && (!is_fighting || turns.is_empty()) => {
                 sideless.on_over_limit(entry, history)
@@ -182,7 +188,7 @@ impl Detector {
         };
         if let Some(loop_id) = id {
             let undo = step.undo.as_ref().filter(|undo| undo.loop_id == loop_id);
-            turns.push(Turn { loop_id, lead: undo.map(|undo| undo.lead), earlier: 0 });
+            turns.push(CountedWrite { loop_id, lead: undo.map(|undo| undo.lead), earlier: 0 });
         }
         if let Some(undo) = &step.undo {
             loops.update(undo.loop_id, |found| found.on_ruled(is_refused));
@@ -195,12 +201,12 @@ impl Detector {
     }
 
     /// Takes in what the WriteLoops say.
-    pub fn adopt(&mut self, rows: Vec<Stored>) {
-        self.loops.adopt(rows, self.objects.gap());
+    pub fn adopt(&mut self, write_loops: Vec<AdoptedLoop>) {
+        self.loops.adopt(write_loops, self.objects.gap());
     }
 
     /// Forgets what is old, and gives up the reported loops that are over.
-    pub fn tick(&mut self, now: Time) -> Vec<(LoopId, Loop)> {
+    pub fn tick(&mut self, now: Time) -> Vec<(LoopId, OpenLoop)> {
         self.objects.tick(now);
         self.sideless.tick(now);
         self.loops.tick(now)

@@ -16,21 +16,21 @@ use crate::{
     time::Time,
 };
 
-/// A history is kept for this many gaps. A refused writer in a wide fight comes back every half
+/// A history is kept for this many gaps. A rejected writer in a wide fight comes back every half
 /// hour, and more seldom the more objects there are.
 const GAPS_REMEMBERED: u32 = 12;
 
 /// Bounds the pause that forgetting causes.
 const FORGOTTEN_PER_TICK: usize = 2000;
 
-pub struct Objects {
+pub struct Histories {
     histories: LruCache<ObjectId, History>,
     gap: Duration,
     /// Objects that were pushed out less than a gap after their last write.
     early_evictions: u64,
 }
 
-impl Objects {
+impl Histories {
     pub fn new(policy: &Policy) -> Self {
         Self { histories: table(policy.capacity), gap: policy.thresholds.gap, early_evictions: 0 }
     }
@@ -121,7 +121,7 @@ impl Name {
     }
 }
 
-/// Why a side is not refused.
+/// Why a side is not rejected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Spared {
@@ -145,22 +145,22 @@ impl Spared {
 }
 
 #[derive(Clone)]
-pub struct Known {
+pub struct KnownWriter {
     pub name: Arc<Name>,
     /// How often it has gone against a value, on any object.
     pub overwrites: u8,
 }
 
 #[derive(Default)]
-pub struct Writers(Lru<WriterId, Known, WRITERS>);
+pub struct KnownWriters(Lru<WriterId, KnownWriter, WRITERS>);
 
-impl Writers {
-    pub fn get(&self, id: WriterId) -> Option<&Known> {
+impl KnownWriters {
+    pub fn get(&self, id: WriterId) -> Option<&KnownWriter> {
         self.0.peek(&id)
     }
 
     pub fn on_overwrite(&mut self, write: &Write<'_>) {
-        let new = || Known { name: Name::of(write.writer).into(), overwrites: 0 };
+        let new = || KnownWriter { name: Name::of(write.writer).into(), overwrites: 0 };
         let known = self.0.get_or_insert_mut(write.writer_id, new);
         known.overwrites = known.overwrites.saturating_add(1);
     }

@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use super::{
     history::History,
-    loops::{Loop, LoopKey, Loops, MAX_FIELDS},
+    loops::{LoopKey, MAX_FIELDS, OpenLoop, OpenLoops},
     objects::Name,
-    shapes,
-    shapes::{Level, Link, Linked, LoopId, Shape},
+    shapes::{self, Level, Linked, LoopId, Membership, Shape},
 };
 use crate::{
     change::{AccountId, Keys, ObjectId, Operation, Write},
@@ -26,19 +25,20 @@ const ACCOUNTS: usize = 4096;
 /// Helm releases that were upgraded lately.
 const RELEASES: usize = 4096;
 
-/// Writers whose objects are told apart: the agents of the largest cluster's nodes, three times over.
+/// Writers whose objects are told apart: the agents of the largest cluster's nodes, three times
+/// over.
 const WRITERS: usize = 16_384;
 
 /// One write, on its way into a loop.
-pub struct Entry<'a> {
-    pub loops: &'a mut Loops,
+pub struct LoopWrite<'a> {
+    pub loops: &'a mut OpenLoops,
     pub write: &'a Write<'a>,
     pub thresholds: &'a Thresholds,
     /// The time since its object was last written.
     pub pause: Duration,
 }
 
-impl Entry<'_> {
+impl LoopWrite<'_> {
     /// Counts an update that changes nothing.
     pub fn no_op(mut self, history: &mut History) -> Option<LoopId> {
         let now = self.write.time;
@@ -47,7 +47,7 @@ impl Entry<'_> {
         self.note(id, history, |found| shapes::is_no_op(found.spread(now)))
     }
 
-    /// Counts a write that a hold on its churn has refused. That churn is slow by our own doing.
+    /// Counts a write that a hold on its churn has rejected. That churn is slow by our own doing.
     pub fn refused(self, history: &mut History, joined: LoopId) -> Option<LoopId> {
         self.note(joined, history, |_| true)
     }
@@ -58,7 +58,7 @@ impl Entry<'_> {
         LoopKey::new(shape, fields, [AccountId::named(writer.user(), writer.manager())])
     }
 
-    fn find_or_open(&mut self, shape: Shape, links: &[Link]) -> LoopId {
+    fn find_or_open(&mut self, shape: Shape, links: &[Membership]) -> LoopId {
         let key = self.key(shape);
         self.loops.find(&key, links).unwrap_or_else(|| self.loops.open(&key, self.thresholds.gap))
     }
@@ -68,7 +68,7 @@ impl Entry<'_> {
         self,
         id: LoopId,
         object: &mut impl Linked,
-        is_loop: impl Fn(&Loop) -> bool,
+        is_loop: impl Fn(&OpenLoop) -> bool,
     ) -> Option<LoopId> {
         let Self { loops, write, thresholds, pause } = self;
         let is_loop = loops.update(id, |found| {
@@ -117,15 +117,15 @@ impl Sideless {
     }
 
     /// The loops that the name of a write's object is in, if it was deleted lately.
-    pub fn links(&self, write: &Write<'_>) -> Option<&[Link]> {
+    pub fn links(&self, write: &Write<'_>) -> Option<&[Membership]> {
         self.deleted.peek(&ObjectId::named(write.object, &self.keys)).map(Linked::links)
     }
 
-    /// Counts an update that undoes nothing. `updates` are its account's in the last ten minutes, and
-    /// `joined` is the reported churn that it is in already.
+    /// Counts an update that undoes nothing. `updates` are its account's in the last ten minutes,
+    /// and `joined` is the reported churn that it is in already.
     pub fn on_rewrite(
         &mut self,
-        mut entry: Entry<'_>,
+        mut entry: LoopWrite<'_>,
         history: &mut History,
         updates: u32,
         joined: Option<LoopId>,
@@ -159,8 +159,8 @@ impl Sideless {
         own.is_none()
     }
 
-    /// Reports a write over a limit as churn, so that its refusal shows.
-    pub fn on_over_limit(&mut self, entry: Entry<'_>, history: &mut History) -> Option<LoopId> {
+    /// Reports a write over a limit as churn, so that its rejection shows.
+    pub fn on_over_limit(&mut self, entry: LoopWrite<'_>, history: &mut History) -> Option<LoopId> {
         let key = entry.key(Shape::Churn);
         let earlier = self.limited.peek(&entry.write.writer_id.account).copied();
         let earlier = earlier.filter(|id| entry.loops.get(*id).is_some());
@@ -171,8 +171,8 @@ impl Sideless {
     }
 
     /// Counts a create or a delete.
-    pub fn on_create_or_delete(&mut self, mut entry: Entry<'_>) -> Option<LoopId> {
-        let Entry { write, thresholds, .. } = entry;
+    pub fn on_create_or_delete(&mut self, mut entry: LoopWrite<'_>) -> Option<LoopId> {
+        let LoopWrite { write, thresholds, .. } = entry;
         let name = ObjectId::named(write.object, &self.keys);
         let is_running = |rounds: &Rounds| write.time.since(rounds.last()) < thresholds.gap;
         let mut rounds = match self.deleted.pop(&name).filter(is_running) {
@@ -192,8 +192,8 @@ impl Sideless {
         turn
     }
 
-    fn on_new_name(&mut self, mut entry: Entry<'_>) -> Option<LoopId> {
-        let Entry { write, thresholds, .. } = entry;
+    fn on_new_name(&mut self, mut entry: LoopWrite<'_>) -> Option<LoopId> {
+        let LoopWrite { write, thresholds, .. } = entry;
         let streak = self.creates.get_or_insert_mut(write.writer_id.account, Streak::default);
         let is_creating =
             shapes::is_creating(streak.extend(thresholds.creates_per_second, write.time.stamp()));
@@ -206,7 +206,7 @@ impl Sideless {
     }
 
     /// The revisions in a row of the Helm release that a create belongs to, if it belongs to one.
-    fn count_revision(&mut self, entry: &mut Entry<'_>) -> u32 {
+    fn count_revision(&mut self, entry: &mut LoopWrite<'_>) -> u32 {
         let Write { object, time, .. } = *entry.write;
         let Some(release) = object.helm_release() else { return 0 };
         let key = self.keys.long((object.namespace, release));
@@ -243,7 +243,7 @@ pub struct Rounds {
     last: Time,
     /// Who has created it since, and when.
     created: Option<(AccountId, Time)>,
-    link: Option<Link>,
+    link: Option<Membership>,
 }
 
 impl Rounds {
@@ -286,11 +286,11 @@ impl Rounds {
 }
 
 impl Linked for Rounds {
-    fn links(&self) -> &[Link] {
+    fn links(&self) -> &[Membership] {
         self.link.links()
     }
 
-    fn link(&mut self, id: LoopId) -> &mut Link {
+    fn link(&mut self, id: LoopId) -> &mut Membership {
         self.link.link(id)
     }
 }

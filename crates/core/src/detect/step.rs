@@ -16,7 +16,7 @@ use crate::change::{Change, FieldSet, Write, WriterId};
 
 /// A write, read against what is known.
 #[derive(Default)]
-pub struct Step {
+pub struct Assessment {
     pub progress: Progress,
     /// The loop that the write is part of.
     pub subject: Option<LoopId>,
@@ -28,7 +28,7 @@ pub struct Step {
     pub(super) rest: u32,
 }
 
-impl Step {
+impl Assessment {
     /// Whether any of its changes is an undo, in a loop or not.
     pub fn undoes(&self) -> bool {
         self.readings.iter().any(Reading::is_undo)
@@ -112,14 +112,14 @@ pub struct Handling {
 /// What follows from a write, once it is remembered.
 #[derive(Default)]
 pub struct Recorded {
-    pub turns: SmallVec<[Turn; 2]>,
+    pub turns: SmallVec<[CountedWrite; 2]>,
     /// Its account's updates of its object in the last minute and the last ten, if it is one.
     pub updates: Option<[u32; 2]>,
 }
 
 /// A write that counts in a loop.
 #[derive(Clone, Copy)]
-pub struct Turn {
+pub struct CountedWrite {
     pub loop_id: LoopId,
     pub lead: Option<Lead>,
     /// Earlier writes of its object that count from now on, since the object has joined with it.

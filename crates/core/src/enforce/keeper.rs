@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use super::ruling::{Fight, Ground, Keeper, Ruling, Side, Why};
+use super::ruling::{Fight, Ground, KeptSide, Ruling, SideId, Why};
 use crate::{
     change::Write,
     detect::{Attempt, Detector, Direction, LoopId, Name, Undo},
@@ -54,7 +54,7 @@ impl Naming {
     }
 }
 
-impl Keeper {
+impl KeptSide {
     /// The first side of the fight that an operator has named, or else the policy.
     pub(super) fn of(fight: Fight<'_>) -> Option<Self> {
         let Fight { write, undo, .. } = fight;
@@ -67,11 +67,11 @@ impl Keeper {
         let sides = own.chain(rivals);
         keeper_names(fight).find_map(|name| {
             sides.clone().find_map(|(writer, side, value)| {
-                let account = Side::account(writer);
+                let account = SideId::account(writer);
                 Some(Self(match naming(fight, name, side, value)? {
                     Naming::Account => account,
-                    Naming::Pod => Side { pod: Some(writer.pod), ..account },
-                    Naming::Value => Side { value, ..account },
+                    Naming::Pod => SideId { pod: Some(writer.pod), ..account },
+                    Naming::Value => SideId { value, ..account },
                 }))
             })
         })
@@ -117,7 +117,7 @@ fn naming(fight: Fight<'_>, name: &Glob, side: &Name, value: Option<Direction>) 
 
 /// The probes of each keeper, in each loop.
 #[derive(Default)]
-pub struct Probes(HashMap<(LoopId, Keeper), Probe>);
+pub struct Probes(HashMap<(LoopId, KeptSide), Probe>);
 
 struct Probe {
     /// How long the loop's rounds took before anything was rejected.
@@ -130,7 +130,7 @@ struct Probe {
 impl Probe {
     /// Whether the undo finds a value that the keeper has stored since a rival's. The keeper's own
     /// review would not prove that, because a later webhook may deny its write.
-    fn is_answered(&self, keeper: Keeper, fight: Fight<'_>) -> bool {
+    fn is_answered(&self, keeper: KeptSide, fight: Fight<'_>) -> bool {
         let Fight { write, undo, .. } = fight;
         let holder = undo.lead.rival.unwrap_or(write.writer_id);
         let is_later = self.unanswered.is_some_and(|time| undo.lead.age <= write.time.since(time));
@@ -140,7 +140,7 @@ impl Probe {
 
 impl Probes {
     /// Rules on an undo by one of the keeper's rivals.
-    pub fn rule(&self, keeper: Keeper, fight: Fight<'_>) -> Ruling {
+    pub fn rule(&self, keeper: KeptSide, fight: Fight<'_>) -> Ruling {
         let rejection = Ruling::Reject(Ground::Keeper(keeper));
         let Some(probe) = self.0.get(&(fight.undo.loop_id, keeper)) else { return rejection };
         let now = fight.write.time;
@@ -153,7 +153,7 @@ impl Probes {
     }
 
     /// Takes in an undo by one of the keeper's rivals. Any that passes serves as a probe.
-    pub fn record(&mut self, keeper: Keeper, fight: Fight<'_>, ruling: Ruling) {
+    pub fn record(&mut self, keeper: KeptSide, fight: Fight<'_>, ruling: Ruling) {
         let now = fight.write.time;
         let key = (fight.undo.loop_id, keeper);
         let passes = !matches!(ruling, Ruling::Reject(_));

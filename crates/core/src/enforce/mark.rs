@@ -5,7 +5,7 @@ use foldhash::{HashMap, HashSet};
 use super::ruling::Review;
 use crate::{
     change::{Keys, ObjectId, Operation, Write},
-    detect::{Detector, Loop, LoopId, Stored},
+    detect::{AdoptedLoop, Detector, LoopId, OpenLoop},
     policy::Settings,
     table::Lru,
 };
@@ -28,16 +28,17 @@ pub enum Mark {
 
 pub struct Marks {
     keys: Keys,
-    /// Objects that have carried our annotation while in a loop, and those that ended rows name.
+    /// Objects that have carried our annotation while in a loop, and those that ended WriteLoops
+    /// name.
     marked: Lru<ObjectId, (), MARKED>,
-    of_ended_rows: HashSet<ObjectId>,
+    of_ended_write_loops: HashSet<ObjectId>,
     strippings: HashMap<LoopId, u8>,
 }
 
 impl Marks {
     pub fn new(keys: Keys) -> Self {
-        let (of_ended_rows, strippings) = Default::default();
-        Self { keys, marked: Lru::default(), of_ended_rows, strippings }
+        let (of_ended_write_loops, strippings) = Default::default();
+        Self { keys, marked: Lru::default(), of_ended_write_loops, strippings }
     }
 
     /// Says what to do with our annotation, and changes nothing.
@@ -45,8 +46,8 @@ impl Marks {
         if !settings.annotates() || write.is_exempt || !write.is_live_update() {
             return Mark::Leave;
         }
-        let is_running = |found: &Loop| {
-            (found.is_seen() || found.stored().is_some_and(|row| row.is_active))
+        let is_running = |found: &OpenLoop| {
+            (found.is_seen() || found.stored().is_some_and(|write_loop| write_loop.is_active))
                 && !settings.is_allowed(write)
         };
         let running =
@@ -59,7 +60,9 @@ impl Marks {
                 if let Some((id, found)) = running(stripped)
                     && found.has_writer(write)
                     && (detector.is_in_loop(write.object_id, id)
-                        || found.stored().is_some_and(|row| row.objects.contains(&by_name()))) =>
+                        || found
+                            .stored()
+                            .is_some_and(|write_loop| write_loop.objects.contains(&by_name()))) =>
             {
                 Mark::Set(stripped.into())
             }
@@ -78,7 +81,7 @@ impl Marks {
                 if stored == sent
                     && running(sent).is_none()
                     && (self.marked.contains(&write.object_id)
-                        || self.of_ended_rows.contains(&by_name())) =>
+                        || self.of_ended_write_loops.contains(&by_name())) =>
             {
                 Mark::Remove
             }
@@ -114,9 +117,10 @@ impl Marks {
         }
     }
 
-    pub fn adopt(&mut self, rows: &[Stored]) {
-        let ended = rows.iter().filter(|row| !row.is_active);
-        self.of_ended_rows = ended.flat_map(|row| &row.objects).copied().collect();
+    pub fn adopt(&mut self, write_loops: &[AdoptedLoop]) {
+        let ended = write_loops.iter().filter(|write_loop| !write_loop.is_active);
+        self.of_ended_write_loops =
+            ended.flat_map(|write_loop| &write_loop.objects).copied().collect();
     }
 
     /// Forgets the loops that have closed.

@@ -29,7 +29,7 @@ use std::time::Duration;
 pub use self::{
     keeper::Naming,
     mark::{Mark, Marks},
-    ruling::{Extent, Ground, Keeper, Limit, Review, Ruling, Why},
+    ruling::{Extent, Ground, KeptSide, Limit, Review, Ruling, Why},
     throttle::UndoLimit,
 };
 use self::{
@@ -37,7 +37,7 @@ use self::{
     write_limit::WriteLimits,
 };
 use crate::{
-    change::{AccountId, FieldSet, ObjectId, Operation, Part, Write, WriterId},
+    change::{AccountId, FieldSet, ObjectId, Operation, Subresource, Write, WriterId},
     detect::{Attempt, Detector, Meaning, Outcome, Spared},
     table::Lru,
     time::{TEN_SECONDS, Time},
@@ -75,7 +75,7 @@ impl Enforcer {
     }
 
     fn rule_on_undo(&self, fight: Fight<'_>) -> Ruling {
-        let keeper = Keeper::of(fight);
+        let keeper = KeptSide::of(fight);
         if keeper.is_none() && !fight.found.shape().has_sides() {
             return Ruling::Allow(Why::NoFight);
         }
@@ -85,7 +85,7 @@ impl Enforcer {
         if let Some(spared) = self.spared(fight, keeper) {
             return Ruling::Allow(Why::Spared(spared));
         }
-        if fight.write.part == Part::Status {
+        if fight.write.subresource == Subresource::Status {
             return Ruling::Allow(Why::Status);
         }
         if fight.undo.is_passing_by {
@@ -110,7 +110,7 @@ impl Enforcer {
     }
 
     /// Why the writer of an undo is never rejected.
-    fn spared(&self, fight: Fight<'_>, keeper: Option<Keeper>) -> Option<Spared> {
+    fn spared(&self, fight: Fight<'_>, keeper: Option<KeptSide>) -> Option<Spared> {
         let by_policy = Spared::of(fight.write, fight.settings);
         if by_policy.is_some_and(|spared| spared != Spared::RequiresKeeper || keeper.is_none()) {
             by_policy
@@ -133,7 +133,7 @@ impl Enforcer {
             return;
         }
         self.passes.record(fight, ruling);
-        match Keeper::of(fight) {
+        match KeptSide::of(fight) {
             Some(keeper) if keeper.spares(fight).is_some() => {}
             Some(keeper) => self.probes.record(keeper, fight, ruling),
             None if fight.found.shape().has_sides() => {

@@ -9,8 +9,8 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::{
-    ruling::{Extent, Fight, Ground, Ruling, Side, Why},
-    shares::{Rejectable, Shares, Turn},
+    ruling::{Extent, Fight, Ground, Ruling, SideId, Why},
+    shares::{Rejectable, Shares, Waiting},
     throttle::{Throttle, UndoLimit},
 };
 use crate::{
@@ -68,17 +68,17 @@ impl RateLimits {
         let unknown = ObjectLimit::default();
         let object = self.object(fight).unwrap_or(&unknown);
         let whole = self.loops.get(&LimitedLoop::of(fight));
-        let turn = || object.shares.turn(Side::both(write, undo), &undo.lead);
+        let turn = || object.shares.turn(SideId::both(write, undo), &undo.lead);
 
         let object_count = found.object_count().try_into().unwrap_or(u32::MAX);
         let longest_wait = LONGEST_WAIT.max(WAIT_PER_OBJECT * object_count);
         if whole.is_some_and(|whole| whole.is_on_trial(fight) && whole.throttle.is_waiting(now))
             && object.shares.waited(&undo.lead, now) <= longest_wait
-            && matches!(turn(), Some(Turn::Waits | Turn::MayWait))
+            && matches!(turn(), Some(Waiting::Waits | Waiting::MayWait))
         {
             return Ruling::Reject(Ground::RateLimit(Extent::WholeLoop));
         }
-        if object.throttle.is_waiting(now) && turn() == Some(Turn::Waits) {
+        if object.throttle.is_waiting(now) && turn() == Some(Waiting::Waits) {
             return Ruling::Reject(Ground::RateLimit(Extent::EachObject));
         }
         if whole.is_some_and(|whole| whole.trial_ends.is_some() && !whole.is_on_trial(fight)) {
@@ -89,7 +89,7 @@ impl RateLimits {
 
     /// Whether the undo brings a new value from a writer that usually repeats itself.
     pub fn is_unusual(&self, fight: Fight<'_>) -> bool {
-        let [writer, _] = Side::both(fight.write, fight.undo);
+        let [writer, _] = SideId::both(fight.write, fight.undo);
         fight.undo.lead.is_new
             && self.object(fight).is_none_or(|object| !object.shares.usually_changes(writer))
     }
@@ -118,7 +118,7 @@ impl RateLimits {
             ..LoopLimit::default()
         });
 
-        let sides @ [_, holder] = Side::both(write, undo);
+        let sides @ [_, holder] = SideId::both(write, undo);
         if let Some(lifetime) = undo.lead.stood {
             // A trial drains the writers' queues, which makes both of them quicker than they were.
             object.shares.on_challenge(holder, lifetime, !whole.is_on_trial(fight), now);

@@ -3,7 +3,7 @@
 use super::throttle::UndoLimit;
 use crate::{
     change::{AccountId, Write, WriterId},
-    detect::{Direction, Loop, Outcome, Spared, Step, Undo},
+    detect::{Assessment, Direction, OpenLoop, Outcome, Spared, Undo},
     policy::{Mode, Settings},
 };
 
@@ -12,9 +12,9 @@ use crate::{
 pub struct Review<'a> {
     pub write: &'a Write<'a>,
     pub settings: &'a Settings<'a>,
-    pub step: &'a Step,
+    pub step: &'a Assessment,
     /// The loop that the write is part of.
-    pub found: Option<&'a Loop>,
+    pub found: Option<&'a OpenLoop>,
 }
 
 /// The review of a write that undoes another side of a loop.
@@ -23,7 +23,7 @@ pub(super) struct Fight<'a> {
     pub write: &'a Write<'a>,
     pub settings: &'a Settings<'a>,
     pub undo: &'a Undo,
-    pub found: &'a Loop,
+    pub found: &'a OpenLoop,
 }
 
 impl<'a> Review<'a> {
@@ -57,7 +57,7 @@ impl Ruling {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Ground {
     RateLimit(Extent),
-    Keeper(Keeper),
+    Keeper(KeptSide),
     WriteLimit(Limit),
 }
 
@@ -106,7 +106,7 @@ pub enum Why {
 /// An account. Where its pods fight each other, it is one pod. Where one writer fights itself, it
 /// is one of the two values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Side {
+pub struct SideId {
     pub account: AccountId,
     pub pod: Option<u16>,
     pub value: Option<Direction>,
@@ -114,9 +114,9 @@ pub struct Side {
 
 /// The side that a person has named to win.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Keeper(pub(super) Side);
+pub struct KeptSide(pub(super) SideId);
 
-impl Side {
+impl SideId {
     pub fn account(writer: WriterId) -> Self {
         Self { account: writer.account, pod: None, value: None }
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::ruling::Side;
+use super::ruling::SideId;
 use crate::{
     detect::{Blanks, Lead},
     meter::{Median, Share},
@@ -26,14 +26,14 @@ const FADE: f32 = 0.9;
 
 #[derive(Default)]
 pub struct Shares {
-    values: SmallVec<[Value; 2]>,
+    values: SmallVec<[SideValue; 2]>,
     /// When an undo of the value that is in place was first tried.
     challenged: Time,
 }
 
 /// What is known of the value that one side writes.
-struct Value {
-    side: Side,
+struct SideValue {
+    side: SideId,
     lifetimes: Median<3>,
     /// The seconds for which it has stayed in place because its rivals were rejected.
     protected: f32,
@@ -54,7 +54,7 @@ pub enum Rejectable {
 
 /// What becomes of an undo during a wait.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Turn {
+pub enum Waiting {
     /// It passes, because the value in place must not be left there.
     Passes,
     /// The value in place may stay, although the undo's own value is owed more time.
@@ -64,16 +64,16 @@ pub enum Turn {
 }
 
 impl Shares {
-    fn value(&self, side: Side) -> Option<&Value> {
+    fn value(&self, side: SideId) -> Option<&SideValue> {
         self.values.iter().find(|value| value.side == side)
     }
 
-    fn value_mut(&mut self, side: Side) -> &mut Value {
+    fn value_mut(&mut self, side: SideId) -> &mut SideValue {
         if self.value(side).is_none() {
             if self.values.len() == MAX_SIDES {
                 self.values.remove(0);
             }
-            self.values.push(Value {
+            self.values.push(SideValue {
                 side,
                 lifetimes: Median::default(),
                 protected: 0.0,
@@ -85,7 +85,7 @@ impl Shares {
     }
 
     /// Whether most undos of `side` bring a new value or another change.
-    pub fn usually_changes(&self, side: Side) -> bool {
+    pub fn usually_changes(&self, side: SideId) -> bool {
         self.value(side).is_some_and(|value| value.changes.is_at_least_one_in(2))
     }
 
@@ -99,7 +99,7 @@ impl Shares {
     }
 
     /// `None` until the lifetimes of both values are known.
-    pub fn turn(&self, [writer, holder]: [Side; 2], lead: &Lead) -> Option<Turn> {
+    pub fn turn(&self, [writer, holder]: [SideId; 2], lead: &Lead) -> Option<Waiting> {
         let wanted = self.value(writer)?;
         let in_place = self.value(holder)?;
         let wanted_lifetime = seconds(wanted.lifetimes.get()?);
@@ -108,23 +108,29 @@ impl Shares {
         let is_placeholder = in_place_lifetime * PLACEHOLDER_RATIO < wanted_lifetime;
         let wants_placeholder = wanted_lifetime * PLACEHOLDER_RATIO < in_place_lifetime;
         if is_placeholder || (lead.blanks == Blanks::Fills && !wants_placeholder) {
-            return Some(Turn::Passes);
+            return Some(Waiting::Passes);
         }
         match in_place.writer {
-            Rejectable::Rises => return Some(Turn::Waits),
-            Rejectable::No => return Some(Turn::Passes),
+            Rejectable::Rises => return Some(Waiting::Waits),
+            Rejectable::No => return Some(Waiting::Passes),
             Rejectable::Yes => {}
         }
         let is_owed = in_place.protected / in_place_lifetime <= wanted.protected / wanted_lifetime;
         if is_owed || wants_placeholder || lead.blanks == Blanks::Empties {
-            return Some(Turn::Waits);
+            return Some(Waiting::Waits);
         }
-        Some(Turn::MayWait)
+        Some(Waiting::MayWait)
     }
 
     /// Takes in the first attempt to undo the value of `holder`, which had been in place for
     /// `lifetime`. An unreliable lifetime is used only if there is no other.
-    pub fn on_challenge(&mut self, holder: Side, lifetime: Duration, is_reliable: bool, now: Time) {
+    pub fn on_challenge(
+        &mut self,
+        holder: SideId,
+        lifetime: Duration,
+        is_reliable: bool,
+        now: Time,
+    ) {
         self.challenged = now;
         let lifetimes = &mut self.value_mut(holder).lifetimes;
         if is_reliable || lifetimes.get().is_none() {
@@ -135,7 +141,7 @@ impl Shares {
     /// Takes in an undo that is stored.
     pub fn on_undo(
         &mut self,
-        [writer, holder]: [Side; 2],
+        [writer, holder]: [SideId; 2],
         lead: &Lead,
         rejectable: Rejectable,
         now: Time,

@@ -2,7 +2,7 @@
 
 use crate::{
     change::script::Player,
-    detect::{Outcome, Outcome::*},
+    detect::Outcome::{self, *},
     finding::{Action, Loop},
     guard::Guard,
     policy::{Mode, Policy},
@@ -29,7 +29,7 @@ impl Stage {
         })
     }
 
-    /// Plays round 0, 1, 2 and so on, until a write is refused. Gives
+    /// Plays round 0, 1, 2 and so on, until a write is rejected. Gives
     /// the seconds that this took.
     fn until_refused(&mut self, rounds: u32, round: impl Fn(u32) -> String) -> Option<u64> {
         let start = self.player.now;
@@ -37,7 +37,7 @@ impl Stage {
         Some(self.player.now.since(start).as_secs())
     }
 
-    /// A fight over two values, in which `b` has just been refused. Its value lasts so short a
+    /// A fight over two values, in which `b` has just been rejected. Its value lasts so short a
     /// time that `a` never waits.
     fn limiting(policy: &str) -> Self {
         let mut stage = Self::new(policy);
@@ -49,7 +49,7 @@ impl Stage {
         self.until_refused(9999, |_| "5ms a:b>a 95ms b:a>b".into())
     }
 
-    /// The seconds for which `write` is refused, if it is tried every second.
+    /// The seconds for which `write` is rejected, if it is tried every second.
     fn wait(&mut self, write: &str) -> usize {
         (0..9999).position(|_| self.play(&format!("1s {write}")) != [Refused]).unwrap()
     }

@@ -52,7 +52,8 @@ impl WriteLimits {
     }
 }
 
-/// The limits on a write's object and account. Of the writes on one version, only the first has any.
+/// The limits on a write's object and account. Of the writes on one version, only the first has
+/// any.
 fn rates(Review { write, settings, step, .. }: Review<'_>) -> [Option<f64>; 2] {
     let is_limited = write.is_live_update()
         && step.progress == Progress::New

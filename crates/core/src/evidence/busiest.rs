@@ -1,6 +1,7 @@
 //! The objects and the accounts with the most writes, loop or not.
 //!
-//! Objects are picked as writes arrive, so that listing them takes no pass over the table of objects.
+//! Objects are picked as writes arrive, so that listing them takes no pass over the table of
+//! objects.
 
 use std::{cmp::Reverse, time::Duration};
 
@@ -8,7 +9,7 @@ use foldhash::HashMap;
 
 use crate::{
     change::{AccountId, ObjectId, Write, service_account},
-    detect::{Name, Objects},
+    detect::{Histories, Name},
     finding::{
         sample::Sample,
         top::{ObjectRate, Top, WriterRate},
@@ -51,7 +52,7 @@ impl Busiest {
     }
 
     /// Keeps the objects that rank highest now.
-    pub fn tick(&mut self, objects: &Objects, now: Time) {
+    pub fn tick(&mut self, objects: &Histories, now: Time) {
         if self.names.len() < KEPT {
             self.floor = Rank::default();
             return;
@@ -67,7 +68,11 @@ impl Busiest {
         ranked[KEPT..].iter().for_each(|(_, id)| drop(self.names.remove(id)));
     }
 
-    pub fn usage<'a>(&'a self, objects: &'a Objects, now: Time) -> impl Iterator<Item = Usage<'a>> {
+    pub fn usage<'a>(
+        &'a self,
+        objects: &'a Histories,
+        now: Time,
+    ) -> impl Iterator<Item = Usage<'a>> {
         let known = self.names.iter().filter_map(|(id, name)| Some((name, objects.get(*id)?)));
         known.flat_map(move |(object, history)| {
             let recent = history.usage(now).filter(|(_, counts)| *counts != Rank::default());

@@ -2,11 +2,10 @@
 
 use std::{cmp::Ordering, collections::VecDeque, sync::Arc};
 
-use super::sides::{Seen, Side};
+use super::sides::{SeenWrite, SideEvidence};
 use crate::{
     change::{Kind, ObjectRef, Outline, Path, Section, TypeName, Write},
-    detect,
-    detect::{Direction, Lead, MAX_FIELDS, Outcome, Shape, fnv},
+    detect::{self, Direction, Lead, MAX_FIELDS, Outcome, Shape, fnv},
     finding::{
         difference::Difference,
         model::{KindName, Loop, MAX_OTHER_FIELDS, MAX_SAMPLES, MAX_TURNS, Rates, Totals, Turn},
@@ -21,7 +20,7 @@ use crate::{
 pub struct Evidence {
     /// Its totals, its objects and their kinds, and when it was seen.
     facts: Loop,
-    /// Every write; those that were let through; those that were refused, or would have been.
+    /// Every write; those that were let through; those that were rejected, or would have been.
     pub attempts: Meter,
     writes: Meter,
     refusals: Meter,
@@ -31,12 +30,12 @@ pub struct Evidence {
     /// Which of the latest writes did not make their values longer.
     not_longer: Share,
     changed_paths: ChangedPaths,
-    pub namespaces: Namespaces,
-    timeline: VecDeque<Entry>,
+    pub namespaces: NamespaceCounts,
+    timeline: VecDeque<RecentWrite>,
 }
 
 /// One of a loop's latest writes. Each write makes one, so it shares what names it can.
-struct Entry {
+struct RecentWrite {
     time: Time,
     user: Arc<str>,
     /// Only where there is no user.
@@ -69,14 +68,15 @@ impl Evidence {
         self.lead = if vote == self.difference { self.lead + 1 } else { self.lead - 1 };
     }
 
-    /// Starts the rates of stored and refused writes anew.
+    /// Starts the rates of stored and rejected writes anew.
     pub fn restart_rates(&mut self, now: Time) {
         self.writes = Meter::throttled(now);
         self.refusals = Meter::throttled(now);
     }
 
-    /// Lists an object if its name is among the first. Gives its place, and whether it is new there.
-    pub fn sample(&mut self, Seen { write, found, .. }: Seen<'_>) -> (usize, bool) {
+    /// Lists an object if its name is among the first. Gives its place, and whether it is new
+    /// there.
+    pub fn sample(&mut self, SeenWrite { write, found, .. }: SeenWrite<'_>) -> (usize, bool) {
         fn name(object: ObjectRef<'_>) -> [&str; 3] {
             [object.resource, object.namespace, object.name]
         }
@@ -93,8 +93,8 @@ impl Evidence {
         (place.unwrap_or_else(|at| at), place.is_err())
     }
 
-    pub fn on_write(&mut self, seen: Seen<'_>, side: &Side) {
-        let (Seen { write, turn, outcome, .. }, shape) = (seen, seen.found.shape());
+    pub fn on_write(&mut self, seen: SeenWrite<'_>, side: &SideEvidence) {
+        let (SeenWrite { write, turn, outcome, .. }, shape) = (seen, seen.found.shape());
         if self.timeline.is_empty() {
             self.facts.first_seen = write.time;
         }
@@ -125,7 +125,7 @@ impl Evidence {
         if self.timeline.len() == MAX_TURNS {
             self.timeline.pop_front();
         }
-        self.timeline.push_back(Entry {
+        self.timeline.push_back(RecentWrite {
             time: write.time,
             user: Arc::clone(&side.user),
             manager: if side.user.is_empty() {
@@ -141,7 +141,7 @@ impl Evidence {
         });
     }
 
-    fn count(&mut self, Seen { write, found, turn, outcome, .. }: Seen<'_>) {
+    fn count(&mut self, SeenWrite { write, found, turn, outcome, .. }: SeenWrite<'_>) {
         let [refused, would_refuse, probes] =
             [Outcome::Refused, Outcome::WouldRefuse, Outcome::Probe]
                 .map(|one| u64::from(outcome == one));
@@ -167,7 +167,7 @@ impl Evidence {
     }
 
     /// A finding with the facts alone.
-    pub fn finding(&self, found: &detect::Loop, now: Time) -> Loop {
+    pub fn finding(&self, found: &detect::OpenLoop, now: Time) -> Loop {
         let totals = self.facts.totals;
         let writes_per_minute = self.writes.per_minute(now);
         let detail =
@@ -193,7 +193,7 @@ impl Evidence {
         facts
     }
 
-    fn other_fields(&self, found: &detect::Loop) -> Vec<String> {
+    fn other_fields(&self, found: &detect::OpenLoop) -> Vec<String> {
         let all = self.changed_paths.repeated().map(|path| path.to_string());
         let mut others: Vec<_> = all.filter(|path| !found.paths().contains(path)).collect();
         others.sort();
@@ -206,14 +206,14 @@ impl Evidence {
 pub fn field_in_loop<'w>(
     write: &'w Write<'_>,
     lead: Option<&Lead>,
-    found: &detect::Loop,
+    found: &detect::OpenLoop,
 ) -> Option<Path<'w>> {
     let lead = lead.map(|lead| &write.changes[lead.change]);
     let change = lead.or_else(|| write.changes.iter().find(|change| found.has_field(change.field)));
     change.map(|change| change.path())
 }
 
-impl Entry {
+impl RecentWrite {
     fn turn(&self, shape: Shape) -> Turn {
         let value = match self.wrote {
             Wrote::Absent => "absent",
@@ -242,13 +242,13 @@ impl Entry {
 const MAX_COUNTED: usize = 4096;
 
 #[derive(Default)]
-pub struct Namespaces {
+pub struct NamespaceCounts {
     pub listed: Vec<Namespace>,
     /// A hash of each name, in order.
     counted: Vec<u32>,
 }
 
-impl Namespaces {
+impl NamespaceCounts {
     /// Listed or not.
     pub fn count(&self) -> u64 {
         self.counted.len() as u64
@@ -337,7 +337,7 @@ impl ChangedPaths {
 
 #[test]
 fn a_namespace_with_refusals_is_listed_however_many_sort_before_it() {
-    let mut all = Namespaces::default();
+    let mut all = NamespaceCounts::default();
     let mut write = |namespace: &str, refused| {
         let object = ObjectRef { uid: "u", resource: "secrets", namespace, name: "tls" };
         if let Some(entry) = all.entry(object, refused > 0) {

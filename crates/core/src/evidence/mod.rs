@@ -15,18 +15,17 @@ use self::{
     busiest::{Accounts, Busiest},
     record::Record,
     rollouts::{Rollouts, Sight},
-    sides::Seen,
+    sides::SeenWrite,
 };
 use crate::{
     change::{AccountId, Keys, Write},
-    detect,
-    detect::{Detector, LoopId, Outcome, Progress, Recorded, Shape, Step},
+    detect::{self, Assessment, Detector, LoopId, Outcome, Progress, Recorded, Shape},
     enforce::{Ground, Review, Ruling, Why},
     finding::{
         model::{Action, Loop},
         notice::{Cause, Verdict},
-        row::Row,
         side::Party,
+        stored::StoredLoop,
         top::{Stats, Top},
     },
     policy::Settings,
@@ -34,7 +33,7 @@ use crate::{
     time::{TEN_SECONDS, Time},
 };
 
-/// Ended loops that wait for their last report: as many as there can be rows.
+/// Ended loops that wait for their last report: as many as there can be WriteLoops.
 const ENDED: usize = 200;
 
 /// More records than the detector has loops. Past it, those of closed candidates go at once.
@@ -43,12 +42,12 @@ const MAX_RECORDS: usize = 4096;
 /// A change in a loop's life.
 #[derive(Debug)]
 pub struct Transition {
-    pub kind: Kind,
+    pub kind: TransitionKind,
     pub found: Loop,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum TransitionKind {
     Started,
     Changed,
     Ended,
@@ -117,7 +116,7 @@ impl Recorder {
             let Some(found) = detector.loops().get(turn.loop_id) else { continue };
             let record = self.records.entry(turn.loop_id).or_default();
             let seen =
-                Seen { write, settings, found, turn, outcome, max_objects: self.max_objects };
+                SeenWrite { write, settings, found, turn, outcome, max_objects: self.max_objects };
             record.on_write(seen, step, ruling);
         }
         if self.records.len() > MAX_RECORDS {
@@ -132,7 +131,7 @@ impl Recorder {
     }
 
     /// Takes in the WriteLoops of rollouts, and what the detector has from the others.
-    pub fn adopt(&mut self, rollouts: Vec<Row>, detector: &Detector) {
+    pub fn adopt(&mut self, rollouts: Vec<StoredLoop>, detector: &Detector) {
         self.rollouts.adopt(rollouts);
         for (id, found) in detector.loops().iter() {
             if let Some(record) = self.records.get_mut(&id) {
@@ -146,7 +145,7 @@ impl Recorder {
     }
 
     /// `None` for a loop that a rollout tells of, unless it has been announced already.
-    fn finding(&self, id: LoopId, found: &detect::Loop, moment: Moment<'_>) -> Option<Loop> {
+    fn finding(&self, id: LoopId, found: &detect::OpenLoop, moment: Moment<'_>) -> Option<Loop> {
         let mut found = self.records.get(&id)?.finding(found, moment);
         if found.shape == Shape::Fight {
             found.chain = self.rollouts.of_fight(&found);
@@ -161,7 +160,7 @@ impl Recorder {
         found.end();
         self.ended.truncate(ENDED - 1);
         self.ended.push_front(found.clone().into());
-        Transition { kind: Kind::Ended, found }
+        Transition { kind: TransitionKind::Ended, found }
     }
 
     pub fn on_policy(&mut self) {
@@ -175,14 +174,15 @@ impl Recorder {
     /// Says what has changed since the last call, given the loops that have `closed` meanwhile.
     pub fn tick(
         &mut self,
-        closed: &[(LoopId, detect::Loop)],
+        closed: &[(LoopId, detect::OpenLoop)],
         moment: Moment<'_>,
     ) -> Vec<Transition> {
         let mut transitions = Vec::new();
         for (id, found) in closed {
             let Some(found) = self.finding(*id, found, moment) else { continue };
             if self.announced.remove(id).is_none() {
-                transitions.push(Transition { kind: Kind::Started, found: found.clone() });
+                transitions
+                    .push(Transition { kind: TransitionKind::Started, found: found.clone() });
             }
             transitions.push(self.end(found));
         }
@@ -193,11 +193,11 @@ impl Recorder {
             let standing = record.standing(found, moment);
             let kind = match self.announced.get_mut(&id).map(|said| replace(said, standing.clone()))
             {
-                None => Kind::Started,
+                None => TransitionKind::Started,
                 Some((action, keeper))
                     if action != standing.0 || (keeper.is_some() && keeper != standing.1) =>
                 {
-                    Kind::Changed
+                    TransitionKind::Changed
                 }
                 Some(_) => continue,
             };
@@ -207,8 +207,9 @@ impl Recorder {
             }
         }
         let [started, ended] = self.rollouts.tick(moment.now);
-        transitions
-            .extend(started.into_iter().map(|found| Transition { kind: Kind::Started, found }));
+        transitions.extend(
+            started.into_iter().map(|found| Transition { kind: TransitionKind::Started, found }),
+        );
         transitions.extend(ended.into_iter().map(|found| self.end(found)));
         self.busiest.tick(moment.detector.objects(), moment.now);
         transitions
@@ -243,7 +244,7 @@ impl Recorder {
     }
 }
 
-fn sight(step: &Step, recorded: &Recorded, detector: &Detector) -> Sight {
+fn sight(step: &Assessment, recorded: &Recorded, detector: &Detector) -> Sight {
     if !step.undoes() {
         return Sight::Plain;
     }
@@ -257,7 +258,7 @@ const INTERVAL: Duration = TEN_SECONDS;
 /// More writers than are in loops at one time.
 const CAPACITY: usize = 4096;
 
-/// A writer, a loop, and whether the warning is that enforce would refuse.
+/// A writer, a loop, and whether the warning is that enforce would reject.
 type Topic = (AccountId, Option<LoopId>, bool);
 
 #[derive(Default)]

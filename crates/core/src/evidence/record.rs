@@ -7,14 +7,12 @@ use humantime::format_duration;
 
 use super::{
     counts::{Evidence, field_in_loop},
-    sides::{Seen, Sides, grouping},
+    sides::{SeenWrite, Sides, grouping},
 };
 use crate::{
     change::Write,
-    detect,
-    detect::{Decided, Detector, Direction, Rival, Shape, Spared, Step, Undo},
-    enforce,
-    enforce::{Extent, Ground, Review, Ruling, UndoLimit, Why},
+    detect::{self, Assessment, Decided, Detector, Direction, Rival, Shape, Spared, Undo},
+    enforce::{self, Extent, Ground, Review, Ruling, UndoLimit, Why},
     finding::{
         model::{Action, Loop},
         notice::Notice,
@@ -70,7 +68,7 @@ impl Record {
 
     /// Takes in what its WriteLoop says. A rejected writer may not be back for minutes, and until
     /// then nothing else would show that an operator has overruled the rejection.
-    pub fn on_stored(&mut self, found: &detect::Loop) {
+    pub fn on_stored(&mut self, found: &detect::OpenLoop) {
         if self.decision.as_ref() != found.decision() {
             self.decision = found.decision().cloned();
             self.keepers.retain(|(_, named_by)| *named_by == NamedBy::Policy);
@@ -79,8 +77,8 @@ impl Record {
         }
     }
 
-    pub fn on_write(&mut self, seen: Seen<'_>, step: &Step, ruling: Ruling) {
-        let Seen { write, settings, found, turn, .. } = seen;
+    pub fn on_write(&mut self, seen: SeenWrite<'_>, step: &Assessment, ruling: Ruling) {
+        let SeenWrite { write, settings, found, turn, .. } = seen;
         let now = write.time;
         self.on_stored(found);
         self.sides.forget_absent(settings.thresholds.gap * GAPS_OF_ABSENCE, now);
@@ -98,8 +96,12 @@ impl Record {
             return;
         }
 
-        // A leader that has the loop from its row has seen a write or two, which give no rate.
-        let told = found.stored().filter(|row| row.is_active).map_or(0.0, |row| row.per_minute);
+        // A leader that has the loop from its WriteLoop has seen a write or two, which give no
+        // rate.
+        let told = found
+            .stored()
+            .filter(|write_loop| write_loop.is_active)
+            .map_or(0.0, |write_loop| write_loop.per_minute);
         self.first_rate.get_or_insert_with(|| self.evidence.attempts.per_minute(now).max(told));
         self.rulings.on_write(settings);
         self.is_allowed = ruling == Ruling::Allow(Why::Allowed);
@@ -130,7 +132,7 @@ impl Record {
     pub fn notice(
         &self,
         Review { write, step, .. }: Review<'_>,
-        found: &detect::Loop,
+        found: &detect::OpenLoop,
         ruling: Ruling,
     ) -> Notice {
         let mut writers = Vec::new();
@@ -180,7 +182,7 @@ impl Record {
         extents.max()
     }
 
-    fn action(&self, found: &detect::Loop, moment: Moment<'_>) -> Action {
+    fn action(&self, found: &detect::OpenLoop, moment: Moment<'_>) -> Action {
         let mode = self.rulings.mode();
         let enforced = self.rulings.rejections(moment.now).map(|run| run.are_enforced).max();
         let is_allowed = self.is_allowed || self.decision == Some(Decided::Allow);
@@ -196,13 +198,17 @@ impl Record {
     }
 
     /// The part of a finding whose change is worth a line in the log.
-    pub fn standing(&self, found: &detect::Loop, moment: Moment<'_>) -> (Action, Option<Party>) {
+    pub fn standing(
+        &self,
+        found: &detect::OpenLoop,
+        moment: Moment<'_>,
+    ) -> (Action, Option<Party>) {
         let is_named = self.keeper_names().next().is_some();
         let keeper = is_named.then(|| self.keeper(found, &self.sides(found, moment.now)));
         (self.action(found, moment), keeper.flatten().map(|keeper| keeper.party))
     }
 
-    fn sides(&self, found: &detect::Loop, now: Time) -> Vec<Side> {
+    fn sides(&self, found: &detect::OpenLoop, now: Time) -> Vec<Side> {
         let sides = self.sides.iter().map(|side| side.finding(found.shape(), now));
         Side::combine(found.shape(), sides.collect())
     }
@@ -215,7 +221,7 @@ impl Record {
         decided.into_iter().chain(self.keepers.iter().map(|(name, named_by)| (name, *named_by)))
     }
 
-    fn keeper(&self, found: &detect::Loop, sides: &[Side]) -> Option<Keeper> {
+    fn keeper(&self, found: &detect::OpenLoop, sides: &[Side]) -> Option<Keeper> {
         let shape = found.shape();
         let mut names = self.keeper_names().filter(|_| shape.can_have_a_keeper());
         names.find_map(|(name, named_by)| Keeper::named(name, named_by, shape, sides))
@@ -230,7 +236,7 @@ impl Record {
         names.next().filter(|_| finding.has_sides() && !is_a_side).map(|(name, _)| name.to_string())
     }
 
-    pub fn finding(&self, found: &detect::Loop, moment: Moment<'_>) -> Loop {
+    pub fn finding(&self, found: &detect::OpenLoop, moment: Moment<'_>) -> Loop {
         let now = moment.now;
         let sides = self.sides(found, now);
         let paused = (Mode::Audit, &ModeSource::Pause);
@@ -271,7 +277,7 @@ impl Record {
     }
 }
 
-fn party_of(keeper: enforce::Keeper, write: &Write<'_>, undo: &Undo) -> Option<Party> {
+fn party_of(keeper: enforce::KeptSide, write: &Write<'_>, undo: &Undo) -> Option<Party> {
     let (name, pod, value) = keeper.name(write, undo)?;
     Some(Party {
         user: (*name.user).into(),
@@ -371,7 +377,8 @@ impl Rulings {
     }
 }
 
-/// The reason that the latest `ruling` on a write of `user` gives, where the action does not say it all.
+/// The reason that the latest `ruling` on a write of `user` gives, where the action does not say it
+/// all.
 pub fn reason(ruling: Ruling, user: &str, found: &Loop, thresholds: &Thresholds) -> Option<String> {
     let why = match ruling {
         Ruling::Allow(why) => why,

@@ -4,12 +4,9 @@ use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 use crate::{
     change::{Operation, Outline, Write, Writer},
-    detect::{Blanks, Direction, Lead, Loop, Outcome, Shape, Spared, Turn},
+    detect::{Blanks, CountedWrite, Direction, Lead, OpenLoop, Outcome, Shape, Spared},
     enforce::{Ruling, Why},
-    finding::{
-        side,
-        side::{Grouping, MAX_PODS, Origin, Party, Wrote},
-    },
+    finding::side::{self, Grouping, MAX_PODS, Origin, Party, Wrote},
     meter::{Median, Meter, Share},
     policy::Settings,
     time::{Time, millis},
@@ -26,16 +23,16 @@ const UNDOS_OF_AN_OWNER: u32 = 3;
 
 /// One write in one loop.
 #[derive(Clone, Copy)]
-pub struct Seen<'a> {
+pub struct SeenWrite<'a> {
     pub write: &'a Write<'a>,
     pub settings: &'a Settings<'a>,
-    pub found: &'a Loop,
-    pub turn: &'a Turn,
+    pub found: &'a OpenLoop,
+    pub turn: &'a CountedWrite,
     pub outcome: Outcome,
     pub max_objects: usize,
 }
 
-impl Seen<'_> {
+impl SeenWrite<'_> {
     pub fn direction(&self) -> Direction {
         self.turn
             .lead
@@ -53,17 +50,18 @@ impl Seen<'_> {
     }
 }
 
-pub fn grouping(found: &Loop) -> Grouping {
+pub fn grouping(found: &OpenLoop) -> Grouping {
     Grouping::of(found.shape(), found.key().accounts().len() == 1)
 }
 
 #[derive(Default)]
-pub struct Sides(Vec<Side>);
+pub struct Sides(Vec<SideEvidence>);
 
 #[derive(Default)]
-pub struct Side {
+pub struct SideEvidence {
     pub user: Arc<str>,
-    /// The field manager that its latest write named, or else that `managedFields` gives its writes.
+    /// The field manager that its latest write named, or else that `managedFields` gives its
+    /// writes.
     manager: Option<Box<str>>,
     credited_manager: Option<String>,
     /// The latest last.
@@ -92,15 +90,15 @@ pub struct Side {
 }
 
 impl Sides {
-    pub fn iter(&self) -> impl Iterator<Item = &Side> + Clone {
+    pub fn iter(&self) -> impl Iterator<Item = &SideEvidence> + Clone {
         self.0.iter()
     }
 
     /// Adds a write to its side. A new side takes the place of the one that acted longest ago.
-    pub fn on_write(&mut self, seen: Seen<'_>) -> &mut Side {
+    pub fn on_write(&mut self, seen: SeenWrite<'_>) -> &mut SideEvidence {
         let (writer, direction, grouping) =
             (seen.write.writer, seen.direction(), grouping(seen.found));
-        let is_its = |side: &Side| {
+        let is_its = |side: &SideEvidence| {
             *side.user == *writer.user()
                 && (!side.user.is_empty() || side.manager.as_deref() == writer.manager())
                 && match grouping {
@@ -115,11 +113,11 @@ impl Sides {
                 self.0.pop();
             }
             let first = [seen.write.time; 2];
-            self.0.push(Side {
+            self.0.push(SideEvidence {
                 user: writer.user().into(),
                 direction,
                 seen: first,
-                ..Side::default()
+                ..SideEvidence::default()
             });
             self.0.len() - 1
         });
@@ -141,7 +139,7 @@ impl Sides {
     }
 }
 
-impl Side {
+impl SideEvidence {
     pub fn pod(&self) -> Option<&str> {
         self.pods.last().map(|pod| &**pod)
     }
@@ -158,8 +156,8 @@ impl Side {
         Party::new((&self.user, self.manager.as_deref()), self.pod(), self.direction, grouping)
     }
 
-    fn on_write(&mut self, seen: Seen<'_>) {
-        let Seen { write, settings, turn, outcome, .. } = seen;
+    fn on_write(&mut self, seen: SeenWrite<'_>) {
+        let SeenWrite { write, settings, turn, outcome, .. } = seen;
         self.on_writer(write.writer);
         self.seen[1] = write.time;
         if self.spared != Some(Spared::Deletes) {
@@ -237,14 +235,14 @@ impl Side {
                 Shape::Fight | Shape::SelfFight if !renews => Wrote::Same,
                 _ => Wrote::New,
             },
-            news: Some(self.changes.is_at_least_one_in(2)),
+            has_new_values: Some(self.changes.is_at_least_one_in(2)),
             attempts: self.attempts,
             writes: self.writes,
             refusals: Some(self.refusals),
             writes_per_minute: self.rate.per_minute(now),
             reaction_ms: self.reactions.get().map(millis),
             owns: self.owns.then_some(true),
-            shield: self.spared,
+            spared: self.spared,
             origins: self.origins.clone(),
             first_seen: self.seen[0],
             last_seen: self.seen[1],

@@ -1,4 +1,5 @@
-//! How the values in a loop differ. The guard, `scan`, `watch` and the quiet check all name it here.
+//! How the values in a loop differ. The guard, `scan`, `watch` and the quiet check all name it
+//! here.
 
 use derive_more::Display;
 use serde::{

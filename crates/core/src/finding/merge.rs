@@ -4,7 +4,7 @@
 use super::{
     difference::Difference,
     model::{
-        Action, KindName, Loop, MAX_OTHER_FIELDS, MAX_SAMPLES, MAX_TURNS, Step, Totals, Turn,
+        Action, ChainStep, KindName, Loop, MAX_OTHER_FIELDS, MAX_SAMPLES, MAX_TURNS, Totals, Turn,
         keep_smallest,
     },
     sample::{Namespace, Sample},
@@ -151,7 +151,8 @@ impl Loop {
     }
 }
 
-/// Joins each two of `all` that take turns with each other and with no third. More are on one timer.
+/// Joins each two of `all` that take turns with each other and with no third. More are on one
+/// timer.
 pub fn join_pairs(all: &[Loop]) -> Vec<Loop> {
     let only_partner = |found: &Loop| {
         let mut partners = (0..all.len()).filter(|&at| found.takes_turns_with(&all[at]));
@@ -193,7 +194,7 @@ const BOOKKEEPING: &str = "deployment.kubernetes.io/";
 
 impl Loop {
     /// Whether `rollout` tells all that there is to tell of this loop. A fight needs a keeper, and
-    /// whatever is refused or steered needs a WriteLoop, so those stand alone.
+    /// whatever is rejected or steered needs a WriteLoop, so those stand alone.
     pub fn is_told_by(&self, rollout: &Self) -> bool {
         let stands_alone = matches!(self.shape, Shape::Fight | Shape::Rollout)
             || self.held_since.is_some()
@@ -213,7 +214,7 @@ impl Loop {
     }
 
     fn is_step(&self, object: &Sample, rollout: &Self) -> bool {
-        let is_by = |step: &Step| {
+        let is_by = |step: &ChainStep| {
             self.sides.iter().all(|side| step.writers.iter().any(|writer| writer.is(side)))
         };
         let is_of_rollouts =

@@ -3,7 +3,7 @@
 use super::{
     cause::{Advice, Writers},
     difference::Difference,
-    model::{Action, Chain, Link, Loop, Step, Tie},
+    model::{Action, Chain, ChainStep, Link, Loop, Tie},
     side::{Origin, Party, Side, writer_name},
 };
 use crate::{
@@ -113,7 +113,7 @@ impl Loop {
         is_shared.then_some(manager)
     }
 
-    /// Its stored writes a minute, and beside them any that are refused.
+    /// Its stored writes a minute, and beside them any that are rejected.
     pub fn pace(&self) -> String {
         let stored = format!("{} stored", rate(self.rates.writes_per_minute));
         match self.action {
@@ -125,7 +125,7 @@ impl Loop {
         }
     }
 
-    /// The keeper's rivals that have been refused, or all of them before any has.
+    /// The keeper's rivals that have been rejected, or all of them before any has.
     pub fn refused_rivals(&self) -> Vec<Party> {
         let mut rivals: Vec<_> = self.sides.iter().filter(|side| !self.is_keeper(side)).collect();
         if rivals.iter().any(|side| side.refusals > Some(0)) {
@@ -134,7 +134,7 @@ impl Loop {
         rivals.into_iter().map(|side| side.party(self.grouping())).collect()
     }
 
-    /// Whether some of its refusals were of the side that keeps now.
+    /// Whether some of its rejections were of the side that keeps now.
     pub fn has_changed_keeper(&self) -> bool {
         self.sides.iter().any(|side| self.is_keeper(side) && side.refusals > Some(0))
     }
@@ -143,12 +143,12 @@ impl Loop {
         self.keeper.as_ref().is_some_and(|keeper| keeper.party.is(side))
     }
 
-    /// The stance, with service accounts in short.
-    pub fn short_stance(&self) -> String {
-        short_accounts(&self.stance())
+    /// The action, with service accounts in short.
+    pub fn short_action(&self) -> String {
+        short_accounts(&self.action_in_words())
     }
 
-    /// Whether its writes are being refused by the rate limit, or in audit mode would be.
+    /// Whether its writes are being rejected by the rate limit, or in audit mode would be.
     pub fn is_rate_limited(&self) -> bool {
         let has_no_other_cause = self.keeper.is_none() && self.limit.is_none();
         self.is_active()
@@ -180,7 +180,7 @@ impl Loop {
     }
 
     /// What the guard does about it, without a full stop.
-    pub fn stance(&self) -> String {
+    pub fn action_in_words(&self) -> String {
         if self.is_rate_limited() {
             return format!("{}; to end it, run: {}", self.rate_limit(), keep_command(&self.name));
         }
@@ -218,11 +218,11 @@ impl Loop {
 }
 
 /// One step of a chain.
-pub struct Scene {
+pub struct StepText {
     pub writers: String,
     pub object: String,
     /// What the writers do, as it follows their names.
-    pub deed: String,
+    pub action: String,
     /// What ties it to the rollouts. The last step needs nothing.
     pub evidence: Option<String>,
 }
@@ -232,8 +232,8 @@ fn clause(sentence: &str) -> String {
     sentence[..1].to_lowercase() + sentence[1..].trim_end_matches('.')
 }
 
-impl Step {
-    fn scene(&self, deed: String, evidence: Option<String>) -> Scene {
+impl ChainStep {
+    fn in_words(&self, action: String, evidence: Option<String>) -> StepText {
         let difference =
             self.difference().map(|it| format!("; {}", clause(it.sentence()))).unwrap_or_default();
         let rivals = match listed(self.rivals.iter().map(ToString::to_string)) {
@@ -241,7 +241,7 @@ impl Step {
             rivals => format!(", for {rivals} in turn"),
         };
         let (writers, object) = (self.names(), self.object.to_string());
-        Scene { writers, object, deed: deed + &difference + &rivals, evidence }
+        StepText { writers, object, action: action + &difference + &rivals, evidence }
     }
 
     fn names(&self) -> String {
@@ -255,9 +255,9 @@ impl Step {
 }
 
 impl Link {
-    fn scene(&self) -> Scene {
+    fn in_words(&self) -> StepText {
         let (step, rollouts) = (&self.step, counted(self.rollouts, "rollout"));
-        let deed = match &step.fields[..] {
+        let action = match &step.fields[..] {
             [] => format!("write{} {}", step.s(), step.object),
             fields => format!("rewrite{} {} in {}", step.s(), listed(fields), step.object),
         };
@@ -266,23 +266,23 @@ impl Link {
             Tie::Name => format!("the pod template names it, and {rollouts} followed"),
             Tie::Timing => format!("{rollouts} each came right after a write of it"),
         };
-        step.scene(deed, Some(format!("(linked since {evidence})")))
+        step.in_words(action, Some(format!("(linked since {evidence})")))
     }
 }
 
 impl Chain {
-    pub fn scenes(&self) -> Vec<Scene> {
+    pub fn in_words(&self) -> Vec<StepText> {
         let (stamp, then) = (&self.stamp, if self.causes.is_empty() { "" } else { "then " });
-        let deed = match &stamp.fields[..] {
+        let action = match &stamp.fields[..] {
             [] => format!("{then}update{} {}, which rolls", stamp.s(), stamp.object),
             fields => format!("{then}change{} {} in {}", stamp.s(), listed(fields), stamp.object),
         };
-        self.causes.iter().map(Link::scene).chain([stamp.scene(deed, None)]).collect()
+        self.causes.iter().map(Link::in_words).chain([stamp.in_words(action, None)]).collect()
     }
 
     /// What to do about its first write, as a sentence.
     pub fn fix(&self) -> String {
-        let is_change = |step: &&Step| step.difference() != Some(Difference::Unchanged);
+        let is_change = |step: &&ChainStep| step.difference() != Some(Difference::Unchanged);
         let cause = self.causes.iter().map(|link| &link.step).find(is_change);
         let first = cause.or(self.steps().next()).unwrap_or(&self.stamp);
         let writers = first.names();

@@ -11,9 +11,9 @@ mod message;
 pub mod model;
 pub mod notice;
 mod places;
-pub mod row;
 pub mod sample;
 pub mod side;
+pub mod stored;
 #[cfg(test)]
 pub mod tests;
 pub mod top;
@@ -24,16 +24,16 @@ pub use self::{
     difference::Difference,
     fixes::{Choice, Fix, GitOps},
     merge::{fold_effects, join_pairs},
-    message::{Scene, keep_command},
+    message::{StepText, keep_command},
     model::{Action, Chain, Loop, Loops, MAX_SAMPLES, State, Totals, Turn, keep_smallest},
     notice::{Cause, Verdict},
-    row::Row,
     sample::{MAX_NAMESPACES, Namespace, Sample},
     side::{Grouping, Keeper, MAX_SIDES, Party, Side, Webhook, Wrote},
+    stored::StoredLoop,
     top::{Stats, Top},
     workloads::{PodName, Workloads},
 };
 pub use crate::{
     detect::{MAX_FIELDS, Outcome, Shape, fnv},
-    evidence::{Kind, Moment, Recorder, Transition},
+    evidence::{Moment, Recorder, Transition, TransitionKind},
 };

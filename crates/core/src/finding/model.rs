@@ -14,8 +14,7 @@ use super::{
 };
 use crate::{
     change::{AccountId, FieldId, Kind, Path},
-    detect,
-    detect::{LoopKey, Outcome, Place, Shape},
+    detect::{self, LoopKey, Outcome, Place, Shape},
     text::sorted_set,
     time::{MINUTE, Time},
 };
@@ -69,10 +68,11 @@ pub struct Loop {
     /// The webhook that changes each of its requests. Only an audit log shows that.
     #[schemars(skip)]
     pub webhook: Option<Webhook>,
-    /// The fields that the API server fills in, in each of its requests. Only an audit log shows that.
+    /// The fields that the API server fills in, in each of its requests. Only an audit log shows
+    /// that.
     #[schemars(skip)]
     pub defaulted_fields: Option<Vec<String>>,
-    pub writers: Vec<Writer>,
+    pub writers: Vec<LoopWriter>,
     /// Recent while the loop is active, and over its whole life once it has ended.
     pub rates: Rates,
     pub totals: Totals,
@@ -83,7 +83,7 @@ pub struct Loop {
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     #[schemars(skip)]
     pub all_objects: BTreeSet<Sample>,
-    /// Up to 20, by name. Those with refusals are the last to be left out.
+    /// Up to 20, by name. Those with rejections are the last to be left out.
     pub namespaces: Option<Vec<Namespace>>,
     /// Listed or not.
     pub namespace_count: Option<u64>,
@@ -91,9 +91,9 @@ pub struct Loop {
     /// The furthest mode that the policy gives any of its writes, and what sets that.
     pub mode: Option<String>,
     pub mode_set_by: Option<String>,
-    /// Why nothing is refused.
+    /// Why nothing is rejected.
     pub reason: Option<String>,
-    /// The write limit under which its writes are refused, where nothing else is the cause.
+    /// The write limit under which its writes are rejected, where nothing else is the cause.
     pub limit: Option<String>,
     /// The side that a person has named to win.
     pub keeper: Option<Keeper>,
@@ -105,7 +105,7 @@ pub struct Loop {
     pub rate_limited: bool,
     /// One rate limit covers all of its objects.
     pub wide: bool,
-    /// Since when its undos have been refused, or in audit mode would have been.
+    /// Since when its undos have been rejected, or in audit mode would have been.
     pub held_since: Option<Time>,
     pub first_seen: Time,
     pub last_seen: Time,
@@ -119,7 +119,7 @@ impl Loop {
         self.state == State::Active
     }
 
-    /// Writes a minute. A refused one counts: it is what would be stored.
+    /// Writes a minute. A rejected one counts: it is what would be stored.
     pub fn pressure(&self) -> f64 {
         let refused =
             if self.action == Action::Refusing { self.rates.refusals_per_minute } else { 0.0 };
@@ -187,7 +187,8 @@ impl Loop {
         sorted_set(self.sides.iter().map(|side| side.user.as_str()))
     }
 
-    /// Puts the keeper and the sides that acted last in their order, and fills in what follows from them.
+    /// Puts the keeper and the sides that acted last in their order, and fills in what follows from
+    /// them.
     pub fn settle(&mut self) {
         let is_keeper =
             |side: &Side| self.keeper.as_ref().is_some_and(|keeper| keeper.party.is(side));
@@ -208,7 +209,7 @@ impl Loop {
                 {
                     last.writes_per_minute += side.writes_per_minute;
                 }
-                _ => self.writers.push(Writer {
+                _ => self.writers.push(LoopWriter {
                     user: side.user.clone(),
                     manager: side.manager.clone(),
                     pods: side.pods.clone(),
@@ -299,7 +300,7 @@ pub enum Action {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Writer {
+pub struct LoopWriter {
     /// Empty where no one has authenticated the writer.
     pub user: String,
     /// The field manager of its latest writes. A client chooses that name itself.
@@ -315,7 +316,7 @@ pub struct Rates {
     /// Writes that were let through, and so stored unless something else failed them.
     pub writes_per_minute: f64,
     pub bytes_per_minute: u64,
-    /// Writes that were refused, or that enforce would have refused.
+    /// Writes that were rejected, or that enforce would have rejected.
     pub refusals_per_minute: f64,
 }
 
@@ -379,19 +380,20 @@ pub struct Chain {
     /// Up to 3 ConfigMaps and Secrets whose writes come before those, in the order of their writes.
     pub causes: Vec<Link>,
     /// The change of the pod template, in one of the loop's workloads.
-    pub stamp: Step,
+    pub stamp: ChainStep,
 }
 
 /// The writes to one object.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Step {
+pub struct ChainStep {
     pub object: Sample,
     /// The latest 3.
     pub writers: Vec<Party>,
     /// Up to 4 that the latest write changed.
     pub fields: Vec<String>,
-    /// As a loop's, or "unchanged" or "recreated". It is left out where the source does not show it.
+    /// As a loop's, or "unchanged" or "recreated". It is left out where the source does not show
+    /// it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub difference: Option<String>,
     /// The origins that the object goes back and forth between.
@@ -404,7 +406,7 @@ pub struct Step {
 #[serde(rename_all = "camelCase")]
 pub struct Link {
     #[serde(flatten)]
-    pub step: Step,
+    pub step: ChainStep,
     pub evidence: Tie,
     /// The rollouts that came after a write of it.
     pub rollouts: u64,
@@ -421,7 +423,7 @@ pub enum Tie {
     Version,
 }
 
-impl Step {
+impl ChainStep {
     pub(crate) fn difference(&self) -> Option<Difference> {
         Difference::named(self.difference.as_deref())
     }
@@ -429,19 +431,19 @@ impl Step {
 
 impl Chain {
     /// From cause to effect.
-    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+    pub fn steps(&self) -> impl Iterator<Item = &ChainStep> {
         self.causes.iter().map(|link| &link.step).chain([&self.stamp])
     }
 
     /// That of its first step that changes a value.
     pub fn difference(&self) -> Option<&str> {
-        let changes_a_value = |step: &&Step| {
+        let changes_a_value = |step: &&ChainStep| {
             !matches!(step.difference(), None | Some(Difference::Unchanged | Difference::Recreated))
         };
         self.steps().find(changes_a_value)?.difference.as_deref()
     }
 
-    pub fn steps_mut(&mut self) -> impl Iterator<Item = &mut Step> {
+    pub fn steps_mut(&mut self) -> impl Iterator<Item = &mut ChainStep> {
         self.causes.iter_mut().map(|link| &mut link.step).chain([&mut self.stamp])
     }
 

@@ -82,14 +82,14 @@ impl Loop {
 }
 
 /// A loop's objects, as far as it names them.
-pub struct Objects<'a> {
+pub struct LoopObjects<'a> {
     /// By resource, namespace and name.
     pub known: Vec<&'a Sample>,
     /// How many others it has.
     pub more: u64,
 }
 
-impl<'a> Objects<'a> {
+impl<'a> LoopObjects<'a> {
     /// One that stands for all, if they are copies: one kind and name in several namespaces.
     pub fn copied(&self) -> Option<&'a Sample> {
         let (first, others) = self.known.split_first()?;
@@ -105,7 +105,7 @@ impl<'a> Objects<'a> {
 }
 
 impl Loop {
-    pub fn objects(&self) -> Objects<'_> {
+    pub fn objects(&self) -> LoopObjects<'_> {
         fn place(sample: &Sample) -> [&str; 3] {
             [&sample.resource, &sample.namespace, &sample.name]
         }
@@ -113,7 +113,7 @@ impl Loop {
         let mut known: Vec<_> = self.sample_objects.iter().chain(in_namespaces).collect();
         known.sort_by_key(|sample| place(sample));
         known.dedup_by_key(|sample| place(sample));
-        Objects { more: self.object_count.saturating_sub(known.len() as u64), known }
+        LoopObjects { more: self.object_count.saturating_sub(known.len() as u64), known }
     }
 }
 

@@ -65,7 +65,7 @@ pub struct Namespace {
     pub writes: u64,
     pub refused: u64,
     pub would_refuse: u64,
-    /// Whether the latest write here that was over the limit was really refused.
+    /// Whether the latest write here that was over the limit was really rejected.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub enforced: bool,
     pub last_seen: Time,
@@ -106,13 +106,13 @@ impl Namespace {
         Self { name: sample.namespace.clone(), last_seen, sample, ..Self::default() }
     }
 
-    /// Orders namespaces by their claim to be listed, the best first: those with refusals, and then
-    /// by name.
+    /// Orders namespaces by their claim to be listed, the best first: those with rejections, and
+    /// then by name.
     pub(crate) fn claim(&self) -> (bool, &str) {
         (self.refusals() == 0, &self.name)
     }
 
-    /// Writes that were refused, or that enforce would have refused.
+    /// Writes that were rejected, or that enforce would have rejected.
     pub fn refusals(&self) -> u64 {
         self.refused.saturating_add(self.would_refuse)
     }

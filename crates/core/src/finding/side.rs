@@ -136,19 +136,21 @@ pub struct Side {
     pub direction: Direction,
     pub wrote: Wrote,
     /// Most of its writes bring a value that the object has not had lately, in any field.
-    pub news: Option<bool>,
-    /// Attempts, refused ones included.
+    #[serde(rename = "news")]
+    pub has_new_values: Option<bool>,
+    /// Attempts, rejected ones included.
     pub attempts: u64,
     pub writes: u64,
-    /// Those that were refused, or that enforce would have refused.
+    /// Those that were rejected, or that enforce would have rejected.
     pub refusals: Option<u64>,
     pub writes_per_minute: f64,
     /// How long the other side's value stands before this side first tries to undo it.
     pub reaction_ms: Option<u64>,
     /// It created the object, or gave it its owners.
     pub owns: Option<bool>,
-    /// Why it is not refused.
-    pub shield: Option<Spared>,
+    /// Why it is not rejected.
+    #[serde(rename = "shield")]
+    pub spared: Option<Spared>,
     /// The origins of the loop's `originsOf`, as this side last wrote that object.
     pub origins: Option<Vec<Origin>>,
     pub first_seen: Time,
@@ -206,7 +208,7 @@ impl Side {
         other.pods.append(&mut self.pods);
         self.pods = other.pods.split_off(other.pods.len().saturating_sub(MAX_PODS));
         self.direction = self.direction.and(other.direction);
-        self.news = self.news.max(other.news);
+        self.has_new_values = self.has_new_values.max(other.has_new_values);
         self.attempts = self.attempts.saturating_add(other.attempts);
         self.writes = self.writes.saturating_add(other.writes);
         self.refusals = self.refusals.into_iter().chain(other.refusals).reduce(u64::saturating_add);
@@ -242,8 +244,8 @@ pub struct Origin {
     pub name: String,
 }
 
-impl From<change::Origin<'_>> for Origin {
-    fn from(change::Origin { source, kind, namespace, name }: change::Origin<'_>) -> Self {
+impl From<change::OriginRef<'_>> for Origin {
+    fn from(change::OriginRef { source, kind, namespace, name }: change::OriginRef<'_>) -> Self {
         let namespace = (!namespace.is_empty()).then(|| namespace.into());
         Self { source: source.into(), kind: kind.into(), namespace, name: name.into() }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Keeper, Loop, Sample};
 use crate::{
-    change::{Keys, Operation, Part, Request, User, Write, Writer},
+    change::{Keys, Operation, Request, Subresource, User, Write, Writer},
     policy::{Glob, Labels, Mode, NamedBy, Policy, Rule},
     text::{account, listed},
 };
@@ -35,7 +35,7 @@ impl Loop {
         let request = Request {
             operation: Operation::Update,
             object: object.object(),
-            part: Part::Object,
+            subresource: Subresource::Object,
             writer,
             dry_run: false,
         };
@@ -110,8 +110,8 @@ impl Inventory {
         }
     }
 
-    /// Whether `glob` has the form of a service account, and the cluster has none such. A cluster has
-    /// no list of its other users.
+    /// Whether `glob` has the form of a service account, and the cluster has none such. A cluster
+    /// has no list of its other users.
     fn lacks_account(&self, glob: &Glob) -> bool {
         let text = glob.to_string();
         let is_account =

@@ -17,16 +17,16 @@ use smallvec::SmallVec;
 /// A JSON string, copied only if it has escapes.
 #[derive(Clone, Default, Deserialize, PartialEq, Eq, PartialOrd, Ord, Deref)]
 #[deref(forward)]
-pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
+pub struct JsonText<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 /// A map, sorted by key.
 #[derive(Default, Deref)]
 #[deref(forward)]
-pub struct Entries<'a, V>(Vec<(Text<'a>, V)>);
+pub struct Entries<'a, V>(Vec<(JsonText<'a>, V)>);
 
 impl<'a, V> Entries<'a, V> {
     pub fn one(key: &'a str, value: V) -> Self {
-        Self(vec![(Text(key.into()), value)])
+        Self(vec![(JsonText(key.into()), value)])
     }
 
     pub fn get(&self, key: &str) -> Option<&V> {
@@ -35,9 +35,9 @@ impl<'a, V> Entries<'a, V> {
     }
 }
 
-impl<'a, V> From<Vec<(Text<'a>, V)>> for Entries<'a, V> {
+impl<'a, V> From<Vec<(JsonText<'a>, V)>> for Entries<'a, V> {
     /// Of two entries with one key, the first stays.
-    fn from(mut entries: Vec<(Text<'a>, V)>) -> Self {
+    fn from(mut entries: Vec<(JsonText<'a>, V)>) -> Self {
         // Go writes most maps' keys in order, which this sort sees in one pass.
         entries.sort_by(|a, b| a.0.cmp(&b.0));
         entries.dedup_by(|a, b| a.0 == b.0);
@@ -58,14 +58,14 @@ const MAX_ENTRIES: usize = 500_000;
 
 /// What is wrong with some JSON, and at which byte. None of these quotes a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fault {
+pub enum JsonFault {
     Cut,
     Syntax(usize),
     /// The JSON is valid, but the value that starts there has the wrong type.
     Misfit(usize),
 }
 
-impl From<JiterError> for Fault {
+impl From<JiterError> for JsonFault {
     fn from(error: JiterError) -> Self {
         use JsonErrorType::*;
         match error.error_type {
@@ -80,17 +80,17 @@ impl From<JiterError> for Fault {
     }
 }
 
-pub type Result<T = ()> = std::result::Result<T, Fault>;
+pub type Result<T = ()> = std::result::Result<T, JsonFault>;
 
 /// A struct that is filled from the members of a map.
 pub trait Members<'a>: Default {
     /// Reads or skips the value of one member.
-    fn read(&mut self, key: Text<'a>, value: &mut Reader<'a>) -> Result;
+    fn read(&mut self, key: JsonText<'a>, value: &mut JsonReader<'a>) -> Result;
 }
 
 /// Each method that reads a value gives `None` for a null. It does the same for a value of the
 /// wrong type, which it skips and [`Self::finish`] then reports.
-pub struct Reader<'a> {
+pub struct JsonReader<'a> {
     json: &'a str,
     jiter: Jiter<'a>,
     depth: usize,
@@ -98,7 +98,7 @@ pub struct Reader<'a> {
     misfit: Option<usize>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> JsonReader<'a> {
     pub fn new(json: &'a str) -> Self {
         Self { json, jiter: Jiter::new(json.as_bytes()), depth: 0, deepest: 0, misfit: None }
     }
@@ -106,7 +106,7 @@ impl<'a> Reader<'a> {
     /// Checks that nothing follows, and that every value had the right type.
     pub fn finish(&mut self) -> Result {
         self.jiter.finish()?;
-        self.misfit.map_or(Ok(()), |at| Err(Fault::Misfit(at)))
+        self.misfit.map_or(Ok(()), |at| Err(JsonFault::Misfit(at)))
     }
 
     /// The most maps and lists that have been open at one time.
@@ -122,10 +122,10 @@ impl<'a> Reader<'a> {
         let earlier = self.misfit.take();
         let value = read(self)?;
         let misfit = std::mem::replace(&mut self.misfit, earlier);
-        Ok(misfit.map_or(Ok(value), |at| Err(Fault::Misfit(at))))
+        Ok(misfit.map_or(Ok(value), |at| Err(JsonFault::Misfit(at))))
     }
 
-    pub fn text(&mut self) -> Result<Option<Text<'a>>> {
+    pub fn text(&mut self) -> Result<Option<JsonText<'a>>> {
         if self.next_if(&[Peek::String])?.is_none() {
             return Ok(None);
         }
@@ -138,7 +138,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The first of a list of strings.
-    pub fn first_text(&mut self) -> Result<Option<Text<'a>>> {
+    pub fn first_text(&mut self) -> Result<Option<JsonText<'a>>> {
         let mut first = None;
         if self.next_if(&[Peek::Array])?.is_some() {
             let mut next = self.jiter.known_array()?;
@@ -170,7 +170,7 @@ impl<'a> Reader<'a> {
     }
 
     /// A map of strings. Go writes nil bytes as null, and stores them as empty ones.
-    pub fn entries(&mut self) -> Result<Option<Entries<'a, Text<'a>>>> {
+    pub fn entries(&mut self) -> Result<Option<Entries<'a, JsonText<'a>>>> {
         let mut all = Vec::new();
         let read = self.map(|key, value| {
             all.push((key, value.text()?.unwrap_or_default()));
@@ -182,7 +182,7 @@ impl<'a> Reader<'a> {
     /// Has `each` read or skip the value of every member of a map.
     pub fn map(
         &mut self,
-        mut each: impl FnMut(Text<'a>, &mut Self) -> Result,
+        mut each: impl FnMut(JsonText<'a>, &mut Self) -> Result,
     ) -> Result<Option<()>> {
         if self.next_if(&[Peek::Object])?.is_none() {
             return Ok(None);
@@ -199,7 +199,7 @@ impl<'a> Reader<'a> {
             each(key, self)?;
             next = self.jiter.next_key()?.map(|key| keep(json, key));
         }
-        Err(Fault::Misfit(start))
+        Err(JsonFault::Misfit(start))
     }
 
     /// Any value, as JSON.
@@ -262,10 +262,10 @@ impl<'a> Reader<'a> {
 }
 
 /// Makes a string from jiter last. That is a slice of `json`, unless it had escapes.
-fn keep<'a>(json: &'a str, text: &str) -> Text<'a> {
+fn keep<'a>(json: &'a str, text: &str) -> JsonText<'a> {
     let start = text.as_ptr().addr().wrapping_sub(json.as_ptr().addr());
     let within = json.get(start..).and_then(|rest| rest.get(..text.len()));
-    Text(within.map_or_else(|| Cow::Owned(text.into()), Cow::Borrowed))
+    JsonText(within.map_or_else(|| Cow::Owned(text.into()), Cow::Borrowed))
 }
 
 #[test]

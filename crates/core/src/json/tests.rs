@@ -2,8 +2,8 @@ use serde::de::IgnoredAny;
 
 use super::*;
 
-fn whole<'a, T>(json: &'a str, read: impl FnOnce(&mut Reader<'a>) -> Result<T>) -> Result<T> {
-    let mut reader = Reader::new(json);
+fn whole<'a, T>(json: &'a str, read: impl FnOnce(&mut JsonReader<'a>) -> Result<T>) -> Result<T> {
+    let mut reader = JsonReader::new(json);
     let value = read(&mut reader)?;
     reader.finish().map(|()| value)
 }
@@ -11,8 +11,8 @@ fn whole<'a, T>(json: &'a str, read: impl FnOnce(&mut Reader<'a>) -> Result<T>) 
 #[test]
 fn a_string_is_copied_only_if_it_has_escapes() {
     let json = r#"{"b": "x\n\u003c\ud83d\ude00", "\u0061": "é", "c": null, "d": ""}"#;
-    let entries = whole(json, Reader::entries).unwrap().unwrap();
-    let is_copy = |text: &Text<'_>| matches!(&text.0, Cow::Owned(copy) if !copy.is_empty());
+    let entries = whole(json, JsonReader::entries).unwrap().unwrap();
+    let is_copy = |text: &JsonText<'_>| matches!(&text.0, Cow::Owned(copy) if !copy.is_empty());
     let seen = entries.iter().map(|(key, value)| (&**key, &**value, [key, value].map(is_copy)));
     assert_eq!(
         Vec::from_iter(seen),
@@ -28,16 +28,16 @@ fn a_string_is_copied_only_if_it_has_escapes() {
 #[test]
 fn a_fault_is_named_with_its_place() {
     for (json, fault) in [
-        ("", Fault::Cut),
-        (r#"{"a": "b"#, Fault::Cut),
-        (r#"{"a": [1, {"#, Fault::Cut),
-        (r#"{"a": b}"#, Fault::Syntax(6)),
-        (r#"{"a": [1}}"#, Fault::Syntax(8)),
-        (r#"{} {}"#, Fault::Syntax(3)),
-        (r#"{"a": [1], "b": 2}"#, Fault::Misfit(6)),
-        (r#" "a""#, Fault::Misfit(1)),
+        ("", JsonFault::Cut),
+        (r#"{"a": "b"#, JsonFault::Cut),
+        (r#"{"a": [1, {"#, JsonFault::Cut),
+        (r#"{"a": b}"#, JsonFault::Syntax(6)),
+        (r#"{"a": [1}}"#, JsonFault::Syntax(8)),
+        (r#"{} {}"#, JsonFault::Syntax(3)),
+        (r#"{"a": [1], "b": 2}"#, JsonFault::Misfit(6)),
+        (r#" "a""#, JsonFault::Misfit(1)),
     ] {
-        assert_eq!(whole(json, Reader::entries).err(), Some(fault), "{json}");
+        assert_eq!(whole(json, JsonReader::entries).err(), Some(fault), "{json}");
     }
 }
 
@@ -47,17 +47,17 @@ fn a_tentative_read_keeps_its_misfit_to_itself() {
     let read = whole(r#"{"a": 1, "b": {"k": 2}, "c": {}}"#, |reader| {
         reader.map(|key, value| match &*key {
             "a" => value.text().map(drop),
-            _ => value.tentatively(Reader::entries).map(|entries| seen.push(entries.err())),
+            _ => value.tentatively(JsonReader::entries).map(|entries| seen.push(entries.err())),
         })
     });
-    assert_eq!((read, seen), (Err(Fault::Misfit(6)), vec![Some(Fault::Misfit(20)), None]));
+    assert_eq!((read, seen), (Err(JsonFault::Misfit(6)), vec![Some(JsonFault::Misfit(20)), None]));
 }
 
 #[test]
 fn any_depth_is_skipped_and_measured() {
     let deep = format!("{}1e999{}", r#"[{"a":"#.repeat(5000), "}]".repeat(5000));
     let json = format!(r#"{{"k": {deep} }}"#);
-    let (mut reader, mut seen) = (Reader::new(&json), None);
+    let (mut reader, mut seen) = (JsonReader::new(&json), None);
     reader.map(|_, value| value.json().map(|json| seen = json)).unwrap();
     assert_eq!((seen, reader.deepest()), (Some(&*deep), 10_001));
 }
@@ -69,7 +69,7 @@ fn it_skips_just_what_serde_json_does() {
     for _ in 0..50_000 {
         let json: String = (0..rng.usize(..9)).map(|_| tokens[rng.usize(..tokens.len())]).collect();
         let expected = serde_json::from_str::<IgnoredAny>(&json).is_ok();
-        assert_eq!(whole(&json, Reader::skip).is_ok(), expected, "{json}");
+        assert_eq!(whole(&json, JsonReader::skip).is_ok(), expected, "{json}");
         valid += u32::from(expected && json.contains(['[', '{']));
     }
     assert!(valid > 50, "{valid}");

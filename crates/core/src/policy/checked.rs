@@ -5,9 +5,8 @@ use serde::Deserialize;
 use super::{
     Policy,
     file::{Error, File, decode},
-    lint,
-    lint::Warning,
-    outline::Node,
+    lint::{self, Warning},
+    outline::YamlNode,
 };
 
 /// The key under which both installs keep the policy in its ConfigMap.
@@ -47,17 +46,17 @@ impl Checked {
         let text = decode(bytes)?;
         let file = File::read(&text)?;
         // A file that can be read always loads, with its warnings or without.
-        let documents = Node::documents(&text).unwrap_or_default();
+        let documents = YamlNode::documents(&text).unwrap_or_default();
         Ok(Self::of(file, documents.first(), &text))
     }
 
     /// Reads a policy file, manifests among which is the policy's ConfigMap, or the chart's values.
     pub fn any(bytes: &[u8]) -> Result<(Self, Carrier), Error> {
         let text = decode(bytes)?;
-        let documents = Node::documents(&text)?;
+        let documents = YamlNode::documents(&text)?;
         let objects = documents.iter().flat_map(|all| all.get("items").unwrap_or(all).items());
         let maps: Vec<_> = objects
-            .filter(|object| object.get("kind").and_then(Node::text) == Some("ConfigMap"))
+            .filter(|object| object.get("kind").and_then(YamlNode::text) == Some("ConfigMap"))
             .collect();
         let policies: Vec<_> =
             maps.iter().filter_map(|map| map.get("data")?.get(CONFIG_MAP_KEY)).collect();
@@ -78,7 +77,7 @@ impl Checked {
         }
     }
 
-    fn of(file: File, written: Option<&Node>, source: &str) -> Self {
+    fn of(file: File, written: Option<&YamlNode>, source: &str) -> Self {
         let rules = file.rules.as_deref().unwrap_or_default();
         let warnings = written.map(|policy| lint::warnings(rules, policy, source));
         Self { warnings: warnings.unwrap_or_default(), policy: file.into() }
@@ -86,7 +85,7 @@ impl Checked {
 
     /// Reads the policy that is the text of `value`. Where that is a literal block, its lines are
     /// counted as those of `source`. A quoted one has only lines of its own.
-    fn embedded(value: &Node, source: &str) -> Result<Self, Error> {
+    fn embedded(value: &YamlNode, source: &str) -> Result<Self, Error> {
         let head = source.lines().nth(value.line.saturating_sub(1) as usize).unwrap_or_default();
         let is_block = head.split_once(':').is_some_and(|(_, rest)| rest.trim().starts_with('|'));
         let above = if is_block { value.line } else { 0 };
@@ -96,7 +95,7 @@ impl Checked {
         Ok(checked)
     }
 
-    fn in_values(values: &Node, source: &str) -> Result<Self, Error> {
+    fn in_values(values: &YamlNode, source: &str) -> Result<Self, Error> {
         #[derive(Deserialize)]
         struct Values {
             policy: Option<File>,
@@ -112,7 +111,7 @@ impl Policy {
     }
 }
 
-fn is_values(document: &Node) -> bool {
+fn is_values(document: &YamlNode) -> bool {
     let has_any = |keys: &[&str]| keys.iter().any(|key| document.get(key).is_some());
     has_any(&CHART_KEYS) && !has_any(&POLICY_KEYS)
 }

@@ -36,8 +36,8 @@ impl Error {
 #[schemars(title = "Policy")]
 pub struct File {
     /// A file without one is read as loopguard.dev/v1alpha1.
-    api_version: Option<Version>,
-    kind: Option<Kind>,
+    api_version: Option<ApiVersion>,
+    kind: Option<PolicyKind>,
     /// The mode of writes that no rule gives one. Never above the --mode of serve.
     pub mode: Option<Mode>,
     /// How many objects the guard remembers. The default is 100000.
@@ -47,13 +47,13 @@ pub struct File {
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
-enum Version {
+enum ApiVersion {
     #[serde(rename = "loopguard.dev/v1alpha1")]
     V1Alpha1,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
-enum Kind {
+enum PolicyKind {
     Policy,
 }
 

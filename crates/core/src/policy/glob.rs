@@ -5,8 +5,8 @@ use std::{borrow::Cow, fmt, marker::PhantomData, str::FromStr};
 use derive_more::{Deref, Display};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{
-    Deserialize, Deserializer, de,
-    de::{MapAccess, SeqAccess, Visitor, value::MapAccessDeserializer},
+    Deserialize, Deserializer,
+    de::{self, MapAccess, SeqAccess, Visitor, value::MapAccessDeserializer},
 };
 use wildmatch::WildMatch;
 
@@ -95,8 +95,8 @@ impl FromStr for Glob {
     }
 }
 
-/// A pattern for a field's path. One that names no section also matches a key in any section, unless
-/// it starts with `$.`, which stands for the object's root.
+/// A pattern for a field's path. One that names no section also matches a key in any section,
+/// unless it starts with `$.`, which stands for the object's root.
 #[derive(Clone, Debug, PartialEq)]
 pub struct FieldGlob {
     pub section: Option<Section>,
@@ -150,9 +150,9 @@ struct Exactly {
     exactly: super::scalar::Text,
 }
 
-struct Written<T>(PhantomData<T>);
+struct PatternVisitor<T>(PhantomData<T>);
 
-impl<'de, T: Pattern> Visitor<'de> for Written<T> {
+impl<'de, T: Pattern> Visitor<'de> for PatternVisitor<T> {
     type Value = T;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -175,7 +175,7 @@ macro_rules! pattern {
     ($($name:ident),*) => {$(
         impl<'de> Deserialize<'de> for $name {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                deserializer.deserialize_any(Written(PhantomData))
+                deserializer.deserialize_any(PatternVisitor(PhantomData))
             }
         }
 

@@ -27,7 +27,8 @@ pub use self::{
 use self::{file::File, rule::WriteLimit};
 use crate::{
     change::{
-        Content, Keys, Object, ObjectRef, Operation, Part, Request, Write, Writer, service_account,
+        Content, Keys, Object, ObjectRef, Operation, Request, Subresource, Write, Writer,
+        service_account,
     },
     text::{clipped, printable},
     time::Time,
@@ -228,8 +229,8 @@ pub struct Settings<'p> {
     namespace: Option<Labels>,
     pub mode: Mode,
     pub mode_source: &'p ModeSource,
-    /// It is no ConfigMap or Secret. A refusal could stall a rollout or a scaling, so it is never
-    /// annotated, and is refused only once someone has named the keeper, but then at any rate.
+    /// It is no ConfigMap or Secret. A rejection could stall a rollout or a scaling, so it is never
+    /// annotated, and is rejected only once someone has named the keeper, but then at any rate.
     pub is_other_kind: bool,
     /// A writer that changes these fields by itself is in no loop.
     pub exempt_alone: bool,
@@ -281,11 +282,11 @@ impl<'p> Settings<'p> {
 }
 
 pub fn is_lock(resource: &str, json: &str) -> bool {
-    let Some(stored) = Object::parse(json, resource, Part::Object) else { return false };
+    let Some(stored) = Object::parse(json, resource, Subresource::Object) else { return false };
     let object =
         ObjectRef { uid: "", resource, namespace: stored.namespace(), name: stored.name() };
-    let (operation, part, writer) = (Operation::Update, Part::Object, Writer::Unknown);
-    let request = Request { operation, object, part, writer, dry_run: true };
+    let (operation, part, writer) = (Operation::Update, Subresource::Object, Writer::Unknown);
+    let request = Request { operation, object, subresource: part, writer, dry_run: true };
     let write = Write::of_objects(request, [Some(&stored); 2], &Keys::default(), Time::default());
     let rules = File::read(BUILTIN).expect("the built-in rules are valid").rules;
     let mut locks = rules.iter().flatten().take_while(|rule| rule.exempt == Some(true));

@@ -1,5 +1,5 @@
 //! One rule: which writes it is for, and what it sets. That includes the thresholds at which a
-//! pattern is reported or refused.
+//! pattern is reported or rejected.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -34,21 +34,21 @@ pub struct Rule {
     pub matcher: Matcher,
     /// Never above the --mode of serve.
     pub mode: Option<Mode>,
-    /// Never report, annotate or refuse. With match.field, only those fields are exempt.
+    /// Never report, annotate or reject. With match.field, only those fields are exempt.
     #[schemars(with = "Option<Flag>")]
     pub exempt: Option<bool>,
     /// Report no self-fight and no churn of these writes. A fight between writers still is.
     #[schemars(with = "Option<Flag>")]
     pub exempt_alone: Option<bool>,
-    /// The writer, or its pod, that wins a fight. Its rivals are refused at any rate.
+    /// The writer, or its pod, that wins a fight. Its rivals are rejected at any rate.
     pub keeper: Option<Glob>,
-    /// Refuse these writes only in a fight whose keeper someone has named.
+    /// Reject these writes only in a fight whose keeper someone has named.
     #[schemars(with = "Option<Flag>")]
     pub require_keeper: Option<bool>,
-    /// Let these writes be refused although their writer is not a service account.
+    /// Let these writes be rejected although their writer is not a service account.
     #[schemars(with = "Option<Flag>")]
     pub refuse_users: Option<bool>,
-    /// The HTTP status of a refusal.
+    /// The HTTP status of a rejection.
     pub refusal_code: Option<Code>,
     pub write_limit: Option<WriteLimit>,
     pub thresholds: Option<Overrides>,
@@ -76,7 +76,7 @@ impl Rule {
 pub struct WriteLimit {
     /// On each object.
     pub per_object: Option<Rate>,
-    /// By each service account, over all objects. Its refusal carries Retry-After.
+    /// By each service account, over all objects. Its rejection carries Retry-After.
     pub per_account: Option<Rate>,
 }
 

@@ -4,7 +4,10 @@ use std::{borrow::Cow, fmt, marker::PhantomData, str::FromStr, time::Duration};
 
 use derive_more::Display;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Deserializer, de, de::Visitor};
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, Visitor},
+};
 
 use crate::change::ResourcePattern;
 
@@ -166,7 +169,7 @@ impl FromStr for Span {
     }
 }
 
-/// The HTTP status of a refusal.
+/// The HTTP status of a rejection.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Code(pub u16);
 

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::*;
 use crate::{
-    change::{Keys, Object, ObjectRef, Operation, Part, Request, User, Write, Writer},
+    change::{Keys, Object, ObjectRef, Operation, Request, Subresource, User, Write, Writer},
     time::Time,
 };
 
@@ -22,11 +22,12 @@ fn error(text: impl AsRef<[u8]>) -> String {
 fn with<T>(policy: &str, at: (&str, &str), look: impl Fn(&Settings<'_>, &Write<'_>) -> T) -> T {
     let object = |v| json!({"metadata": {"labels": {"team": "red"}}, "data": {"a": v, "b": v}});
     let texts = [object("x").to_string(), object("y").to_string()];
-    let [old, new] = texts.each_ref().map(|t| Object::parse(t, "secrets", Part::Object).unwrap());
+    let [old, new] =
+        texts.each_ref().map(|t| Object::parse(t, "secrets", Subresource::Object).unwrap());
     let request = Request {
         operation: Operation::Update,
         object: ObjectRef { uid: "", resource: "secrets", namespace: at.0, name: "prices" },
-        part: Part::Object,
+        subresource: Subresource::Object,
         writer: Writer::User(User { name: at.1, ..User::default() }),
         dry_run: false,
     };
@@ -36,10 +37,10 @@ fn with<T>(policy: &str, at: (&str, &str), look: impl Fn(&Settings<'_>, &Write<'
 }
 
 /// An update of which no field is known.
-fn bare<'a>(resource: &'a str, namespace: &'a str, part: Part) -> Write<'a> {
+fn bare<'a>(resource: &'a str, namespace: &'a str, part: Subresource) -> Write<'a> {
     let object = ObjectRef { uid: "", resource, namespace, name: "web" };
     let (operation, writer) = (Operation::Update, Writer::Unknown);
-    let request = Request { operation, object, part, writer, dry_run: false };
+    let request = Request { operation, object, subresource: part, writer, dry_run: false };
     Write::bare(request, &Keys::default(), Time::default())
 }
 
@@ -165,15 +166,15 @@ fn users_are_refusable_only_where_the_policy_says_so() {
 #[test]
 fn the_routine_of_kubernetes_is_exempt_also_where_no_field_is_known() {
     for (resource, part, is_exempt) in [
-        ("leases.coordination.k8s.io", Part::Object, true),
-        ("events", Part::Object, true),
-        ("events.events.k8s.io", Part::Object, true),
-        ("pods", Part::Status, true),
-        ("pods", Part::Object, false),
-        ("deployments.apps", Part::Status, true),
-        ("deployments.apps", Part::Scale, false),
-        ("nodes.longhorn.io", Part::Status, false),
-        ("ingresses.networking.k8s.io", Part::Status, false),
+        ("leases.coordination.k8s.io", Subresource::Object, true),
+        ("events", Subresource::Object, true),
+        ("events.events.k8s.io", Subresource::Object, true),
+        ("pods", Subresource::Status, true),
+        ("pods", Subresource::Object, false),
+        ("deployments.apps", Subresource::Status, true),
+        ("deployments.apps", Subresource::Scale, false),
+        ("nodes.longhorn.io", Subresource::Status, false),
+        ("ingresses.networking.k8s.io", Subresource::Status, false),
     ] {
         let mut write = bare(resource, "shop", part);
         Policy::default().apply(&mut write, Mode::Audit);
@@ -223,7 +224,7 @@ fn the_mode_says_where_it_comes_from_and_waits_for_a_namespaces_labels() {
         let (policy, mut namespaces) = (parse(policy), Namespaces::default());
         namespaces.on_policy(policy.label_keys());
         label.inspect(|&label| namespaces.set(namespace, &[("guard".into(), label.into())].into()));
-        let mut write = bare("secrets", namespace, Part::Object);
+        let mut write = bare("secrets", namespace, Subresource::Object);
         let settings = policy.apply_in(namespaces.get(namespace), &mut write, ceiling);
         assert_eq!(format!("{}: {}", settings.mode, settings.mode_source), expected);
     }
@@ -255,10 +256,10 @@ fn patronis_and_kureds_own_annotations_are_exempt_and_no_other() {
     ] {
         let texts = ["x", "y"].map(|v| json!({"metadata": {"annotations": {key: v}}}).to_string());
         let [old, new] =
-            texts.each_ref().map(|t| Object::parse(t, resource, Part::Object).unwrap());
+            texts.each_ref().map(|t| Object::parse(t, resource, Subresource::Object).unwrap());
         let object = ObjectRef { uid: "", resource, namespace: "shop", name: "db-0" };
-        let (operation, part, writer) = (Operation::Update, Part::Object, Writer::Unknown);
-        let request = Request { operation, object, part, writer, dry_run: false };
+        let (operation, part, writer) = (Operation::Update, Subresource::Object, Writer::Unknown);
+        let request = Request { operation, object, subresource: part, writer, dry_run: false };
         let objects = [Some(&old), Some(&new)];
         let mut write = Write::of_objects(request, objects, &Keys::default(), Time::default());
         Policy::default().apply(&mut write, Mode::Enforce);

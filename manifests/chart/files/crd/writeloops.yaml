@@ -43,7 +43,7 @@ spec:
             properties:
               allow:
                 description: >-
-                  Neither refuse nor annotate the writes in status.decisionScope. This goes
+                  Neither reject nor annotate the writes in status.decisionScope. This goes
                   before decisions.
                 type: boolean
               decisions:
@@ -151,9 +151,9 @@ spec:
                       description: A step, and the evidence that ties it to the rollouts.
                       properties:
                         difference:
-                          description: >-
-                            As a loop's, or "unchanged" or "recreated". It is left out where the source
-                            does not show it.
+                          description: |-
+                            As a loop's, or "unchanged" or "recreated". It is left out where the source does not show
+                            it.
                           nullable: true
                           type: string
                         evidence:
@@ -252,9 +252,9 @@ spec:
                     description: The change of the pod template, in one of the loop's workloads.
                     properties:
                       difference:
-                        description: >-
-                          As a loop's, or "unchanged" or "recreated". It is left out where the source
-                          does not show it.
+                        description: |-
+                          As a loop's, or "unchanged" or "recreated". It is left out where the source does not show
+                          it.
                         nullable: true
                         type: string
                       fields:
@@ -466,7 +466,7 @@ spec:
                 format: date-time
                 type: string
               heldSince:
-                description: Since when its undos have been refused, or in audit mode would have been.
+                description: Since when its undos have been rejected, or in audit mode would have been.
                 format: date-time
                 nullable: true
                 type: string
@@ -518,7 +518,7 @@ spec:
                 type: string
               limit:
                 description: >-
-                  The write limit under which its writes are refused, where nothing else is the
+                  The write limit under which its writes are rejected, where nothing else is the
                   cause.
                 nullable: true
                 type: string
@@ -538,12 +538,12 @@ spec:
                 nullable: true
                 type: integer
               namespaces:
-                description: Up to 20, by name. Those with refusals are the last to be left out.
+                description: Up to 20, by name. Those with rejections are the last to be left out.
                 items:
                   description: A loop's writes in one namespace, since that has been listed.
                   properties:
                     enforced:
-                      description: Whether the latest write here that was over the limit was really refused.
+                      description: Whether the latest write here that was over the limit was really rejected.
                       type: boolean
                     lastSeen:
                       format: date-time
@@ -661,7 +661,7 @@ spec:
                     minimum: 0.0
                     type: integer
                   refusalsPerMinute:
-                    description: Writes that were refused, or that enforce would have refused.
+                    description: Writes that were rejected, or that enforce would have rejected.
                     format: double
                     type: number
                   writesPerMinute:
@@ -674,7 +674,7 @@ spec:
                 - writesPerMinute
                 type: object
               reason:
-                description: Why nothing is refused.
+                description: Why nothing is rejected.
                 nullable: true
                 type: string
               resource:
@@ -717,7 +717,7 @@ spec:
                 items:
                   properties:
                     attempts:
-                      description: Attempts, refused ones included.
+                      description: Attempts, rejected ones included.
                       format: uint64
                       minimum: 0.0
                       type: integer
@@ -782,13 +782,13 @@ spec:
                       nullable: true
                       type: integer
                     refusals:
-                      description: Those that were refused, or that enforce would have refused.
+                      description: Those that were rejected, or that enforce would have rejected.
                       format: uint64
                       minimum: 0.0
                       nullable: true
                       type: integer
                     shield:
-                      description: Why it is not refused.
+                      description: Why it is not rejected.
                       enum:
                       - person
                       - system-user

@@ -1,5 +1,9 @@
 //! Loops that roll pods, and rollouts that are work.
 
+use crate::view::{
+    describe::answer,
+    page::{Format, Page},
+};
 use std::fmt::Display;
 
 use loopguard_core::{
@@ -107,10 +111,10 @@ impl Log {
     #[track_caller]
     fn story(&self) -> Vec<String> {
         let (found, chain) = self.only(Shape::Rollout);
-        let scenes = chain.scenes().into_iter().flat_map(|scene| {
-            [format!("{} {}", scene.writers, scene.deed)].into_iter().chain(scene.evidence)
+        let steps = chain.in_words().into_iter().flat_map(|step| {
+            [format!("{} {}", step.writers, step.action)].into_iter().chain(step.evidence)
         });
-        [found.headline()].into_iter().chain(scenes).chain([chain.fix()]).collect()
+        [found.headline()].into_iter().chain(steps).chain([chain.fix()]).collect()
     }
 
     #[track_caller]
@@ -134,6 +138,9 @@ fn a_chain_reads_from_its_first_write_to_the_rollouts() {
         "in ops:a, drop the stamp, or set it only when something else has changed.",
     ];
     assert_eq!(log.story(), story);
+    let mut page = Page::new(Format::Text);
+    answer(&mut page, &log.only(Shape::Rollout).0);
+    testbed::assert_documented("docs/find.md", "has rolled", &page.finish());
     assert!(!serde_json::to_string(&plain(&log.events)).unwrap().contains("planted"));
 
     let blind = log.without_bodies();

@@ -1,7 +1,7 @@
 //! The guard, `scan`, `watch` and the quiet check say the same of the same traffic.
 
 use loopguard_core::{
-    change::{Object, ObjectRef, Part, Request, User, Write, Writer},
+    change::{Object, ObjectRef, Request, Subresource, User, Write, Writer},
     finding::{Loop, cause::Advice},
     guard::Guard,
     policy::Mode,
@@ -9,7 +9,7 @@ use loopguard_core::{
 };
 
 use super::*;
-use crate::analysis::{quiet::unsettled::Recorder, scan::scan_bytes};
+use crate::analysis::{quiet::unsettled::WriteRecorder, scan::scan_bytes};
 
 /// Two values for each way in which they can differ. `None` removes the key.
 const VALUES: [[Option<&str>; 2]; 5] = [
@@ -35,11 +35,11 @@ fn stored(version: u64, manager: &str, value: Option<&str>) -> Value {
 fn judge(guard: &Guard, user: &str, objects: [&Value; 2], now: Time) {
     let texts = objects.map(Value::to_string);
     let objects =
-        texts.each_ref().map(|text| Object::parse(text, "secrets", Part::Object).unwrap());
+        texts.each_ref().map(|text| Object::parse(text, "secrets", Subresource::Object).unwrap());
     let request = Request {
         operation: Operation::Update,
         object: ObjectRef { uid: "", resource: "secrets", namespace: "shop", name: "tls" },
-        part: Part::Object,
+        subresource: Subresource::Object,
         writer: Writer::User(User { name: user, ..User::default() }),
         dry_run: false,
     };
@@ -60,7 +60,7 @@ fn all_give_the_same_writers_cause_and_fix() {
         let pauses =
             [rng.u64(400..900), if rng.bool() { rng.u64(10..30) } else { rng.u64(400..900) }];
         let mut watch = Run::new(Form::Whole, "");
-        let mut quiet = Recorder::new(Policy::default());
+        let mut quiet = WriteRecorder::new(Policy::default());
         let guard = Guard::new(Policy::default(), Mode::Audit);
         let mut log = String::new();
         let mut before = stored(0, "", None);

@@ -2,8 +2,9 @@
 
 use super::*;
 
-/// Each reader as `USER HEDGE LISTS-A-MINUTE IS-A-STORM`, after a watch of so many `seconds`. `quarter`
-/// takes the samples of each quarter of a second, and gives the lists that the server counts in it.
+/// Each reader as `USER HEDGE LISTS-A-MINUTE IS-A-STORM`, after a watch of so many `seconds`.
+/// `quarter` takes the samples of each quarter of a second, and gives the lists that the server
+/// counts in it.
 fn readers(
     seconds: u64,
     has_counters: bool,

@@ -16,18 +16,18 @@ use crate::{
         Verb,
         live::{
             Coverage, Coverages,
-            counters::{Counted, Counts, Reading, Series},
-            observation::Event,
-            requests::{InFlight, Sample},
+            counters::{Counts, MetricsPage, ResourceCounts, Series},
+            observation::ObjectEvent,
+            requests::{InFlight, RequestDump},
         },
     },
 };
 
 const START: Time = Time::from_millis(1_700_000_000_000);
 
-pub fn event(resource: &str, operation: Operation, object: &Value) -> Event {
+pub fn event(resource: &str, operation: Operation, object: &Value) -> ObjectEvent {
     let object = serde_json::value::to_raw_value(object).unwrap();
-    Event { resource: resource.into(), form: Form::Whole, operation, object, generation: 0 }
+    ObjectEvent { resource: resource.into(), form: Form::Whole, operation, object, generation: 0 }
 }
 
 /// A watch of Secrets.
@@ -59,7 +59,7 @@ impl Run {
     fn event(&mut self, resource: &str, operation: Operation, object: &Value) {
         let form = self.watched.get(resource).map_or(Form::Whole, |coverage| coverage.form);
         let event =
-            Event { form, generation: self.generation, ..event(resource, operation, object) };
+            ObjectEvent { form, generation: self.generation, ..event(resource, operation, object) };
         self.observe(Observation::Event(event));
     }
 
@@ -76,7 +76,7 @@ impl Run {
             if verb == Verb::Update { ["shop", "tls"] } else { ["", ""] }.map(Into::into);
         let (user, resource, arrived) = (user.into(), "secrets".into(), arrived.to_string());
         let requests = vec![InFlight { user, verb, resource, namespace, name, arrived }];
-        let sample = Sample { time: self.now, requests, shows_running: true };
+        let sample = RequestDump { time: self.now, requests, shows_running: true };
         self.observe(Observation::Requests(Ok(sample)));
     }
 
@@ -111,8 +111,12 @@ impl Run {
 
     fn count_lists(&mut self, lists: u64) {
         let counts = Counts([(Series::Lists, lists), (Series::ListBytes, lists * 1000)].into());
-        let resources = [("secrets".into(), Counted { counts, ..Counted::default() })].into();
-        self.observe(Observation::Counters(Ok(Reading { resources, ..Reading::default() })));
+        let resources =
+            [("secrets".into(), ResourceCounts { counts, ..ResourceCounts::default() })].into();
+        self.observe(Observation::Counters(Ok(MetricsPage {
+            resources,
+            ..MetricsPage::default()
+        })));
     }
 
     fn report(&self) -> Report {

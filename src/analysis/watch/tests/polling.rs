@@ -114,7 +114,8 @@ async fn catching_up_fetches_the_events_that_a_dead_connection_never_sent() {
         _ => Body::from_stream(futures::stream::pending::<std::io::Result<String>>()),
     };
     let routes = Router::new().route("/api/v1/secrets", get(collection));
-    let mut stream = Stream::new(Api::new(kube::Client::new(routes, "default")), Reads::Metadata);
+    let mut stream =
+        LiveStream::new(Api::new(kube::Client::new(routes, "default")), ObjectAccess::Metadata);
     stream.watch(Resource::core("secrets"), Purpose::Wanted);
     stream.read_until(Coverage::is_running, MINUTE, |_, _, _| {}).await;
     stream.catch_up(MINUTE, |_, _, _| {}).await;

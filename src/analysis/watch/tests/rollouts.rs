@@ -35,8 +35,11 @@ fn the_fourth_rollout_decides_and_the_third_is_undecided_while_more_may_come() {
 fn samples_name_the_writer_of_a_secret_whose_data_is_not_sent() {
     let report = Run::rolled(8).report();
     let [found] = &report.loops[..] else { panic!("{:?}", report.loops) };
-    let first = found.chain.as_ref().unwrap().scenes().remove(0);
-    assert_eq!((&*first.writers, &*first.deed), ("ops:issuer", "rewrites data in secret shop/tls"));
+    let first = found.chain.as_ref().unwrap().in_words().remove(0);
+    assert_eq!(
+        (&*first.writers, &*first.action),
+        ("ops:issuer", "rewrites data in secret shop/tls")
+    );
 }
 
 #[test]

@@ -48,7 +48,7 @@ pub enum Effect {
 }
 
 impl Effect {
-    fn of<V: Value>(from: Option<V>, to: Option<V>) -> Self {
+    fn of<V: FieldValue>(from: Option<V>, to: Option<V>) -> Self {
         let [before, after] = [from, to].map(|value| value.map_or(0, V::items));
         match from.zip(to) {
             _ if after > before => Self::AddsItems,
@@ -97,7 +97,7 @@ impl Hashes {
 
 /// A field's value. A review works each answer out of the text when it is asked, and a snapshot has
 /// stored those same answers, so the two cannot disagree.
-pub trait Value: Copy {
+pub trait FieldValue: Copy {
     /// What values are compared and sorted by.
     fn order(self) -> impl Ord;
 
@@ -131,7 +131,7 @@ pub trait Value: Copy {
 }
 
 impl<'a> Change<'a> {
-    pub(super) fn new<V: Value>(
+    pub(super) fn new<V: FieldValue>(
         section: Section,
         key: Cow<'a, str>,
         from: Option<V>,
@@ -160,7 +160,7 @@ impl<'a> Change<'a> {
     }
 
     /// The changes between two objects, whose fields come in order. Equal values are not hashed.
-    pub(super) fn between<V: Value>(
+    pub(super) fn between<V: FieldValue>(
         old: impl Iterator<Item = (Path<'a>, V)>,
         new: impl Iterator<Item = (Path<'a>, V)>,
     ) -> Vec<Self> {
@@ -195,7 +195,7 @@ const MAX_CHANGES: usize = 256;
 
 /// A value with whatever it holds, as JSON or as fingerprints.
 pub(super) trait Node: Copy {
-    fn value(self) -> impl Value;
+    fn value(self) -> impl FieldValue;
 
     fn is_same_as(self, other: Self) -> bool;
 
@@ -224,7 +224,7 @@ impl<N> Parts<N> {
 
 /// The changes between the members of two objects, in the order of their paths.
 pub(super) fn changes<'a, N: Node>(old: &Parts<N>, new: &Parts<N>) -> Vec<Change<'a>> {
-    let mut walk = Walk { path: String::new(), changes: Vec::new() };
+    let mut walk = TreeDiff { path: String::new(), changes: Vec::new() };
     for (step, nodes) in paired(old, new) {
         walk.step(step, nodes, 1);
     }
@@ -245,12 +245,12 @@ fn paired<'p, N: Node>(
     pairs.into_iter().filter(|(_, [old, new])| !old.zip(*new).is_some_and(|(a, b)| a.is_same_as(b)))
 }
 
-struct Walk<'a> {
+struct TreeDiff<'a> {
     path: String,
     changes: Vec<Change<'a>>,
 }
 
-impl Walk<'_> {
+impl TreeDiff<'_> {
     fn step<N: Node>(&mut self, step: &str, [old, new]: [Option<N>; 2], depth: usize) {
         let parent = self.path.len();
         self.path += step;

@@ -2,12 +2,12 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use crate::{
-    change::{Part, Path, path::Step},
+    change::{Path, Subresource, path::Step},
     fixtures,
 };
 
 fn changed(old: &Value, new: &Value) -> Vec<String> {
-    fixtures::changed(Part::Object, old, new)
+    fixtures::changed(Subresource::Object, old, new)
 }
 
 #[test]
@@ -65,8 +65,10 @@ fn bookkeeping_is_no_field_and_data_is_not_a_config_maps() {
 fn a_scale_tells_only_the_replicas_and_leaves_out_zero() {
     let scale = |spec, ready| json!({"spec": spec, "status": {"replicas": ready}});
     let (none, three) = (scale(json!({}), 1), scale(json!({"replicas": 3}), 2));
-    assert_eq!(fixtures::changed(Part::Scale, &none, &three), ["spec.replicas"]);
-    assert!(fixtures::changed(Part::Scale, &none, &scale(json!({"replicas": 0}), 2)).is_empty());
+    assert_eq!(fixtures::changed(Subresource::Scale, &none, &three), ["spec.replicas"]);
+    assert!(
+        fixtures::changed(Subresource::Scale, &none, &scale(json!({"replicas": 0}), 2)).is_empty()
+    );
 }
 
 #[test]

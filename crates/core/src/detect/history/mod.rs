@@ -16,14 +16,14 @@ use std::{cmp::Reverse, time::Duration};
 
 use smallvec::SmallVec;
 
-use self::{moves::Few, track::Claim};
+use self::{moves::Few, track::Priority};
 pub use self::{
     moves::{Attempt, Crowd},
     track::{Meaning, Reading, Track},
 };
-use super::shapes::{Link, Linked, LoopId, NO_OPS_FOR_A_CHANGE, NO_OPS_OF_A_HABIT};
+use super::shapes::{Linked, LoopId, Membership, NO_OPS_FOR_A_CHANGE, NO_OPS_OF_A_HABIT};
 use crate::{
-    change::{AccountId, FieldId, Part, Version, Write},
+    change::{AccountId, FieldId, Subresource, Version, Write},
     meter::{Streak, Window},
     time::{MINUTE, SECOND, Stamp, TEN_MINUTES, TEN_SECONDS, Time},
 };
@@ -37,7 +37,8 @@ const LINKS: usize = 3;
 /// means that etcd was restored from a backup.
 const LONGEST_RACE: Duration = SECOND.saturating_mul(2);
 
-/// An object has rested if it was not written for this long, and for so many times its pause before.
+/// An object has rested if it was not written for this long, and for so many times its pause
+/// before.
 const REST: Duration = SECOND.saturating_mul(2);
 const PAUSES_OF_A_REST: u32 = 3;
 
@@ -61,21 +62,21 @@ pub struct History {
     version: Option<Version>,
     is_version_taken: bool,
     tracks: Few<Track, TRACKS>,
-    writers: Few<Usage, WRITERS>,
-    links: Few<Link, LINKS>,
+    writers: Few<AccountUpdates, WRITERS>,
+    links: Few<Membership, LINKS>,
     /// The updates that undo nothing: how long they have kept up their rate, and the latest.
     rewrites: (Streak, Window),
     no_ops: Option<NoOps>,
 }
 
 /// One account's recent updates of the object.
-struct Usage {
+struct AccountUpdates {
     account: AccountId,
     minute: Window,
     ten_minutes: Window,
 }
 
-impl Usage {
+impl AccountUpdates {
     fn counts(&self, now: Stamp) -> [u32; 2] {
         [self.minute.count(MINUTE, now), self.ten_minutes.count(TEN_MINUTES, now)]
     }
@@ -167,15 +168,19 @@ impl History {
     /// Counts an update, and gives its account's counts for the last minute and the last ten.
     pub fn count_update(&mut self, write: &Write<'_>) -> [u32; 2] {
         let (account, now) = (write.writer_id.account, write.time.stamp());
-        let new = || Usage { account, minute: Window::default(), ten_minutes: Window::default() };
+        let new = || AccountUpdates {
+            account,
+            minute: Window::default(),
+            ten_minutes: Window::default(),
+        };
         let usage = self.writers.touch(|usage| usage.account == account, new);
         usage.minute.add(MINUTE, now);
         usage.ten_minutes.add(TEN_MINUTES, now);
         usage.counts(now)
     }
 
-    /// Counts an update that undoes nothing. Gives how long those have kept up this rate, and how many
-    /// came in the last ten seconds.
+    /// Counts an update that undoes nothing. Gives how long those have kept up this rate, and how
+    /// many came in the last ten seconds.
     pub fn count_rewrite(&mut self, per_second: f64, now: Time) -> (Duration, u32) {
         let ((streak, latest), now) = (&mut self.rewrites, now.stamp());
         latest.add(TEN_SECONDS, now);
@@ -187,7 +192,7 @@ impl History {
     pub fn is_self_triggered(&self, write: &Write<'_>, in_ten_seconds: u32, enough: u32) -> bool {
         if write.guarded().any(|(_, change)| change.stores_old_version) {
             // A writer may also note the version of someone else's change, once for each.
-            let is_alone = write.part != Part::Status && self.writers.len() == 1;
+            let is_alone = write.subresource != Subresource::Status && self.writers.len() == 1;
             let is_busy = self.usage(write.time).any(|(_, [_, updates])| updates >= enough);
             return is_alone && is_busy || in_ten_seconds >= enough;
         }
@@ -244,7 +249,7 @@ impl History {
         let claim = |track: &Track| (track.claim(gap, now), Reverse(track.idle(now)));
         if self.tracks.len() == TRACKS
             && let Some(weakest) = self.tracks.iter().min_by_key(|track| claim(track))
-            && !matches!(claim(weakest).0, Claim::OnProbation | Claim::Undos)
+            && !matches!(claim(weakest).0, Priority::OnProbation | Priority::Undos)
         {
             let field = weakest.field;
             self.tracks.retain(|track| track.field != field);
@@ -254,12 +259,12 @@ impl History {
 }
 
 impl Linked for History {
-    fn links(&self) -> &[Link] {
+    fn links(&self) -> &[Membership] {
         &self.links
     }
 
-    fn link(&mut self, id: LoopId) -> &mut Link {
-        self.links.touch(|link| link.loop_id == id, || Link::to(id))
+    fn link(&mut self, id: LoopId) -> &mut Membership {
+        self.links.touch(|link| link.loop_id == id, || Membership::to(id))
     }
 }
 
@@ -268,7 +273,7 @@ const REACH: i8 = 2 * NO_OPS_OF_A_HABIT.cast_signed();
 
 struct NoOps {
     /// Who sent the last one, to which part, and when.
-    sender: (AccountId, Part),
+    sender: (AccountId, Subresource),
     last: Stamp,
     balance: i8,
 }
@@ -307,15 +312,15 @@ impl NoOps {
     }
 }
 
-fn sender(write: &Write<'_>) -> (AccountId, Part) {
-    (write.writer_id.account, write.part)
+fn sender(write: &Write<'_>) -> (AccountId, Subresource) {
+    (write.writer_id.account, write.subresource)
 }
 
 #[test]
 fn the_fullest_history_takes_under_a_kibibyte() {
     let fullest = size_of::<History>()
         + TRACKS * size_of::<Track>()
-        + WRITERS * size_of::<Usage>()
-        + LINKS * size_of::<Link>();
+        + WRITERS * size_of::<AccountUpdates>()
+        + LINKS * size_of::<Membership>();
     assert!(fullest < 1024, "{fullest}");
 }

@@ -123,7 +123,8 @@ impl Moves {
         self.stored.iter().any(|made| made.to == value)
     }
 
-    /// Whether one value has been followed by different ones, if `next` follows the one that stands.
+    /// Whether one value has been followed by different ones, if `next` follows the one that
+    /// stands.
     pub fn wanders(&self, next: Fingerprint) -> bool {
         let values = self.stored.iter().map(|made| made.to).chain([next]);
         let steps = values.clone().zip(values.skip(1)).filter(|(from, to)| from != to);

@@ -1,4 +1,4 @@
-//! Each row is a script of writes (see `write::script`), and what is made of the last one.
+//! Each WriteLoop is a script of writes (see `write::script`), and what is made of the last one.
 
 use super::{Attempt::*, Meaning::*, *};
 use crate::{change::script::Player, time::MINUTE};

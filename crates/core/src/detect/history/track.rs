@@ -6,21 +6,21 @@ use std::time::Duration;
 
 use super::moves::{Attempt, Crowd, KEPT, Move, Moves};
 use crate::{
-    change::{Change, Effect, FieldId, Part, Version, Write, WriterId},
+    change::{Change, Effect, FieldId, Subresource, Version, Write, WriterId},
     detect::shapes::LoopId,
     meter::{Share, Window},
     time::{MINUTE, Stamp, TEN_SECONDS},
 };
 
-/// Writers shake hands if in one turn of so many, a writer goes on from its own value. A stale cache
-/// makes a fighter do that too, but more seldom.
+/// Writers shake hands if in one turn of so many, a writer goes on from its own value. A stale
+/// cache makes a fighter do that too, but more seldom.
 const TURNS_TO_A_HANDSHAKE: u32 = 5;
 
 /// Changes without an undo, after which another field may have the track's place.
 const BARREN_CHANGES: u8 = 4;
 
 /// How long a new track keeps its place while it waits for its field's second change. That is the
-/// longest round of a fight that is fast enough to refuse, with room for jitter.
+/// longest round of a fight that is fast enough to reject, with room for jitter.
 const PROBATION: Duration = TEN_SECONDS;
 
 /// What a change does to the moves before it.
@@ -52,7 +52,7 @@ pub struct Track {
     /// How often the writer has moved on in this turn.
     moves_in_turn: u8,
     changes: u8,
-    /// A write against the value that stands has been refused.
+    /// A write against the value that stands has been rejected.
     pub is_challenged: bool,
     pub undos: Undos,
 }
@@ -77,7 +77,7 @@ impl Undos {
 
 /// A track's claim to its place, the weakest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Claim {
+pub enum Priority {
     /// Its field keeps changing without an undo, as a heartbeat does.
     Barren,
     Idle,
@@ -144,14 +144,14 @@ impl Track {
     }
 
     /// How strong its claim to its place is, when another field wants one.
-    pub fn claim(&self, gap: Duration, now: Stamp) -> Claim {
+    pub fn claim(&self, gap: Duration, now: Stamp) -> Priority {
         match (self.undos.count, self.idle(now)) {
-            (0, _) if self.changes >= BARREN_CHANGES => Claim::Barren,
-            (0, idle) if idle >= PROBATION => Claim::Idle,
-            (0, _) => Claim::OnProbation,
-            (_, idle) if idle >= gap => Claim::Idle,
-            (_, idle) if idle >= MINUTE => Claim::SlowUndos,
-            _ => Claim::Undos,
+            (0, _) if self.changes >= BARREN_CHANGES => Priority::Barren,
+            (0, idle) if idle >= PROBATION => Priority::Idle,
+            (0, _) => Priority::OnProbation,
+            (_, idle) if idle >= gap => Priority::Idle,
+            (_, idle) if idle >= MINUTE => Priority::SlowUndos,
+            _ => Priority::Undos,
         }
     }
 
@@ -202,7 +202,7 @@ impl Track {
         };
         reading.is_handshake = reading.turns().is_at_least_one_in(TURNS_TO_A_HANDSHAKE);
         let may_be_measured = change.effect == Effect::Rises
-            || (write.part == Part::Status && change.effect != Effect::Reorders);
+            || (write.subresource == Subresource::Status && change.effect != Effect::Reorders);
         reading.wanders =
             may_be_measured && reading.is_alone() && reading.track.moves.wanders(change.to);
         reading.meaning = reading.meaning_of(change, repeats);
@@ -211,7 +211,7 @@ impl Track {
         }
         reading.forget_stale_undos(gap, now);
         // A status that goes through its steps in each scheduled reconcile does not wake itself.
-        let is_next_reconcile = write.part == Part::Status
+        let is_next_reconcile = write.subresource == Subresource::Status
             && reading.meaning == Meaning::SelfUndo
             && change.effect != Effect::Reorders
             && has_rested;
@@ -233,7 +233,7 @@ impl Reading {
         if self.starts_a_turn {
             turns.add(self.moves_on);
         } else if self.moves_on && !self.track.is_challenged {
-            // Where the rival was refused, it has had its turn in between.
+            // Where the rival was rejected, it has had its turn in between.
             turns.mark_latest();
         }
         turns
@@ -269,8 +269,8 @@ impl Reading {
         change.from.is_absent() && self.track.moves.has_added_field()
     }
 
-    /// Starts the count of undos again after a rest, a handshake, a measurement, or a change in whom
-    /// they undo.
+    /// Starts the count of undos again after a rest, a handshake, a measurement, or a change in
+    /// whom they undo.
     fn forget_stale_undos(&mut self, gap: Duration, now: Stamp) {
         let are_its_own = self.meaning == Meaning::SelfUndo;
         let is_another_loop = self.is_undo() && are_its_own != self.track.undos.are_its_own;
@@ -284,7 +284,7 @@ impl Reading {
         }
     }
 
-    /// The track once the change has been refused.
+    /// The track once the change has been rejected.
     pub fn refused(&self, write: &Write<'_>, crowd: &mut Crowd) -> Track {
         let mut track = Track { is_challenged: true, ..self.track.clone() };
         track.undos.last = write.time.stamp();

@@ -1,5 +1,6 @@
-//! What makes a loop the loop that it is, the name that follows from that, and an index of such keys.
-//! This one rule matches a write to its loop, a loop to its WriteLoop, and two findings to each other.
+//! What makes a loop the loop that it is, the name that follows from that, and an index of such
+//! keys. This one rule matches a write to its loop, a loop to its WriteLoop, and two findings to
+//! each other.
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
@@ -10,8 +11,8 @@ use crate::{
     text::sorted_set,
 };
 
-/// How many fields a loop has at most. It bounds the size of a WriteLoop. So many fights that differ
-/// only in their key, or only in one side, are one fight.
+/// How many fields a loop has at most. It bounds the size of a WriteLoop. So many fights that
+/// differ only in their key, or only in one side, are one fight.
 pub const MAX_FIELDS: usize = 8;
 
 /// How many of a loop's accounts it is known by.

@@ -13,7 +13,7 @@ use self::key::Index;
 pub use self::key::{LoopKey, MAX_FIELDS, Place, fnv, is_short_for, loop_name, name_for_tenant};
 use super::{
     objects::Name,
-    shapes::{Level, Link, LoopId, ObjectCounts, Shape, Spread},
+    shapes::{Level, LoopId, Membership, ObjectCounts, Shape, Spread},
 };
 use crate::{
     change::{AccountId, FieldId, ObjectId, Path, Write},
@@ -23,7 +23,7 @@ use crate::{
     time::{MINUTE, Time},
 };
 
-/// Reported loops: room for a full set of rows, and for as many again that have none.
+/// Reported loops: room for a full set of WriteLoops, and for as many again that have none.
 const REPORTED: usize = 512;
 
 /// Candidates have places of their own, so that a new loop can always show how bad it is.
@@ -34,8 +34,8 @@ const CANDIDATES: usize = 512;
 const LEAD_TO_TAKE_A_PLACE: u32 = 5;
 
 #[derive(Default)]
-pub struct Loops {
-    open: BTreeMap<LoopId, Loop>,
+pub struct OpenLoops {
+    open: BTreeMap<LoopId, OpenLoop>,
     last_id: LoopId,
     index: Index,
     names: HashMap<String, LoopId>,
@@ -44,17 +44,17 @@ pub struct Loops {
     /// While the table is full, the loops that may give up their place, the slowest last.
     spare: Vec<(u32, LoopId)>,
     /// Reported loops that have closed since the last tick.
-    closed: Vec<(LoopId, Loop)>,
+    closed: Vec<(LoopId, OpenLoop)>,
     /// Loops that went unreported because worse ones had every place.
     overflow: u64,
 }
 
-impl Loops {
-    pub fn get(&self, id: LoopId) -> Option<&Loop> {
+impl OpenLoops {
+    pub fn get(&self, id: LoopId) -> Option<&OpenLoop> {
         self.open.get(&id)
     }
 
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = (LoopId, &Loop)> {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (LoopId, &OpenLoop)> {
         self.open.iter().map(|(id, found)| (*id, found))
     }
 
@@ -62,30 +62,33 @@ impl Loops {
         self.overflow
     }
 
-    pub fn named(&self, name: &str) -> Option<(LoopId, &Loop)> {
+    pub fn named(&self, name: &str) -> Option<(LoopId, &OpenLoop)> {
         let id = *self.names.get(name)?;
         self.get(id).filter(|found| found.name() == Some(name)).map(|found| (id, found))
     }
 
     /// The loop that an annotation names, perhaps in short.
-    pub fn annotated_as(&self, name: &str) -> Option<(LoopId, &Loop)> {
+    pub fn annotated_as(&self, name: &str) -> Option<(LoopId, &OpenLoop)> {
         self.named(name)
             .or_else(|| self.named(self.names.keys().find(|full| is_short_for(name, full))?))
     }
 
     /// The loops that an object with these links is in, the latest first.
-    pub fn linked<'a>(&'a self, links: &'a [Link]) -> impl Iterator<Item = (LoopId, &'a Loop)> {
+    pub fn linked<'a>(
+        &'a self,
+        links: &'a [Membership],
+    ) -> impl Iterator<Item = (LoopId, &'a OpenLoop)> {
         links.iter().rev().filter_map(|link| Some((link.loop_id, self.get(link.loop_id)?)))
     }
 
     /// The loops elsewhere that match `key`.
-    fn matching<'a>(&'a self, key: &'a LoopKey) -> impl Iterator<Item = (LoopId, &'a Loop)> {
+    fn matching<'a>(&'a self, key: &'a LoopKey) -> impl Iterator<Item = (LoopId, &'a OpenLoop)> {
         let near = self.index.near(key).filter_map(|id| Some((id, self.get(id)?)));
         near.filter(|(_, found)| key.matches(found.key(), Place::Elsewhere))
     }
 
     /// The loop of a write that has `key`, to an object with these links.
-    pub fn find(&self, key: &LoopKey, links: &[Link]) -> Option<LoopId> {
+    pub fn find(&self, key: &LoopKey, links: &[Membership]) -> Option<LoopId> {
         let here =
             self.linked(links).find(|(_, found)| key.matches(found.key(), Place::SameObject));
         here.or_else(|| self.matching(key).next()).map(|(id, _)| id)
@@ -97,7 +100,7 @@ impl Loops {
         if let Some((stalest, _)) = self.candidates.push(self.last_id, false) {
             self.close(stalest);
         }
-        self.open.insert(self.last_id, Loop::new(like.shape(), gap));
+        self.open.insert(self.last_id, OpenLoop::new(like.shape(), gap));
         self.last_id
     }
 
@@ -114,7 +117,7 @@ impl Loops {
         };
         let parts =
             like(LoopKey::has_the_rivals_of).or_else(|| like(LoopKey::has_a_side_and_field_of));
-        let (id, mut whole, mut writes) = (self.open(key, gap), Loop::new(key.shape(), gap), 0);
+        let (id, mut whole, mut writes) = (self.open(key, gap), OpenLoop::new(key.shape(), gap), 0);
         for part in parts.into_iter().flatten() {
             if let Some(found) = self.get(part) {
                 whole.absorb(found);
@@ -136,7 +139,7 @@ impl Loops {
     }
 
     /// Changes a loop, and keeps it findable by whatever key and name it has afterwards.
-    pub fn update<T>(&mut self, id: LoopId, change: impl FnOnce(&mut Loop) -> T) -> Option<T> {
+    pub fn update<T>(&mut self, id: LoopId, change: impl FnOnce(&mut OpenLoop) -> T) -> Option<T> {
         let found = self.open.get_mut(&id)?;
         let accounts = found.key().accounts().len();
         let result = change(found);
@@ -158,13 +161,14 @@ impl Loops {
         self.open.len() - self.candidates.len()
     }
 
-    /// Reports a candidate, if there is room or it is far worse than the slowest loop that has a place.
+    /// Reports a candidate, if there is room or it is far worse than the slowest loop that has a
+    /// place.
     pub fn report(&mut self, id: LoopId, now: Time) {
         if !self.candidates.contains(&id) {
             return;
         }
         if self.reported() < REPORTED || self.make_room(id, now) {
-            self.update(id, Loop::report);
+            self.update(id, OpenLoop::report);
         } else if self.candidates.put(id, true) == Some(false) {
             self.overflow += 1;
         }
@@ -179,10 +183,11 @@ impl Loops {
         true
     }
 
-    /// Replaces what the rows say. Each row that matters gets a loop, made from the row if need be.
-    pub fn adopt(&mut self, rows: Vec<Stored>, gap: Duration) {
+    /// Replaces what the WriteLoops say. Each WriteLoop that matters gets a loop, made from the
+    /// WriteLoop if need be.
+    pub fn adopt(&mut self, write_loops: Vec<AdoptedLoop>, gap: Duration) {
         let mut taken = HashSet::default();
-        for stored in rows {
+        for stored in write_loops {
             let id = match self.loop_of(&stored, &taken) {
                 Some(id) => id,
                 None if stored.matters() && self.reported() < 2 * REPORTED => {
@@ -197,8 +202,9 @@ impl Loops {
         orphans.for_each(|(_, found)| found.on_stored(None));
     }
 
-    /// The loop that a row speaks of: one with its name or an alias, or a candidate with its key.
-    fn loop_of(&self, stored: &Stored, taken: &HashSet<LoopId>) -> Option<LoopId> {
+    /// The loop that a WriteLoop speaks of: one with its name or an alias, or a candidate with its
+    /// key.
+    fn loop_of(&self, stored: &AdoptedLoop, taken: &HashSet<LoopId>) -> Option<LoopId> {
         let names = stored.aliases.iter().chain([&stored.name]);
         let candidates = self
             .matching(&stored.key)
@@ -209,10 +215,10 @@ impl Loops {
     }
 
     /// Closes the loops that are over, and gives those that had been reported.
-    pub fn tick(&mut self, now: Time) -> Vec<(LoopId, Loop)> {
+    pub fn tick(&mut self, now: Time) -> Vec<(LoopId, OpenLoop)> {
         let over = self.iter().filter(|(_, found)| found.is_over(now)).map(|(id, _)| id);
         over.collect::<Vec<_>>().into_iter().for_each(|id| self.close(id));
-        self.names.retain(|name, id| self.open.get(id).and_then(Loop::name) == Some(name));
+        self.names.retain(|name, id| self.open.get(id).and_then(OpenLoop::name) == Some(name));
 
         self.spare.clear();
         if self.reported() >= REPORTED {
@@ -224,7 +230,7 @@ impl Loops {
     }
 }
 
-pub struct Loop {
+pub struct OpenLoop {
     key: LoopKey,
     /// The names of the key's fields, and of its accounts as far as they have written.
     paths: Vec<String>,
@@ -238,12 +244,13 @@ pub struct Loop {
     /// The writes that keep it going, and the longest `gap` of their policies.
     pulse: Pulse,
     gap: Duration,
-    /// Its last write was refused, and a refused client may wait 1,000 s whatever the loop's pace was.
+    /// Its last write was rejected, and a rejected client may wait 1,000 s whatever the loop's pace
+    /// was.
     awaits_a_writer: bool,
-    stored: Option<Stored>,
+    stored: Option<AdoptedLoop>,
 }
 
-impl Loop {
+impl OpenLoop {
     fn new(shape: Shape, gap: Duration) -> Self {
         Self {
             key: LoopKey::new(shape, [], []),
@@ -279,7 +286,7 @@ impl Loop {
     }
 
     /// What its WriteLoop says.
-    pub fn stored(&self) -> Option<&Stored> {
+    pub fn stored(&self) -> Option<&AdoptedLoop> {
         self.stored.as_ref()
     }
 
@@ -300,7 +307,7 @@ impl Loop {
         self.key.accounts().contains(&AccountId::named(write.writer.user(), write.writer.manager()))
     }
 
-    /// Whether it is reported, and writes of it have been seen and not just a row.
+    /// Whether it is reported, and writes of it have been seen and not just a WriteLoop.
     pub fn is_seen(&self) -> bool {
         self.name.is_some() && self.has_writes()
     }
@@ -332,16 +339,16 @@ impl Loop {
         }
     }
 
-    /// One that is only known from a row stays for as long as that matters.
+    /// One that is only known from a WriteLoop stays for as long as that matters.
     fn is_over(&self, now: Time) -> bool {
         match (self.first_write, &self.name) {
-            (None, _) => !self.stored().is_some_and(Stored::matters),
+            (None, _) => !self.stored().is_some_and(AdoptedLoop::matters),
             (Some(_), Some(_)) if !self.awaits_a_writer => self.pulse.is_quiet(self.gap, now),
             (Some(_), _) => now.since(self.pulse.last()) >= self.gap,
         }
     }
 
-    /// Whether a worse loop may have its place. Our refusals may be what makes it slow.
+    /// Whether a worse loop may have its place. Our rejections may be what makes it slow.
     fn may_make_room(&self) -> bool {
         self.is_seen() && !self.awaits_a_writer && !self.has_a_decision()
     }
@@ -359,7 +366,7 @@ impl Loop {
     }
 
     /// Takes in a write, after which its object shows `level` of the pattern.
-    pub(super) fn on_write(&mut self, link: &mut Link, level: Level, now: Time) {
+    pub(super) fn on_write(&mut self, link: &mut Membership, level: Level, now: Time) {
         self.objects.count(link, level, now);
         self.first_write.get_or_insert(now);
         self.writes += 1;
@@ -368,7 +375,7 @@ impl Loop {
 
     /// Takes in a write that keeps it going, `pause` after the last on its object.
     pub(super) fn keep_alive(&mut self, pause: Duration, gap: Duration, now: Time) {
-        // A pause after a refusal is of our own making.
+        // A pause after a rejection is of our own making.
         self.pulse.beat(if self.awaits_a_writer { self.pause() } else { pause }, now);
         self.gap = self.gap.max(gap);
     }
@@ -406,8 +413,8 @@ impl Loop {
         self.name.get_or_insert_with(natural);
     }
 
-    /// Takes in what its row says, or that it has none.
-    fn on_stored(&mut self, stored: Option<Stored>) {
+    /// Takes in what its WriteLoop says, or that it has none.
+    fn on_stored(&mut self, stored: Option<AdoptedLoop>) {
         if let Some(stored) = &stored {
             self.name = Some(stored.name.clone());
             stored.paths.iter().for_each(|path| self.add_field(Path::parse(path)));
@@ -417,7 +424,7 @@ impl Loop {
     }
 }
 
-pub struct Stored {
+pub struct AdoptedLoop {
     /// The loop's name from here on, and the others that it has gone by.
     pub name: String,
     pub aliases: Vec<String>,
@@ -427,7 +434,7 @@ pub struct Stored {
     /// The objects that it lists, by name.
     pub objects: Vec<ObjectId>,
     pub is_active: bool,
-    /// Its stored and its refused writes.
+    /// Its stored and its rejected writes.
     pub per_minute: f64,
     /// The latest decision on it. The policy applies that; this is for showing it.
     pub decision: Option<Decided>,
@@ -439,7 +446,7 @@ pub enum Decided {
     Keep(Glob),
 }
 
-impl Stored {
+impl AdoptedLoop {
     /// Whether its loop is needed although no write of it may have been seen.
     pub fn matters(&self) -> bool {
         self.is_active || self.decision.is_some()

@@ -1,5 +1,5 @@
-//! How an object belongs to a loop, and when a pattern is enough to report. A loop counts its objects
-//! without a list of them.
+//! How an object belongs to a loop, and when a pattern is enough to report. A loop counts its
+//! objects without a list of them.
 
 #[cfg(test)]
 mod tests;
@@ -26,8 +26,8 @@ const LEEWAY: f64 = 0.9;
 /// Rewrites of one object in ten seconds that need not last a minute to be churn.
 const FLOOD: u32 = 100;
 
-/// The no-ops on one object from which they count, and how many must then count in all. A resync that
-/// touches each object a few times is no loop.
+/// The no-ops on one object from which they count, and how many must then count in all. A resync
+/// that touches each object a few times is no loop.
 pub const NO_OPS_OF_A_HABIT: u8 = 5;
 pub const NO_OPS_OF_A_LOOP: u64 = 30;
 
@@ -38,8 +38,8 @@ pub const NO_OPS_FOR_A_CHANGE: u8 = 2;
 /// over sooner.
 const CREATING_SPAN: Duration = MINUTE.saturating_mul(2);
 
-/// So many revisions of one Helm release in a row are a loop, if each comes this soon after the last.
-/// A Helm operator reconciles once a minute, and a pipeline that ships takes longer.
+/// So many revisions of one Helm release in a row are a loop, if each comes this soon after the
+/// last. A Helm operator reconciles once a minute, and a pipeline that ships takes longer.
 pub const REVISIONS_OF_A_LOOP: u32 = 20;
 pub const LONGEST_PAUSE_BETWEEN_REVISIONS: Duration = MINUTE.saturating_mul(2);
 
@@ -63,7 +63,7 @@ impl Shape {
     pub const ALL: [Self; 6] =
         [Self::Fight, Self::SelfFight, Self::Churn, Self::Recreate, Self::NoOp, Self::Rollout];
 
-    /// Whether it is made of undos, and so has sides of which one can be refused.
+    /// Whether it is made of undos, and so has sides of which one can be rejected.
     pub fn has_sides(self) -> bool {
         matches!(self, Self::Fight | Self::SelfFight)
     }
@@ -80,7 +80,7 @@ pub struct Spread {
     /// Objects that show some of the pattern or more, and those that show all of it.
     pub some: u32,
     pub full: u32,
-    /// Its writes, refused ones included: in all, and in the last minute.
+    /// Its writes, rejected ones included: in all, and in the last minute.
     pub writes: u64,
     pub in_a_minute: u32,
     /// The time from its first write to its last.
@@ -177,14 +177,14 @@ pub enum Level {
 
 /// An object's place in one loop.
 #[derive(Clone, Copy)]
-pub struct Link {
+pub struct Membership {
     pub loop_id: LoopId,
     /// The epoch in which it was last counted, and at which level.
     epoch: u16,
     level: Option<Level>,
 }
 
-impl Link {
+impl Membership {
     pub fn to(loop_id: LoopId) -> Self {
         Self { loop_id, epoch: 0, level: None }
     }
@@ -193,21 +193,21 @@ impl Link {
 /// What can be in loops: an object, or a name that comes and goes.
 pub trait Linked {
     /// The loops that it is in, the latest last.
-    fn links(&self) -> &[Link];
+    fn links(&self) -> &[Membership];
 
     /// Its place in a loop, which it gets if it has none.
-    fn link(&mut self, id: LoopId) -> &mut Link;
+    fn link(&mut self, id: LoopId) -> &mut Membership;
 }
 
 /// What is in one loop at most.
-impl Linked for Option<Link> {
-    fn links(&self) -> &[Link] {
+impl Linked for Option<Membership> {
+    fn links(&self) -> &[Membership] {
         self.as_slice()
     }
 
-    fn link(&mut self, id: LoopId) -> &mut Link {
+    fn link(&mut self, id: LoopId) -> &mut Membership {
         self.take_if(|link| link.loop_id != id);
-        self.get_or_insert(Link::to(id))
+        self.get_or_insert(Membership::to(id))
     }
 }
 
@@ -225,7 +225,7 @@ impl ObjectCounts {
         Self { epoch_length, epoch: 0, counts: Default::default(), total: 0 }
     }
 
-    pub fn count(&mut self, link: &mut Link, level: Level, now: Time) {
+    pub fn count(&mut self, link: &mut Membership, level: Level, now: Time) {
         let mut epoch = (now.millis() / millis(self.epoch_length).max(1)) as u16;
         match epoch.wrapping_sub(self.epoch) {
             0 => {}
@@ -256,7 +256,7 @@ impl ObjectCounts {
 #[test]
 fn an_object_counts_once_and_drops_out_when_quiet() {
     let (mut all, mut links) =
-        (ObjectCounts::new(crate::time::SECOND), [Link::to(LoopId::default()); 2]);
+        (ObjectCounts::new(crate::time::SECOND), [Membership::to(LoopId::default()); 2]);
     let mut count = |object: usize, level, millis| {
         all.count(&mut links[object], level, Time::from_millis(millis));
         (all.at_least(Level::Some), all.at_least(Level::Full), all.total)

@@ -1,5 +1,5 @@
 //! Workloads whose pod template keeps changing while no new image ships, and the writes that lead
-//! to that. Nothing is refused for it.
+//! to that. Nothing is rejected for it.
 //!
 //! A *run* is one workload's rollouts since it last shipped an image or rested. From its first,
 //! `sources` remembers the writes in its namespace, among which the run finds its *suspects*.
@@ -16,10 +16,10 @@ use crate::{
     change::{Keys, Operation, Write, is_workload},
     detect::{Shape, Spared},
     finding::{
-        model::{Action, Chain, Link, Loop, Step, Tie, Turn},
-        row::Row,
+        model::{Action, Chain, ChainStep, Link, Loop, Tie, Turn},
         sample::Sample,
         side::{Side, Wrote},
+        stored::StoredLoop,
     },
     meter::Period,
     policy::Settings,
@@ -29,7 +29,7 @@ use crate::{
 
 const MAX_WORKLOADS: usize = 1024;
 
-/// As many as there can be rows.
+/// As many as there can be WriteLoops.
 const MAX_FINDINGS: usize = 200;
 
 /// The sets of images that a workload is known to have had. Going back to one ships nothing.
@@ -81,7 +81,8 @@ impl Rollouts {
         Self { sources: Sources::new(keys.clone()), keys, ..Self::default() }
     }
 
-    /// Takes in a write that was let through. A hidden update of a workload is known to have rolled it.
+    /// Takes in a write that was let through. A hidden update of a workload is known to have rolled
+    /// it.
     pub fn on_write(&mut self, write: &Write<'_>, settings: &Settings<'_>, sight: Sight) {
         let is_rollout = match &write.templates {
             Some(templates) => !templates[1].is_paused,
@@ -146,11 +147,13 @@ impl Rollouts {
         run.name = Some(name);
     }
 
-    pub fn adopt(&mut self, rows: Vec<Row>) {
-        let allowed =
-            rows.into_iter().filter(|row| row.decision == Some(crate::detect::Decided::Allow));
-        self.allowed =
-            allowed.flat_map(|row| row.aliases.into_iter().chain([row.summary.name])).collect();
+    pub fn adopt(&mut self, write_loops: Vec<StoredLoop>) {
+        let allowed = write_loops
+            .into_iter()
+            .filter(|write_loop| write_loop.decision == Some(crate::detect::Decided::Allow));
+        self.allowed = allowed
+            .flat_map(|write_loop| write_loop.aliases.into_iter().chain([write_loop.summary.name]))
+            .collect();
     }
 
     /// The findings that go on.
@@ -206,7 +209,7 @@ const LEAST_QUIET: Duration = SECOND.saturating_mul(30);
 
 #[derive(Default)]
 pub struct Run {
-    stamp: Step,
+    stamp: ChainStep,
     suspects: Suspects,
     pub last: Time,
     longest_pause: Duration,
@@ -229,7 +232,7 @@ fn is_by_hand(write: &Write<'_>, settings: &Settings<'_>) -> bool {
 
 impl Run {
     pub fn new(write: &Write<'_>) -> Self {
-        Self { stamp: Step::blank(write.object), ..Self::default() }
+        Self { stamp: ChainStep::blank(write.object), ..Self::default() }
     }
 
     /// Its rollouts, as they count toward a finding.
@@ -373,7 +376,8 @@ impl Suspects {
         self.all.truncate(MAX_SUSPECTS);
     }
 
-    /// Timing counts only where there is no better evidence, since two loops may keep the same time.
+    /// Timing counts only where there is no better evidence, since two loops may keep the same
+    /// time.
     pub fn links(&self, sources: &Sources) -> Vec<Link> {
         let link = |suspect: &Suspect| {
             let Suspect { tie, followed, answered, .. } = *suspect;

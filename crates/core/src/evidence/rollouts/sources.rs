@@ -8,7 +8,7 @@ use crate::{
     },
     finding::{
         difference::Difference,
-        model::Step,
+        model::ChainStep,
         side::{Origin, Party},
     },
     table::Lru,
@@ -23,7 +23,7 @@ const LATEST: usize = 8;
 
 #[derive(Default)]
 pub struct Source {
-    pub step: Step,
+    pub step: ChainStep,
     pub writes: u64,
     /// Its last write that may have changed something.
     changed: Time,
@@ -34,7 +34,8 @@ pub struct Source {
 }
 
 impl Source {
-    /// Its last write that `account` may have acted on. An update that changes nothing wakes nobody.
+    /// Its last write that `account` may have acted on. An update that changes nothing wakes
+    /// nobody.
     pub fn last_for(&self, account: AccountId) -> Time {
         if self.written.1 == account { self.written.0 } else { self.changed }
     }
@@ -45,7 +46,7 @@ impl Source {
 }
 
 #[derive(Default)]
-struct Namespace {
+struct NamespaceWrites {
     /// The last one first.
     latest: VecDeque<u64>,
     until: Time,
@@ -54,7 +55,7 @@ struct Namespace {
 #[derive(Default)]
 pub struct Sources {
     keys: Keys,
-    namespaces: Lru<u64, Namespace, MAX_NAMESPACES>,
+    namespaces: Lru<u64, NamespaceWrites, MAX_NAMESPACES>,
     all: Lru<u64, Source, MAX_SOURCES>,
 }
 
@@ -87,14 +88,16 @@ impl Sources {
             return;
         }
         let namespace = self.keys.long(write.object.namespace);
-        let Some(Namespace { latest, .. }) = self.namespaces.peek_mut(&namespace) else { return };
+        let Some(NamespaceWrites { latest, .. }) = self.namespaces.peek_mut(&namespace) else {
+            return;
+        };
         let key = write.object.name_key(&self.keys);
         latest.retain(|other| *other != key);
         latest.truncate(LATEST - 1);
         latest.push_front(key);
 
         let source = self.all.get_or_insert_mut(key, || Source {
-            step: Step::blank(write.object),
+            step: ChainStep::blank(write.object),
             ..Source::default()
         });
         source.writes += 1;
@@ -143,7 +146,7 @@ pub enum Sight {
     Plain,
 }
 
-impl Step {
+impl ChainStep {
     pub(super) fn blank(object: ObjectRef<'_>) -> Self {
         Self { object: object.into(), ..Self::default() }
     }

@@ -12,7 +12,7 @@ use crate::{
     text::{counted, listed, sorted_set},
 };
 
-/// How many fields of one object the guard follows. Some stored rows list no others.
+/// How many fields of one object the guard follows. Some stored WriteLoops list no others.
 const TRACKED_FIELDS: usize = 3;
 
 /// How deep the keys of a `match` are.
@@ -59,7 +59,7 @@ impl Loop {
         self.has_detail(Difference::NewNames)
     }
 
-    /// The guard refuses no write to a status, and is sent none to a webhook configuration.
+    /// The guard rejects no write to a status, and is sent none to a webhook configuration.
     fn can_be_refused(&self) -> bool {
         let is_sent = |resource| split(resource).1 != "admissionregistration.k8s.io";
         self.resources().any(is_sent)
@@ -70,7 +70,7 @@ impl Loop {
     fn can_be_paced(&self) -> bool {
         let is_limited = |side: &&Side| {
             service_account(&side.user).is_some()
-                && side.shield.is_none()
+                && side.spared.is_none()
                 && GitOps::of(&side.user, side.manager.as_deref()).is_none()
         };
         let rates = self.sides.iter().filter(is_limited).map(|side| side.writes_per_minute);

@@ -136,7 +136,7 @@ fn a_title_says_what_its_rule_matches_beyond_the_loop() {
 #[test]
 fn each_side_is_offered_as_the_keeper_with_a_word_on_a_rival_that_is_never_refused() {
     let mut found = fight(&["x:a", "x:b"]);
-    found.sides[1].shield = Some(Spared::Deletes);
+    found.sides[1].spared = Some(Spared::Deletes);
     let name = &found.name;
     let commands = found.commands();
     let texts = Vec::from_iter(commands.iter().map(|fix| fix.text.replace(name, "LOOP")));

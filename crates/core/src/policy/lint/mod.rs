@@ -8,7 +8,7 @@ mod tests;
 use derive_more::Display;
 
 use super::{
-    outline::{Node, Value},
+    outline::{YamlNode, YamlValue},
     rule::{RETIRED, Rule},
     scalar::Mode,
 };
@@ -25,17 +25,17 @@ pub struct Warning {
 }
 
 /// One rule, as it was read and as it was written.
-struct Written<'a> {
+struct WrittenRule<'a> {
     /// Its place, from 1.
     number: usize,
     rule: &'a Rule,
-    node: &'a Node,
+    node: &'a YamlNode,
     /// What it sets, each as a path such as `mode` or `thresholds.gap`.
     settings: Vec<String>,
 }
 
-impl<'a> Written<'a> {
-    fn new(number: usize, rule: &'a Rule, node: &'a Node) -> Self {
+impl<'a> WrittenRule<'a> {
+    fn new(number: usize, rule: &'a Rule, node: &'a YamlNode) -> Self {
         let mut settings = Vec::new();
         for (key, value) in node.entries().iter().filter(|(_, value)| !value.is_blank()) {
             match key.as_str() {
@@ -70,10 +70,10 @@ impl<'a> Written<'a> {
 }
 
 /// The warnings about `rules`, which were read from `policy`, a part of `source`.
-pub fn warnings(rules: &[Rule], policy: &Node, source: &str) -> Vec<Warning> {
-    let nodes = policy.get("rules").map_or(&[][..], Node::items);
+pub fn warnings(rules: &[Rule], policy: &YamlNode, source: &str) -> Vec<Warning> {
+    let nodes = policy.get("rules").map_or(&[][..], YamlNode::items);
     let rules = rules.iter().zip(nodes).zip(1..);
-    let rules: Vec<_> = rules.map(|((rule, node), at)| Written::new(at, rule, node)).collect();
+    let rules: Vec<_> = rules.map(|((rule, node), at)| WrittenRule::new(at, rule, node)).collect();
     let mut lint = Lint { source, warnings: Vec::new() };
     for (at, rule) in rules.iter().enumerate() {
         lint.check_shape(rule, rules[..at].last(), rules.get(at + 1));
@@ -91,11 +91,11 @@ struct Lint<'a> {
 }
 
 impl Lint<'_> {
-    fn warn(&mut self, at: &Node, text: &str) {
+    fn warn(&mut self, at: &YamlNode, text: &str) {
         self.warnings.push(Warning { line: at.line, text: clipped(&printable(text), 600).into() });
     }
 
-    fn check_thresholds(&mut self, parent: &Node) {
+    fn check_thresholds(&mut self, parent: &YamlNode) {
         for (key, instead) in RETIRED {
             if let Some(node) = parent.get("thresholds").and_then(|all| all.get(key)) {
                 self.warn(node, &format!("`{key}` has no effect, so remove it: {instead}"));
@@ -104,7 +104,12 @@ impl Lint<'_> {
     }
 
     /// Finds a rule that does nothing, and one that a slip has left to match every write.
-    fn check_shape(&mut self, this: &Written, before: Option<&Written>, after: Option<&Written>) {
+    fn check_shape(
+        &mut self,
+        this: &WrittenRule,
+        before: Option<&WrittenRule>,
+        after: Option<&WrittenRule>,
+    ) {
         let number = this.number;
         if this.settings.is_empty() {
             let text = format!(
@@ -119,7 +124,7 @@ impl Lint<'_> {
             false => format!("it sets {} for every write", ticked(&this.settings)),
         };
         // `mode: enforce` is too costly a slip to be taken on trust after any rule that lacks a mode.
-        let could_continue = |before: &&Written| {
+        let could_continue = |before: &&WrittenRule| {
             let lacks_a_mode = before.rule.mode.is_none() && before.rule.exempt != Some(true);
             before.is_half_a_rule()
                 || (enforces && this.rule.name.is_none() && before.has_match() && lacks_a_mode)
@@ -138,7 +143,7 @@ impl Lint<'_> {
         }
     }
 
-    fn check_shadows(&mut self, this: &Written, earlier: &[Written]) {
+    fn check_shadows(&mut self, this: &WrittenRule, earlier: &[WrittenRule]) {
         let mut left = this.settings.clone();
         for first in earlier {
             let lost: Vec<_> = left.extract_if(.., |key| first.shadows(this, key)).collect();
@@ -155,12 +160,12 @@ impl Lint<'_> {
         }
     }
 
-    fn check_patterns(&mut self, Written { rule, node, .. }: &Written) {
+    fn check_patterns(&mut self, WrittenRule { rule, node, .. }: &WrittenRule) {
         if let Some(keeper) = node.get("keeper") {
             self.check_pattern("keeper", Subject::Keeper, keeper);
         }
         let is_usual = rule.matcher.is_for("configmaps") || rule.matcher.is_for("secrets");
-        for (key, value) in node.get("match").map_or(&[][..], Node::entries) {
+        for (key, value) in node.get("match").map_or(&[][..], YamlNode::entries) {
             let subject = match key.as_str() {
                 "namespace" => Subject::Namespace,
                 "name" if is_usual => Subject::UsualName,
@@ -179,7 +184,7 @@ impl Lint<'_> {
         }
     }
 
-    fn check_labels(&mut self, key: &str, labels: &Node) {
+    fn check_labels(&mut self, key: &str, labels: &YamlNode) {
         if labels.entries().is_empty() {
             let text = format!("`{key}` is empty, so it narrows nothing: put KEY: VALUE under it");
             self.warn(labels, &text);
@@ -192,10 +197,10 @@ impl Lint<'_> {
         }
     }
 
-    fn check_pattern(&mut self, key: &str, subject: Subject, node: &Node) {
+    fn check_pattern(&mut self, key: &str, subject: Subject, node: &YamlNode) {
         let Some(text) = node.text() else { return };
         let spelt = match &node.value {
-            Value::Typed(_, Some(bytes)) => self.source.get(bytes.clone()),
+            YamlValue::Typed(_, Some(bytes)) => self.source.get(bytes.clone()),
             _ => None,
         };
         if let Some(spelt) = spelt.filter(|spelt| *spelt != text) {

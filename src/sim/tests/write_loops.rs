@@ -12,18 +12,18 @@ fn eager() -> [Controller; 2] {
 }
 
 impl Sim {
-    fn stored_row(&self, name: &str) -> Value {
-        json!(self.replicas.rows[name])
+    fn stored_write_loop(&self, name: &str) -> Value {
+        json!(self.replicas.write_loops[name])
     }
 
-    /// Edits a row's stored form, as a person might.
-    fn edit_row(&mut self, name: &str, edit: impl FnOnce(&mut Value)) {
-        let mut row = self.stored_row(name);
-        edit(&mut row);
-        self.replicas.put_json(row, self.now);
+    /// Edits a WriteLoop's stored form, as a person might.
+    fn edit_write_loop(&mut self, name: &str, edit: impl FnOnce(&mut Value)) {
+        let mut write_loop = self.stored_write_loop(name);
+        edit(&mut write_loop);
+        self.replicas.put_json(write_loop, self.now);
     }
 
-    /// Starts a fight, and gives the name of its row.
+    /// Starts a fight, and gives the name of its WriteLoop.
     fn limited_fight(&mut self) -> String {
         self.stage(eager());
         self.run(MINUTE);
@@ -50,9 +50,9 @@ fn a_damaged_status_hides_no_decision_from_a_new_decider_and_is_mended() {
             play(1, |sim| {
                 let name = sim.limited_fight();
                 let keeper = (!allow).then(|| "ops:b".into());
-                sim.edit_row(&name, |row| {
-                    row["spec"] = json!(Spec { allow, keeper, decisions: Vec::new() });
-                    *row.pointer_mut(path).unwrap() = value.clone();
+                sim.edit_write_loop(&name, |write_loop| {
+                    write_loop["spec"] = json!(Spec { allow, keeper, decisions: Vec::new() });
+                    *write_loop.pointer_mut(path).unwrap() = value.clone();
                 });
                 sim.replicas.restart(sim.now);
                 let tally = sim.run(MINUTE * 3);
@@ -67,14 +67,14 @@ fn a_damaged_status_hides_no_decision_from_a_new_decider_and_is_mended() {
                 assert!(
                     found.totals.writes < 10_000 && sim.now.since(found.first_seen) < MINUTE * 5
                 );
-                assert_eq!(sim.replicas.rows[&name].fault(), None);
+                assert_eq!(sim.replicas.write_loops[&name].fault(), None);
             });
         }
     }
 }
 
 #[test]
-fn a_row_whose_writes_fail_is_tried_ever_less_and_holds_up_no_other() {
+fn a_write_loop_whose_writes_fail_is_tried_ever_less_and_holds_up_no_other() {
     for failure in [Failure::Outdated, Failure::Rejected, Failure::Unserved] {
         play(1, |sim| {
             let name = sim.limited_fight();
@@ -85,10 +85,10 @@ fn a_row_whose_writes_fail_is_tried_ever_less_and_holds_up_no_other() {
 
             sim.stage(["c", "d"].map(|name| Controller::new(name, Edit::set("data.k", name))));
             sim.run_until(MINUTE, |sim| sim.replicas.loops().len() == 2);
-            assert!(sim.replicas.loops().len() == 2 && sim.replicas.ledger.is_failing());
+            assert!(sim.replicas.loops().len() == 2 && sim.replicas.store.is_failing());
             sim.replicas.failing.clear();
             sim.run(SECOND * 35);
-            assert!(!sim.replicas.ledger.is_failing());
+            assert!(!sim.replicas.store.is_failing());
         });
     }
 }
@@ -109,7 +109,7 @@ fn a_decider_that_hears_of_its_own_writes_late_counts_each_refusal_once() {
 }
 
 #[test]
-fn a_loop_that_comes_back_adds_to_its_row_and_one_that_has_ended_stays_deleted() {
+fn a_loop_that_comes_back_adds_to_its_write_loop_and_one_that_has_ended_stays_deleted() {
     play_in(Mode::Audit, 2, |sim| {
         sim.stage(rivals());
         let mut refused = 0;
@@ -125,27 +125,27 @@ fn a_loop_that_comes_back_adds_to_its_row_and_one_that_has_ended_stays_deleted()
         let name = sim.replicas.only_loop().name.clone();
         sim.replicas.remove(&name);
         sim.run(MINUTE);
-        assert!(refused > 0 && sim.replicas.rows.is_empty());
+        assert!(refused > 0 && sim.replicas.write_loops.is_empty());
     });
 }
 
 #[test]
-fn a_stored_row_loses_its_secrets_uids_and_a_dismissed_one_goes() {
+fn a_stored_write_loop_loses_its_secrets_uids_and_a_dismissed_one_goes() {
     play(1, |sim| {
         let mut found = loopguard_core::fixtures::fight(&["x:a", "x:b"]);
         (found.sample_objects[0].uid, found.last_seen) = ("planted".into(), sim.now);
         found.end();
         for (name, status) in [("old", json!(found)), ("honest", json!({"handshake": true}))] {
-            let mut row = json!(WriteLoop::new(name, Spec::default()));
-            row["status"] = status;
-            sim.replicas.put_json(row, sim.now);
+            let mut write_loop = json!(WriteLoop::new(name, Spec::default()));
+            write_loop["status"] = status;
+            sim.replicas.put_json(write_loop, sim.now);
         }
         let holds_a_uid =
-            |sim: &Sim| sim.replicas.rows["old"].status.as_ref().unwrap().had_secret_uids;
+            |sim: &Sim| sim.replicas.write_loops["old"].status.as_ref().unwrap().had_secret_uids;
         assert!(holds_a_uid(sim));
         sim.run(MINUTE * 2);
-        assert_eq!(sim.replicas.rows.keys().collect::<Vec<_>>(), ["old"]);
+        assert_eq!(sim.replicas.write_loops.keys().collect::<Vec<_>>(), ["old"]);
         assert_eq!(sim.replicas.only_loop().sample_objects[0].name, "tls");
-        assert!(!holds_a_uid(sim) && !sim.stored_row("old").to_string().contains("planted"));
+        assert!(!holds_a_uid(sim) && !sim.stored_write_loop("old").to_string().contains("planted"));
     });
 }

@@ -1,4 +1,4 @@
-//! What can happen to the decider and its Lease, mostly in the middle of a held fight.
+//! What can happen to the leader and its Lease, mostly in the middle of a held fight.
 
 mod proof;
 
@@ -34,8 +34,8 @@ spec: {policyName: no-renewals, validationActions: [Deny]}
 /// The API server calls only the standby, `stage.guard`, and fails a write if that fails.
 struct Held {
     stage: Stage,
-    decider: Replica,
-    /// A sync, which is refused, and an injector. Neither backs off.
+    leader: Replica,
+    /// A sync, which is rejected, and an injector. Neither backs off.
     sides: [Controller; 2],
 }
 
@@ -60,7 +60,7 @@ async fn unjudged(replica: &Replica) -> f64 {
     replica.metric("loopguard_reviews_total", &[NO_DECIDER]).await
 }
 
-async fn lacks_a_decider(replica: &Replica, reason: &str) {
+async fn lacks_a_leader(replica: &Replica, reason: &str) {
     until(reason, async || replica.metric("loopguard_no_decider", &[reason]).await == 1.0).await;
     assert!(replica.admin.is_ok("/readyz").await);
 }
@@ -71,17 +71,17 @@ impl Held {
         Self::of(cluster, &serve, &serve).await
     }
 
-    async fn of(cluster: Cluster, decider: &Serve, standby: &Serve) -> Self {
-        let decider = decider.start_several(&cluster, 1).await.remove(0);
+    async fn of(cluster: Cluster, leader: &Serve, standby: &Serve) -> Self {
+        let leader = leader.start_several(&cluster, 1).await.remove(0);
         let stage = Stage::on(cluster, "default", standby).await;
-        stage.guard.has_a_decider().await;
-        let held = Self { sides: sync_and_injector(&stage), stage, decider };
+        stage.guard.has_a_leader().await;
+        let held = Self { sides: sync_and_injector(&stage), stage, leader };
         held.refuses_again().await;
-        only_row(&held.stage.cluster, "refusing").await;
+        only_write_loop(&held.stage.cluster, "refusing").await;
         held
     }
 
-    /// Waits for a refusal of the sync, and says how long that took.
+    /// Waits for a rejection of the sync, and says how long that took.
     async fn refuses_again(&self) -> Duration {
         let (start, before) = (Instant::now(), self.sides[0].counts().refused);
         until("a refusal", async || self.sides[0].counts().refused > before).await;
@@ -91,23 +91,24 @@ impl Held {
         start.elapsed()
     }
 
-    async fn row(&self) -> Value {
-        only_row(&self.stage.cluster, "refusing").await
+    async fn write_loop(&self) -> Value {
+        only_write_loop(&self.stage.cluster, "refusing").await
     }
 
-    /// Checks that the row goes on from `before`, and counts nothing twice.
+    /// Checks that the WriteLoop goes on from `before`, and counts nothing twice.
     async fn goes_on_from(&self, before: &Value) {
-        let refused = |row: &Value| row["totals"]["refused"].as_u64().unwrap();
-        let row = eventually("the totals to go on", async || {
-            Some(self.row().await).filter(|row| refused(row) > refused(before) + 5)
+        let refused = |write_loop: &Value| write_loop["totals"]["refused"].as_u64().unwrap();
+        let write_loop = eventually("the totals to go on", async || {
+            Some(self.write_loop().await)
+                .filter(|write_loop| refused(write_loop) > refused(before) + 5)
         })
         .await;
-        assert!(refused(&row) <= self.sides[0].counts().refused.into(), "{row}");
+        assert!(refused(&write_loop) <= self.sides[0].counts().refused.into(), "{write_loop}");
         for key in ["name", "firstSeen"] {
-            assert_eq!(row[key], before[key]);
+            assert_eq!(write_loop[key], before[key]);
         }
         // Left alone, the two would store 300 writes a minute.
-        assert!(row["rates"]["writesPerMinute"].as_f64() < Some(330.0), "{row}");
+        assert!(write_loop["rates"]["writesPerMinute"].as_f64() < Some(330.0), "{write_loop}");
     }
 
     /// How long the standby takes over one review, which it must allow.
@@ -120,11 +121,11 @@ impl Held {
 }
 
 #[tokio::test]
-async fn a_standby_takes_over_from_a_decider_that_is_killed() {
+async fn a_standby_takes_over_from_a_leader_that_is_killed() {
     let mut held = Held::start().await;
-    let (before, killed) = (held.row().await, Instant::now());
-    held.decider.process.kill();
-    lacks_a_decider(&held.stage.guard, "unreachable").await;
+    let (before, killed) = (held.write_loop().await, Instant::now());
+    held.leader.process.kill();
+    lacks_a_leader(&held.stage.guard, "unreachable").await;
     until("the takeover", async || held.stage.guard.decides().await).await;
     held.refuses_again().await;
     eprintln!("refusing again {:?} after the kill", killed.elapsed());
@@ -134,18 +135,18 @@ async fn a_standby_takes_over_from_a_decider_that_is_killed() {
 }
 
 #[tokio::test]
-async fn a_decider_that_shuts_down_hands_over_at_once_and_passes_its_last_reviews_on() {
+async fn a_leader_that_shuts_down_hands_over_at_once_and_passes_its_last_reviews_on() {
     let (cluster, serve) = reporting().await;
     let serve = serve.policy("rules: [{keeper: 'default:b'}]");
     let mut held = Held::of(cluster, &serve, &serve).await;
-    let (before, stopped) = (held.row().await, Instant::now());
-    held.decider.process.signal(Signal::TERM);
+    let (before, stopped) = (held.write_loop().await, Instant::now());
+    held.leader.process.signal(Signal::TERM);
     until("the handover", async || held.stage.guard.decides().await).await;
     held.refuses_again().await;
     eprintln!("refusing again {:?} after SIGTERM", stopped.elapsed());
     assert!(stopped.elapsed() < Duration::from_secs(3));
-    held.decider.logged("passing reviews on").await;
-    assert!(eventually("the exit", async || held.decider.process.exit_status()).await.success());
+    held.leader.logged("passing reviews on").await;
+    assert!(eventually("the exit", async || held.leader.process.exit_status()).await.success());
     held.goes_on_from(&before).await;
 
     // The last replica decides to its end, and leaves the Lease free for the next.
@@ -161,17 +162,17 @@ async fn a_decider_that_shuts_down_hands_over_at_once_and_passes_its_last_review
 }
 
 #[tokio::test]
-async fn a_frozen_decider_holds_up_one_review_briefly_and_is_a_standby_when_it_thaws() {
+async fn a_frozen_leader_holds_up_one_review_briefly_and_is_a_standby_when_it_thaws() {
     let held = Held::start().await;
-    let (standby, before) = (&held.stage.guard, held.row().await);
+    let (standby, before) = (&held.stage.guard, held.write_loop().await);
     let hooks = Http::new(&standby.url, held.stage.cluster.authority());
     // A busy machine adds to any one wait.
     let mut waits = Vec::new();
     for _ in 0..3 {
-        held.decider.process.signal(Signal::CONT);
-        standby.has_a_decider().await;
+        held.leader.process.signal(Signal::CONT);
+        standby.has_a_leader().await;
         held.wait_for_a_review(&hooks).await;
-        held.decider.process.signal(Signal::STOP);
+        held.leader.process.signal(Signal::STOP);
         waits.push(held.wait_for_a_review(&hooks).await);
     }
     eprintln!("a review waited {waits:?}");
@@ -185,9 +186,9 @@ async fn a_frozen_decider_holds_up_one_review_briefly_and_is_a_standby_when_it_t
 
     until("the takeover", async || standby.decides().await).await;
     held.refuses_again().await;
-    held.decider.process.signal(Signal::CONT);
-    held.decider.logged("passing reviews on").await;
-    assert!(standby.decides().await && !held.decider.decides().await);
+    held.leader.process.signal(Signal::CONT);
+    held.leader.logged("passing reviews on").await;
+    assert!(standby.decides().await && !held.leader.decides().await);
     held.goes_on_from(&before).await;
 }
 
@@ -195,14 +196,14 @@ async fn a_frozen_decider_holds_up_one_review_briefly_and_is_a_standby_when_it_t
 async fn a_standby_that_is_cut_off_allows_writes_and_leaves_the_lease_alone() {
     let ((cluster, serve), port) = (reporting().await, free_port());
     let network = Relay::to(port);
-    let decider =
+    let leader =
         serve.clone().on_port(port).arg(&format!("--advertise=127.0.0.1:{}", network.port));
-    let held = Held::of(cluster, &decider, &serve).await;
+    let held = Held::of(cluster, &leader, &serve).await;
     let (cluster, standby) = (&held.stage.cluster, &held.stage.guard);
     let first = holder(cluster).await;
 
     network.stall(true);
-    lacks_a_decider(standby, "unreachable").await;
+    lacks_a_leader(standby, "unreachable").await;
     assert_has(&failure(cluster, &["doctor"]).await, &["FAIL  decider", "does not answer", &first]);
     assert_has(&failure(cluster, &["top", &standby.admin_url]).await, &["is a standby"]);
     let stored = held.sides[0].counts().stored;
@@ -233,13 +234,13 @@ async fn the_leader_goes_on_refusing_without_its_lease_for_as_long_as_it_can_rea
     let denied = Instant::now();
     while denied.elapsed() < Duration::from_secs(33) {
         held.refuses_again().await;
-        assert!(held.decider.decides().await && held.decider.admin.is_ok("/readyz").await);
+        assert!(held.leader.decides().await && held.leader.admin.is_ok("/readyz").await);
     }
-    held.decider.logged("cannot read or renew the Lease").await;
+    held.leader.logged("cannot read or renew the Lease").await;
     cluster.kubectl(&["delete", "validatingadmissionpolicybinding/no-renewals"]);
 
     network.stall(true);
-    until("audit mode", async || held.decider.loops().await[0]["action"] == "would-refuse").await;
+    until("audit mode", async || held.leader.loops().await[0]["action"] == "would-refuse").await;
     network.stall(false);
     pause(5).await;
     held.refuses_again().await;
@@ -251,7 +252,7 @@ async fn the_leader_goes_on_refusing_without_its_lease_for_as_long_as_it_can_rea
 }
 
 #[tokio::test]
-async fn a_new_decider_refuses_nothing_until_it_has_read_the_decisions() {
+async fn a_new_leader_refuses_nothing_until_it_has_read_the_decisions() {
     let (cluster, serve) = reporting().await;
     cluster.apply(
         "{apiVersion: loopguard.dev/v1alpha1, kind: WriteLoop, metadata: {name: paused}, spec: {}}",
@@ -261,10 +262,10 @@ async fn a_new_decider_refuses_nothing_until_it_has_read_the_decisions() {
     let sides = sync_and_injector(&stage);
     stage.only_loop("would-refuse").await;
     stage.cluster.install_reporting().await;
-    only_row(&stage.cluster, "paused").await;
+    only_write_loop(&stage.cluster, "paused").await;
     assert!(sides.iter().all(|side| side.counts().refused == 0));
     loopguard(&stage.cluster, &["resume"]).await;
-    only_row(&stage.cluster, "refusing").await;
+    only_write_loop(&stage.cluster, "refusing").await;
 }
 
 #[tokio::test]
@@ -274,7 +275,7 @@ async fn with_no_right_to_the_lease_it_only_audits_and_says_so_everywhere() {
     let stage = Stage::on(cluster, "default", &serve.policy(IMPATIENT)).await;
     let (cluster, sides) = (&stage.cluster, sync_and_injector(&stage));
     stage.only_loop("would-refuse").await;
-    lacks_a_decider(&stage.guard, "forbidden").await;
+    lacks_a_leader(&stage.guard, "forbidden").await;
     stage.guard.logged("may not use the Lease; only auditing").await;
     let parts =
         ["may not use the Lease", "only audits", "loopguard/loopguard", "upgrade the chart"];
@@ -284,29 +285,29 @@ async fn with_no_right_to_the_lease_it_only_audits_and_says_so_everywhere() {
     assert_eq!((mark(&stage.object().await), cluster.writeloops().await.len()), (None, 0));
 
     cluster.kubectl(&["apply", "--server-side", "-f", &format!("{ROOT}/manifests/base/rbac.yaml")]);
-    only_row(cluster, "refusing").await;
+    only_write_loop(cluster, "refusing").await;
     loopguard(cluster, &["doctor"]).await;
 }
 
 #[tokio::test]
-async fn doctor_status_and_top_speak_of_every_replica_and_for_the_decider() {
+async fn doctor_status_and_top_speak_of_every_replica_and_for_the_leader() {
     let held = Held::start().await;
     let (cluster, standby) = (&held.stage.cluster, &held.stage.guard);
     let identity = holder(cluster).await;
-    let (decider, address) = identity.split_once('@').unwrap();
-    assert_eq!(format!("https://{address}"), held.decider.url);
+    let (leader, address) = identity.split_once('@').unwrap();
+    assert_eq!(format!("https://{address}"), held.leader.url);
     assert_has(
         &loopguard(cluster, &["doctor"]).await,
-        &[&format!("decider: {decider}"), "passed a dry-run write on to the leader"],
+        &[&format!("decider: {leader}"), "passed a dry-run write on to the leader"],
     );
-    let named = format!("The leader is {decider}, with 1 standby.");
+    let named = format!("The leader is {leader}, with 1 standby.");
     assert_has(&loopguard(cluster, &["status"]).await, &[&named]);
-    assert_eq!(standby.loops().await[0]["name"], held.row().await["name"]);
+    assert_eq!(standby.loops().await[0]["name"], held.write_loop().await["name"]);
     assert_has(&loopguard(cluster, &["top", &standby.admin_url]).await, &["default/shared"]);
 
-    // A third pod that the dry runs never reach, and that the decider has not heard from.
+    // A third pod that the dry runs never reach, and that the leader has not heard from.
     let host = |replica: &Replica| format!("loopguard-{}", replica.url.rsplit(':').next().unwrap());
-    for name in [host(&held.decider), host(standby), "loopguard-astray".into()] {
+    for name in [host(&held.leader), host(standby), "loopguard-astray".into()] {
         cluster.pod(&cluster.plain_account("loopguard", "loopguard").await, &name).await;
         cluster.kubectl(&[
             "-nloopguard",
@@ -326,7 +327,7 @@ async fn doctor_status_and_top_speak_of_every_replica_and_for_the_decider() {
 
     let account = cluster.plain_account("loopguard", "loopguard").await;
     let auditing = Serve::new(BINARY, "audit").reporting_as(&account).start(cluster).await;
-    auditing.has_a_decider().await;
+    auditing.has_a_leader().await;
     let said = String::from_utf8(run(cluster, &["doctor", "-ojson"]).await.stdout).unwrap();
     assert_has(&said, &["modes differ", &format!("audit on {}", host(&auditing)), "; enforce on"]);
 }

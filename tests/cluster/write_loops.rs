@@ -26,21 +26,21 @@ async fn fight(stage: &Stage, key: &str) -> [Controller; 2] {
     })
 }
 
-/// Waits until the row of the loop over `key` shows `action`, and gives its name.
-async fn row_showing(cluster: &Cluster, key: &str, action: &str) -> String {
+/// Waits until the WriteLoop of the loop over `key` shows `action`, and gives its name.
+async fn write_loop_showing(cluster: &Cluster, key: &str, action: &str) -> String {
     eventually(action, async || {
-        let mut rows = cluster.writeloops().await;
-        rows.retain(|row| row["fields"][0] == format!("data.{key}"));
-        Some(only(rows, action)?["name"].as_str()?.to_owned())
+        let mut write_loops = cluster.writeloops().await;
+        write_loops.retain(|write_loop| write_loop["fields"][0] == format!("data.{key}"));
+        Some(only(write_loops, action)?["name"].as_str()?.to_owned())
     })
     .await
 }
 
-async fn row(cluster: &Cluster, name: &str) -> Value {
+async fn write_loop(cluster: &Cluster, name: &str) -> Value {
     cluster.admin().get(&format!("{ROWS}/{name}")).await.unwrap()
 }
 
-/// What each side had stored and refused in the next few seconds.
+/// What each side had stored and rejected in the next few seconds.
 async fn sample(sides: &[Controller; 2]) -> [(u32, u32); 2] {
     let before = sides.each_ref().map(Controller::counts);
     pause(3).await;
@@ -83,9 +83,9 @@ async fn a_status_that_cannot_be_read_hides_no_decision_and_is_mended() {
     let mut stage = reporting_stage().await;
     set_status_schema(&stage.cluster, &any_status());
     let sides = fight(&stage, "one").await;
-    let name = row_showing(&stage.cluster, "one", "refusing").await;
+    let name = write_loop_showing(&stage.cluster, "one", "refusing").await;
     loopguard(&stage.cluster, &["allow", &name]).await;
-    row_showing(&stage.cluster, "one", "allowed").await;
+    write_loop_showing(&stage.cluster, "one", "allowed").await;
 
     for (path, value) in [
         ("/firstSeen", json!("0001-01-01T00:00:00Z")),
@@ -100,13 +100,13 @@ async fn a_status_that_cannot_be_read_hides_no_decision_and_is_mended() {
         }
         assert_free(&sides).await;
         until(path, async || {
-            let status = row(&stage.cluster, &name).await["status"].take();
+            let status = write_loop(&stage.cluster, &name).await["status"].take();
             status.pointer(path) != Some(&value) && stage.guard.metric(UNREADABLE, &[]).await == 0.0
         })
         .await;
     }
-    assert_eq!(row_showing(&stage.cluster, "one", "allowed").await, name);
-    let status = row(&stage.cluster, &name).await["status"].take();
+    assert_eq!(write_loop_showing(&stage.cluster, "one", "allowed").await, name);
+    let status = write_loop(&stage.cluster, &name).await["status"].take();
     let is_sane = |count: &Value| count.as_u64().is_some_and(|count| count < 100_000);
     assert!(is_sane(&status["totals"]["writes"]) && is_sane(&status["objectCount"]), "{status}");
     assert!(status["firstSeen"].as_str() > Some("2000"), "{status}");
@@ -114,7 +114,7 @@ async fn a_status_that_cannot_be_read_hides_no_decision_and_is_mended() {
 }
 
 #[tokio::test]
-async fn a_row_that_nobody_mends_is_counted_and_named() {
+async fn a_write_loop_that_nobody_mends_is_counted_and_named() {
     let stage = reporting_stage().await;
     let cluster = &stage.cluster;
     set_status_schema(cluster, &any_status());
@@ -123,7 +123,7 @@ async fn a_row_that_nobody_mends_is_counted_and_named() {
     );
     set_status(cluster, "spiral-1", "", &json!({"shape": "spiral"}));
     let _sides = fight(&stage, "one").await;
-    let name = row_showing(cluster, "one", "refusing").await;
+    let name = write_loop_showing(cluster, "one", "refusing").await;
     assert_eq!(stage.guard.metric(UNREADABLE, &[]).await, 1.0);
     assert_has(&loopguard(cluster, &["status"]).await, &["spiral-1 has a value in status.shape"]);
     let listing: Value =
@@ -139,14 +139,14 @@ async fn a_row_that_nobody_mends_is_counted_and_named() {
 }
 
 #[tokio::test]
-async fn a_row_that_cannot_be_written_shows_although_the_others_go_on() {
+async fn a_write_loop_that_cannot_be_written_shows_although_the_others_go_on() {
     let stage = reporting_stage().await;
     let cluster = &stage.cluster;
     let mut picky = any_status();
     picky["properties"] = json!({"name": {"type": "string", "pattern": "-good-"}});
     set_status_schema(cluster, &picky);
     let _sides = [fight(&stage, "bad").await, fight(&stage, "good").await];
-    row_showing(cluster, "good", "refusing").await;
+    write_loop_showing(cluster, "good", "refusing").await;
     until("the failure", async || stage.guard.metric(UP, &[]).await == 0.0).await;
     let before = cluster.writeloops().await;
     for _ in 0..16 {
@@ -161,7 +161,7 @@ async fn a_row_that_cannot_be_written_shows_although_the_others_go_on() {
     );
 
     set_status_schema(cluster, &any_status());
-    row_showing(cluster, "bad", "refusing").await;
+    write_loop_showing(cluster, "bad", "refusing").await;
     until("reporting", async || stage.guard.metric(UP, &[]).await == 1.0).await;
 }
 
@@ -169,7 +169,7 @@ async fn a_row_that_cannot_be_written_shows_although_the_others_go_on() {
 async fn without_its_crd_the_guard_only_audits_and_without_a_guard_a_decision_fails() {
     let mut stage = reporting_stage().await;
     let sides = fight(&stage, "one").await;
-    row_showing(&stage.cluster, "one", "refusing").await;
+    write_loop_showing(&stage.cluster, "one", "refusing").await;
     stage.cluster.kubectl(&["delete", "crd", CRD]);
     let found = stage.only_loop("would-refuse").await;
     assert_eq!(found["modeSetBy"], "the WriteLoops being unreadable");
@@ -178,7 +178,7 @@ async fn without_its_crd_the_guard_only_audits_and_without_a_guard_a_decision_fa
     assert_has(&said, &["cannot read WriteLoops", "only audits", "install the CRD"]);
 
     stage.cluster.install_reporting().await;
-    let name = row_showing(&stage.cluster, "one", "refusing").await;
+    let name = write_loop_showing(&stage.cluster, "one", "refusing").await;
     stage.guard.process.kill();
     let said = failure(&stage.cluster, &["allow", &name]).await;
     assert_has(&said, &["is stored, but no leader has confirmed", "connection refused"]);
@@ -189,7 +189,7 @@ async fn a_timed_keeper_of_version_0_1_holds_and_its_end_cancels_no_later_one() 
     let stage = reporting_stage().await;
     let cluster = &stage.cluster;
     let sides = fight(&stage, "one").await;
-    let name = row_showing(cluster, "one", "refusing").await;
+    let name = write_loop_showing(cluster, "one", "refusing").await;
     let write = |manager: &str, patch: Value| {
         let manager = format!("--field-manager={manager}");
         cluster.kubectl(&[
@@ -203,8 +203,10 @@ async fn a_timed_keeper_of_version_0_1_holds_and_its_end_cancels_no_later_one() 
         ]);
     };
     let keeper_is = async |user: Value| {
-        until("the keeper", async || row(cluster, &name).await["status"]["keeper"]["user"] == user)
-            .await;
+        until("the keeper", async || {
+            write_loop(cluster, &name).await["status"]["keeper"]["user"] == user
+        })
+        .await;
     };
     for (until, keeper) in [("2999", json!(stage.a.username)), ("2020", Value::Null)] {
         let terms = json!({"by": "admin", "until": format!("{until}-01-01T00:00:00Z")}).to_string();
@@ -223,7 +225,7 @@ async fn a_timed_keeper_of_version_0_1_holds_and_its_end_cancels_no_later_one() 
 
     // The command moves it into the list, with its scope.
     loopguard(cluster, &["allow", &name, "--for=1h"]).await;
-    let spec = row(cluster, &name).await["spec"].take();
+    let spec = write_loop(cluster, &name).await["spec"].take();
     let objects = json!([{"resources": ["configmaps"], "namespaces": ["shop"], "names": ["one"]}]);
     assert!(spec["keeper"].is_null() && spec["decisions"][0]["until"].is_string(), "{spec}");
     assert_eq!(spec["decisions"][1]["keeper"], "shop:b");
@@ -235,7 +237,7 @@ async fn a_decision_says_who_and_why_and_ends_by_itself() {
     let stage = reporting_stage().await;
     let cluster = &stage.cluster;
     let _sides = fight(&stage, "one").await;
-    let name = row_showing(cluster, "one", "refusing").await;
+    let name = write_loop_showing(cluster, "one", "refusing").await;
     let decisions = async || {
         let listing = loopguard(cluster, &["status", "-ojson"]).await;
         serde_json::from_str::<Value>(&listing).unwrap()["decisions"].take()
@@ -249,10 +251,10 @@ async fn a_decision_says_who_and_why_and_ends_by_itself() {
     }
     for (command, action) in [(&["allow", &name][..], "allowed"), (&["pause"], "paused")] {
         loopguard(cluster, &[command, &["--for=1h"]].concat()).await;
-        row_showing(cluster, "one", action).await;
+        write_loop_showing(cluster, "one", action).await;
         assert_eq!(decisions().await[0]["kind"], command[0]);
         loopguard(cluster, &[command, &["--for=1s"]].concat()).await;
-        row_showing(cluster, "one", "refusing").await;
+        write_loop_showing(cluster, "one", "refusing").await;
         let left = decisions().await;
         assert_eq!((&left[0]["kind"], &left[1]), (&json!("keep"), &Value::Null));
     }

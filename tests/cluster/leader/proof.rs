@@ -34,8 +34,8 @@ async fn a_server_that_the_lease_is_pointed_at_gets_no_review_without_the_key() 
         }
     };
     let check = async {
-        for replica in [&held.decider, standby] {
-            lacks_a_decider(replica, "unproven").await;
+        for replica in [&held.leader, standby] {
+            lacks_a_leader(replica, "unproven").await;
         }
         let stored = held.sides[0].counts().stored;
         until("writes to pass", async || held.sides[0].counts().stored > stored + 5).await;
@@ -43,7 +43,7 @@ async fn a_server_that_the_lease_is_pointed_at_gets_no_review_without_the_key() 
         assert_has(&failure(cluster, &["doctor"]).await, &parts);
         assert_has(&loopguard(cluster, &["status"]).await, &parts);
         identity.replace("nowhere".into());
-        lacks_a_decider(standby, "unadvertised").await;
+        lacks_a_leader(standby, "unadvertised").await;
     };
     tokio::select! {
         () = rewrite => {}
@@ -74,29 +74,29 @@ async fn replicas_find_each_other_whichever_hears_of_a_renewal_first_and_with_a_
     let clients = cluster.scratch().write("clients.crt", Authority::new("clients").pem());
     let (serve, network) =
         (serve.arg(&format!("--client-ca={}", clients.display())), Relay::to(port));
-    let decider =
+    let leader =
         serve.clone().on_port(port).arg(&format!("--advertise=localhost:{}", network.port));
-    let decider = decider.start_several(&cluster, 1).await.remove(0);
+    let leader = leader.start_several(&cluster, 1).await.remove(0);
     let mut standby = serve.start(&cluster).await;
     let links_anew = async |standby: &Replica| {
         network.stall(true);
-        lacks_a_decider(standby, "unreachable").await;
+        lacks_a_leader(standby, "unreachable").await;
         network.stall(false);
-        standby.has_a_decider().await;
+        standby.has_a_leader().await;
         assert!(!standby.decides().await && standby.loops().await.is_empty());
     };
 
     let (second, third) = (cluster.authority().issue(), home_made());
-    install(&decider, &second).await;
+    install(&leader, &second).await;
     links_anew(&standby).await;
     install(&standby, &second).await;
     install(&standby, &third).await;
     links_anew(&standby).await;
 
-    // A new pod has never had the old key, so it must wait for the decider's kubelet.
+    // A new pod has never had the old key, so it must wait for the leader's kubelet.
     standby.restart().await;
-    lacks_a_decider(&standby, "unproven").await;
-    install(&decider, &third).await;
-    standby.has_a_decider().await;
-    assert!(decider.decides().await);
+    lacks_a_leader(&standby, "unproven").await;
+    install(&leader, &third).await;
+    standby.has_a_leader().await;
+    assert!(leader.decides().await);
 }

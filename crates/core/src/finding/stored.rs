@@ -3,13 +3,13 @@
 use super::model::Loop;
 use crate::{
     change::{AccountId, Keys, ObjectId},
-    detect::{Decided, Spared, Stored},
+    detect::{AdoptedLoop, Decided, Spared},
     enforce::Extent,
 };
 
-/// One WriteLoop, as the ledger reads it.
+/// One WriteLoop, as the store reads it.
 #[derive(Debug, Default)]
-pub struct Row {
+pub struct StoredLoop {
     /// Its name is the loop's name from here on.
     pub summary: Loop,
     /// Other names that the same loop has gone by.
@@ -21,7 +21,7 @@ pub struct Row {
     pub is_inherited: bool,
 }
 
-impl Row {
+impl StoredLoop {
     /// How its loop is being limited, if it is.
     pub fn limit(&self) -> Option<Extent> {
         let extent = if self.summary.wide { Extent::WholeLoop } else { Extent::EachObject };
@@ -31,14 +31,14 @@ impl Row {
     /// The accounts that have answered a rejection by deleting the object.
     pub fn deleters(&self) -> impl Iterator<Item = AccountId> {
         let sides = self.summary.sides.iter();
-        let deleters = sides.filter(|side| side.shield == Some(Spared::Deletes));
+        let deleters = sides.filter(|side| side.spared == Some(Spared::Deletes));
         deleters.map(|side| AccountId::named(&side.user, None))
     }
 
-    pub fn stored(&self, keys: &Keys) -> Stored {
+    pub fn stored(&self, keys: &Keys) -> AdoptedLoop {
         let summary = &self.summary;
         let objects = summary.objects().known.into_iter();
-        Stored {
+        AdoptedLoop {
             name: summary.name.clone(),
             aliases: self.aliases.clone(),
             key: summary.key(),
