@@ -36,8 +36,9 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn millis(&self, percentile: usize) -> f64 {
-        self.latencies[self.latencies.len() * percentile / 100].as_secs_f64() * 1000.0
+    pub fn millis(&self, percentile: f64) -> f64 {
+        let place = self.latencies.len() as f64 * percentile / 100.0;
+        self.latencies[place as usize].as_secs_f64() * 1000.0
     }
 
     pub fn per_second(&self) -> f64 {

@@ -1,6 +1,8 @@
 //! CPU, throughput and latency.
 
+use k8s_openapi::api::core::v1::ConfigMap;
 use std::time::{Duration, Instant};
+use testbed::parse;
 
 use serde_json::{Value, json};
 use testbed::{Authority, Cluster, Edit, Moment, Review, Webhook};
@@ -54,8 +56,8 @@ pub async fn per_review() {
                 run.cpu_micros(),
                 ratio(median, at),
                 run.per_second(),
-                run.millis(50),
-                run.millis(99)
+                run.millis(50.0),
+                run.millis(99.0)
             );
         }
     }
@@ -98,17 +100,21 @@ pub async fn scaling() {
         );
     }
 
-    println!("\n| Other loops that are open | CPU for each review of a fight |\n|---|---|");
+    println!(
+        "\n| Other loops that are open | CPU for each review of a fight | p99.9 |\n|---|---|---|"
+    );
     for loops in [0, 500] {
-        let subject = Subject::loopguard().await;
+        // Only a leader with a cluster builds findings for its WriteLoops.
+        let cluster = Cluster::start().await;
+        let [subject, _standby] = Subject::replicas(&cluster).await;
         drive(&subject, 1, Until::Count(loops * 10 + 1), |n, body| {
             let turn = Review::turn(1 + n / 10, n % 10);
             *body = Review { account: format!("{}{}", turn.account, n / 10), ..turn }.body();
         })
         .await;
         let turns = (0..2).map(|version| Review::turn(0, version));
-        let run = drive(&subject, 1, Until::Elapsed(RUN), repeated(turns)).await;
-        println!("| {loops} | {:.0} µs |", run.cpu_micros());
+        let run = drive(&subject, 1, Until::Elapsed(RUN * 3), repeated(turns)).await;
+        println!("| {loops} | {:.0} µs | {:.2} ms |", run.cpu_micros(), run.millis(99.9));
     }
 
     println!("\n| 1 KiB reviews, one at a time | p50 | p99 |\n|---|---|---|");
@@ -121,57 +127,70 @@ pub async fn scaling() {
             }
         });
         let (run, _) = tokio::join!(small, flood);
-        println!("| {label} | {:.2} ms | {:.2} ms |", run.millis(50), run.millis(99));
+        println!("| {label} | {:.2} ms | {:.2} ms |", run.millis(50.0), run.millis(99.0));
     }
 }
 
-/// Updates of a 1 KiB ConfigMap, taking turns between four namespaces so that all meet the same
-/// noise.
+/// Updates of a ConfigMap, taking turns between namespaces so that all meet the same noise.
 pub async fn through_the_api_server() {
-    println!("\n| Validating webhook | p50 of a write | Added | p99 |\n|---|---|---|---|");
+    println!("\n| ConfigMap | Webhooks | p50 of a write | Added | p99 |\n|---|---|---|---|---|");
     let cluster = Cluster::start().await;
-    let mut lanes = Vec::new();
-    for name in ["none"].into_iter().chain(ALL) {
-        let (namespace, mut subject) = (name.to_lowercase(), None);
-        cluster.namespace(&namespace).await;
-        if name != "none" {
-            let Subject { port, path, .. } =
-                subject.insert(Subject::start(name, cluster.authority()).await);
-            let validate = Some(format!("https://127.0.0.1:{port}{path}"));
-            cluster
-                .register(
-                    &Webhook { validate, mutate: None, ..Webhook::at("") }.only_in(&namespace),
-                )
-                .await;
+    let lanes = ["none", "floor", "audit", "enforce", "opa"];
+    let mut subjects = Vec::new();
+    for lane in lanes {
+        cluster.namespace(lane).await;
+        subjects.push(register(&cluster, lane).await);
+    }
+    for (size, keys, updates) in [("1 KiB", 1, 1500), ("500 KiB, 500 keys", 500, 200)] {
+        let data = Value::from_iter((0..keys).map(|key| (format!("k{key}"), "x".repeat(1000))));
+        let name = format!("keys-{keys}");
+        let first: ConfigMap = parse(json!({"metadata": {"name": name}, "data": data}));
+        let mut objects = Vec::new();
+        for lane in lanes {
+            let api = cluster.admin().api(lane);
+            objects.push((
+                api.create(&Default::default(), &first).await.unwrap(),
+                api,
+                Run::default(),
+            ));
         }
-        let object = cluster
-            .admin()
-            .create(&namespace, "timed", &Edit::set("data.blob", &"x".repeat(1000)))
-            .await;
-        lanes.push((
-            name,
-            cluster.admin().api(&namespace),
-            object,
-            Vec::<Duration>::new(),
-            subject,
-        ));
-    }
-    for _ in 0..1500 {
-        for (_, api, object, times, _) in &mut lanes {
-            Edit::renew("data.k").apply(object, Moment::now());
-            let sent = Instant::now();
-            *object = api.replace("timed", &Default::default(), object).await.unwrap();
-            times.push(sent.elapsed());
+        for _ in 0..updates {
+            for (object, api, run) in &mut objects {
+                Edit::renew("data.k").apply(object, Moment::now());
+                let sent = Instant::now();
+                *object = api.replace(&name, &Default::default(), object).await.unwrap();
+                run.latencies.push(sent.elapsed());
+            }
+        }
+        objects.iter_mut().for_each(|(.., run)| run.latencies.sort());
+        for (lane, (.., run)) in lanes.iter().zip(&objects) {
+            let median = run.millis(50.0);
+            let added = median - objects[0].2.millis(50.0);
+            println!(
+                "| {size} | {lane} | {median:.2} ms | {added:.2} ms | {:.2} ms |",
+                run.millis(99.0)
+            );
         }
     }
-    let mut alone = None;
-    for (name, _, _, times, _) in &mut lanes {
-        times.sort();
-        let [p50, p99] =
-            [50, 99].map(|percentile| times[times.len() * percentile / 100].as_secs_f64() * 1000.0);
-        println!(
-            "| {name} | {p50:.2} ms | {:.2} ms | {p99:.2} ms |",
-            p50 - *alone.get_or_insert(p50)
-        );
+}
+
+/// Starts a lane's server. The lanes `audit` and `enforce` get the webhooks of an install in that
+/// mode, with their match condition.
+async fn register(cluster: &Cluster, lane: &str) -> Option<Subject> {
+    let server = match lane {
+        "none" => return None,
+        "floor" => "floor",
+        "opa" => "OPA",
+        _ => "loopguard",
+    };
+    let subject = Subject::start(server, cluster.authority()).await;
+    let base = format!("https://127.0.0.1:{}", subject.port);
+    let mut webhook = Webhook::at(&base).only_in(lane);
+    webhook.validate = Some(base + subject.path);
+    webhook.mutate.take_if(|_| lane != "enforce");
+    if server == "loopguard" {
+        webhook.condition = Some(include_str!("../../src/block/not-a-lock.cel").into());
     }
+    cluster.register(&webhook).await;
+    Some(subject)
 }

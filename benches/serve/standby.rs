@@ -44,10 +44,10 @@ pub async fn all() {
     let run = drive(standby, 1, Until::Count(100), distinct(&of_size(1024))).await;
     println!(
         "| 100 reviews with the decider frozen | The slowest {:.0} ms, the median {:.2} ms |",
-        run.millis(99),
-        run.millis(50)
+        run.millis(99.0),
+        run.millis(50.0)
     );
-    assert!(added <= MAX_ADDED_MILLIS && peaks[1] <= MAX_PEAK_MIB && run.millis(99) <= 250.0);
+    assert!(added <= MAX_ADDED_MILLIS && peaks[1] <= MAX_PEAK_MIB && run.millis(99.0) <= 250.0);
 }
 
 /// Prints a row for each replica, and gives the milliseconds that the standby adds at the median.
@@ -63,10 +63,10 @@ async fn latency(replicas: &[Subject; 2], load: &str, size: usize, connections: 
         println!(
             "| {load} | {name} | {:.0} µs | {:.2} ms | {:.2} ms | {:.2} ms |",
             run.cpu_micros(),
-            run.millis(50),
-            run.millis(50) - runs[0].millis(50),
-            run.millis(99)
+            run.millis(50.0),
+            run.millis(50.0) - runs[0].millis(50.0),
+            run.millis(99.0)
         );
     }
-    runs[1].millis(50) - runs[0].millis(50)
+    runs[1].millis(50.0) - runs[0].millis(50.0)
 }

@@ -1,5 +1,7 @@
-//! What `watch` costs its own machine and the API server. Linux only. `make bench`.
+//! What `watch` costs its own machine and the API server, and how long each command takes. Linux
+//! only. `make bench`.
 
+mod commands;
 mod feed;
 
 use std::{
@@ -22,6 +24,9 @@ async fn main() {
     let wanted = |part: &str| args.is_empty() || args.iter().any(|arg| arg == part);
     if wanted("events") {
         events().await;
+    }
+    if wanted("commands") {
+        commands::all().await;
     }
     if wanted("server") {
         cost_to_the_server().await;

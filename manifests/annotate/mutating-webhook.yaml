@@ -36,7 +36,7 @@ webhooks:
           operator: NotIn
           values: ["true"]
     matchConditions:
-      # Generated from the exempt rules of src/policy/builtin.yaml. A create has no oldObject, a
+      # Generated from the exempt rules of the built-in policy. A create has no oldObject, a
       # delete has no object, and either may lack any map. An error would silently skip the webhook.
       - name: not-a-lock
         expression: |
