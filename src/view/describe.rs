@@ -29,7 +29,12 @@ pub fn answer(page: &mut Page, found: &Loop) {
         large @ 10_000_000.. => format!(", of {} in all", bytes(large)),
         _ => String::new(),
     };
-    page.finding(style, &found.name, &format!("  {suspected}{pace} writes a minute{size}{ended}"));
+    let writes = if pace == "1" { "write" } else { "writes" };
+    page.finding(
+        style,
+        &found.name,
+        &format!("  {suspected}{pace} {writes} a minute{size}{ended}"),
+    );
     page.line(&format!("{}.", found.short_headline()));
     if let Some(chain) = &found.chain {
         story(page, found, chain);

@@ -1,6 +1,6 @@
 //! The walk-through of the manual, with every sample of output that it and the README show.
 
-use testbed::{Cluster, Edit, Serve, Wakes, eventually, until};
+use testbed::{Cluster, Edit, Serve, Wakes, assert_documented, eventually, until};
 
 use crate::{BINARY, stage::*};
 

@@ -113,7 +113,9 @@ impl<'a> Load<'a> {
     /// Counts a request of any kind.
     pub fn on_request(&mut self, event: &AuditEvent<'_>) {
         self.leases.note(event);
-        if !event.query.dry_run {
+        if event.query.dry_run {
+            self.tally.total += 1;
+        } else {
             self.tally.add(event.user, event.verb, event.resource, event.code, event.bytes);
         }
         if event.verb == Verb::Get && !event.is_of_a_lock() {

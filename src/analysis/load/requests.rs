@@ -47,6 +47,7 @@ pub struct Tally {
     keys: Keys,
     names: Names,
     rows: HashMap<u64, Requests>,
+    /// All requests, with the dry runs, which have no row.
     pub total: u64,
 }
 

@@ -42,7 +42,8 @@ pub fn add_to(
     thresholds: &Thresholds,
     now: Time,
 ) {
-    let all = traffic.totals.values().map(|total| total.counts.requests(|_, _| true)).sum();
+    let counts = traffic.totals.values().map(|total| &total.counts);
+    let all = counts.map(|it| it.requests(|_, _| true) + it.get(Series::DryRuns)).sum();
     report.log.requests = all;
     for (resource, total) in &traffic.totals {
         let is_in_a_loop =

@@ -33,12 +33,13 @@ const METRICS: [&str; 5] = [
 /// The most text that is read of one page. A cluster with 2,000 custom resources has 50 MB.
 const MAX_TEXT: u64 = 256 << 20;
 
-/// One number that the API server counts about a resource. Dry runs are left out.
+/// One number that the API server counts about a resource. Only one has the dry runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Series {
     /// Requests with this verb and HTTP status.
     Requests(Verb, u16),
     ResponseBytes(Verb),
+    DryRuns,
     /// The writes to `/status` that succeeded.
     StatusWrites,
     /// Pages of lists of all namespaces, and the bytes that they sent.
@@ -149,7 +150,9 @@ impl MetricsPage {
             if lists_all {
                 counts.add(Series::ListBytes, number);
             }
-        } else if label("dry_run").is_empty() {
+        } else if !label("dry_run").is_empty() {
+            counts.add(Series::DryRuns, number);
+        } else {
             let code = label("code").parse().ok()?;
             counts.add(Series::Requests(verb, code), number);
             // A request that is denied, or of a resource that does not exist, reads nothing.
@@ -288,6 +291,7 @@ fn writes_and_lists_are_summed_by_resource() {
     let series =
         [Series::StatusWrites, Series::Lists, Series::ListBytes, Series::Requests(Verb::List, 200)];
     assert_eq!(series.map(|series| counts.get(series)), [20, 6, 8000, 76]);
+    assert_eq!(counts.get(Series::DryRuns), 300);
     assert!(MetricsPage::parse("<html>Sign in</html>".as_bytes()).is_none());
 }
 

@@ -35,6 +35,14 @@ fn gets_are_a_storm_if_they_last_and_are_most_requests_or_very_many() {
             }))
         };
     assert_eq!(kinds(60, renewals), []);
+
+    // Flux reads each object, and then tries its manifest in a dry run.
+    let syncs = |at| {
+        let mut dry_runs = each_second(7, at, "patch", A);
+        dry_runs.iter_mut().for_each(|it| it["requestURI"] = "/api/v1/secrets?dryRun=All".into());
+        [each_second(7, at, "get", A), dry_runs].concat()
+    };
+    assert_eq!(kinds(60, syncs), []);
 }
 
 #[test]
