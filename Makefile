@@ -40,6 +40,7 @@ demo: ## Stop a real controller fight on a real API server, on loopback
 
 check: ## Run the core's tests and the snapshots. Needs no Kubernetes
 	cargo test --locked --profile dev $(PACKAGES) --lib -- --skip sim:: --skip block::tests::verdicts --skip watch::tests::polling
+	cargo test --locked --profile dev --test binary -- scan:: layout::
 
 test: ## Run all tests but those of the targets below, against a real control plane
 	@$(TOOL) $(CONTROL_PLANE) kube-apiserver=1.23.6 helm prometheus promtool go faketime >/dev/null

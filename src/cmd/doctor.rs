@@ -6,9 +6,12 @@ use std::process::ExitCode;
 use futures::future::join_all;
 use loopguard_core::{
     admission::Hook,
+    policy::Mode,
     text::{listed, printable},
+    time::{SECOND, TEN_SECONDS},
 };
 use serde::Serialize;
+use tokio::time::{Instant, sleep};
 
 use crate::{
     clock,
@@ -21,6 +24,7 @@ use crate::{
         unreadable,
     },
     k8s::{canary::CanaryReply, discovery::Resource},
+    serve::lease::NoLeader,
     store::WriteLoop,
     view::{
         output::{BAD, GOOD, Output, WARN},
@@ -129,7 +133,7 @@ impl Args {
 
         let sent = sent(&registered);
         check_resources(&mut report, cluster, &sent).await;
-        let replies = ask_through_each(cluster, &sent, &self.namespace).await;
+        let replies = ask_after_any_handover(cluster, &sent, &self.namespace).await;
         match &replies {
             Ok(replies) => {
                 check_answers(&mut report, &registered, replies);
@@ -212,6 +216,25 @@ fn check_policy(
     );
 }
 
+/// Just after a rollout, old pods still answer and the Lease changes hands. That is no fault.
+async fn ask_after_any_handover(
+    cluster: &Cluster,
+    sent: &[String],
+    namespace: &str,
+) -> Result<Vec<CanaryReply>, String> {
+    let deadline = Instant::now() + TEN_SECONDS;
+    loop {
+        let replies = ask_through_each(cluster, sent, namespace).await?;
+        let may_be_a_handover = |reply: &CanaryReply| {
+            matches!(reply.get("lack").parse(), Ok(NoLeader::Vacant | NoLeader::Unreachable))
+        };
+        if !replies.iter().any(may_be_a_handover) || Instant::now() >= deadline {
+            return Ok(replies);
+        }
+        sleep(SECOND).await;
+    }
+}
+
 /// The Service picks the replica, so it asks again while a standby has had no dry run.
 async fn ask_through_each(
     cluster: &Cluster,
@@ -289,12 +312,14 @@ fn check_registration(report: &mut HealthChecks, webhook: &Registered) {
 }
 
 fn check_answers(report: &mut HealthChecks, registered: &[Registered], replies: &[CanaryReply]) {
-    let mode = replies.first().map_or("audit", |reply| reply.get("mode"));
+    // During a rollout the modes differ, and the mutating hook is needed if any replica uses it.
+    let modes = replies.iter().filter_map(|reply| reply.get("mode").parse().ok());
+    let mode = modes.max().unwrap_or(Mode::Audit);
     let sent = sent(registered);
     let annotates = sent.is_empty() || sent.iter().any(|resource| is_annotated(resource));
     for hook in Hook::ALL.into_iter().filter(|&hook| hook == Hook::Validate || annotates) {
         let name = format!("{} hook", hook.name());
-        let is_needed = hook == Hook::Validate || mode != "audit";
+        let is_needed = hook == Hook::Validate || mode != Mode::Audit;
         match replies.iter().find(|reply| reply.is_from(hook)) {
             Some(reply) if is_needed => {
                 let [replica, version, mode] =

@@ -72,12 +72,15 @@ fn check(file: &Path, is_strict: bool, remote: Option<&Remote>) -> anyhow::Resul
         Carrier::File if !is_piped => name,
         Carrier::File => format!("The policy in {name}"),
         Carrier::ConfigMap => format!("The policy of the ConfigMap in {name}"),
-        Carrier::HelmValues => format!("The policy of the Helm values in {name}"),
+        Carrier::HelmValues(_) => format!("The policy of the Helm values in {name}"),
     };
     let rules = counted(policy.own_rules as u64, "rule");
     let mut warnings = Vec::from_iter(warnings.iter().map(ToString::to_string));
     if let Some(remote) = remote {
-        let inventory = remote.run(self::inventory)?;
+        let mut inventory = remote.run(self::inventory)?;
+        if let Carrier::HelmValues(mode) = carrier {
+            inventory.ceiling = mode;
+        }
         print(&Format::Text.render(&(), |page| trial(page, &policy, &inventory, &mut warnings))?)?;
     }
     let count = warnings.len() as u64;
@@ -118,6 +121,12 @@ fn trial(page: &mut Page, policy: &Policy, inventory: &Inventory, warnings: &mut
         page.line("  Nothing, for the loops that are active.");
     }
     changes.iter().for_each(|change| page.line(change));
+    if inventory.ceiling != Mode::Enforce {
+        page.line(&format!(
+            "  The install's mode is {}, and no rule can exceed that.",
+            inventory.ceiling
+        ));
+    }
     page.line("");
 }
 

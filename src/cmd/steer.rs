@@ -208,7 +208,7 @@ impl Keep {
             (_, Some(keeper)) => format!("{} is now the keeper of {name}.", keeper.party),
             (Some(found), None) => {
                 let sides = listed(found.choices().iter().map(|choice| choice.party.to_string()));
-                bail!("`{writer}` is no side of {name}, whose sides are {sides}");
+                bail!("`{writer}` is not a writer in {name}, whose writers are {sides}");
             }
             (None, None) => format!(
                 "`{writer}` is now the keeper of {name}, if it is one of its sides. \

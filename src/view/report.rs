@@ -197,7 +197,7 @@ fn contexts_side_by_side(page: &mut Page, report: &ReadinessReport) {
 fn limits(page: &mut Page, cluster: &ClusterReport, report: &ReadinessReport, details: bool) {
     let (context, lasted) = (&cluster.context, span(report.until.since(report.since)));
     let end = if details { format!(", up to {}", report.until) } else { String::new() };
-    let covers = format!("This looks back {lasted} in {context}{end}.");
+    let covers = format!("This looks back {lasted} in the context {context}{end}.");
     page.line(
         &[&[covers, watching(&cluster.guard, report, details)], &cluster.caveats[..]]
             .concat()
@@ -295,7 +295,9 @@ fn policy(page: &mut Page, cluster: &ClusterReport) {
         Some("enforce") => "",
         _ => " It takes effect once the guard is installed in enforce mode.",
     };
-    page.line(&format!("Keep the rules that you have, and put this one after them.{ceiling}"));
+    page.line(&format!(
+        "In Helm values it goes under `policy`. Put your own rules before this one.{ceiling}"
+    ));
     page.snippet(&cluster.policy);
 }
 

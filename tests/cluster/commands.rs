@@ -72,7 +72,7 @@ async fn an_operator_reads_and_steers_a_loop_on_every_replica() {
     assert_has(&failure(cluster, &["explain", "nothing"]).await, &["no loop is named `nothing`"]);
     assert_has(
         &failure(cluster, &["keep", &name, "nobody"]).await,
-        &["whose sides are", "default:b"],
+        &["whose writers are", "default:b"],
     );
     let top = loopguard(cluster, &["top", &replicas[0].admin_url, &replicas[1].admin_url]).await;
     assert_eq!(top.matches("default/shared").count(), 2, "{top}");

@@ -1,7 +1,7 @@
-//! `doctor` on installs that send neither ConfigMaps nor Secrets.
+//! `doctor` during a change of leader, and on installs that send neither ConfigMaps nor Secrets.
 
 use serde_json::json;
-use testbed::{Cluster, stdout};
+use testbed::{Cluster, Serve, stdout};
 
 use crate::{install::healthy, kubelet::Kubelet, render::*, stage::*};
 
@@ -52,4 +52,18 @@ async fn any_group_and_any_scope_reaches_the_guard() {
     );
     pod.process.kill();
     assert_has(&failure(&cluster, &["doctor"]).await, &["FAIL  validate hook: did not answer"]);
+}
+
+#[tokio::test]
+async fn it_waits_until_a_standby_has_replaced_the_leader() {
+    let cluster = Cluster::start().await;
+    let serve = Serve::new(crate::BINARY, "enforce")
+        .policy("rules: []")
+        .reporting_as(&cluster.install_reporting().await);
+    let mut replicas = serve.start_several(&cluster, 2).await;
+    cluster.register(&replicas[1].webhook()).await;
+    assert!(replicas[0].decides().await);
+    replicas[0].process.kill();
+    let said = String::from_utf8(run(&cluster, &["doctor"]).await.stdout).unwrap();
+    assert!(said.contains("ok    decider") && !said.contains("has no leader"), "{said}");
 }

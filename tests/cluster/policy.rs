@@ -291,4 +291,11 @@ async fn a_policy_is_tried_on_the_clusters_namespaces_accounts_and_loops() {
         &check("rules: [{match: {writer: 'default:*'}, exempt: true}]").await.1,
         &["Accounts default:a and default:b", "would be exempt."],
     );
+    // The chart's values set the install's mode too.
+    let values = async |mode| check(&format!("{{mode: {mode}, policy: {{rules: []}}}}")).await.1;
+    assert_has(
+        &values("annotate").await,
+        &["would be in annotate mode", "mode is annotate, and no rule"],
+    );
+    assert_has(&values("audit").await, &["Nothing, for the loops"]);
 }

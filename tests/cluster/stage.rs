@@ -70,7 +70,7 @@ impl Stage {
             .as_array()
             .unwrap()
             .iter()
-            .map(|write_loop| write_loop["lastTenMinutes"].as_u64().unwrap())
+            .map(|row| row["lastTenMinutes"].as_u64().unwrap())
             .sum()
     }
 }

@@ -247,13 +247,11 @@ impl Guard {
 
     /// Takes in what the WriteLoops say of their loops.
     pub fn adopt(&self, write_loops: Vec<StoredLoop>, now: Time) {
-        let (rollouts, write_loops): (Vec<_>, Vec<_>) = write_loops
-            .into_iter()
-            .partition(|write_loop| write_loop.summary.shape == Shape::Rollout);
-        let stored: Vec<_> =
-            write_loops.iter().map(|write_loop| write_loop.stored(&self.keys)).collect();
+        let (rollouts, write_loops): (Vec<_>, Vec<_>) =
+            write_loops.into_iter().partition(|it| it.summary.shape == Shape::Rollout);
+        let stored: Vec<_> = write_loops.iter().map(|it| it.stored(&self.keys)).collect();
         let Core { detector, enforcer, marks, recorder } = &mut *self.core.lock();
-        for write_loop in write_loops.iter().filter(|write_loop| write_loop.is_inherited) {
+        for write_loop in write_loops.iter().filter(|it| it.is_inherited) {
             write_loop.deleters().for_each(|account| enforcer.inherit_deleter(account));
             if let Some(extent) = write_loop.limit() {
                 enforcer.inherit_limit(&write_loop.summary.name, extent, now);

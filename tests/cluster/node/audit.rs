@@ -37,6 +37,7 @@ pub fn accuses_nobody_else(site: &Site) {
         for stuck in list(&report["conflicts"]) {
             assert_eq!(stuck["user"], "system:serviceaccount:shop:limited", "{text}");
         }
+        assert_eq!(report["overloads"], serde_json::json!([]), "{text}");
         for reader in list(&report["readers"]) {
             let listed = list(&reader["storm"]["resources"]);
             assert!(listed.iter().all(|it| POLLED.iter().any(|polled| it == polled)), "{text}");

@@ -47,7 +47,7 @@ async fn the_kustomization(site: &Site) {
     let directory = format!("{ROOT}/manifests/enforce");
     upgrade::with_kustomize(site, &directory).await;
     stops_a_fight(site.cluster()).await;
-    say("kustomize: a fight is stopped, and is one row");
+    say("kustomize: a fight is stopped, and is one WriteLoop");
 
     operations::top_finds_the_replicas(site).await;
     operations::a_policy_arrives(site).await;

@@ -31,14 +31,14 @@ pub struct Marks {
     /// Objects that have carried our annotation while in a loop, and those that ended WriteLoops
     /// name.
     marked: Lru<ObjectId, (), MARKED>,
-    of_ended_write_loops: HashSet<ObjectId>,
+    of_ended_loops: HashSet<ObjectId>,
     strippings: HashMap<LoopId, u8>,
 }
 
 impl Marks {
     pub fn new(keys: Keys) -> Self {
-        let (of_ended_write_loops, strippings) = Default::default();
-        Self { keys, marked: Lru::default(), of_ended_write_loops, strippings }
+        let (of_ended_loops, strippings) = Default::default();
+        Self { keys, marked: Lru::default(), of_ended_loops, strippings }
     }
 
     /// Says what to do with our annotation, and changes nothing.
@@ -47,7 +47,7 @@ impl Marks {
             return Mark::Leave;
         }
         let is_running = |found: &OpenLoop| {
-            (found.is_seen() || found.stored().is_some_and(|write_loop| write_loop.is_active))
+            (found.is_seen() || found.stored().is_some_and(|it| it.is_active))
                 && !settings.is_allowed(write)
         };
         let running =
@@ -60,9 +60,7 @@ impl Marks {
                 if let Some((id, found)) = running(stripped)
                     && found.has_writer(write)
                     && (detector.is_in_loop(write.object_id, id)
-                        || found
-                            .stored()
-                            .is_some_and(|write_loop| write_loop.objects.contains(&by_name()))) =>
+                        || found.stored().is_some_and(|it| it.objects.contains(&by_name()))) =>
             {
                 Mark::Set(stripped.into())
             }
@@ -81,7 +79,7 @@ impl Marks {
                 if stored == sent
                     && running(sent).is_none()
                     && (self.marked.contains(&write.object_id)
-                        || self.of_ended_write_loops.contains(&by_name())) =>
+                        || self.of_ended_loops.contains(&by_name())) =>
             {
                 Mark::Remove
             }
@@ -118,9 +116,8 @@ impl Marks {
     }
 
     pub fn adopt(&mut self, write_loops: &[AdoptedLoop]) {
-        let ended = write_loops.iter().filter(|write_loop| !write_loop.is_active);
-        self.of_ended_write_loops =
-            ended.flat_map(|write_loop| &write_loop.objects).copied().collect();
+        let ended = write_loops.iter().filter(|it| !it.is_active);
+        self.of_ended_loops = ended.flat_map(|write_loop| &write_loop.objects).copied().collect();
     }
 
     /// Forgets the loops that have closed.

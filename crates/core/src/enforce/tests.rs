@@ -1,4 +1,4 @@
-//! Each test plays scripts of writes (see `write::script`), and reads what becomes of them.
+//! Each test plays scripts of writes (see `change::script`), and reads what becomes of them.
 
 use crate::{
     change::script::Player,

@@ -98,10 +98,7 @@ impl Record {
 
         // A leader that has the loop from its WriteLoop has seen a write or two, which give no
         // rate.
-        let told = found
-            .stored()
-            .filter(|write_loop| write_loop.is_active)
-            .map_or(0.0, |write_loop| write_loop.per_minute);
+        let told = found.stored().filter(|it| it.is_active).map_or(0.0, |it| it.per_minute);
         self.first_rate.get_or_insert_with(|| self.evidence.attempts.per_minute(now).max(told));
         self.rulings.on_write(settings);
         self.is_allowed = ruling == Ruling::Allow(Why::Allowed);

@@ -10,15 +10,23 @@ use crate::{
     detect::Shape,
 };
 
-/// Names that unrelated programs share, for an account or a field manager.
-const GENERIC_NAMES: [&str; 7] = [
+/// The starts of names that unrelated programs share, for an account or a field manager. Most are
+/// the defaults of client libraries, and `unknown` stands for a request with no user agent.
+const GENERIC_NAMES: [&str; 14] = [
     "default",
     "manager",
     "controller-manager",
+    "unknown",
+    "curl",
+    "fabric8",
     "Go-http-client",
-    "OpenAPI-Generator",
-    "kopf",
     "helm",
+    "kopf",
+    "kubectl",
+    "Kubernetes",
+    "node-fetch",
+    "OpenAPI-Generator",
+    "python",
 ];
 
 /// The second step of a reconcile follows the first within this time, and its value then stays at
@@ -289,7 +297,7 @@ fn are_two_installs(one: &Side, other: &Side) -> bool {
     let accounts = service_account(&one.user).zip(service_account(&other.user));
     let Some(((namespace, name), (other_namespace, other_name))) = accounts else { return false };
     let is_shared = |own: Option<&str>, others: Option<&str>| {
-        own == others && own.is_some_and(|own| !GENERIC_NAMES.contains(&own))
+        own == others && own.is_some_and(|own| !GENERIC_NAMES.iter().any(|it| own.starts_with(it)))
     };
     namespace != other_namespace
         && (is_shared(Some(name), Some(other_name))
@@ -350,6 +358,19 @@ mod tests {
             ("blue.default:>y green.default:y>", Writers::Several),
         ] {
             assert_eq!(found(20, round).who_writes(), expected, "{round}");
+        }
+    }
+
+    #[test]
+    fn a_client_librarys_name_does_not_make_two_installs() {
+        for (manager, expected) in [("traefik", true), ("unknown", false), ("kubectl-patch", false)]
+        {
+            let [one, other] = ["shop:sync", "certs:injector"].map(|account| Side {
+                user: format!("system:serviceaccount:{account}"),
+                manager: Some(manager.into()),
+                ..Side::default()
+            });
+            assert_eq!(are_two_installs(&one, &other), expected, "{manager}");
         }
     }
 

@@ -1,5 +1,6 @@
 //! A policy with its warnings, read from its own file or from a file that carries it.
 
+use super::scalar::Mode;
 use serde::Deserialize;
 
 use super::{
@@ -32,7 +33,8 @@ const CHART_KEYS: [&str; 8] = [
 pub enum Carrier {
     File,
     ConfigMap,
-    HelmValues,
+    /// With the mode that they give the install.
+    HelmValues(Mode),
 }
 
 pub struct Checked {
@@ -71,7 +73,11 @@ impl Checked {
                 Err(Error::at(map.line, cause))
             }
             (.., [values]) if is_values(values) => {
-                Ok((Self::in_values(values, &text)?, Carrier::HelmValues))
+                let mode = values.get("mode").and_then(|mode| mode.text()?.parse().ok());
+                Ok((
+                    Self::in_values(values, &text)?,
+                    Carrier::HelmValues(mode.unwrap_or(Mode::Audit)),
+                ))
             }
             _ => Ok((Self::file(bytes)?, Carrier::File)),
         }
@@ -138,10 +144,10 @@ fn a_policy_is_found_in_what_carries_it_and_keeps_that_files_lines() {
         (&[map, map].join("---\n"), "line 9: a second ConfigMap"),
         (&map.replace("  policy", "\tpolicy"), "line 3: tabs"),
         (json, "ConfigMap 1 [2]"),
-        ("mode: enforce\npolicy:\n  rules:\n  - name: idle\n", "HelmValues 1 [4]"),
+        ("mode: enforce\npolicy:\n  rules:\n  - name: idle\n", "HelmValues(Enforce) 1 [4]"),
         ("USER-SUPPLIED VALUES:\npolicy:\n  mode: block\n", "line 3: `block` is not a mode"),
         ("policy: {rules: [{match: {fieldManager: x}, keeper: a}]}", "rule 1 matches fieldManager"),
-        ("replicaCount: 3\n", "HelmValues 0 []"),
+        ("replicaCount: 3\n", "HelmValues(Audit) 0 []"),
         ("policy: {}\nrules: []\n", "line 1: unknown key `policy`"),
     ] {
         assert!(read(text).starts_with(expected), "{text} gave {}", read(text));

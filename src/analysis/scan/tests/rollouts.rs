@@ -140,7 +140,8 @@ fn a_chain_reads_from_its_first_write_to_the_rollouts() {
     assert_eq!(log.story(), story);
     let mut page = Page::new(Format::Text);
     answer(&mut page, &log.only(Shape::Rollout).0);
-    testbed::assert_documented("docs/find.md", "has rolled", &page.finish());
+    let text = anstream::adapter::strip_str(&page.finish()).to_string();
+    testbed::assert_documented("docs/find.md", "has rolled", &text);
     assert!(!serde_json::to_string(&plain(&log.events)).unwrap().contains("planted"));
 
     let blind = log.without_bodies();

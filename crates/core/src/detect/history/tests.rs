@@ -1,4 +1,4 @@
-//! Each WriteLoop is a script of writes (see `write::script`), and what is made of the last one.
+//! Each example is a script of writes (see `change::script`), and what is made of the last one.
 
 use super::{Attempt::*, Meaning::*, *};
 use crate::{change::script::Player, time::MINUTE};

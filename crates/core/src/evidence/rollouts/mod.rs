@@ -148,12 +148,10 @@ impl Rollouts {
     }
 
     pub fn adopt(&mut self, write_loops: Vec<StoredLoop>) {
-        let allowed = write_loops
-            .into_iter()
-            .filter(|write_loop| write_loop.decision == Some(crate::detect::Decided::Allow));
-        self.allowed = allowed
-            .flat_map(|write_loop| write_loop.aliases.into_iter().chain([write_loop.summary.name]))
-            .collect();
+        let allowed =
+            write_loops.into_iter().filter(|it| it.decision == Some(crate::detect::Decided::Allow));
+        self.allowed =
+            allowed.flat_map(|it| it.aliases.into_iter().chain([it.summary.name])).collect();
     }
 
     /// The findings that go on.
