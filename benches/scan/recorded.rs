@@ -8,19 +8,15 @@ use std::{
 };
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::{apps::v1::Deployment, coordination::v1::Lease};
-use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
-use testbed::{Account, Cluster, Edit, Options};
+use testbed::{Account, Cluster, Edit};
 
 /// How long the traffic runs. Recording 290 MB outright would take most of an hour.
 const RECORDING: Duration = Duration::from_secs(40);
 
 /// Every request at `level`, while two controller-managers fight and ordinary work goes on.
 pub async fn record(level: &str) -> String {
-    let policy = format!("apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{{level: {level}}}]");
-    let cluster =
-        Cluster::start_with(Options { audit_policy: Some(policy), ..Options::default() }).await;
+    let cluster = Cluster::audited(&format!("{{level: {level}}}")).await;
     let manager = cluster.account("kube-system", "controllers").await;
     let _manager = cluster.controller_manager(&manager, &["deployment", "replicaset"], &[]);
     let _rivals = cluster.rivals().await;
@@ -31,42 +27,34 @@ pub async fn record(level: &str) -> String {
     let work =
         futures::future::join_all(teams.iter().map(|(account, team)| operate(account, team)));
     tokio::time::timeout(RECORDING, work).await.expect_err("the work has no end");
-    std::fs::read_to_string(cluster.audit_log()).unwrap()
+    cluster.audit_text()
 }
 
 /// An operator: it renews a Lease, reads, keeps ConfigMaps, and now and then rolls out.
 async fn operate(account: &Account, team: &str) {
-    let params = PatchParams::apply("operator");
-    for round in 0u32.. {
-        let lease = json!({
-            "apiVersion": "coordination.k8s.io/v1",
-            "kind": "Lease",
-            "metadata": {"name": "operator"},
-            "spec": {"leaseTransitions": round},
-        });
-        account.api::<Lease>(team).patch("operator", &params, &Patch::Apply(lease)).await.unwrap();
+    let leases = format!("/apis/coordination.k8s.io/v1/namespaces/{team}/leases");
+    let deployments = format!("/apis/apps/v1/namespaces/{team}/deployments");
+    let labels = json!({"app": "web"});
+    let web = |round: u32| {
+        let pod = json!({"containers": [{"name": "web", "image": format!("web:{round}")}]});
+        let template = json!({"metadata": {"labels": labels}, "spec": pod});
+        let spec =
+            json!({"replicas": 3, "selector": {"matchLabels": labels}, "template": template});
+        json!({"metadata": {"name": "web"}, "spec": spec})
+    };
+    account.post(&leases, json!({"metadata": {"name": "operator"}})).await;
+    account.post(&deployments, web(0)).await;
+    for round in 1.. {
+        account
+            .patch(&format!("{leases}/operator"), json!({"spec": {"leaseTransitions": round}}))
+            .await;
         let name = format!("settings-{round}");
         account.create(team, &name, &Edit::set("data.settings", &"x".repeat(500))).await;
         account.edit(team, &name, &Edit::renew("data.token")).await.unwrap();
         account.get(&format!("/api/v1/namespaces/{team}")).await.unwrap();
         account.items(&format!("/api/v1/namespaces/{team}/services")).await;
         if round % 20 == 0 {
-            let labels = json!({"app": "web"});
-            let pod = json!({"containers": [{"name": "web", "image": format!("web:{round}")}]});
-            let template = json!({"metadata": {"labels": labels}, "spec": pod});
-            let spec =
-                json!({"replicas": 3, "selector": {"matchLabels": labels}, "template": template});
-            let web = json!({
-                "apiVersion": "apps/v1",
-                "kind": "Deployment",
-                "metadata": {"name": "web"},
-                "spec": spec,
-            });
-            account
-                .api::<Deployment>(team)
-                .patch("web", &params, &Patch::Apply(web))
-                .await
-                .unwrap();
+            account.patch(&format!("{deployments}/web"), web(round)).await;
         }
         tokio::time::sleep(Duration::from_millis(250)).await;
     }

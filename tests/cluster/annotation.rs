@@ -1,8 +1,6 @@
 //! Our annotation must start no loop and fail no write.
 
-use testbed::{Edit, Wakes, until};
-
-use crate::{ANNOTATION, stage::*};
+use crate::stage::*;
 
 fn exact_owner() -> Edit {
     Edit::only("annotations", "at").with(Edit::stamp("annotations.at"))
@@ -32,14 +30,8 @@ async fn an_owner_that_repairs_annotations_is_not_drawn_into_a_loop_nor_on_a_cop
     assert_limited(&sides).await;
 
     let name = stage.only_loop("refusing").await["name"].take();
-    stage
-        .b
-        .create(
-            stage.namespace,
-            "copy",
-            &Edit::set(&format!("annotations.{ANNOTATION}"), name.as_str().unwrap()),
-        )
-        .await;
+    let marked = Edit::set(&format!("annotations.{ANNOTATION}"), text(&name));
+    stage.b.create(stage.namespace, "copy", &marked).await;
     let keeper_of_copy = stage.a.control(stage.namespace, "copy", Wakes::After(1), exact_owner());
     until("the repair", async || keeper_of_copy.counts().stored > 0).await;
     pause(2).await;

@@ -2,9 +2,10 @@
 
 use std::{fs, process::Command};
 
-use testbed::{Cluster, Scratch, assert_has, stdout, tool};
-
-use crate::release::{Release, given};
+use crate::{
+    release::{Release, given},
+    stage::*,
+};
 
 /// The API server's certificate has this name, and only the root's own hosts file gives its
 /// address.
@@ -35,7 +36,7 @@ async fn on_centos_7s_c_library_it_reaches_an_api_server_by_name() {
 
     root.write("etc/hosts", format!("127.0.0.1 {HOST}\n"));
     let report: serde_json::Value = serde_json::from_str(&stdout(&mut watch)).unwrap();
-    let mut resources = report["watch"]["resources"].as_array().unwrap().iter();
+    let mut resources = list(&report["watch"]["resources"]).iter();
     let secrets = resources.find(|one| one["resource"] == "secrets").unwrap();
     assert!(secrets["watched"].is_object(), "{report:#}");
 }

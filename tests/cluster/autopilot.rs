@@ -3,10 +3,7 @@
 //! Google documents that it excludes its managed namespaces, but not which or how. So an admission
 //! policy stands in for it, in each of two ways.
 
-use serde_json::{Value, json};
-use testbed::{Cluster, Options, stdout, tool, until};
-
-use crate::render::*;
+use crate::{render::*, stage::*};
 
 const MANAGED: &str = "gke-managed-cim";
 
@@ -57,7 +54,7 @@ fn rewriter((path, value): (&str, &str)) -> String {
 
 /// Both webhook configurations of the chart, as a list.
 fn webhooks(values: &str) -> Value {
-    let mut items = documents(&stdout(&mut helm_template(&["--set=mode=enforce", values])));
+    let mut items = charted(&["--set=mode=enforce", values]);
     items.retain(|item| item["kind"].as_str().unwrap().ends_with("WebhookConfiguration"));
     assert_eq!(items.len(), 2);
     json!({"apiVersion": "v1", "kind": "List", "items": items})
@@ -85,11 +82,10 @@ async fn a_sync_finds_nothing_to_heal_and_still_finds_a_real_change() {
         application["metadata"]["annotations"]["argocd.argoproj.io/compare-options"],
         "ServerSideDiff=true,IncludeMutationWebhook=true",
     );
-    let flags = [
-        "--feature-gates=MutatingAdmissionPolicy=true".into(),
-        "--runtime-config=admissionregistration.k8s.io/v1beta1=true".into(),
-    ];
-    let cluster = Cluster::start_with(Options { flags: flags.into(), ..Options::default() }).await;
+    let options = Options::default()
+        .flag("--feature-gates=MutatingAdmissionPolicy=true")
+        .flag("--runtime-config=admissionregistration.k8s.io/v1beta1=true");
+    let cluster = Cluster::start_with(options).await;
     let wanted = webhooks("--set=webhook.excludedNamespaces={kube-system}");
     let changed = webhooks("--set=webhook.excludedNamespaces={kube-system,shop}");
     for (rewrite, expressions) in REWRITES.into_iter().zip([3, 2]) {
@@ -97,7 +93,7 @@ async fn a_sync_finds_nothing_to_heal_and_still_finds_a_real_change() {
         until("both selectors to be rewritten", async || {
             cluster.apply(&wanted.to_string());
             let stored: Value = serde_json::from_str(&stored(&cluster)).unwrap();
-            stored["items"].as_array().unwrap().iter().all(|item| {
+            list(&stored["items"]).iter().all(|item| {
                 let selector = &item["webhooks"][0]["namespaceSelector"]["matchExpressions"];
                 selector.to_string().contains(MANAGED)
                     && selector.as_array().unwrap().len() == expressions
@@ -108,7 +104,7 @@ async fn a_sync_finds_nothing_to_heal_and_still_finds_a_real_change() {
 
         // managedFields has times in whole seconds.
         let before = stored(&cluster);
-        crate::stage::pause(1).await;
+        pause(1).await;
         cluster.apply(&wanted.to_string());
         assert_eq!(stored(&cluster), before, "applying it again stores nothing");
     }
@@ -118,15 +114,13 @@ async fn a_sync_finds_nothing_to_heal_and_still_finds_a_real_change() {
 fn no_shipped_rule_names_what_autopilot_rejects() {
     let component = include_str!("../../manifests/components/usual-kinds/kustomization.yaml");
     let added = documents(documents(component)[0]["patches"][0]["patch"].as_str().unwrap());
-    let mut rules =
-        Vec::from_iter(added[0].as_array().unwrap().iter().map(|op| op["value"].clone()));
+    let mut rules = Vec::from_iter(list(&added[0]).iter().map(|op| op["value"].clone()));
     for document in kustomize("manifests/enforce") {
         rules.extend(document["webhooks"][0]["rules"].as_array().into_iter().flatten().cloned());
     }
     assert!(rules.len() > 2);
     for rule in rules {
-        for name in ["apiGroups", "resources"].iter().flat_map(|key| rule[key].as_array().unwrap())
-        {
+        for name in ["apiGroups", "resources"].iter().flat_map(|key| list(&rule[key])) {
             let whole = name.as_str().unwrap().split('/').next().unwrap();
             assert!(!FORBIDDEN.contains(&whole), "{rule}");
         }

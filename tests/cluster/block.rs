@@ -4,14 +4,11 @@ mod mistakes;
 mod pasted;
 
 use axum::http::Request;
-use serde_json::{Value, json};
-use testbed::{Account, Cluster, Edit, until};
 
-use crate::{BINARY, kinds::deployment, stage::*};
+use crate::{kinds::deployment, stage::*};
 
 const MAPS: &str = "/api/v1/namespaces/shop/configmaps";
 const LEADER: &str = "annotations.control-plane.alpha.kubernetes.io/leader";
-const PLANTED: &str = "planted-value";
 
 fn words(args: &str) -> Vec<&str> {
     ["block"].into_iter().chain(args.split(' ')).collect()
@@ -43,10 +40,8 @@ async fn refusal(who: &Account, path: &str, patch: &Value) -> Option<String> {
 }
 
 async fn assert_refused(who: &Account, path: &str, patch: Value) {
-    until(&format!("a refusal of {path} {patch}"), async || {
-        refusal(who, path, &patch).await.is_some()
-    })
-    .await;
+    let what = format!("a refusal of {path} {patch}");
+    eventually(&what, async || refusal(who, path, &patch).await).await;
 }
 
 async fn assert_passes(who: &Account, path: &str, patch: Value) {
@@ -61,8 +56,7 @@ async fn listed_blocks(cluster: &Cluster) -> String {
 /// A cluster with the accounts `shop:sync` and `shop:other`.
 async fn shop() -> (Cluster, Account, Account) {
     let cluster = Cluster::start().await;
-    let sync = cluster.account("shop", "sync").await;
-    let other = cluster.account("shop", "other").await;
+    let [sync, other] = cluster.accounts("shop", ["sync", "other"]).await;
     (cluster, sync, other)
 }
 
@@ -87,8 +81,7 @@ async fn a_block_refuses_that_accounts_change_of_that_field_and_nothing_else() {
     assert_passes(sync, &format!("{MAPS}/beside"), change()).await;
     assert_passes(sync, "/api/v1/namespaces/far/configmaps/ca", change()).await;
 
-    let maps = sync.api::<k8s_openapi::api::core::v1::ConfigMap>("shop");
-    maps.delete("ca", &Default::default()).await.unwrap();
+    sync.delete(ca).await;
     sync.create("shop", "ca", &Edit::finalizers(&["a.io/b"])).await;
     assert_refused(sync, ca, change()).await;
     assert_refused(sync, ca, json!({"binaryData": {"ca.crt": "AAAA"}})).await;
@@ -102,7 +95,7 @@ async fn a_block_refuses_that_accounts_change_of_that_field_and_nothing_else() {
     block(cluster, args).await;
     let release = || json!({"metadata": {"finalizers": null}});
     assert_refused(sync, ca, release()).await;
-    maps.delete("ca", &Default::default()).await.unwrap();
+    sync.delete(ca).await;
     assert_passes(sync, ca, release()).await;
     cluster.kubectl(&["-nshop", "delete", "serviceaccount/sync"]);
     cluster.paste(BINARY, &format!("loopguard block {args} | kubectl delete -f -")).await;
@@ -164,19 +157,12 @@ async fn a_block_holds_through_scale_status_and_other_api_versions() {
 
     let image = "spec.template.spec.containers[name=app].image";
     let args = "deploy/web -n shop --writer shop:sync --allow-missing-fields --field";
-    block(
-        cluster,
-        &format!("{args} {image} status.conditions[type=Ready].status annotations.a.io/b"),
-    )
-    .await;
+    let fields = "status.conditions[type=Ready].status annotations.a.io/b";
+    block(cluster, &format!("{args} {image} {fields}")).await;
     let containers = |all| json!({"spec": {"template": {"spec": {"containers": all}}}});
     assert_refused(sync, web, containers(json!([{"name": "app", "image": "app:1"}]))).await;
-    assert_passes(
-        sync,
-        web,
-        containers(json!([{"name": "side", "image": "a"}, {"name": "app", "image": "app:0"}])),
-    )
-    .await;
+    let with_sidecar = json!([{"name": "side", "image": "a"}, {"name": "app", "image": "app:0"}]);
+    assert_passes(sync, web, containers(with_sidecar)).await;
     let condition = |name| json!({"status": {"conditions": [{"type": name, "status": "True"}]}});
     assert_refused(sync, status, condition("Ready")).await;
     assert_refused(sync, status, json!({"metadata": {"annotations": {"a.io/b": "c"}}})).await;
@@ -197,11 +183,8 @@ async fn a_block_holds_through_scale_status_and_other_api_versions() {
     block(cluster, "hpa/web -n shop --writer shop:sync --field spec.metrics").await;
     assert_refused(sync, &hpa("v1"), in_v1()).await;
     assert_passes(sync, &hpa("v1"), json!({"spec": {"maxReplicas": 4}})).await;
-    block(
-        cluster,
-        "hpa/web -n shop --writer shop:other --field spec.targetCPUUtilizationPercentage",
-    )
-    .await;
+    let field = "spec.targetCPUUtilizationPercentage";
+    block(cluster, &format!("hpa/web -n shop --writer shop:other --field {field}")).await;
     assert_refused(other, &hpa("v2"), json!({"spec": {"metrics": null}})).await;
 
     cluster.define("example.com", "Pool", |spec| {

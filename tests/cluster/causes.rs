@@ -3,16 +3,8 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{Patch, PatchParams};
-use serde_json::{Value, json};
-use testbed::{Account, Cluster, Options, Serve, eventually, until};
 
-use crate::{BINARY, stage::*};
-
-/// In every value that must not be shown: the Secret's, and those parts of its metadata.
-const PLANTED: &str = "planted-value";
-
-const AUDIT_POLICY: &str = "apiVersion: audit.k8s.io/v1\nkind: Policy\n\
-    rules: [{level: RequestResponse, resources: [{resources: [secrets]}]}]";
+use crate::stage::*;
 
 /// A field manager is any text that a client likes.
 const MANAGER: &str = "issuing <script>|@team";
@@ -63,11 +55,10 @@ async fn deployed(cluster: &Cluster, namespace: &str, name: &str) -> (Account, S
 
 #[tokio::test]
 async fn two_certificates_on_one_secret_are_named_and_no_value_is() {
-    let options = Options { audit_policy: Some(AUDIT_POLICY.into()), ..Options::default() };
-    let cluster = Cluster::start_with(options).await;
-    let serve = Serve::new(BINARY, "enforce")
-        .policy("rules:\n- {match: {namespace: shop}, mode: audit}")
-        .reporting_as(&cluster.install_reporting().await);
+    let cluster =
+        Cluster::audited("{level: RequestResponse, resources: [{resources: [secrets]}]}").await;
+    let serve =
+        reporting_to(&cluster, "enforce", "rules: [{match: {namespace: shop}, mode: audit}]").await;
     let stage = Stage::on(cluster, "shop", &serve).await;
     let cluster = &stage.cluster;
     let (issuer, pod) = deployed(cluster, "certs", "cert-manager").await;
@@ -77,18 +68,12 @@ async fn two_certificates_on_one_secret_are_named_and_no_value_is() {
     }
     let rivals = "Certificate java against Certificate plain";
     let write_loop = eventually("both sides in the row", async || {
-        cluster
-            .writeloops()
-            .await
-            .pop()
-            .filter(|write_loop| write_loop["totals"]["writes"].as_u64() > Some(50))
+        let write_loop = cluster.writeloops().await.pop()?;
+        (write_loop["totals"]["writes"].as_u64() > Some(50)).then_some(write_loop)
     })
     .await;
     assert_has(&write_loop.to_string(), &[rivals, "data.keystore.jks", "storefront"]);
-    assert_eq!(
-        (&write_loop["writers"][0]["manager"], &write_loop["namespaces"][0]["name"]),
-        (&json!(MANAGER), &json!("shop"))
-    );
+    assert_json(&write_loop, &json!({"writers/0/manager": MANAGER, "namespaces/0/name": "shop"}));
 
     let (name, log) = (write_loop["name"].as_str().unwrap(), cluster.audit_log());
     let text = loopguard(cluster, &["explain", "shop/tls"]).await;
@@ -111,7 +96,7 @@ async fn two_certificates_on_one_secret_are_named_and_no_value_is() {
         &failure(cluster, &["explain", "shop/other"]).await,
         &["no loop has an object shop/other"],
     );
-    let scanned = loopguard(cluster, &["scan", "--details", log.to_str().unwrap()]).await;
+    let scanned = loopguard(cluster, &["scan", "--details", &log]).await;
     assert_has(&scanned, &shared);
     assert_has(&scanned, &[&format!("The lists came from pod {pod}.")]);
     follows_the_pod_as_far_as_the_reader_may(cluster, &pod).await;
@@ -122,10 +107,7 @@ async fn two_certificates_on_one_secret_are_named_and_no_value_is() {
     for (command, formats) in [
         (&["explain", name][..], &["text", "json"][..]),
         (&["report", "--details"], &["markdown", "html", "json", "text"]),
-        (
-            &["scan", "--details", log.to_str().unwrap()],
-            &["text", "wide", "json", "markdown", "html"],
-        ),
+        (&["scan", "--details", &log], &["text", "wide", "json", "markdown", "html"]),
     ] {
         for &format in formats {
             let output = loopguard(cluster, &[command, &["-o", format]].concat()).await;
@@ -139,7 +121,7 @@ async fn two_certificates_on_one_secret_are_named_and_no_value_is() {
             said += &output;
         }
     }
-    assert!(std::fs::read_to_string(log).unwrap().contains(PLANTED));
+    assert!(cluster.audit_text().contains(PLANTED));
     for trace in [PLANTED, &BASE64_STANDARD.encode(&PLANTED[..12])] {
         assert!(!said.contains(trace), "{trace} in {said}");
     }
@@ -147,8 +129,7 @@ async fn two_certificates_on_one_secret_are_named_and_no_value_is() {
 
 async fn follows_the_pod_as_far_as_the_reader_may(cluster: &Cluster, pod: &str) {
     let reader = cluster.plain_account("shop", "reader").await;
-    let args =
-        ["explain", "shop/tls", "-ojson", "--kubeconfig", reader.kubeconfig.to_str().unwrap()];
+    let args = ["explain", "shop/tls", "-ojson", &reader.flag()];
     assert_has(&failure(cluster, &args).await, &["forbidden", "loopguard status -n shop"]);
     let mut rules = Vec::new();
     for (group, resource, expected) in [
@@ -156,10 +137,8 @@ async fn follows_the_pod_as_far_as_the_reader_may(cluster: &Cluster, pod: &str) 
         ("", "pods", Some("ReplicaSet")),
         ("apps", "replicasets", Some("Deployment")),
     ] {
-        rules.insert(
-            0,
-            json!({"apiGroups": [group], "resources": [resource], "verbs": ["get", "list"]}),
-        );
+        let rule = json!({"apiGroups": [group], "resources": [resource], "verbs": ["get", "list"]});
+        rules.insert(0, rule);
         cluster.grant(&reader, json!(rules)).await;
         let found: Value = serde_json::from_str(&loopguard(cluster, &args).await).unwrap();
         let workload = found["workloads"][format!("certs/{pod}")].as_str();
@@ -169,11 +148,9 @@ async fn follows_the_pod_as_far_as_the_reader_may(cluster: &Cluster, pod: &str) 
 
 #[tokio::test]
 async fn an_object_that_the_write_loop_does_not_list_is_found_by_its_annotation() {
-    let cluster = Cluster::start().await;
-    let serve = Serve::new(BINARY, "annotate").reporting_as(&cluster.install_reporting().await);
-    let stage = Stage::on(cluster, "shop", &serve).await;
+    let stage = Stage::reporting("shop", "annotate", NO_RULES).await;
     let (cluster, names) = (&stage.cluster, (0..12).map(|n| format!("copy-{n}")));
-    let edits = ["", "bundle"].map(|value| testbed::Edit::set("data.ca", value));
+    let edits = ["", "bundle"].map(|value| Edit::set("data.ca", value));
     for name in names.clone() {
         stage.a.create("shop", &name, &edits[1]).await;
         for (account, edit) in [&stage.a, &stage.b].into_iter().zip(&edits).cycle().take(12) {

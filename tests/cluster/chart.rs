@@ -2,9 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
-use testbed::{Cluster, Options, ROOT, Scratch, stdout, tool};
-
 use crate::{
     install::{HOOKS, healthy, stops_a_fight},
     kubelet::Kubelet,
@@ -95,7 +92,7 @@ fn the_chart_and_the_kustomizations_install_the_same() {
         (overlay("manifests/enforce", &["usual-kinds"]), &format!("{USUAL_KINDS},mode=enforce")),
     ] {
         let kustomized = comparable(kustomized);
-        let charted = comparable(documents(&stdout(&mut helm_template(&[values]))));
+        let charted = comparable(charted(&[values]));
         assert_eq!(kustomized.keys().collect::<Vec<_>>(), charted.keys().collect::<Vec<_>>());
         for (name, document) in kustomized {
             assert_eq!(document, charted[&name], "{name}");
@@ -146,10 +143,10 @@ fn only_configmaps_and_secrets_go_to_the_mutating_hook() {
     // Each hook's rules, as their groups and resources.
     let sent = |resources: &str| -> Value {
         let values = format!("--set=mode=enforce,webhook.resources={{{resources}}}");
-        let rendered = documents(&stdout(&mut helm_template(&[&values])));
+        let rendered = charted(&[&values]);
         let hooks = rendered.iter().filter_map(|document| document.get("webhooks"));
         let hooks = hooks.map(|hooks| {
-            let rules = hooks[0]["rules"].as_array().unwrap().iter();
+            let rules = list(&hooks[0]["rules"]).iter();
             let rules = rules.map(|rule| json!([rule["apiGroups"][0], rule["resources"]]));
             (hooks[0]["name"].as_str().unwrap().split('.').next().unwrap(), Value::from_iter(rules))
         });
@@ -195,7 +192,7 @@ async fn every_rendering_is_valid_and_the_release_installs_upgrades_and_uninstal
         &["--set=tls.existingSecret=mine", &trusting(&cluster)],
         &["--set=hostNetwork=true,containerPorts.webhook=9443", "--namespace=default"],
     ] {
-        apply(&cluster, &documents(&stdout(&mut helm_template(values))), &["--dry-run=server"]);
+        apply(&cluster, &charted(values), &["--dry-run=server"]);
     }
 
     let hooks = || cluster.kubectl(&["get", HOOKS, "-oname"]).lines().count();
@@ -217,8 +214,7 @@ async fn every_rendering_is_valid_and_the_release_installs_upgrades_and_uninstal
 
 #[tokio::test]
 async fn it_stops_a_fight_on_the_oldest_supported_kubernetes() {
-    let cluster =
-        Cluster::start_with(Options { version: Some("1.23.6".into()), ..Options::default() }).await;
+    let cluster = Cluster::start_with(Options::default().oldest()).await;
     cluster.namespace("loopguard").await;
     let values = "--set=mode=enforce,tls.existingSecret=loopguard-tls";
     helm_upgrade(&cluster, &[values, &trusting(&cluster)]);

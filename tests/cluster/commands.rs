@@ -1,13 +1,8 @@
 //! Reading and steering loops from the command line.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use k8s_openapi::api::core::v1::Secret;
-use kube::api::{Patch, PatchParams, PostParams};
-use serde_json::{Value, json};
-use testbed::{Cluster, Edit, Serve, Signal, Wakes, parse, stdout, tool, until};
 
 use crate::{
-    BINARY,
     replicas::{Split, split},
     stage::*,
 };
@@ -15,7 +10,7 @@ use crate::{
 #[tokio::test]
 async fn an_operator_reads_and_steers_a_loop_on_every_replica() {
     let cluster = Cluster::start().await;
-    let serve = Serve::new(BINARY, "enforce").reporting_as(&cluster.install_reporting().await);
+    let serve = reporting_to(&cluster, "enforce", NO_RULES).await;
     assert_has(
         &loopguard(&cluster, &["status"]).await,
         &["No guard is reporting", "loopguard scan", "loopguard watch"],
@@ -29,28 +24,15 @@ async fn an_operator_reads_and_steers_a_loop_on_every_replica() {
     split(cluster, Some("default"), &replicas, Split::Spread).await;
 
     let pod = cluster.pod(&stage.a, "a-1").await;
-    let sides = [(&pod, "a"), (&stage.b, "b")]
-        .map(|(who, value)| stage.control(who, Wakes::Every(40), Edit::set("data.k", value)));
+    let sides = rivals([&pod, &stage.b], "default", NAME, Wakes::Every(40));
     let name = only_write_loop(cluster, "refusing").await["name"].as_str().unwrap().to_owned();
-    let columns = [
-        "SHAPE",
-        "WRITERS",
-        "FIELD",
-        "OBJECTS",
-        "RATE",
-        "ACTION",
-        "AGE",
-        &name,
-        "default:a,default:b",
-        "data.k",
-        "refusing",
-    ];
+    let titles = ["SHAPE", "WRITERS", "FIELD", "OBJECTS", "RATE", "ACTION", "AGE"];
+    let columns = [&titles[..], &[&name, "default:a,default:b", "data.k", "refusing"]].concat();
     assert_has(&cluster.kubectl(&["get", "writeloops"]), &columns);
     let status = loopguard(cluster, &["--context=testbed", "status", "-owide"]).await;
     assert_has(&status, &columns);
     assert!(!status.contains('\u{1b}'));
-    let status: Value =
-        serde_json::from_str(&loopguard(cluster, &["status", "-o", "json"]).await).unwrap();
+    let status = json_of(cluster, &["status"]).await;
     assert_eq!(status["loops"][0]["sampleObjects"][0]["name"], NAME);
     let keep = |account| format!("loopguard keep {name} default:{account}");
     assert_has(
@@ -77,7 +59,7 @@ async fn an_operator_reads_and_steers_a_loop_on_every_replica() {
     let top = loopguard(cluster, &["top", &replicas[0].admin_url, &replicas[1].admin_url]).await;
     assert_eq!(top.matches("default/shared").count(), 2, "{top}");
     until("an Event", async || {
-        let events = cluster.admin().items("/api/v1/namespaces/default/events").await;
+        let events = cluster.events("default").await;
         events.iter().any(|event| {
             event["reason"] == "WriteLoopRefused" && event["involvedObject"]["name"] == NAME
         })
@@ -125,42 +107,24 @@ async fn an_operator_reads_and_steers_a_loop_on_every_replica() {
 #[tokio::test]
 async fn a_planted_secret_value_is_found_nowhere() {
     let cluster = Cluster::start().await;
-    let serve = Serve::new(BINARY, "enforce")
-        .policy(IMPATIENT)
-        .arg("--log-level=trace")
-        .reporting_as(&cluster.install_reporting().await);
+    let serve = reporting_to(&cluster, "enforce", IMPATIENT).await.arg("--log-level=trace");
     let stage = Stage::on(cluster, "default", &serve).await;
     let cluster = &stage.cluster;
     let values = ["planted-value-one", "planted-value-two"];
-    stage
-        .a
-        .api::<Secret>("default")
-        .create(&PostParams::default(), &parse(json!({"metadata": {"name": NAME}})))
-        .await
-        .unwrap();
+    stage.a.post(&path_in("default", "secrets"), json!({"metadata": {"name": NAME}})).await;
     let mut said = String::new();
     for (account, value) in [&stage.a, &stage.b].into_iter().zip(values).cycle().take(60) {
-        let patch = Patch::Merge(json!({"stringData": {"password": value}}));
-        said += &match account
-            .api::<Secret>("default")
-            .patch(NAME, &PatchParams::default(), &patch)
-            .await
-        {
-            Ok(secret) => format!("{:?}", secret.metadata.annotations),
+        let patch = json!({"stringData": {"password": value}});
+        said += &match account.send("PATCH", &path_in("default", "secrets/shared"), &patch).await {
+            Ok(secret) => secret["metadata"]["annotations"].to_string(),
             Err(error) => format!("{error:?}"),
         };
     }
-    let hook = testbed::Http::new(&stage.guard.url, cluster.authority());
-    said += &hook
-        .post("/validate", json!({"request": {"uid": "u", "dryRun": values[0]}}).to_string().into())
-        .await
-        .unwrap()
-        .1;
+    let hook = Http::new(&stage.guard.url, cluster.authority());
+    let malformed = json!({"request": {"uid": "u", "dryRun": values[0]}});
+    said += &hook.post("/validate", malformed.to_string().into()).await.unwrap().1;
     only_write_loop(cluster, "refusing").await;
-    until("an Event", async || {
-        !cluster.admin().items("/api/v1/namespaces/default/events").await.is_empty()
-    })
-    .await;
+    until("an Event", async || !cluster.events("default").await.is_empty()).await;
     for page in ["/metrics", "/loops", "/top"] {
         said += &stage.guard.page(page).await;
     }
@@ -180,16 +144,8 @@ async fn a_planted_secret_value_is_found_nowhere() {
     }
     said += &cluster.kubectl(&["get", "writeloops,events", "-A", "-o", "json"]);
     said += &stage.guard.process.log();
-    assert_has(
-        &said,
-        &[
-            "data.password",
-            "loopguard.dev/loop",
-            "refused this write",
-            "WriteLoopRefused",
-            "loop started",
-        ],
-    );
+    assert_has(&said, &["data.password", ANNOTATION, "refused this write"]);
+    assert_has(&said, &["WriteLoopRefused", "loop started"]);
 
     for form in
         values.into_iter().flat_map(|value| [value.to_owned(), BASE64_STANDARD.encode(value)])

@@ -8,14 +8,9 @@ mod facts;
 use std::{fs, path::Path, process::Command};
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use serde_json::{Value, json};
-use testbed::{
-    Cluster, Controller, Edit, ROOT, Scratch, Serve, Wakes, eventually, stdout, tool, until,
-};
 
 use self::facts::Facts;
 use crate::{
-    BINARY,
     render::*,
     stage::*,
     write_loops::{any_status, set_status_schema},

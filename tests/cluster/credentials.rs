@@ -1,12 +1,10 @@
 //! Client certificates and credential plugins, as kubectl takes them.
 
-use std::{fs, os::unix::fs::PermissionsExt, process::Command, time::Duration};
+use std::{fs, os::unix::fs::PermissionsExt, process::Command};
 
 use jiff::Timestamp;
-use serde_json::{Value, json};
-use testbed::{Cluster, Options, Scratch, stdout};
 
-use crate::{BINARY, stage::*};
+use crate::stage::*;
 
 /// A cluster that trusts `ca.crt`, and logs what the users `first` and `second` ask for. Each has
 /// an X.509 v1 certificate.
@@ -23,21 +21,15 @@ async fn start() -> (Cluster, Scratch) {
         let request = format!("req {key} {user}.key -subj /CN={user}/O=system:masters");
         let signed = format!("-CA ca.crt -CAkey ca.key -set_serial 1 -out {user}.crt");
         // From OpenSSL 3.2 on, it takes a flag to get v1.
-        if !openssl(&format!("{request} -x509v1 -config /dev/null {signed}"))
-            .output()
-            .unwrap()
-            .status
-            .success()
-        {
+        let with_flag = openssl(&format!("{request} -x509v1 -config /dev/null {signed}")).output();
+        if !with_flag.unwrap().status.success() {
             stdout(&mut openssl(&format!("{request} -out {user}.csr")));
             stdout(&mut openssl(&format!("x509 -req -in {user}.csr {signed}")));
         }
         assert_has(&stdout(&mut openssl(&format!("x509 -text -in {user}.crt"))), &["Version: 1"]);
     }
-    let policy = "apiVersion: audit.k8s.io/v1\nkind: Policy\n\
-        rules: [{level: Metadata, users: [first, second]}]";
-    let flags = vec![format!("--client-ca-file={}", files.join("ca.crt").display())];
-    let options = Options { audit_policy: Some(policy.into()), flags, ..Options::default() };
+    let ca = format!("--client-ca-file={}", files.join("ca.crt").display());
+    let options = Options::audited("{level: Metadata, users: [first, second]}").flag(&ca);
     (Cluster::start_with(options).await, files)
 }
 
@@ -101,7 +93,7 @@ async fn a_v1_certificate_works_and_a_plugin_runs_once_for_each_credential() {
     answer(4, certificate("second", 3600));
     let (_, text) = watch(&cluster, plugin, "20s").await;
     assert!(text.starts_with("No loop") && runs() == 4, "{} runs: {text}", runs());
-    assert_has(&fs::read_to_string(cluster.audit_log()).unwrap(), &[r#""username":"second""#]);
+    assert_has(&cluster.audit_text(), &[r#""username":"second""#]);
 
     let missing = json!({"exec": {"command": files.join("none"), "installHint": "Ask\nus."}});
     assert_has(&watch(&cluster, missing, "1s").await.1, &["none`: it is not installed. Ask us."]);

@@ -1,8 +1,5 @@
 //! `doctor` during a change of leader, and on installs that send neither ConfigMaps nor Secrets.
 
-use serde_json::json;
-use testbed::{Cluster, Serve, stdout};
-
 use crate::{install::healthy, kubelet::Kubelet, render::*, stage::*};
 
 #[tokio::test]
@@ -12,7 +9,7 @@ async fn any_group_and_any_scope_reaches_the_guard() {
     cluster.namespace("loopguard").await;
     let values =
         "--set=mode=enforce,webhook.timeoutSeconds=30,webhook.resources={deployments.apps}";
-    let installed = documents(&stdout(&mut helm_template(&[values])));
+    let installed = charted(&[values]);
     apply(&cluster, &installed, &[]);
     let kubelet = Kubelet::new(&cluster, installed).await;
     let mut pod = kubelet.start_pod().await;
@@ -29,10 +26,8 @@ async fn any_group_and_any_scope_reaches_the_guard() {
     assert_eq!(stored(), before);
 
     let send = |resources: &str| {
-        let rules = charted_rules(resources);
-        let patch = json!([{"op": "replace", "path": "/webhooks/0/rules", "value": rules}]);
         let target = "validatingwebhookconfiguration/loopguard";
-        cluster.kubectl(&["patch", target, "--type=json", "--patch", &patch.to_string()]);
+        cluster.json_patch(target, "replace", "/webhooks/0/rules", charted_rules(resources));
     };
     for resource in [
         "clusterroles.rbac.authorization.k8s.io",
@@ -57,13 +52,11 @@ async fn any_group_and_any_scope_reaches_the_guard() {
 #[tokio::test]
 async fn it_waits_until_a_standby_has_replaced_the_leader() {
     let cluster = Cluster::start().await;
-    let serve = Serve::new(crate::BINARY, "enforce")
-        .policy("rules: []")
-        .reporting_as(&cluster.install_reporting().await);
+    let serve = reporting_to(&cluster, "enforce", NO_RULES).await;
     let mut replicas = serve.start_several(&cluster, 2).await;
     cluster.register(&replicas[1].webhook()).await;
     assert!(replicas[0].decides().await);
     replicas[0].process.kill();
-    let said = String::from_utf8(run(&cluster, &["doctor"]).await.stdout).unwrap();
+    let said = printed(&cluster, &["doctor"]).await;
     assert!(said.contains("ok    decider") && !said.contains("has no leader"), "{said}");
 }

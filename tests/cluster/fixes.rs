@@ -1,13 +1,11 @@
 //! The printed fixes, applied: each settles all of its loop, and leaves other loops alone.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
 
 use axum::http::Request;
 use futures::future::join_all;
-use serde_json::{Value, json};
-use testbed::{Cluster, Edit, Replica, Serve, eventually};
 
-use crate::{BINARY, render::documents, stage::*};
+use crate::{render::documents, stage::*};
 
 const A: &str = "system:serviceaccount:apps:a";
 const B: &str = "system:serviceaccount:apps:b";
@@ -104,9 +102,7 @@ impl Fight {
 
 /// The rules under a heading of `explain`.
 fn printed_rules(explanation: &str, heading: &str) -> Value {
-    let (_, rest) = explanation.split_once(heading).unwrap_or_else(|| panic!("{explanation}"));
-    let lines = rest.lines().skip(1).map_while(|line| line.strip_prefix("    "));
-    documents(&lines.collect::<Vec<_>>().join("\n"))[0]["rules"].take()
+    documents(&under(explanation, heading).expect(explanation))[0]["rules"].take()
 }
 
 /// A new guard, with no history, that goes by these rules. No load lasts long enough to be limited.
@@ -129,9 +125,7 @@ async fn each_printed_rule_settles_its_whole_loop_and_no_other() {
         }
     }
     let play_all = async |turns| join_all(LOOPS.map(|fight| fight.play(cluster, turns))).await;
-    let serve = Serve::new(BINARY, "audit").reporting_as(&cluster.install_reporting().await);
-    let auditor = serve.start(cluster).await;
-    cluster.register(&auditor.webhook()).await;
+    let auditor = guard_of(cluster, "audit", NO_RULES).await;
     play_all(24).await;
     let (mut keepers, mut exemptions) = (Vec::new(), Vec::new());
     for fight in LOOPS {

@@ -2,18 +2,9 @@
 
 use std::process::Command;
 
-use axum::http::Request;
 use futures::StreamExt;
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use kube::api::DeleteParams;
-use serde_json::json;
-use testbed::{
-    Account, Cluster, Controller, Edit, Http, ROOT, Review, Signal, Wakes, eventually, metric,
-    parse, stdout, tool, until,
-};
 
 use crate::{
-    ANNOTATION,
     kubelet::{Kubelet, Pod},
     render::*,
     stage::*,
@@ -55,22 +46,16 @@ pub async fn healthy(cluster: &Cluster) {
 }
 
 async fn doctor_says(cluster: &Cluster, text: &str) {
-    let said = async || String::from_utf8(run(cluster, &["doctor"]).await.stdout).unwrap();
-    until(text, async || said().await.contains(text)).await;
+    until(text, async || printed(cluster, &["doctor"]).await.contains(text)).await;
 }
 
 pub async fn stops_a_fight(cluster: &Cluster) {
-    let (a, b) = (cluster.account("shop", "a").await, cluster.account("shop", "b").await);
+    let [a, b] = cluster.accounts("shop", ["a", "b"]).await;
     a.create("shop", NAME, &Edit::nothing()).await;
-    let sides = [(a, "a"), (b, "b")].map(|(who, value)| {
-        who.control("shop", NAME, Wakes::After(10), Edit::set("data.k", value))
-    });
+    let sides = rivals([&a, &b], "shop", NAME, Wakes::After(10));
     assert_limited(&sides).await;
     assert_eq!(users(&only_write_loop(cluster, "refusing").await), ["shop:a", "shop:b"]);
-    until("an Event", async || {
-        !cluster.admin().items("/api/v1/namespaces/shop/events").await.is_empty()
-    })
-    .await;
+    until("an Event", async || !cluster.events("shop").await.is_empty()).await;
 }
 
 pub fn clear_annotations(cluster: &Cluster, account: &Account) -> Command {
@@ -100,11 +85,13 @@ pub fn stored_without_failure(writers: &[Controller]) -> u32 {
 }
 
 async fn calls(cluster: &Cluster) -> f64 {
-    cluster.webhook_metric("apiserver_admission_webhook_admission_duration_seconds_count").await
+    cluster
+        .metric("apiserver_admission_webhook_admission_duration_seconds_count", &[".loopguard.dev"])
+        .await
 }
 
 pub async fn failed_open(cluster: &Cluster) -> f64 {
-    cluster.webhook_metric("apiserver_admission_webhook_fail_open_count").await
+    cluster.metric("apiserver_admission_webhook_fail_open_count", &[".loopguard.dev"]).await
 }
 
 /// Creates, updates and deletes a ConfigMap.
@@ -112,7 +99,7 @@ async fn write_thrice(cluster: &Cluster, namespace: &str, content: &Edit, update
     let admin = cluster.admin();
     admin.create(namespace, "brief", content).await;
     admin.edit(namespace, "brief", update).await.unwrap();
-    admin.api::<ConfigMap>(namespace).delete("brief", &DeleteParams::default()).await.unwrap();
+    admin.delete(&path_in(namespace, "configmaps/brief")).await;
 }
 
 async fn only_the_secret_paths_are_served(cluster: &Cluster, pod: &Pod) {
@@ -213,13 +200,13 @@ async fn enforce_stops_a_fight_fails_open_and_uninstalls_cleanly() {
 #[tokio::test]
 async fn clearing_annotations_reads_every_page_and_fetches_no_secret() {
     let cluster = Cluster::start().await;
-    let secrets = cluster.admin().api::<Secret>("default");
+
     let create = async |n: usize| {
         let value: String = std::iter::repeat_with(fastrand::alphanumeric).take(8000).collect();
         let key = if n.is_multiple_of(101) { ANNOTATION } else { "other" };
         let metadata = json!({"name": format!("s-{n:03}"), "annotations": {key: "x", "name": "y"}});
-        let secret = parse(json!({"metadata": metadata, "stringData": {"k": value}}));
-        secrets.create(&Default::default(), &secret).await.unwrap();
+        let secret = json!({"metadata": metadata, "stringData": {"k": value}});
+        cluster.admin().post(&path_in("default", "secrets"), secret).await;
     };
     futures::stream::iter(0..510).for_each_concurrent(8, create).await;
     let clear = |account: &Account| clear_annotations(&cluster, account);
@@ -227,11 +214,7 @@ async fn clearing_annotations_reads_every_page_and_fetches_no_secret() {
     assert!(!denied.status.success());
     assert_has(&String::from_utf8_lossy(&denied.stderr), &["403", "cannot list resource"]);
 
-    let sent = async || {
-        let request = Request::get("/metrics").body(Vec::new()).unwrap();
-        let page = cluster.client().request_text(request).await.unwrap();
-        metric(&page, "apiserver_response_sizes_sum", &["secrets", "LIST"])
-    };
+    let sent = async || cluster.metric("apiserver_response_sizes_sum", &["secrets", "LIST"]).await;
     let before = sent().await;
     assert_eq!(stdout(&mut clear(cluster.admin())).lines().count(), 6);
     let sent = sent().await - before;
@@ -266,8 +249,7 @@ async fn a_rolling_restart_under_load_loses_no_review() {
     let cluster = Cluster::start().await;
     let (kubelet, mut pod) = install(&cluster, "manifests/annotate").await;
     // A busy test machine can take longer than the shipped second, which is another kind of loss.
-    let patient = r#"[{"op": "replace", "path": "/webhooks/0/timeoutSeconds", "value": 30}]"#;
-    cluster.kubectl(&["patch", HOOKS, "loopguard", "--type=json", "--patch", patient]);
+    cluster.json_patch(&format!("{HOOKS} loopguard"), "replace", "/webhooks/0/timeoutSeconds", 30);
     let writers = steady_writers(&cluster, "default").await;
     let failed = failed_open(&cluster).await;
     for _ in 0..2 {

@@ -6,22 +6,16 @@ use kube::{
     ResourceExt,
     api::{Patch, PatchParams},
 };
-use serde_json::{Value, json};
-use testbed::{Account, Authority, Cluster, Options, Replica, Serve, Webhook, eventually, until};
 
-use crate::{ANNOTATION, BINARY, render::charted_rules, stage::*};
+use crate::{render::charted_rules, stage::*};
 
 const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/shop/deployments";
 
 /// A cluster whose guard enforces, and is sent what the chart sends for these `resources`.
 async fn guarded(resources: &str) -> (Cluster, Replica) {
     let cluster = Cluster::start().await;
-    let guard = Serve::new(BINARY, "enforce")
-        .policy(IMPATIENT)
-        .arg("--log-level=trace")
-        .reporting_as(&cluster.install_reporting().await)
-        .start(&cluster)
-        .await;
+    let serve = reporting_to(&cluster, "enforce", IMPATIENT).await;
+    let guard = serve.arg("--log-level=trace").start(&cluster).await;
     let rules = Some(charted_rules(resources));
     cluster.register(&Webhook { rules, mutate: None, ..guard.webhook() }).await;
     (cluster, guard)
@@ -52,7 +46,7 @@ async fn fight(cluster: &Cluster, resource: &str, field: &str, writers: [&str; 2
         cluster.writeloops().await.into_iter().find(|found| found["resource"] == resource)
     })
     .await;
-    assert_eq!((&found["shape"], &found["fields"]), (&json!("fight"), &json!([field])), "{found}");
+    assert_json(&found, &json!({"shape": "fight", "fields": [field]}));
     let mut users = users(&found);
     users.sort_unstable();
     assert_eq!(users, writers);
@@ -62,7 +56,7 @@ async fn fight(cluster: &Cluster, resource: &str, field: &str, writers: [&str; 2
 /// Waits for an Event of `namespace` with this `reason`, about an object of this `kind`.
 async fn event(cluster: &Cluster, namespace: &str, kind: &str, reason: &str) -> Value {
     eventually(&format!("the Event {reason} on a {kind}"), async || {
-        let events = cluster.admin().items(&format!("/api/v1/namespaces/{namespace}/events")).await;
+        let events = cluster.events(namespace).await;
         let mut events = events.into_iter();
         events.find(|event| event["reason"] == reason && event["involvedObject"]["kind"] == kind)
     })
@@ -72,8 +66,7 @@ async fn event(cluster: &Cluster, namespace: &str, kind: &str, reason: &str) -> 
 #[tokio::test]
 async fn the_autoscaler_against_a_sync_is_reported_and_stopped_for_either_keeper() {
     let (cluster, guard) = guarded("deployments.apps").await;
-    let (autoscaler, gitops) =
-        (cluster.account("shop", "autoscaler").await, cluster.account("shop", "sync").await);
+    let [autoscaler, gitops] = cluster.accounts("shop", ["autoscaler", "sync"]).await;
     let sync = gitops.sync(DEPLOYMENTS, deployment(1, "none"));
     until("the Deployment", async || sync.answers().applied > 0).await;
     cluster.kubectl(&["-nshop", "autoscale", "deployment/web", "--min=3", "--max=5"]);
@@ -176,7 +169,9 @@ async fn a_planted_value_in_a_deployments_env_is_found_nowhere() {
     const FIELD: &str = "spec.template.spec.containers[name=app].env[name=PASSWORD].value";
     const PLANTED: &str = "planted-value";
     let (cluster, guard) = guarded("deployments.apps").await;
-    let [a, b] = [cluster.account("shop", "a").await, cluster.account("shop", "b").await]
+    let [a, b] = cluster
+        .accounts("shop", ["a", "b"])
+        .await
         .map(|who| who.sync(DEPLOYMENTS, deployment(1, &format!("{PLANTED}-of-{}", who.username))));
     let name = fight(&cluster, "deployments.apps", FIELD, ["shop:a", "shop:b"]).await;
     until("a warning", async || !b.answers().warnings.is_empty()).await;
@@ -228,30 +223,21 @@ async fn roll_out(kubelet: &Account, namespace: &str) {
 
 #[tokio::test]
 async fn a_log_of_rollouts_and_scalings_accuses_nobody() {
-    let policy = json!({
-        "apiVersion": "audit.k8s.io/v1",
-        "kind": "Policy",
-        "rules": [{"level": "RequestResponse", "namespaces": ["bodies"]}, {"level": "Metadata"}],
-    });
-    let audit_policy = Some(policy.to_string());
-    let cluster = Cluster::start_with(Options { audit_policy, ..Options::default() }).await;
-    let account = async |namespace, name| cluster.account(namespace, name).await;
+    let cluster =
+        Cluster::audited("{level: RequestResponse, namespaces: [bodies]}, {level: Metadata}").await;
     // As in a real cluster, each controller writes under an account of its own.
     let _manager = cluster.controller_manager(
         cluster.admin(),
         &["deployment-controller", "replicaset-controller"],
         &["--use-service-account-credentials"],
     );
-    let (kubelet, release, scaler) = (
-        account("ops", "kubelet").await,
-        account("ops", "release").await,
-        account("ops", "scaler").await,
-    );
+    let [kubelet, release, scaler] =
+        cluster.accounts("ops", ["kubelet", "release", "scaler"]).await;
 
     let live = async |namespace| {
         cluster.namespace(namespace).await;
         let (deployments, params) = (release.api::<Deployment>(namespace), PatchParams::default());
-        let web = testbed::parse(deployment(3, "none"));
+        let web = parse(deployment(3, "none"));
         deployments.create(&Default::default(), &web).await.unwrap();
         roll_out(&kubelet, namespace).await;
         // The third release is a rollback.
@@ -269,7 +255,7 @@ async fn a_log_of_rollouts_and_scalings_accuses_nobody() {
 
     let log = cluster.audit_log();
     for namespace in ["bodies", "metadata"] {
-        let scan = ["scan", "-ojson", "-n", namespace, log.to_str().unwrap()];
+        let scan = ["scan", "-ojson", "-n", namespace, &log];
         let report: Value = serde_json::from_str(&loopguard(&cluster, &scan).await).unwrap();
         assert_eq!(report["loops"], json!([]), "{namespace}");
         assert!(report["log"]["writes"].as_u64() > Some(100), "{}", report["log"]);

@@ -1,25 +1,16 @@
 //! Stands in for the kubelet, kube-proxy and cert-manager around a rendered install.
 
-use std::{
-    process::Command,
-    sync::{
-        Arc, OnceLock,
-        atomic::{AtomicU16, Ordering::Relaxed},
-    },
-};
+use std::{process::Command, sync::OnceLock};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::{Value, json};
-use testbed::{Cluster, Http, KeyPair, Process, Scratch, free_port, until};
-use tokio::net::{TcpListener, TcpStream};
 
-use crate::{BINARY, install::HOOKS, render::find};
+use crate::{install::HOOKS, render::find, stage::*};
 
 pub struct Kubelet<'a> {
     cluster: &'a Cluster,
     documents: Vec<Value>,
-    /// The port of the pod that gets the Service's new connections.
-    endpoint: Arc<AtomicU16>,
+    /// The Service, which gives new connections to the latest pod.
+    service: Relay,
     /// What the Secret holds.
     pair: OnceLock<KeyPair>,
 }
@@ -34,55 +25,23 @@ pub struct Pod {
 impl<'a> Kubelet<'a> {
     /// Points the applied Service at loopback, and injects the CA into the applied webhooks.
     pub async fn new(cluster: &'a Cluster, documents: Vec<Value>) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let endpoint = Arc::<AtomicU16>::default();
-        let patch = json!([
-            {
-                "op": "add",
-                "path": "/webhooks/0/clientConfig/caBundle",
-                "value": BASE64_STANDARD.encode(cluster.authority().pem()),
-            },
-            {
-                "op": "replace",
-                "path": "/webhooks/0/clientConfig/service/port",
-                "value": listener.local_addr().unwrap().port(),
-            },
-        ]);
+        let service = Relay::balancing(Vec::new());
+        let ca = BASE64_STANDARD.encode(cluster.authority().pem());
         for hook in cluster.kubectl(&["get", HOOKS, "--output=name"]).lines() {
-            cluster.kubectl(&["patch", hook, "--type=json", "--patch", &patch.to_string()]);
+            cluster.json_patch(hook, "add", "/webhooks/0/clientConfig/caBundle", &*ca);
+            cluster.json_patch(hook, "add", "/webhooks/0/clientConfig/service/port", service.port);
         }
         let loopback = r#"-p={"spec": {"type": "ExternalName", "externalName": "localhost"}}"#;
         cluster.kubectl(&["-nloopguard", "patch", "service/loopguard", loopback]);
 
-        let backend = Arc::clone(&endpoint);
-        // On a thread of its own, since kubectl blocks the test's while the API server calls.
-        let listener = listener.into_std().unwrap();
-        let forward = async move {
-            let listener = TcpListener::from_std(listener).unwrap();
-            while let Ok((mut caller, _)) = listener.accept().await {
-                if let Ok(mut pod) = TcpStream::connect(("127.0.0.1", backend.load(Relaxed))).await
-                {
-                    tokio::spawn(async move {
-                        tokio::io::copy_bidirectional(&mut caller, &mut pod).await
-                    });
-                }
-            }
-        };
-        std::thread::spawn(|| {
-            tokio::runtime::Builder::new_current_thread()
-                .enable_io()
-                .build()
-                .unwrap()
-                .block_on(forward)
-        });
-        Self { cluster, documents, endpoint, pair: OnceLock::new() }
+        Self { cluster, documents, service, pair: OnceLock::new() }
     }
 
     /// Runs the Deployment's container, with only its addresses and its root directory moved.
     pub async fn start_pod(&self) -> Pod {
         let spec = &find(&self.documents, "Deployment", "loopguard")["spec"]["template"]["spec"];
         let (container, root) = (&spec["containers"][0], Scratch::default());
-        for (mount, volume) in list(&container["volumeMounts"]).zip(list(&spec["volumes"])) {
+        for (mount, volume) in list(&container["volumeMounts"]).iter().zip(list(&spec["volumes"])) {
             assert_eq!(mount["name"], volume["name"]);
             let files = self.files(volume);
             let files: Vec<_> =
@@ -91,7 +50,7 @@ impl<'a> Kubelet<'a> {
         }
         let (port, admin_port) = (free_port(), free_port());
         let mut command = Command::new(BINARY);
-        command.env_clear().args(list(&container["args"]).map(|arg| {
+        command.env_clear().args(list(&container["args"]).iter().map(|arg| {
             let arg = text(arg).replace("=/", &format!("={}/", root.path().display()));
             arg.replace("[::]:8443", &format!("127.0.0.1:{port}"))
                 .replace("[::]:8080", &format!("127.0.0.1:{admin_port}"))
@@ -112,7 +71,7 @@ impl<'a> Kubelet<'a> {
             until(probe, async || admin.is_ok(text(&container[probe]["httpGet"]["path"])).await)
                 .await;
         }
-        self.endpoint.store(port, Relaxed);
+        self.service.retarget(port);
         Pod { process, admin, hooks_url: format!("https://127.0.0.1:{port}"), _root: root }
     }
 
@@ -128,16 +87,9 @@ impl<'a> Kubelet<'a> {
         }
         let certificate = &find(&self.documents, "Certificate", "loopguard")["spec"];
         assert_eq!(certificate["secretName"], volume["secret"]["secretName"]);
-        let names: Vec<_> = list(&certificate["dnsNames"]).map(text).chain(["127.0.0.1"]).collect();
+        let names: Vec<_> =
+            list(&certificate["dnsNames"]).iter().map(text).chain(["127.0.0.1"]).collect();
         let pair = self.pair.get_or_init(|| self.cluster.authority().issue_for(&names));
         vec![("tls.crt".into(), pair.cert.clone()), ("tls.key".into(), pair.key.clone())]
     }
-}
-
-fn list(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().unwrap().iter()
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap()
 }

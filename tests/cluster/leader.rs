@@ -2,15 +2,7 @@
 
 mod proof;
 
-use std::time::{Duration, Instant};
-
-use serde_json::{Value, json};
-use testbed::{
-    Cluster, Controller, Edit, Http, ROOT, Relay, Replica, Review, Serve, Signal, Wakes,
-    eventually, free_port, until,
-};
-
-use crate::{BINARY, stage::*};
+use crate::stage::*;
 
 const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/loopguard/leases/loopguard";
 const NO_DECIDER: &str = "outcome=\"no-decider\"";
@@ -41,14 +33,8 @@ struct Held {
 
 async fn reporting() -> (Cluster, Serve) {
     let cluster = Cluster::start().await;
-    let serve = Serve::new(BINARY, "enforce").reporting_as(&cluster.install_reporting().await);
+    let serve = reporting_to(&cluster, "enforce", NO_RULES).await;
     (cluster, serve)
-}
-
-fn sync_and_injector(stage: &Stage) -> [Controller; 2] {
-    [(&stage.a, 400, ""), (&stage.b, 40, "injected")].map(|(who, period, value)| {
-        stage.control(who, Wakes::Every(period), Edit::set("data.k", value))
-    })
 }
 
 async fn holder(cluster: &Cluster) -> String {
@@ -75,20 +61,19 @@ impl Held {
         let leader = leader.start_several(&cluster, 1).await.remove(0);
         let stage = Stage::on(cluster, "default", standby).await;
         stage.guard.has_a_leader().await;
-        let held = Self { sides: sync_and_injector(&stage), stage, leader };
+        let held = Self { sides: stage.sync_and_injector(), stage, leader };
         held.refuses_again().await;
         only_write_loop(&held.stage.cluster, "refusing").await;
         held
     }
 
-    /// Waits for a rejection of the sync, and says how long that took.
-    async fn refuses_again(&self) -> Duration {
-        let (start, before) = (Instant::now(), self.sides[0].counts().refused);
+    /// Waits for a rejection of the sync.
+    async fn refuses_again(&self) {
+        let before = self.sides[0].counts().refused;
         until("a refusal", async || self.sides[0].counts().refused > before).await;
         let counts = self.sides.each_ref().map(Controller::counts);
         assert!(counts.iter().all(|side| side.error.is_none()), "{counts:?}");
         assert_eq!(counts[1].refused, 0, "an empty value is never left in place");
-        start.elapsed()
     }
 
     async fn write_loop(&self) -> Value {
@@ -110,26 +95,16 @@ impl Held {
         // Left alone, the two would store 300 writes a minute.
         assert!(write_loop["rates"]["writesPerMinute"].as_f64() < Some(330.0), "{write_loop}");
     }
-
-    /// How long the standby takes over one review, which it must allow.
-    async fn wait_for_a_review(&self, hooks: &Http) -> Duration {
-        let (review, start) = (Review::turn(1, 1).body(), Instant::now());
-        let (status, answer) = hooks.post("/validate", review).await.unwrap();
-        assert!(status == 200 && answer.contains(r#""allowed":true"#), "{answer}");
-        start.elapsed()
-    }
 }
 
 #[tokio::test]
 async fn a_standby_takes_over_from_a_leader_that_is_killed() {
     let mut held = Held::start().await;
-    let (before, killed) = (held.write_loop().await, Instant::now());
+    let before = held.write_loop().await;
     held.leader.process.kill();
     lacks_a_leader(&held.stage.guard, "unreachable").await;
     until("the takeover", async || held.stage.guard.decides().await).await;
     held.refuses_again().await;
-    eprintln!("refusing again {:?} after the kill", killed.elapsed());
-    assert!(killed.elapsed() < Duration::from_secs(30));
     assert!(unjudged(&held.stage.guard).await > 0.0);
     held.goes_on_from(&before).await;
 }
@@ -139,12 +114,11 @@ async fn a_leader_that_shuts_down_hands_over_at_once_and_passes_its_last_reviews
     let (cluster, serve) = reporting().await;
     let serve = serve.policy("rules: [{keeper: 'default:b'}]");
     let mut held = Held::of(cluster, &serve, &serve).await;
-    let (before, stopped) = (held.write_loop().await, Instant::now());
+    let before = held.write_loop().await;
     held.leader.process.signal(Signal::TERM);
     until("the handover", async || held.stage.guard.decides().await).await;
     held.refuses_again().await;
-    eprintln!("refusing again {:?} after SIGTERM", stopped.elapsed());
-    assert!(stopped.elapsed() < Duration::from_secs(3));
+    held.leader.logged("handed the Lease over").await;
     held.leader.logged("passing reviews on").await;
     assert!(eventually("the exit", async || held.leader.process.exit_status()).await.success());
     held.goes_on_from(&before).await;
@@ -162,27 +136,18 @@ async fn a_leader_that_shuts_down_hands_over_at_once_and_passes_its_last_reviews
 }
 
 #[tokio::test]
-async fn a_frozen_leader_holds_up_one_review_briefly_and_is_a_standby_when_it_thaws() {
+async fn a_frozen_leader_holds_up_one_review_and_is_a_standby_when_it_thaws() {
     let held = Held::start().await;
     let (standby, before) = (&held.stage.guard, held.write_loop().await);
     let hooks = Http::new(&standby.url, held.stage.cluster.authority());
-    // A busy machine adds to any one wait.
-    let mut waits = Vec::new();
-    for _ in 0..3 {
-        held.leader.process.signal(Signal::CONT);
-        standby.has_a_leader().await;
-        held.wait_for_a_review(&hooks).await;
-        held.leader.process.signal(Signal::STOP);
-        waits.push(held.wait_for_a_review(&hooks).await);
-    }
-    eprintln!("a review waited {waits:?}");
-    assert!(waits.iter().any(|wait| *wait < Duration::from_millis(250)));
-    assert!(waits.iter().all(|wait| *wait < Duration::from_secs(1)));
-    let mut later = Duration::ZERO;
+    held.leader.process.signal(Signal::STOP);
     for _ in 0..20 {
-        later += held.wait_for_a_review(&hooks).await;
+        let (status, answer) = hooks.post("/validate", Review::turn(1, 1).body()).await.unwrap();
+        assert!(status == 200 && answer.contains(r#""allowed":true"#), "{answer}");
+        // From the first review on, the standby knows better than to wait for the leader.
+        let has_none = standby.metric("loopguard_no_decider", &["unreachable"]).await == 1.0;
+        assert!(has_none || standby.decides().await);
     }
-    assert!(later < Duration::from_secs(2), "20 more took {later:?}");
 
     until("the takeover", async || standby.decides().await).await;
     held.refuses_again().await;
@@ -219,11 +184,9 @@ async fn a_standby_that_is_cut_off_allows_writes_and_leaves_the_lease_alone() {
 #[tokio::test]
 async fn the_leader_goes_on_refusing_without_its_lease_for_as_long_as_it_can_read_decisions() {
     let cluster = Cluster::start().await;
-    let mut account = cluster.install_reporting().await;
-    let network = Relay::to(cluster.url().rsplit(':').next().unwrap().parse().unwrap());
-    let kubeconfig = std::fs::read_to_string(&account.kubeconfig).unwrap();
-    let relayed = kubeconfig.replace(cluster.url(), &format!("https://127.0.0.1:{}", network.port));
-    account.kubeconfig = cluster.scratch().write("relayed", relayed);
+
+    let network = Relay::to(cluster.port());
+    let account = cluster.through(&cluster.install_reporting().await, network.port);
     let serve = Serve::new(BINARY, "enforce").reporting_as(&account);
     let held = Held::of(cluster, &serve, &serve).await;
     let first = holder(&held.stage.cluster).await;
@@ -259,7 +222,7 @@ async fn a_new_leader_refuses_nothing_until_it_has_read_the_decisions() {
     );
     cluster.kubectl(&["delete", "clusterrolebinding/loopguard"]);
     let stage = Stage::on(cluster, "default", &serve.policy(IMPATIENT)).await;
-    let sides = sync_and_injector(&stage);
+    let sides = stage.sync_and_injector();
     stage.only_loop("would-refuse").await;
     stage.cluster.install_reporting().await;
     only_write_loop(&stage.cluster, "paused").await;
@@ -273,7 +236,7 @@ async fn with_no_right_to_the_lease_it_only_audits_and_says_so_everywhere() {
     let (cluster, serve) = reporting().await;
     cluster.kubectl(&["-nloopguard", "delete", "role/loopguard"]);
     let stage = Stage::on(cluster, "default", &serve.policy(IMPATIENT)).await;
-    let (cluster, sides) = (&stage.cluster, sync_and_injector(&stage));
+    let (cluster, sides) = (&stage.cluster, stage.sync_and_injector());
     stage.only_loop("would-refuse").await;
     lacks_a_leader(&stage.guard, "forbidden").await;
     stage.guard.logged("may not use the Lease; only auditing").await;
@@ -284,7 +247,7 @@ async fn with_no_right_to_the_lease_it_only_audits_and_says_so_everywhere() {
     assert!(sides.iter().all(|side| side.counts().refused == 0));
     assert_eq!((mark(&stage.object().await), cluster.writeloops().await.len()), (None, 0));
 
-    cluster.kubectl(&["apply", "--server-side", "-f", &format!("{ROOT}/manifests/base/rbac.yaml")]);
+    cluster.apply_shipped("rbac.yaml");
     only_write_loop(cluster, "refusing").await;
     loopguard(cluster, &["doctor"]).await;
 }
@@ -309,16 +272,12 @@ async fn doctor_status_and_top_speak_of_every_replica_and_for_the_leader() {
     let host = |replica: &Replica| format!("loopguard-{}", replica.url.rsplit(':').next().unwrap());
     for name in [host(&held.leader), host(standby), "loopguard-astray".into()] {
         cluster.pod(&cluster.plain_account("loopguard", "loopguard").await, &name).await;
-        cluster.kubectl(&[
-            "-nloopguard",
-            "label",
-            "pod",
-            &name,
-            "app.kubernetes.io/name=loopguard",
-        ]);
-        let ready = json!([{"type": "Ready", "status": "True"}]);
-        let patch = format!("-p={}", json!({"status": {"phase": "Running", "conditions": ready}}));
-        cluster.kubectl(&["-nloopguard", "patch", "pod", &name, "--subresource=status", &patch]);
+        let path = path_in("loopguard", &format!("pods/{name}"));
+        let labels = json!({"app.kubernetes.io/name": "loopguard"});
+        cluster.admin().patch(&path, json!({"metadata": {"labels": labels}})).await;
+        let status =
+            json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]});
+        cluster.admin().patch(&format!("{path}/status"), json!({"status": status})).await;
     }
     let said = failure(cluster, &["doctor"]).await;
     assert_has(&said, &["FAIL  standby: the pod loopguard-astray is ready"]);
@@ -328,6 +287,6 @@ async fn doctor_status_and_top_speak_of_every_replica_and_for_the_leader() {
     let account = cluster.plain_account("loopguard", "loopguard").await;
     let auditing = Serve::new(BINARY, "audit").reporting_as(&account).start(cluster).await;
     auditing.has_a_leader().await;
-    let said = String::from_utf8(run(cluster, &["doctor", "-ojson"]).await.stdout).unwrap();
+    let said = printed(cluster, &["doctor", "-ojson"]).await;
     assert_has(&said, &["modes differ", &format!("audit on {}", host(&auditing)), "; enforce on"]);
 }

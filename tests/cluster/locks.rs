@@ -1,10 +1,6 @@
 //! The webhooks' condition `not-a-lock`, which follows from the built-in rules for locks.
 
-use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams};
-use serde_json::{Value, json};
-use testbed::{Cluster, ROOT, Serve, Webhook, parse, until};
-
-use crate::{BINARY, render::*};
+use crate::{render::*, stage::*};
 
 const FOR_BLOCKS: &str = "src/block/not-a-lock.cel";
 const MANIFESTS: [&str; 3] = [
@@ -26,8 +22,7 @@ const MAX_KEYS: usize = 1000;
 /// exempting rules that the built-in ones start with.
 fn condition() -> Vec<String> {
     let builtin = documents(include_str!("../../crates/core/src/policy/builtin.yaml")).remove(0);
-    let rules =
-        builtin["rules"].as_array().unwrap().iter().take_while(|rule| rule["exempt"] == true);
+    let rules = list(&builtin["rules"]).iter().take_while(|rule| rule["exempt"] == true);
     let locks = rules.map(|rule| {
         let keys = rule["match"].as_object().unwrap().iter();
         keys.flat_map(|(key, patterns)| terms(key, patterns)).collect::<Vec<_>>().join(" &&\n    ")
@@ -129,15 +124,11 @@ fn with_data(data: impl Into<Value>) -> Value {
 const BOTH_HOOKS: f64 = 6.0;
 
 /// Creates, updates and deletes `object`.
-async fn live_and_die(cluster: &Cluster, kind: &GroupVersionKind, mut object: Value) {
-    let resource = ApiResource::from_gvk(kind);
-    let api = kube::Api::<DynamicObject>::namespaced_with(cluster.client(), "default", &resource);
-    (object["apiVersion"], object["kind"]) = (resource.api_version.into(), resource.kind.into());
-    let created = api.create(&Default::default(), &parse(object)).await.unwrap();
-    let name = created.metadata.name.unwrap();
-    let patch = Patch::Merge(json!({"metadata": {"labels": {"touched": "yes"}}}));
-    api.patch(&name, &PatchParams::default(), &patch).await.unwrap();
-    api.delete(&name, &DeleteParams::default()).await.unwrap();
+async fn live_and_die(admin: &Account, collection: &str, object: Value) {
+    let created = admin.post(collection, object).await;
+    let path = format!("{collection}/{}", text(&created["metadata"]["name"]));
+    admin.patch(&path, json!({"metadata": {"labels": {"touched": "yes"}}})).await;
+    admin.delete(&path).await;
 }
 
 #[tokio::test]
@@ -151,13 +142,13 @@ async fn no_lock_reaches_the_guard_and_every_other_object_does() {
     // This webhook fails closed, so an error in the condition fails the write.
     let webhook = Webhook { condition, ..guard.webhook().only_in("default") };
     cluster.register(&webhook).await;
-    let reviews = async |kind: &GroupVersionKind, object: &Value| {
+    let reviews = async |collection: &str, object: &Value| {
         let before = guard.metric("loopguard_reviews_total", &[]).await;
-        live_and_die(&cluster, kind, object.clone()).await;
+        live_and_die(cluster.admin(), collection, object.clone()).await;
         guard.metric("loopguard_reviews_total", &[]).await - before
     };
     let [configmap, secret] =
-        ["ConfigMap", "Secret"].map(|kind| GroupVersionKind::gvk("", "v1", kind));
+        ["configmaps", "secrets"].map(|resource| path_in("default", resource));
 
     for lock in [
         annotated("lock", &["control-plane.alpha.kubernetes.io/leader"]),
@@ -200,21 +191,24 @@ async fn no_lock_reaches_the_guard_and_every_other_object_does() {
         "resources": ["servicemonitors"],
         "operations": ["*"],
     });
-    let patch = json!([{"op": "add", "path": "/webhooks/0/rules/-", "value": rule}]).to_string();
-    cluster.kubectl(&[
-        "patch",
-        "validatingwebhookconfiguration",
-        "default",
-        "--type=json",
-        "-p",
-        &patch,
-    ]);
-    let custom = GroupVersionKind::gvk("monitoring.coreos.com", "v1", "ServiceMonitor");
-    until("the new rule", async || reviews(&custom, &labelled("settings")).await == 3.0).await;
+    cluster.json_patch(
+        "validatingwebhookconfiguration/default",
+        "add",
+        "/webhooks/0/rules/-",
+        rule,
+    );
+    let custom = "/apis/monitoring.coreos.com/v1/namespaces/default/servicemonitors";
+    let monitor = |mut object: Value| {
+        object["apiVersion"] = "monitoring.coreos.com/v1".into();
+        object["kind"] = "ServiceMonitor".into();
+        object
+    };
+    until("the new rule", async || reviews(custom, &monitor(labelled("settings"))).await == 3.0)
+        .await;
     for data in
         [json!("leader.pod.a"), json!(["leader.pod.a", 1]), json!(7), json!(true), json!(null)]
     {
-        assert_eq!(reviews(&custom, &with_data(data.clone())).await, 3.0, "{data}");
+        assert_eq!(reviews(custom, &monitor(with_data(data.clone()))).await, 3.0, "{data}");
     }
 
     // A Scale has no labels, annotations or data. The subresources come with the chart's rules.

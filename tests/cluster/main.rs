@@ -39,6 +39,3 @@ mod stage;
 mod top;
 mod watch;
 mod write_loops;
-
-const BINARY: &str = env!("CARGO_BIN_EXE_loopguard");
-const ANNOTATION: &str = "loopguard.dev/loop";

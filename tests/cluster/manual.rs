@@ -1,20 +1,18 @@
 //! The walk-through of the manual, with every sample of output that it and the README show.
 
-use testbed::{Cluster, Edit, Serve, Wakes, assert_documented, eventually, until};
-
-use crate::{BINARY, stage::*};
+use crate::stage::*;
 
 const PAGE: &str = "docs/operate.md";
 
 #[tokio::test]
 async fn the_walk_through_leads_from_audit_to_a_named_keeper() {
     let cluster = Cluster::start().await;
-    let serve = Serve::new(BINARY, "enforce").policy("mode: audit");
-    let guard = serve.reporting_as(&cluster.install_reporting().await).start(&cluster).await;
+
     let sync = cluster.account("shop", "sync").await;
     let injector = cluster.account("certs", "injector").await;
     sync.create("shop", "ca", &Edit::nothing()).await;
-    cluster.register(&guard.webhook()).await;
+
+    let guard = guard_of(&cluster, "enforce", "mode: audit").await;
     let sides = [(&sync, "old"), (&injector, "new")].map(|(account, value)| {
         account.control("shop", "ca", Wakes::After(40), Edit::set("data.ca.crt", value))
     });

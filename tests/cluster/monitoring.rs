@@ -2,12 +2,7 @@
 
 use std::{fs::read_to_string, process::Command};
 
-use serde_json::{Value, json};
-use testbed::{
-    Cluster, Edit, Http, Process, ROOT, Scratch, Serve, Webhook, free_port, stdout, tool, until,
-};
-
-use crate::{BINARY, render::documents, stage::*};
+use crate::{render::documents, stage::*};
 
 const FIGHT: &str = r#"loopguard_loop_description{shape="fight",loop="f"}"#;
 const LISTS: &str = r#"apiserver_request_total{verb="LIST",scope="cluster",resource="secrets"}"#;
@@ -116,11 +111,12 @@ fn each_alert_fires_when_it_should_and_has_a_runbook_section() {
 
 #[tokio::test]
 async fn every_query_finds_data_in_a_prometheus_that_scrapes_the_guard() {
-    let cluster = Cluster::start().await;
-    let serve = Serve::new(BINARY, "annotate")
-        .policy("rules: [{match: {namespaceLabels: {guard: 'off'}}, exempt: true}]")
-        .reporting_as(&cluster.install_reporting().await);
-    let stage = Stage::on(cluster, "shop", &serve).await;
+    let stage = Stage::reporting(
+        "shop",
+        "annotate",
+        "rules: [{match: {namespaceLabels: {guard: 'off'}}, exempt: true}]",
+    )
+    .await;
     let (cluster, _sides) = (&stage.cluster, stage.rivals());
     let nowhere =
         Webhook { fail_open: true, ..Webhook::at(&format!("https://127.0.0.1:{}", free_port())) };
@@ -151,10 +147,7 @@ async fn every_query_finds_data_in_a_prometheus_that_scrapes_the_guard() {
     let _process = Process::spawn(&mut command, &cluster.scratch().join("prometheus.log"));
     let prometheus = Http::new(&format!("http://{address}"), cluster.authority());
 
-    let dashboard: Value = serde_json::from_str(
-        &read_to_string(format!("{ROOT}/manifests/chart/files/dashboard.json")).unwrap(),
-    )
-    .unwrap();
+    let dashboard = documents(include_str!("../../manifests/chart/files/dashboard.json")).remove(0);
     let panels = each(&dashboard["panels"], "targets").flat_map(|targets| each(targets, "expr"));
     let panels = panels.map(|expr| {
         expr.as_str().unwrap().replace("$__rate_interval", "1m").replace("$cluster", ".*")

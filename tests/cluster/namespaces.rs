@@ -2,16 +2,12 @@
 
 use std::process::Output;
 
-use serde_json::Value;
-use testbed::{Account, Cluster, Edit, Process, ROOT, Serve, Wakes, eventually, until};
-
-use crate::{BINARY, render::documents, stage::*};
+use crate::{render::documents, stage::*};
 
 const NAMESPACES: [&str; 5] = ["bank", "mail", "shop", "wiki", "zoo"];
 
 async fn run_as(cluster: &Cluster, who: &Account, args: &[&str]) -> Output {
-    let kubeconfig = format!("--kubeconfig={}", who.kubeconfig.display());
-    run(cluster, &[&[&*kubeconfig], args].concat()).await
+    run(cluster, &[&[&*who.flag()], args].concat()).await
 }
 
 /// What a command prints that must succeed for `who`, in 80 columns unless it is asked for more.
@@ -45,14 +41,13 @@ async fn each_reader_sees_a_loop_as_far_as_their_rights_reach() {
     // The built-in role `admin` gets its rules from this controller.
     let _aggregator =
         cluster.controller_manager(cluster.admin(), &["clusterrole-aggregation-controller"], &[]);
-    let serve = Serve::new(BINARY, "enforce").policy(IMPATIENT);
-    let guard = serve.reporting_as(&cluster.install_reporting().await).start(cluster).await;
-    cluster.kubectl(&["apply", "-f", &format!("{ROOT}/manifests/base/roles.yaml")]);
+    let guard = guard_of(cluster, "enforce", IMPATIENT).await;
+    cluster.apply_shipped("roles.yaml");
     let tenant = person(cluster, "rolebinding", "admin").await;
     let viewer = person(cluster, "clusterrolebinding", "loopguard-viewer").await;
     let operator = person(cluster, "clusterrolebinding", "loopguard-operator").await;
-    let writers = [cluster.account("apps", "a").await, cluster.account("apps", "b").await];
-    cluster.register(&guard.webhook()).await;
+    let writers = cluster.accounts("apps", ["a", "b"]).await;
+
     until("the role", async || tenant.get("/api/v1/namespaces/shop/events").await.is_ok()).await;
 
     let watch = |who: &Account, args: &[&str]| {
@@ -73,14 +68,11 @@ async fn each_reader_sees_a_loop_as_far_as_their_rights_reach() {
         cluster.namespace(namespace).await;
         let name = format!("of-{namespace}");
         cluster.admin().create(namespace, &name, &Edit::nothing()).await;
-        sides.extend(writers.iter().map(|who| {
-            who.control(namespace, &name, Wakes::Every(250), Edit::set("data.k", &who.username))
-        }));
+        sides.extend(rivals(writers.each_ref(), namespace, &name, Wakes::Every(250)));
     }
     for namespace in NAMESPACES {
         until(namespace, async || {
-            let events =
-                cluster.admin().items(&format!("/api/v1/namespaces/{namespace}/events")).await;
+            let events = cluster.events(namespace).await;
             events.iter().any(|event| event["reason"] == "WriteLoopRefused")
         })
         .await;
@@ -93,16 +85,8 @@ async fn each_reader_sees_a_loop_as_far_as_their_rights_reach() {
     let command = refusal.split_once("For details run `loopguard ").unwrap().1.split('`').next();
     let command: Vec<_> = command.unwrap().split(' ').collect();
     let mut said = said_to(cluster, &tenant, &command).await;
-    assert_has(
-        &said,
-        &[
-            &name,
-            "configmap shop/of-shop",
-            "data.k",
-            "It is slowed",
-            &format!("keep {name} WRITER"),
-        ],
-    );
+    assert_has(&said, &[&name, "configmap shop/of-shop", "data.k", "It is slowed"]);
+    assert_has(&said, &[&format!("keep {name} WRITER")]);
     said += &said_to(cluster, &tenant, &["status", "-nshop", "-ojson"]).await;
     said += &Value::from(tenant.items("/api/v1/namespaces/shop/events").await).to_string();
     assert!(["bank", "mail", "wiki", "zoo"].iter().all(|other| !said.contains(other)), "{said}");

@@ -7,8 +7,6 @@ use std::{
     process::Command,
 };
 
-use testbed::{Cluster, Images, ROOT, Scratch, Serve, stdout};
-
 use crate::stage::*;
 
 fn cargo() -> Command {
@@ -72,7 +70,7 @@ async fn the_image_is_small_and_under_any_uid_reports_with_its_pods_token() {
     let (token, ca) = (cluster.install_reporting().await.token, cluster.authority().pem());
     let account =
         scratch.mount("account", &[("token", &token), ("ca.crt", &ca), ("namespace", "loopguard")]);
-    let (account, port) = (account.display(), cluster.url().rsplit(':').next().unwrap());
+    let (account, port) = (account.display(), cluster.port());
     let script = format!(
         "#!/bin/sh\nexport PATH=/usr/bin:/usr/sbin:/bin\nchmod 755 .\nexec {buildah} run --isolation=chroot --user=1000650000:0 \
          --env KUBERNETES_SERVICE_HOST=127.0.0.1 --env KUBERNETES_SERVICE_PORT={port} --workingdir /work --volume \"$PWD:/work:ro\" \

@@ -1,15 +1,8 @@
 //! Policies: what Helm makes of them, their reloads, and namespace labels.
 
-use std::{
-    fs::read_to_string,
-    process::{Command, Stdio},
-};
-
-use serde_json::{Value, json};
-use testbed::{Cluster, Edit, ROOT, Scratch, Serve, Webhook, eventually, until};
+use std::{fs::read_to_string, process::Command};
 
 use crate::{
-    BINARY,
     render::{documents, helm_template},
     stage::*,
 };
@@ -127,16 +120,13 @@ async fn a_team_opts_in_with_a_label_once_the_guard_can_read_it() {
     cluster.kubectl(&["label", "namespace/default", "guard=enforce"]);
     let stage = Stage::on(cluster, "default", &serve).await;
     let cluster = &stage.cluster;
-    let sides = [(&stage.a, "a"), (&stage.b, "b")].map(|(who, value)| {
-        stage.control(who, testbed::Wakes::Every(40), Edit::set("data.k", value))
-    });
+    let sides = stage.rivals_every(40);
     stage.only_loop("would-refuse").await;
     stage.guard.logged("cannot follow namespace labels").await;
     assert_has(&loopguard(cluster, &["doctor"]).await, &["warn  labels", "only audits"]);
     assert!(sides.iter().all(|side| side.counts().refused == 0));
 
-    let rbac = format!("{ROOT}/manifests/base/rbac.yaml");
-    cluster.kubectl(&["apply", "--server-side", "--force-conflicts", "-f", &rbac]);
+    cluster.apply_shipped("rbac.yaml");
     stage.only_loop("refusing").await;
     assert!(!loopguard(cluster, &["doctor"]).await.contains("labels"));
     cluster.kubectl(&["label", "namespace/default", "guard-"]);
@@ -151,8 +141,7 @@ async fn a_team_opts_in_with_a_label_once_the_guard_can_read_it() {
 async fn doctor_and_status_show_a_policy_that_is_not_what_was_written() {
     let cluster = Cluster::start().await;
     let stray = "rules:\n- match: {field: data.k}\n  keeper: platform/injector\n";
-    let serve =
-        Serve::new(BINARY, "audit").policy(stray).reporting_as(&cluster.install_reporting().await);
+    let serve = reporting_to(&cluster, "audit", stray).await;
     let stage = Stage::on(cluster, "default", &serve).await;
     let cluster = &stage.cluster;
     // A second registration has each canary reach the other replica too.
@@ -163,14 +152,12 @@ async fn doctor_and_status_show_a_policy_that_is_not_what_was_written() {
         &replicas[0].process.log(),
         &["line 3: keeper `platform/injector` can match nothing"],
     );
-    let _sides = [(&stage.a, "a"), (&stage.b, "b")].map(|(who, value)| {
-        stage.control(who, testbed::Wakes::Every(200), Edit::set("data.k", value))
-    });
+    let _sides = stage.rivals_every(200);
     let both_say = async |parts: &[&str]| {
         for command in ["status", "doctor"] {
             let said = eventually(parts[0], async || {
-                let said = String::from_utf8(run(cluster, &[command]).await.stdout).unwrap();
-                let said = said.split_whitespace().collect::<Vec<_>>().join(" ");
+                let said = printed(cluster, &[command]).await;
+                let said = squeezed(&said);
                 said.contains(parts[0]).then_some(said)
             });
             assert_has(&said.await, parts);
@@ -197,22 +184,13 @@ async fn doctor_and_status_show_a_policy_that_is_not_what_was_written() {
     both_say(&["an operator names `nobody`", "no side of it"]).await;
 
     // The command that both of them print.
-    cluster.kubectl(&[
-        "create",
-        "configmap",
-        "policy",
-        &format!("--from-literal=policy.yaml={stray}"),
-    ]);
+    cluster.admin().create("default", "policy", &Edit::set("data.policy.yaml", stray)).await;
     let map =
         cluster.scratch().write("map", cluster.kubectl(&["get", "configmap/policy", "-oyaml"]));
     let piped = |flags: &[&str]| {
-        let input = Stdio::from(std::fs::File::open(&map).unwrap());
-        Command::new(BINARY)
-            .args(["policy", "check", "-"])
-            .args(flags)
-            .stdin(input)
-            .output()
-            .unwrap()
+        let mut check = Command::new(BINARY);
+        check.args(["policy", "check", "-"]).args(flags);
+        check.stdin(std::fs::File::open(&map).unwrap()).output().unwrap()
     };
     let said = String::from_utf8(piped(&[]).stdout).unwrap();
     assert_has(&said, &["warning: line 6: keeper", "NAMESPACE:ACCOUNT", "ConfigMap", "is valid"]);
@@ -247,11 +225,7 @@ async fn no_change_of_mode_discards_a_policy_however_it_was_stored() {
 
 #[tokio::test]
 async fn a_policy_is_tried_on_the_clusters_namespaces_accounts_and_loops() {
-    let cluster = Cluster::start().await;
-    let serve = Serve::new(BINARY, "enforce")
-        .policy("mode: audit")
-        .reporting_as(&cluster.install_reporting().await);
-    let stage = Stage::on(cluster, "default", &serve).await;
+    let stage = Stage::reporting("default", "enforce", "mode: audit").await;
     let _sides = stage.rivals();
     let cluster = &stage.cluster;
     until("the WriteLoop", async || {
@@ -264,29 +238,18 @@ async fn a_policy_is_tried_on_the_clusters_namespaces_accounts_and_loops() {
             run(cluster, &["policy", "check", "--strict", "--cluster", file.to_str().unwrap()])
                 .await;
         let text = String::from_utf8(output.stdout).unwrap();
-        (output.status.success(), text.split_whitespace().collect::<Vec<_>>().join(" "))
+        (output.status.success(), squeezed(&text))
     };
     let (passes, text) =
         check("rules: [{match: {namespace: default}, mode: enforce, keeper: 'default:a'}]").await;
     assert!(passes, "{text}");
-    assert_has(
-        &text,
-        &[
-            "Namespaces default Known loops fight-k-",
-            "would be in enforce mode and have default:a as its keeper.",
-        ],
-    );
+    assert_has(&text, &["Namespaces default Known loops fight-k-"]);
+    assert_has(&text, &["would be in enforce mode and have default:a as its keeper."]);
     let (passes, text) =
         check("{mode: audit, rules: [{match: {namespace: defualt}, keeper: 'default:aa'}]}").await;
     assert!(!passes, "{text}");
-    assert_has(
-        &text,
-        &[
-            "`defualt` matches no namespace",
-            "`default:aa` matches no service account",
-            "Nothing, for the loops",
-        ],
-    );
+    assert_has(&text, &["`defualt` matches no namespace", "Nothing, for the loops"]);
+    assert_has(&text, &["`default:aa` matches no service account"]);
     assert_has(
         &check("rules: [{match: {writer: 'default:*'}, exempt: true}]").await.1,
         &["Accounts default:a and default:b", "would be exempt."],

@@ -1,14 +1,13 @@
 //! A kubeconfig that reaches its cluster through a SOCKS proxy, as `ssh -D` gives.
 
 use std::{
-    io::{self, Read, Write},
+    io,
+    io::{Read, Write},
     net::{Shutdown, TcpListener, TcpStream},
     thread,
 };
 
-use testbed::{Cluster, stdout, tool};
-
-use crate::{BINARY, stage::*};
+use crate::stage::*;
 
 /// Answers one SOCKS5 client, and connects it to the loopback port `to` whatever it asks for.
 fn relay(mut client: TcpStream, to: u16) -> io::Result<()> {
@@ -36,21 +35,20 @@ fn relay(mut client: TcpStream, to: u16) -> io::Result<()> {
 #[tokio::test]
 async fn a_command_goes_through_the_kubeconfigs_socks_proxy_as_kubectl_does() {
     let cluster = Cluster::start().await;
-    let port = cluster.url().rsplit(':').next().unwrap().parse().unwrap();
+    let port = cluster.port();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let proxy = listener.local_addr().unwrap();
     thread::spawn(move || {
-        listener
-            .incoming()
-            .flatten()
-            .for_each(|client| drop(thread::spawn(move || relay(client, port))));
+        for client in listener.incoming().flatten() {
+            thread::spawn(move || relay(client, port));
+        }
     });
 
     // Nothing listens where the kubeconfig says that the server is, so only the proxy can find it.
     let account = cluster.account("proxied", "operator").await;
     let command = |program: &std::path::Path, args: &[&str]| {
         let mut command = cluster.command(program);
-        command.arg("--kubeconfig").arg(&account.kubeconfig).args(args);
+        command.arg(account.flag()).args(args);
         command
     };
     let configure = |flag: &str| {
@@ -61,8 +59,8 @@ async fn a_command_goes_through_the_kubeconfigs_socks_proxy_as_kubectl_does() {
         String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
     };
     for host in ["127.0.0.1", "localhost"] {
-        configure(&format!("--server=https://{host}:{}", testbed::free_port()));
-        configure(&format!("--proxy-url=socks5://127.0.0.1:{}", testbed::free_port()));
+        configure(&format!("--server=https://{host}:{}", free_port()));
+        configure(&format!("--proxy-url=socks5://127.0.0.1:{}", free_port()));
         assert_has(&doctor(), &["cannot reach the API server"]);
         configure(&format!("--proxy-url=socks5://{proxy}"));
         assert_eq!(stdout(&mut command(&tool("kubectl"), &["get", "--raw=/readyz"])), "ok");

@@ -1,17 +1,11 @@
 //! The rate limit: it slows a fight of several writers or objects, takes no side, and lets go.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU32, Ordering::Relaxed},
-    },
-    time::Duration,
+use std::sync::{
+    Arc,
+    atomic::{AtomicU32, Ordering::Relaxed},
 };
 
-use k8s_openapi::api::core::v1::ConfigMap;
-use testbed::{Cluster, Controller, Edit, Serve, Wakes, eventually_within, until};
-
-use crate::{BINARY, stage::*};
+use crate::stage::*;
 
 /// Checks that the one loop's total is what was stored, but for so many writes before its undos.
 async fn assert_counted(stage: &Stage, all: &[Controller], before_undos: u32) {
@@ -69,8 +63,7 @@ async fn a_backlog_that_was_limited_drains_and_nothing_is_refused_afterwards() {
 #[ignore = "takes seven minutes"]
 async fn a_rotating_password_keeps_its_share_against_a_stale_one_whatever_their_names() {
     let play = async |namespace, is_first, delays: [u64; 2]| {
-        let serve = Serve::new(BINARY, "enforce").policy("mode: audit");
-        let stage = Stage::on(Cluster::shared().await, namespace, &serve).await;
+        let stage = Stage::with_policy(namespace, "enforce", "mode: audit").await;
         let (rotator, stale) = if is_first { (&stage.a, &stage.b) } else { (&stage.b, &stage.a) };
         let sides = [
             stage.control(rotator, Wakes::After(delays[0]), Edit::issue("data.password", "new")),
@@ -115,12 +108,9 @@ async fn real_passwords_stay_in_place_against_a_sync_that_resets_three_hundred()
 async fn one_put_against_two_controllers_is_one_fight_and_is_limited() {
     let stage = Stage::new("one-put", "enforce").await;
     let third = stage.cluster.account(stage.namespace, "c").await;
+    let strips_both = Edit::strip("data.one").and(Edit::strip("labels.two"));
     let all = [
-        stage.control(
-            &stage.a,
-            Wakes::After(20),
-            Edit::strip("data.one").and(Edit::strip("labels.two")),
-        ),
+        stage.control(&stage.a, Wakes::After(20), strips_both),
         stage.control(&stage.b, Wakes::After(20), Edit::set("data.one", "1")),
         stage.control(&third, Wakes::After(20), Edit::set("labels.two", "2")),
     ];
@@ -131,15 +121,14 @@ async fn one_put_against_two_controllers_is_one_fight_and_is_limited() {
 
 #[tokio::test]
 async fn a_keystore_fight_over_twelve_objects_is_one_fight_and_is_limited() {
-    let serve = Serve::new(BINARY, "enforce").policy("thresholds: {refuseBatchAfter: 15s}");
-    let stage = Stage::on(Cluster::shared().await, "twelve", &serve).await;
+    let stage =
+        Stage::with_policy("twelve", "enforce", "thresholds: {refuseBatchAfter: 15s}").await;
     let (mut adders, mut owners) = (Vec::new(), Vec::new());
     for name in (0..12).map(|n| format!("keystore-{n}")) {
         stage.a.create(stage.namespace, &name, &Edit::set("data.crt", "kept")).await;
         // Each writes at most once in 600 ms, so no one object reaches four undos a second.
-        let control = |who: &testbed::Account, edit| {
-            who.control(stage.namespace, &name, Wakes::After(600), edit)
-        };
+        let control =
+            |who: &Account, edit| who.control(stage.namespace, &name, Wakes::After(600), edit);
         adders.push(control(&stage.a, Edit::issue("data.jks", "a")));
         owners.push(control(&stage.b, Edit::strip("data.jks")));
     }
@@ -148,6 +137,6 @@ async fn a_keystore_fight_over_twelve_objects_is_one_fight_and_is_limited() {
     let all: Vec<_> = adders.into_iter().chain(owners).collect();
     assert_limited(&all).await;
     let found = stage.only_loop("refusing").await;
-    assert_eq!((&found["objectCount"], &found["wide"]), (&12.into(), &true.into()));
+    assert_json(&found, &json!({"objectCount": 12, "wide": true}));
     assert_counted(&stage, &all, 12).await;
 }

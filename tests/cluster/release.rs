@@ -7,10 +7,7 @@ use std::{
     process::Command,
 };
 
-use serde_json::Value;
-use testbed::{ROOT, Scratch, assert_has, stdout, tool};
-
-use crate::{BINARY, render::*};
+use crate::{render::*, stage::*};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 const URL: &str = "https://example.com/releases";
@@ -57,8 +54,7 @@ impl Release {
         let is_ours = |platform: &&Value| {
             platform["selector"]["matchLabels"] == serde_json::json!({"os": os, "arch": arch})
         };
-        let platform =
-            manifest["spec"]["platforms"].as_array().unwrap().iter().find(is_ours).unwrap();
+        let platform = list(&manifest["spec"]["platforms"]).iter().find(is_ours).unwrap();
         let text = |key: &str| platform[key].as_str().unwrap();
 
         let archive = text("uri").strip_prefix(&format!("{URL}/")).unwrap();
@@ -139,7 +135,7 @@ fn the_generated_versions_of_the_chart_and_the_kustomization_are_the_crates() {
             fs::write(&path, text).unwrap();
         }
     }
-    for rendered in [kustomize("."), documents(&stdout(&mut helm_template(&[])))] {
+    for rendered in [kustomize("."), charted(&[])] {
         let pod = &find(&rendered, "Deployment", "loopguard")["spec"]["template"]["spec"];
         assert_eq!(pod["containers"][0]["image"], format!("loopguard:{VERSION}"));
     }

@@ -2,8 +2,7 @@
 
 use std::process::Command;
 
-use serde_json::{Value, json};
-use testbed::{Cluster, ROOT, stdout, tool};
+use crate::stage::*;
 
 pub fn documents(yaml: &str) -> Vec<Value> {
     let all: Vec<Value> = serde_saphyr::from_multiple(yaml).unwrap();
@@ -18,23 +17,20 @@ pub fn kustomize(directory: &str) -> Vec<Value> {
 
 pub fn helm_template(args: &[&str]) -> Command {
     let mut command = Command::new(tool("helm"));
+    command.current_dir(ROOT).args(["template", "loopguard", "manifests/chart"]);
+    command.args(["--namespace=loopguard", "--kube-version=1.34.3"]).args(args);
     command
-        .current_dir(ROOT)
-        .args([
-            "template",
-            "loopguard",
-            "manifests/chart",
-            "--namespace=loopguard",
-            "--kube-version=1.34.3",
-        ])
-        .args(args);
-    command
+}
+
+/// What the chart renders to with these flags.
+pub fn charted(args: &[&str]) -> Vec<Value> {
+    documents(&stdout(&mut helm_template(args)))
 }
 
 /// The validating hook's rules, for a `webhook.resources` with commas between its items.
 pub fn charted_rules(resources: &str) -> Value {
     let values = format!("--set=webhook.resources={{{resources}}}");
-    let rendered = documents(&stdout(&mut helm_template(&[&values])));
+    let rendered = charted(&[&values]);
     find(&rendered, "ValidatingWebhookConfiguration", "loopguard")["webhooks"][0]["rules"].clone()
 }
 
@@ -49,15 +45,9 @@ pub fn find<'a>(documents: &'a [Value], kind: &str, name: &str) -> &'a Value {
 pub fn apply(cluster: &Cluster, documents: &[Value], flags: &[&str]) {
     let list = json!({"apiVersion": "v1", "kind": "List", "items": documents});
     let file = cluster.scratch().write("rendered.json", list.to_string());
-    let strict = [
-        "apply",
-        "--server-side",
-        "--force-conflicts",
-        "--validate=strict",
-        "--warnings-as-errors",
-        "-f",
-    ];
-    cluster.kubectl(&[&strict[..], &[file.to_str().unwrap()], flags].concat());
+    let strict =
+        ["--server-side", "--force-conflicts", "--validate=strict", "--warnings-as-errors"];
+    cluster.kubectl(&[&["apply", "-f", file.to_str().unwrap()][..], &strict, flags].concat());
 }
 
 /// Defines other projects' kinds: cert-manager's from `CERT_MANAGER_CRDS`, the rest without a

@@ -1,11 +1,9 @@
 //! Several replicas behind one API server, which do just what one does.
 
 use futures::StreamExt;
-use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::WatchParams;
-use testbed::{Cluster, Edit, Replica, Serve, Wakes, Webhook, eventually, until};
 
-use crate::{BINARY, stage::*};
+use crate::stage::*;
 
 #[derive(Clone, Copy)]
 pub enum Split {
@@ -48,7 +46,7 @@ const LIMIT: &str = "rules: [{match: {name: 'limited-*'}, writeLimit: {perObject
 /// The first replica decides.
 async fn staged(count: usize, how: Split) -> (Stage, Vec<Replica>) {
     let cluster = Cluster::start().await;
-    let serve = Serve::new(BINARY, "enforce").reporting_as(&cluster.install_reporting().await);
+    let serve = reporting_to(&cluster, "enforce", NO_RULES).await;
     let stage = Stage::on(cluster, "shop", &Serve::new(BINARY, "audit")).await;
     let replicas = serve.policy(LIMIT).start_several(&stage.cluster, count).await;
     split(&stage.cluster, Some("shop"), &replicas, how).await;
@@ -71,7 +69,7 @@ async fn counted(stage: &Stage, replicas: &[Replica], key: &str) -> Option<usize
     let watch = maps.watch(&one, &from.unwrap()).await.unwrap();
 
     // Accounts of its own make it a loop of its own.
-    let (a, b) = (stage.cluster.account(key, "a").await, stage.cluster.account(key, "b").await);
+    let [a, b] = stage.cluster.accounts(key, ["a", "b"]).await;
     // They take turns, so no two writes race and each review is of a write that is then stored.
     let (mut refused, mut version) = (0, None);
     for (account, value) in [(&a, "a"), (&b, "b")].into_iter().cycle() {
@@ -87,7 +85,7 @@ async fn counted(stage: &Stage, replicas: &[Replica], key: &str) -> Option<usize
         if refused == 10 {
             break;
         }
-        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+        tokio::time::sleep(Duration::from_millis(100)).await;
     }
     let is_earlier = |event: &kube::Result<_>| {
         let Ok(kube::api::WatchEvent::<ConfigMap>::Modified(seen)) = event else {
@@ -163,13 +161,9 @@ async fn agree(count: usize, how: Split) {
         .when("data.s", &["starting", "orchestrating"]);
     stage.a.create("shop", "job", &Edit::nothing()).await;
     stage.a.create("shop", "status", &Edit::nothing()).await;
+    let start = Edit::set("data.s", "starting").when("data.s", &["", "completed"]);
     let legitimate = [
-        stage.a.control(
-            "shop",
-            "job",
-            Wakes::Every(400),
-            Edit::set("data.s", "starting").when("data.s", &["", "completed"]),
-        ),
+        stage.a.control("shop", "job", Wakes::Every(400), start),
         stage.b.control("shop", "job", Wakes::After(30), step),
         stage.b.control("shop", "status", Wakes::Every(500), Edit::renew("data.beat")),
     ];
@@ -187,8 +181,7 @@ async fn agree(count: usize, how: Split) {
 
     // Writers that do not back off, so that a restart meets them at once.
     drop(sides);
-    let eager = [(&stage.a, "a"), (&stage.b, "b")]
-        .map(|(who, value)| stage.control(who, Wakes::Every(50), Edit::set("data.k", value)));
+    let eager = stage.rivals_every(50);
     for restarted in 0..count {
         // How many writes pass while there is no leader depends on the machine's speed.
         let unjudged_before = unjudged(&replicas, restarted).await;
@@ -204,7 +197,7 @@ async fn agree(count: usize, how: Split) {
     drop(eager);
 
     // Other accounts on another object, which the decision does not cover.
-    let (a, b) = (stage.cluster.account("ops", "a").await, stage.cluster.account("ops", "b").await);
+    let [a, b] = stage.cluster.accounts("ops", ["a", "b"]).await;
     a.create("shop", "bundle", &Edit::nothing()).await;
     let sync = a.control("shop", "bundle", Wakes::Every(500), Edit::set("data.bundle", ""));
     let injector = b.control("shop", "bundle", Wakes::After(50), Edit::set("data.bundle", "roots"));

@@ -1,13 +1,8 @@
 //! `loopguard report`.
 
 use k8s_openapi::jiff::Timestamp;
-use serde_json::{Value, json};
-use testbed::{
-    Account, Cluster, Controller, Edit, Serve, Wakes, Webhook, assert_is_a_short_answer,
-    eventually, until,
-};
 
-use crate::{BINARY, stage::*};
+use crate::stage::*;
 
 /// Loops are held at once, and end soon.
 const HASTY: &str = "thresholds: {refuseAfter: 100ms, gap: 5s}";
@@ -28,19 +23,16 @@ fn contexts(cluster: &Cluster, accounts: &[(&str, &Account)]) -> String {
 }
 
 fn fight(accounts: [&Account; 2], namespace: &str) -> [Controller; 2] {
-    accounts.map(|side| {
-        side.control(namespace, NAME, Wakes::After(40), Edit::set("data.k", &side.username))
-    })
+    rivals(accounts, namespace, NAME, Wakes::After(40))
 }
 
 async fn report(cluster: &Cluster, flags: &[&str]) -> Value {
-    let json = loopguard(cluster, &[&["report", "-ojson"], flags].concat()).await;
-    serde_json::from_str::<Value>(&json).unwrap()["clusters"][0].take()
+    json_of(cluster, &[&["report"], flags].concat()).await["clusters"][0].take()
 }
 
 fn verdicts<'a, const N: usize>(report: &'a Value, namespaces: [&str; N]) -> [&'a str; N] {
     namespaces.map(|name| {
-        let mut all = report["namespaces"].as_array().unwrap().iter();
+        let mut all = list(&report["namespaces"]).iter();
         all.find(|namespace| namespace["name"] == name).unwrap()["verdict"].as_str().unwrap()
     })
 }
@@ -48,23 +40,15 @@ fn verdicts<'a, const N: usize>(report: &'a Value, namespaces: [&str; N]) -> [&'
 #[tokio::test]
 async fn a_report_leads_from_audit_to_a_policy_that_refuses_only_what_was_decided() {
     let (cluster, unguarded) = tokio::join!(Cluster::start(), Cluster::start());
-    let serve = Serve::new(BINARY, "enforce")
-        .policy(&format!("mode: audit\n{HASTY}"))
-        .reporting_as(&cluster.install_reporting().await);
+    let serve = reporting_to(&cluster, "enforce", &format!("mode: audit\n{HASTY}")).await;
     unguarded.install_reporting().await;
     let guard = serve.start(&cluster).await;
-    let (a, b) = (cluster.account("shop", "a").await, cluster.account("shop", "b").await);
-    let (c, d) = (cluster.account("web", "c").await, cluster.account("web", "d").await);
+    let [a, b] = cluster.accounts("shop", ["a", "b"]).await;
+    let [c, d] = cluster.accounts("web", ["c", "d"]).await;
     cluster.register(&Webhook { fail_open: true, ..Webhook::at(&guard.url) }).await;
     let skip = json!({"matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["kube-system"]}]});
-    let patch = json!([{"op": "add", "path": "/webhooks/0/namespaceSelector", "value": skip}]);
-    cluster.kubectl(&[
-        "patch",
-        "validatingwebhookconfiguration/loopguard",
-        "--type=json",
-        "-p",
-        &patch.to_string(),
-    ]);
+    let target = "validatingwebhookconfiguration/loopguard";
+    cluster.json_patch(target, "add", "/webhooks/0/namespaceSelector", skip);
     for namespace in ["shop", "web"] {
         a.create(namespace, NAME, &Edit::nothing()).await;
     }
@@ -81,7 +65,7 @@ async fn a_report_leads_from_audit_to_a_policy_that_refuses_only_what_was_decide
         before["guard"]["registeredSince"].as_str() <= before["guard"]["watchingSince"].as_str(),
         "{before}"
     );
-    let mut refusals = before["refusals"].as_array().unwrap().iter();
+    let mut refusals = list(&before["refusals"]).iter();
     let shop = refusals.find(|refusal| refusal["namespace"] == "shop").unwrap();
     assert_has(shop["writers"][0]["user"].as_str().unwrap(), &["system:serviceaccount:shop:"]);
 
@@ -169,7 +153,7 @@ async fn an_ended_loop_ages_out_and_keeps_its_counts(cluster: &Cluster, accounts
         until("the loop to end", is_ready).await;
         let report = report(cluster, &[]).await;
         assert_eq!(verdicts(&report, ["web"]), ["not-ready"]);
-        let mut loops = report["loops"].as_array().unwrap().iter();
+        let mut loops = list(&report["loops"]).iter();
         let found = loops.find(|found| found["namespaces"][0]["name"] == "web").unwrap();
         assert_eq!(found["namespaces"][0]["writes"], found["totals"]["writes"]);
         found["totals"]["writes"].as_u64().unwrap()
@@ -188,7 +172,7 @@ async fn an_ended_loop_ages_out_and_keeps_its_counts(cluster: &Cluster, accounts
 #[tokio::test]
 async fn only_time_with_reviews_is_watched_and_it_outlasts_a_change_of_leader() {
     let cluster = Cluster::start().await;
-    let serve = Serve::new(BINARY, "audit").reporting_as(&cluster.install_reporting().await);
+    let serve = reporting_to(&cluster, "audit", NO_RULES).await;
     let mut first = serve.start(&cluster).await;
     cluster.register(&first.webhook()).await;
     let is_ready =

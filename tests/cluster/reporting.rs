@@ -1,18 +1,8 @@
 //! Reporting can fail in many ways, and judging goes on.
 
-use kube::{
-    Api,
-    api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams},
-};
-use std::{os::unix::fs::PermissionsExt, process::Command, time::Duration};
-use testbed::{stdout, tool};
+use std::{os::unix::fs::PermissionsExt, process::Command};
 
-use serde_json::{Value, json};
-use testbed::{
-    Account, Cluster, Edit, Http, ROOT, Review, Serve, Signal, Wakes, Webhook, eventually, until,
-};
-
-use crate::{BINARY, stage::*};
+use crate::stage::*;
 
 const TROUBLE: &str = "cannot report to the cluster";
 
@@ -20,12 +10,9 @@ const TROUBLE: &str = "cannot report to the cluster";
 async fn without_its_crd_or_its_api_server_it_goes_on_and_catches_up() {
     let cluster = Cluster::start().await;
     let account = cluster.plain_account("loopguard", "loopguard").await;
-    cluster.kubectl(&["apply", "--server-side", "-f", &format!("{ROOT}/manifests/base/rbac.yaml")]);
-    let guard = Serve::new(BINARY, "enforce")
-        .policy(IMPATIENT)
-        .reporting_as(&account)
-        .start(&cluster)
-        .await;
+    cluster.apply_shipped("rbac.yaml");
+    let serve = Serve::new(BINARY, "enforce").policy(IMPATIENT).reporting_as(&account);
+    let guard = serve.start(&cluster).await;
     let hook = Http::new(&guard.url, cluster.authority());
     let fight = async |object: u64, verdict: &str| {
         let mut last = Value::Null;
@@ -69,9 +56,7 @@ async fn without_its_crd_or_its_api_server_it_goes_on_and_catches_up() {
 
 #[tokio::test]
 async fn a_dead_replica_leaves_no_loop_active() {
-    let cluster = Cluster::start().await;
-    let serve = Serve::new(BINARY, "enforce").reporting_as(&cluster.install_reporting().await);
-    let mut stage = Stage::on(cluster, "shop", &serve).await;
+    let mut stage = Stage::reporting("shop", "enforce", NO_RULES).await;
     let _sides = stage.rivals();
     only_write_loop(&stage.cluster, "refusing").await;
     let status = async |cluster| loopguard(cluster, &["status", "-nshop"]).await;
@@ -80,7 +65,8 @@ async fn a_dead_replica_leaves_no_loop_active() {
     stage.cluster.register(&fail_open.only_in("shop")).await;
     stage.guard.process.kill();
     assert_has(&status(&stage.cluster).await, &["may be out of date", "No guard answered"]);
-    let _other = serve.start(&stage.cluster).await;
+    let _other =
+        reporting_to(&stage.cluster, "enforce", NO_RULES).await.start(&stage.cluster).await;
     let ended = async || {
         stage.cluster.writeloops().await.pop().filter(|write_loop| write_loop["state"] == "ended")
     };
@@ -95,10 +81,8 @@ async fn a_dead_replica_leaves_no_loop_active() {
 #[tokio::test]
 async fn tenants_whose_fights_are_one_loop_learn_nothing_of_each_other() {
     let cluster = Cluster::start().await;
-    let serve = Serve::new(BINARY, "enforce").policy(IMPATIENT);
-    let guard = serve.reporting_as(&cluster.install_reporting().await).start(&cluster).await;
-    cluster.register(&guard.webhook()).await;
-    let platform = [cluster.account("platform", "a").await, cluster.account("platform", "b").await];
+    let guard = guard_of(&cluster, "enforce", IMPATIENT).await;
+    let platform = cluster.accounts("platform", ["a", "b"]).await;
     let tenants = ["tenant1", "tenant2", "tenant3"];
     let join = |who: &Account, tenant: &str| {
         // The loop is named after the key that sorts first.
@@ -151,8 +135,7 @@ async fn tenants_whose_fights_are_one_loop_learn_nothing_of_each_other() {
 
     // The Events of a change are dropped once the guard may no longer create them.
     loopguard(&cluster, &["doctor"]).await;
-    let revoke = r#"-p=[{"op": "replace", "path": "/rules/2/verbs", "value": ["get"]}]"#;
-    cluster.kubectl(&["patch", "clusterrole/loopguard", "--type=json", revoke]);
+    cluster.json_patch("clusterrole/loopguard", "replace", "/rules/2/verbs", json!(["get"]));
     loopguard(&cluster, &["allow", name]).await;
     until("a drop", async || guard.metric("loopguard_dropped_reports_total", &[]).await > 0.0)
         .await;
@@ -161,8 +144,6 @@ async fn tenants_whose_fights_are_one_loop_learn_nothing_of_each_other() {
 
 /// Stores 200 WriteLoops of loops that are far worse than any in a test.
 async fn store_200_write_loops(cluster: &Cluster, spec: Value) {
-    let kind = GroupVersionKind::gvk("loopguard.dev", "v1alpha1", "WriteLoop");
-    let api = Api::<DynamicObject>::all_with(cluster.client(), &ApiResource::from_gvk(&kind));
     let now = jiff::Timestamp::now();
     let status = json!({
         "shape": "fight",
@@ -172,17 +153,21 @@ async fn store_200_write_loops(cluster: &Cluster, spec: Value) {
         "expires": now + Duration::from_secs(3600),
     });
     for name in (0..200).map(|number| format!("fight-{number}")) {
-        let object = json!({"apiVersion": kind.api_version(), "kind": kind.kind, "metadata": {"name": name}, "spec": spec, "status": status});
-        let params = PatchParams::apply("test");
-        api.patch(&name, &params, &Patch::Apply(&object)).await.unwrap();
-        api.patch_status(&name, &params, &Patch::Apply(&object)).await.unwrap();
+        let mut object = json!({"apiVersion": "loopguard.dev/v1alpha1", "kind": "WriteLoop"});
+        object["metadata"] = json!({"name": name});
+        object["spec"] = spec.clone();
+        cluster.admin().post(WRITELOOPS, object).await;
+        cluster
+            .admin()
+            .patch(&format!("{WRITELOOPS}/{name}/status"), json!({"status": status}))
+            .await;
     }
 }
 
 #[tokio::test]
 async fn a_fight_of_nine_and_200_decisions_leave_a_later_fight_its_write_loop_and_its_event() {
     let cluster = Cluster::start().await;
-    let serve = Serve::new(BINARY, "enforce").reporting_as(&cluster.install_reporting().await);
+    let serve = reporting_to(&cluster, "enforce", NO_RULES).await;
     store_200_write_loops(&cluster, json!({"allow": true})).await;
     let stage = Stage::on(cluster, "shop", &serve).await;
     let cluster = &stage.cluster;
@@ -190,18 +175,14 @@ async fn a_fight_of_nine_and_200_decisions_leave_a_later_fight_its_write_loop_an
     let mut crowd = Vec::new();
     for name in (0..9).map(|number| format!("writer-{number}")) {
         let account = cluster.account("shop", &name).await;
-        crowd.push(account.control(
-            "shop",
-            "crowded",
-            Wakes::After(300),
-            Edit::set("data.node", &name),
-        ));
+        let edit = Edit::set("data.node", &name);
+        crowd.push(account.control("shop", "crowded", Wakes::After(300), edit));
     }
     until("the first fight", async || cluster.writeloops().await.len() == 201).await;
 
     let _later = stage.rivals();
     until("the later fight's Event", async || {
-        let events = cluster.admin().items("/api/v1/namespaces/shop/events").await;
+        let events = cluster.events("shop").await;
         events.iter().any(|event| event["involvedObject"]["name"] == NAME)
     })
     .await;
@@ -212,7 +193,7 @@ async fn a_fight_of_nine_and_200_decisions_leave_a_later_fight_its_write_loop_an
 #[tokio::test]
 async fn a_loop_that_gets_no_write_loop_fails_doctor() {
     let cluster = Cluster::start().await;
-    let serve = Serve::new(BINARY, "audit").reporting_as(&cluster.install_reporting().await);
+    let serve = reporting_to(&cluster, "audit", NO_RULES).await;
     store_200_write_loops(&cluster, json!({})).await;
     let stage = Stage::on(cluster, "shop", &serve).await;
     let _sides = stage.rivals();

@@ -2,12 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
-use serde_json::json;
-use testbed::{Cluster, Edit, Moment, Serve, parse};
+use kube::api::{Patch, PatchParams, PostParams};
 
-use crate::{BINARY, stage::*};
+use crate::stage::*;
 
 /// Reviews that each hook has answered: mutating, then validating. None may have been turned away.
 async fn calls(stage: &Stage) -> [u32; 2] {
@@ -21,13 +18,8 @@ async fn concurrent_patches_count_once_each() {
     let stage = Stage::new("patches", "enforce").await;
     let client = async |key: &str| {
         for n in 0..25 {
-            let patch = Patch::Merge(json!({"data": {key: format!("v{n}")}}));
-            stage
-                .a
-                .api::<ConfigMap>(stage.namespace)
-                .patch(NAME, &PatchParams::default(), &patch)
-                .await
-                .unwrap();
+            let patch = json!({"data": {key: format!("v{n}")}});
+            stage.a.patch(&path_in("patches", "configmaps/shared"), patch).await;
         }
     };
     futures::future::join_all(["a", "b", "c", "d"].map(client)).await;
@@ -51,12 +43,7 @@ async fn one_write_counts_once_and_a_stale_one_not_at_all() {
 
 #[tokio::test]
 async fn an_apply_that_conflicts_is_unseen_and_forced_ones_fight() {
-    let stage = Stage::on(
-        Cluster::shared().await,
-        "applies",
-        &Serve::new(BINARY, "enforce").policy(IMPATIENT),
-    )
-    .await;
+    let stage = Stage::with_policy("applies", "enforce", IMPATIENT).await;
     let apply = async |side: usize, force| {
         let (account, name) = [(&stage.a, "a"), (&stage.b, "b")][side];
         let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"k": name}});
@@ -92,38 +79,31 @@ async fn unchanged_updates_dry_runs_and_creates_of_a_taken_name_make_no_fight() 
 #[tokio::test]
 async fn generated_names_and_deleted_collections_are_followed_by_name() {
     let stage = Stage::new("collections", "enforce").await;
-    let api = stage.a.api::<ConfigMap>(stage.namespace);
+    let maps = path_in(stage.namespace, "configmaps");
     for _ in 0..7 {
-        api.create(&PostParams::default(), &parse(json!({"metadata": {"generateName": "x-"}})))
-            .await
-            .unwrap();
-        api.delete_collection(&DeleteParams::default(), &ListParams::default()).await.unwrap();
+        stage.a.post(&maps, json!({"metadata": {"generateName": "x-"}})).await;
+        stage.a.delete(&maps).await;
         stage.b.create(stage.namespace, NAME, &Edit::nothing()).await;
     }
     calls(&stage).await;
     let found = stage.only_loop("reported").await;
-    assert_eq!(
-        (&found["shape"], &found["objectCount"], &found["sampleObjects"][0]["name"]),
-        (&json!("recreate"), &json!(1), &json!(NAME))
+    assert_json(
+        &found,
+        &json!({"shape": "recreate", "objectCount": 1, "sampleObjects/0/name": NAME}),
     );
 }
 
 #[tokio::test]
 async fn string_data_is_the_same_field_as_data() {
     let stage = Stage::new("string-data", "audit").await;
-    let secret = parse(json!({"metadata": {"name": NAME}}));
-    stage.a.api::<Secret>(stage.namespace).create(&PostParams::default(), &secret).await.unwrap();
+    stage.a.post(&path_in(stage.namespace, "secrets"), json!({"metadata": {"name": NAME}})).await;
     let sides =
         [(&stage.a, json!({"stringData": {"k": "a"}})), (&stage.b, json!({"data": {"k": "Yg=="}}))];
     for (account, patch) in sides.iter().cycle().take(10) {
-        account
-            .api::<Secret>(stage.namespace)
-            .patch(NAME, &PatchParams::default(), &Patch::Merge(patch))
-            .await
-            .unwrap();
+        account.patch(&path_in(stage.namespace, "secrets/shared"), patch.clone()).await;
     }
     let found = stage.only_loop("reported").await;
-    assert_eq!((&found["resource"], &found["fields"]), (&json!("secrets"), &json!(["data.k"])));
+    assert_json(&found, &json!({"resource": "secrets", "fields": ["data.k"]}));
 }
 
 /// Like every call from the API server, these also carry `?timeout=` in their URL.
@@ -138,16 +118,11 @@ async fn the_largest_review_is_judged() {
 
 #[tokio::test]
 async fn a_client_is_warned_but_not_on_every_write() {
-    let stage = Stage::on(
-        Cluster::shared().await,
-        "warnings",
-        &Serve::new(BINARY, "audit").policy(IMPATIENT),
-    )
-    .await;
+    let stage = Stage::with_policy("warnings", "audit", IMPATIENT).await;
     let mut printed = String::new();
     for (account, value) in [(&stage.a, "k=a"), (&stage.b, "k=b")].into_iter().cycle().take(30) {
-        let mut kubectl = stage.cluster.command(testbed::tool("kubectl"));
-        kubectl.env("KUBECONFIG", &account.kubeconfig).args([
+        let mut kubectl = stage.cluster.command(tool("kubectl"));
+        kubectl.arg(account.flag()).args([
             "-nwarnings",
             "label",
             "--overwrite",

@@ -1,12 +1,6 @@
 //! Kinds of traffic that the simulator also plays, which holds it to the truth.
 
-use std::time::Instant;
-
-use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::{DeleteParams, PostParams};
-use testbed::{Cluster, Controller, Edit, Moment, Serve, Wakes, until};
-
-use crate::{BINARY, stage::*};
+use crate::stage::*;
 
 #[tokio::test]
 async fn a_fight_is_limited_and_ends_when_one_side_goes() {
@@ -17,22 +11,11 @@ async fn a_fight_is_limited_and_ends_when_one_side_goes() {
     assert_limited(&sides).await;
     let loser = usize::from(sides[1].counts().refused > sides[0].counts().refused);
     let refusal = sides[loser].counts().last_refusal.unwrap();
-    assert_eq!(
-        (refusal.code, refusal.details.as_ref().map_or(0, |details| details.retry_after_seconds)),
-        (429, 0)
-    );
-    assert_has(
-        &refusal.message,
-        &[
-            "configmap two-values/shared",
-            "data.k",
-            "two-values:a",
-            "two-values:b",
-            "writes/min",
-            "loopguard keep fight-k-",
-            "loopguard allow",
-        ],
-    );
+    assert_eq!(refusal.code, 429);
+    assert_eq!(refusal.details.map_or(0, |details| details.retry_after_seconds), 0);
+    assert_has(&refusal.message, &["configmap two-values/shared", "data.k", "writes/min"]);
+    assert_has(&refusal.message, &["two-values:a", "two-values:b"]);
+    assert_has(&refusal.message, &["loopguard keep fight-k-", "loopguard allow"]);
 
     let value = ["a", "b"][loser];
     stage
@@ -52,14 +35,8 @@ async fn limited(namespace: &'static str, a: Edit, b: Edit, field: &str) {
     let sides = stage.fight(a, b);
     assert_limited(&sides).await;
     let found = stage.only_loop("refusing").await;
-    assert_eq!((&found["shape"], &found["fields"][0]), (&"fight".into(), &field.into()));
-    stage
-        .cluster
-        .admin()
-        .api::<ConfigMap>(namespace)
-        .delete(NAME, &DeleteParams::default())
-        .await
-        .expect("a delete passes");
+    assert_json(&found, &json!({"shape": "fight", "fields/0": field}));
+    stage.cluster.admin().delete(&path_in(namespace, "configmaps/shared")).await;
 }
 
 #[tokio::test]
@@ -103,9 +80,9 @@ async fn two_pods_of_one_account_are_named() {
     let sides = stage.rivals();
     assert_limited(&sides).await;
     let found = stage.only_loop("refusing").await;
-    assert_eq!(
-        [&found["shape"], &found["writers"][0]["pods"][0], &found["writers"][1]["pods"][0]],
-        ["fight", "new", "old"]
+    assert_json(
+        &found,
+        &json!({"shape": "fight", "writers/0/pods/0": "new", "writers/1/pods/0": "old"}),
     );
 }
 
@@ -118,8 +95,7 @@ async fn one_writer_with_two_minds_fights_itself() {
     ] {
         // An API server on busy cores may not reach the default of 10 undos a second.
         let policy = "thresholds: {refuseBatchAfter: 10s, selfFightUndosPerTenSeconds: 20}";
-        let serve = Serve::new(BINARY, "enforce").policy(policy);
-        let mut stage = Stage::on(Cluster::shared().await, namespace, &serve).await;
+        let mut stage = Stage::with_policy(namespace, "enforce", policy).await;
         stage.b = stage.a.clone();
         let sides = stage.fight(a, b);
         assert_limited(&sides).await;
@@ -147,13 +123,8 @@ async fn locks_heartbeats_own_keys_and_dry_runs_are_left_alone() {
         }
     }
     for (account, value) in [(&stage.a, "a"), (&stage.b, "b")].into_iter().cycle().take(60) {
-        let mut object = stage.object().await;
-        Edit::set("data.other", value).apply(&mut object, Moment::now());
-        account
-            .api(namespace)
-            .replace(NAME, &PostParams { dry_run: true, ..PostParams::default() }, &object)
-            .await
-            .unwrap();
+        let path = path_in(namespace, "configmaps/shared?dryRun=All");
+        account.patch(&path, json!({"data": {"other": value}})).await;
     }
     until("enough writes for a fight", async || {
         writers.iter().all(|writer| writer.counts().stored >= 25)
@@ -187,9 +158,7 @@ async fn a_token_rotator_beside_a_labeller_and_a_worker_with_a_mutex_are_never_r
 
 #[tokio::test]
 async fn a_calm_object_with_the_writers_and_the_key_of_a_limited_one_is_not_refused() {
-    let cluster = Cluster::start().await;
-    let serve = Serve::new(BINARY, "enforce").reporting_as(&cluster.install_reporting().await);
-    let stage = Stage::on(cluster, "calm", &serve).await;
+    let stage = Stage::reporting("calm", "enforce", NO_RULES).await;
     let sides = stage.rivals();
     assert_limited(&sides).await;
     only_write_loop(&stage.cluster, "refusing").await;

@@ -2,14 +2,10 @@
 
 mod legitimate;
 
-use std::time::{Duration, Instant};
-
 use futures::StreamExt;
-use testbed::{Cluster, Edit, Serve, Wakes, Webhook, eventually_within};
 
 use self::legitimate::{Legitimate, takeover};
 use crate::{
-    BINARY,
     replicas::{Split, split},
     stage::*,
 };
@@ -17,23 +13,17 @@ use crate::{
 /// How long a wide fight must last to be told from a batch.
 const BATCH: Duration = Duration::from_secs(300);
 
-async fn stored_in(cluster: &Cluster, seconds: u64) -> u64 {
-    let before = cluster.revision().await;
-    pause(seconds).await;
-    cluster.revision().await - before
-}
-
 /// The two controller-managers over 600 namespaces, where no object alone is fast enough to reject.
 /// It is followed for `minutes` after that. Says how long it took to be rejected.
 async fn wide_fight(count: usize, how: Split, minutes: u64) -> Duration {
     let cluster = Cluster::start().await;
-    let serve = Serve::new(BINARY, "enforce").reporting_as(&cluster.install_reporting().await);
+    let serve = reporting_to(&cluster, "enforce", NO_RULES).await;
     let names: Vec<_> = (0..600).map(|n| format!("team-{n}")).collect();
     futures::stream::iter(&names).for_each_concurrent(8, |name| cluster.namespace(name)).await;
     let serve = serve.policy("rules: [{mode: enforce}]");
     let replicas = serve.start_several(&cluster, count).await;
     split(&cluster, None, &replicas, how).await;
-    let (a, b) = (cluster.account("ops", "a").await, cluster.account("ops", "b").await);
+    let [a, b] = cluster.accounts("ops", ["a", "b"]).await;
     let (_rivals, started) = ([cluster.rival(a), cluster.rival(b)], Instant::now());
 
     // No wide fight is rejected in its first five minutes, so this is its own rate.
@@ -85,7 +75,7 @@ async fn a_wide_fight_is_limited_as_soon_by_several_replicas_as_by_one() {
 #[ignore = "takes ten minutes"]
 async fn ten_minutes_of_fights_renewals_and_kills_refuse_no_legitimate_write() {
     let cluster = Cluster::start().await;
-    let serve = Serve::new(BINARY, "enforce").reporting_as(&cluster.install_reporting().await);
+    let serve = reporting_to(&cluster, "enforce", NO_RULES).await;
     let stage = Stage::on(cluster, "shop", &Serve::new(BINARY, "audit")).await;
     let mut replicas = serve.start_several(&stage.cluster, 3).await;
     for index in 0..3 {
@@ -98,10 +88,7 @@ async fn ten_minutes_of_fights_renewals_and_kills_refuse_no_legitimate_write() {
         stage.cluster.register(&webhook).await;
     }
     let legitimate = Legitimate::start(&stage).await;
-    // An empty value is never left in place, so only `a` waits.
-    let fighters = [(&stage.a, 400, ""), (&stage.b, 40, "b")].map(|(who, period, value)| {
-        stage.control(who, Wakes::Every(period), Edit::set("data.k", value))
-    });
+    let fighters = stage.sync_and_injector();
     let _rivals = stage.cluster.rivals().await;
 
     // The leader is never killed, so that a leak would have time to show.

@@ -1,19 +1,39 @@
-//! What most tests start from: a namespace, its guard, and two accounts.
+//! What every test of a cluster needs. Most start from a stage: a namespace, its guard, and two
+//! accounts.
 
-use std::{process::Output, time::Duration};
+use std::process::{Command, Output};
+pub use std::time::{Duration, Instant};
 
-use k8s_openapi::api::core::v1::ConfigMap;
-use serde_json::Value;
-pub use testbed::assert_has;
-use testbed::{Account, Cluster, Controller, Edit, Replica, Serve, Wakes, eventually, until};
+pub use k8s_openapi::api::core::v1::ConfigMap;
+pub use serde_json::{Value, json};
+pub use testbed::*;
 
-use crate::{ANNOTATION, BINARY};
+pub const BINARY: &str = env!("CARGO_BIN_EXE_loopguard");
+pub const ANNOTATION: &str = "loopguard.dev/loop";
+
+/// It is in every value that must not be shown.
+pub const PLANTED: &str = "planted-value";
 
 /// The ConfigMap that a stage starts with.
 pub const NAME: &str = "shared";
 
 /// A policy for tests that play a fixed number of turns, and are not about how long a fight lasts.
 pub const IMPATIENT: &str = "thresholds: {refuseAfter: 100ms}";
+
+/// A policy that changes nothing. Without any policy, the guard only audits.
+pub const NO_RULES: &str = "rules: []";
+
+/// Installs the shipped CRD and RBAC, and says how to run a guard that reports to `cluster`.
+pub async fn reporting_to(cluster: &Cluster, mode: &str, policy: &str) -> Serve {
+    Serve::new(BINARY, mode).policy(policy).reporting_as(&cluster.install_reporting().await)
+}
+
+/// Starts such a guard, for every namespace.
+pub async fn guard_of(cluster: &Cluster, mode: &str, policy: &str) -> Replica {
+    let guard = reporting_to(cluster, mode, policy).await.start(cluster).await;
+    cluster.register(&guard.webhook()).await;
+    guard
+}
 
 pub struct Stage {
     pub cluster: Cluster,
@@ -26,11 +46,22 @@ pub struct Stage {
 impl Stage {
     /// On the shared control plane, with a guard that does not report.
     pub async fn new(namespace: &'static str, mode: &str) -> Self {
-        Self::on(Cluster::shared().await, namespace, &Serve::new(BINARY, mode)).await
+        Self::with_policy(namespace, mode, NO_RULES).await
+    }
+
+    pub async fn with_policy(namespace: &'static str, mode: &str, policy: &str) -> Self {
+        Self::on(Cluster::shared().await, namespace, &Serve::new(BINARY, mode).policy(policy)).await
+    }
+
+    /// On a control plane of its own, to which the guard reports.
+    pub async fn reporting(namespace: &'static str, mode: &str, policy: &str) -> Self {
+        let cluster = Cluster::start().await;
+        let serve = reporting_to(&cluster, mode, policy).await;
+        Self::on(cluster, namespace, &serve).await
     }
 
     pub async fn on(cluster: Cluster, namespace: &'static str, serve: &Serve) -> Self {
-        let (a, b) = (cluster.account(namespace, "a").await, cluster.account(namespace, "b").await);
+        let [a, b] = cluster.accounts(namespace, ["a", "b"]).await;
         a.create(namespace, NAME, &Edit::set("data.other", "kept")).await;
         let guard = serve.start(&cluster).await;
         cluster.register(&guard.webhook().only_in(namespace)).await;
@@ -50,6 +81,19 @@ impl Stage {
         self.fight(Edit::set("data.k", "a"), Edit::set("data.k", "b"))
     }
 
+    /// Rivals on timers. They never back off, so a new verdict shows at once.
+    pub fn rivals_every(&self, millis: u64) -> [Controller; 2] {
+        rivals([&self.a, &self.b], self.namespace, NAME, Wakes::Every(millis))
+    }
+
+    /// A sync that empties a key, and a quicker injector. Only the sync is ever rejected.
+    pub fn sync_and_injector(&self) -> [Controller; 2] {
+        [
+            self.control(&self.a, Wakes::Every(400), Edit::set("data.k", "")),
+            self.control(&self.b, Wakes::Every(40), Edit::set("data.k", "injected")),
+        ]
+    }
+
     pub async fn edit(&self, account: &Account, edit: &Edit) -> kube::Result<ConfigMap> {
         account.edit(self.namespace, NAME, edit).await
     }
@@ -66,13 +110,16 @@ impl Stage {
     /// Updates that the guard has counted as stored.
     pub async fn counted(&self) -> u64 {
         let top: Value = serde_json::from_str(&self.guard.page("/top").await).unwrap();
-        top["objects"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|row| row["lastTenMinutes"].as_u64().unwrap())
-            .sum()
+        list(&top["objects"]).iter().map(|row| row["lastTenMinutes"].as_u64().unwrap()).sum()
     }
+}
+
+/// Two controllers that want the values `a` and `b` in `data.k` of a ConfigMap.
+pub fn rivals([a, b]: [&Account; 2], namespace: &str, name: &str, wakes: Wakes) -> [Controller; 2] {
+    [
+        a.control(namespace, name, wakes, Edit::set("data.k", "a")),
+        b.control(namespace, name, wakes, Edit::set("data.k", "b")),
+    ]
 }
 
 pub fn only(loops: Vec<Value>, action: &str) -> Option<Value> {
@@ -90,14 +137,19 @@ pub fn mark(object: &ConfigMap) -> Option<&str> {
 }
 
 pub fn users(found: &Value) -> Vec<&str> {
-    let writers = found["writers"].as_array().unwrap().iter();
-    writers
-        .map(|writer| writer["user"].as_str().unwrap().trim_start_matches("system:serviceaccount:"))
-        .collect()
+    let users = list(&found["writers"]).iter().map(|writer| text(&writer["user"]));
+    users.map(|user| user.trim_start_matches("system:serviceaccount:")).collect()
 }
 
 pub async fn pause(seconds: u64) {
     tokio::time::sleep(Duration::from_secs(seconds)).await;
+}
+
+/// Lets `seconds` pass, and gives the writes of any kind that etcd stored in them.
+pub async fn stored_in(cluster: &Cluster, seconds: u64) -> u64 {
+    let before = cluster.revision().await;
+    pause(seconds).await;
+    cluster.revision().await - before
 }
 
 /// Waits for rejections, and checks that no more than one batch is stored in the next few seconds.
@@ -119,11 +171,21 @@ pub fn refused(writers: &[Controller]) -> u32 {
     writers.iter().map(|writer| writer.counts().refused).sum()
 }
 
-/// Runs `loopguard` against `cluster`, off this thread so that controllers keep running.
+/// Runs a command off this thread, so that controllers keep running.
+pub async fn output_of(mut command: Command) -> Output {
+    tokio::task::spawn_blocking(move || command.output().unwrap()).await.unwrap()
+}
+
+/// Runs `loopguard` against `cluster`.
 pub async fn run(cluster: &Cluster, args: &[&str]) -> Output {
     let mut command = cluster.command(BINARY);
     command.args(args);
-    tokio::task::spawn_blocking(move || command.output().unwrap()).await.unwrap()
+    output_of(command).await
+}
+
+/// What a command prints to standard output, whether or not it succeeds.
+pub async fn printed(cluster: &Cluster, args: &[&str]) -> String {
+    String::from_utf8(run(cluster, args).await.stdout).unwrap()
 }
 
 /// What a command that must succeed prints.
@@ -131,6 +193,11 @@ pub async fn loopguard(cluster: &Cluster, args: &[&str]) -> String {
     let output = run(cluster, args).await;
     assert!(output.status.success(), "{args:?}: {output:?}");
     String::from_utf8(output.stdout).unwrap()
+}
+
+/// The same with `-o json`.
+pub async fn json_of(cluster: &Cluster, args: &[&str]) -> Value {
+    serde_json::from_str(&loopguard(cluster, &[args, &["-ojson"]].concat()).await).unwrap()
 }
 
 /// What a command that must fail prints.

@@ -1,9 +1,6 @@
 //! `loopguard top`, with a guard and without.
 
-use serde_json::Value;
-use testbed::{Cluster, Edit, Process, Serve, Wakes, until};
-
-use crate::{BINARY, stage::*};
+use crate::stage::*;
 
 /// Waits for two frames of a `top -w` that show `part`.
 async fn refreshes(cluster: &Cluster, args: &[&str], part: &str) -> Process {
@@ -25,12 +22,10 @@ async fn top_shows_one_namespace_again_and_again_with_a_guard_or_none() {
         account.create(namespace, "busy", &edit).await;
         writers.push(account.control(namespace, "busy", Wakes::Every(300), edit));
     }
-    let (once, live) = tokio::join!(
-        loopguard(cluster, &["top", "-ojson"]),
-        refreshes(cluster, &["-nshop"], "shop/busy")
-    );
-    let once: Value = serde_json::from_str(&once).unwrap();
-    let rows = once["objects"].as_array().unwrap().iter().filter(|row| row["name"] == "busy");
+    let (once, live) =
+        tokio::join!(json_of(cluster, &["top"]), refreshes(cluster, &["-nshop"], "shop/busy"));
+
+    let rows = list(&once["objects"]).iter().filter(|row| row["name"] == "busy");
     assert_eq!(rows.filter(|row| row["writes"].as_u64() > Some(2)).count(), 2, "{once:#}");
     assert_has(&live.log(), &["Found no guard", "configmaps in shop"]);
     assert!(!live.log().contains("other/busy"), "{}", live.log());

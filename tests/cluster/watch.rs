@@ -10,19 +10,14 @@ mod rollouts;
 mod servers;
 pub mod writers;
 
-use std::{process::Command, time::Duration};
+use std::process::Command;
 
 use futures::{StreamExt, stream};
-use serde_json::{Value, json};
-use testbed::{
-    Account, Cluster, Edit, Options, Process, Relay, Signal, Wakes, assert_has, eventually, until,
-};
 
 use self::writers::*;
-use crate::{BINARY, stage::*};
+use crate::stage::*;
 
 const HOOKS: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
-const PLANTED: &str = "planted-value";
 
 /// A `loopguard watch` that has started its watches.
 pub struct Watching(Process);
@@ -30,7 +25,7 @@ pub struct Watching(Process);
 impl Watching {
     pub async fn start(cluster: &Cluster, who: &Account, args: &[&str]) -> Self {
         let mut command = Command::new(BINARY);
-        command.arg("watch").args(args).arg("--kubeconfig").arg(&who.kubeconfig);
+        command.arg("watch").args(args).arg(who.flag());
         let log = cluster.scratch().join(&format!("watch-{:x}.log", fastrand::u64(..)));
         let mut process = Process::spawn(&mut command, &log);
         until("the watches to start", async || {
@@ -65,28 +60,10 @@ impl Watching {
     }
 }
 
-/// A control plane whose audit log has these rules.
-pub async fn audited(rules: &str, options: Options) -> Cluster {
-    let policy = format!("apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{rules}]");
-    Cluster::start_with(Options { audit_policy: Some(policy), ..options }).await
-}
-
-fn port_of(cluster: &Cluster) -> u16 {
-    cluster.url().rsplit(':').next().unwrap().parse().unwrap()
-}
-
-/// The account, with a kubeconfig that names another port.
-fn through(cluster: &Cluster, account: &Account, port: u16) -> Account {
-    let text = std::fs::read_to_string(&account.kubeconfig).unwrap();
-    let text = text.replace(cluster.url(), &format!("https://127.0.0.1:{port}"));
-    let kubeconfig = cluster.scratch().write(&format!("{}-{port}", account.username), text);
-    Account { kubeconfig, ..account.clone() }
-}
-
 /// Each loop as `SHAPE RESOURCE FIELDS MANAGERS`, sorted.
 fn loops(report: &Value) -> Vec<String> {
     let line = |found: &Value| {
-        let writers = found["writers"].as_array().unwrap().iter();
+        let writers = list(&found["writers"]).iter();
         let mut managers =
             Vec::from_iter(writers.map(|one| one["manager"].as_str().unwrap_or("?")));
         managers.sort_unstable();
@@ -94,28 +71,25 @@ fn loops(report: &Value) -> Vec<String> {
         format!("{} {resource} {} {}", found["shape"], found["fields"], managers.join("+"))
             .replace('"', "")
     };
-    let mut all = Vec::from_iter(report["loops"].as_array().unwrap().iter().map(line));
+    let mut all = Vec::from_iter(list(&report["loops"]).iter().map(line));
     all.sort();
     all
 }
 
-fn entry<'a>(list: &'a Value, resource: &str) -> &'a Value {
-    let mut entries = list.as_array().unwrap().iter();
-    entries.find(|entry| entry["resource"] == resource).unwrap_or_else(|| panic!("{list:#}"))
+fn entry<'a>(entries: &'a Value, resource: &str) -> &'a Value {
+    let found = list(entries).iter().find(|entry| entry["resource"] == resource);
+    found.unwrap_or_else(|| panic!("{entries:#}"))
 }
 
 #[tokio::test]
 async fn half_a_minute_names_each_loop_and_lister_and_only_reads() {
     let rules = "{level: RequestResponse, users: ['system:serviceaccount:ops:on-call'], verbs: [list]},\
         {level: Metadata, users: ['system:serviceaccount:ops:on-call']}";
-    let cluster = audited(rules, Options::default()).await;
+    let cluster = Cluster::audited(rules).await;
     let names =
         ["on-call", "adder", "owner", "lister", "blue", "green", "autoscaler", "sync", "idle"];
-    let accounts = futures::future::join_all(names.map(|name| cluster.account("ops", name))).await;
-    let [on_call, adder, owner, lister, blue, green, autoscaler, gitops, idle] = &accounts[..]
-    else {
-        unreachable!()
-    };
+    let [on_call, adder, owner, lister, blue, green, autoscaler, gitops, idle] =
+        &cluster.accounts("ops", names).await;
     let paths = cluster.plain_account("ops", "on-call").await;
     let everything = json!([
         {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]},
@@ -146,14 +120,11 @@ async fn half_a_minute_names_each_loop_and_lister_and_only_reads() {
     assert_eq!(users(keystore), ["ops:adder", "ops:owner"], "{keystore:#}");
     assert_eq!(keystore["writers"][0]["manager"], "keystore-operator", "{keystore:#}");
 
-    let readers = report["readers"].as_array().unwrap().iter();
+    let readers = list(&report["readers"]).iter();
     let [storm] = Vec::from_iter(readers.filter(|reader| reader["listStorm"] == true))[..] else {
         panic!("{:#}", report["readers"])
     };
-    assert_eq!(
-        (&storm["user"], &storm["resources"]),
-        (&json!(lister.username), &json!(["secrets"]))
-    );
+    assert_json(storm, &json!({"user": lister.username, "resources": ["secrets"]}));
     // It lists once for each event, or less often where it falls behind.
     let resources = &report["watch"]["resources"];
     let (lists, secrets) = (storm["storm"]["lists"].as_u64().unwrap(), entry(resources, "secrets"));
@@ -162,11 +133,11 @@ async fn half_a_minute_names_each_loop_and_lister_and_only_reads() {
     let no_ops = |resource| entry(resources, resource)["counted"]["noOps"].as_u64();
     assert!(no_ops("serviceaccounts") > Some(30) && no_ops("secrets") == Some(0), "{resources:#}");
     assert_eq!(report["log"]["unseen"], json!([]));
-    let gaps = report["watch"]["gaps"].as_array().unwrap();
+    let gaps = list(&report["watch"]["gaps"]);
     assert!(gaps.iter().all(|gap| gap.to_string().contains("no watch is sent those")), "{gaps:?}");
 
-    let log = std::fs::read_to_string(cluster.audit_log()).unwrap();
-    for event in log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok()) {
+    let log = cluster.audit_text();
+    for event in cluster.audit_events() {
         let (verb, uri) = (event["verb"].as_str().unwrap(), event["requestURI"].as_str().unwrap());
         let is_light = match verb {
             "get" => event["objectRef"].is_null(),
@@ -220,7 +191,7 @@ async fn a_fight_over_600_namespaces_is_one_loop() {
     });
     let [_, minute, _, report] = &futures::future::join_all(runs).await[..] else { unreachable!() };
     assert!(minute["watch"]["undecidedObjects"].as_u64() > Some(500), "{minute:#}");
-    let [found] = &report["loops"].as_array().unwrap()[..] else { panic!("{report:#}") };
+    let [found] = list(&report["loops"]) else { panic!("{report:#}") };
     assert_eq!(users(found), ["blue:ca-publisher", "green:ca-publisher"]);
     assert!(found["objectCount"].as_u64() >= Some(600), "{found:#}");
 }

@@ -1,22 +1,10 @@
-//! Rows that cannot be read or written, or whose CRD has gone.
+//! WriteLoops that cannot be read or written, or whose CRD has gone.
 
-use std::time::Duration;
+use crate::stage::*;
 
-use serde_json::{Value, json};
-use testbed::{Cluster, Controller, Edit, Serve, Wakes, eventually, until};
-
-use crate::{BINARY, stage::*};
-
-const ROWS: &str = "/apis/loopguard.dev/v1alpha1/writeloops";
 const CRD: &str = "writeloops.loopguard.dev";
 const UP: &str = "loopguard_reporting_up";
 const UNREADABLE: &str = "loopguard_unreadable_rows";
-
-async fn reporting_stage() -> Stage {
-    let cluster = Cluster::start().await;
-    let serve = Serve::new(BINARY, "enforce").reporting_as(&cluster.install_reporting().await);
-    Stage::on(cluster, "shop", &serve).await
-}
 
 /// A fight over `key` by writers that do not back off, so that a new verdict shows at once.
 async fn fight(stage: &Stage, key: &str) -> [Controller; 2] {
@@ -37,7 +25,7 @@ async fn write_loop_showing(cluster: &Cluster, key: &str, action: &str) -> Strin
 }
 
 async fn write_loop(cluster: &Cluster, name: &str) -> Value {
-    cluster.admin().get(&format!("{ROWS}/{name}")).await.unwrap()
+    cluster.admin().get(&format!("{WRITELOOPS}/{name}")).await.unwrap()
 }
 
 /// What each side had stored and rejected in the next few seconds.
@@ -53,25 +41,15 @@ async fn assert_free(sides: &[Controller; 2]) {
     assert!(counts.iter().all(|&(stored, refused)| stored > 0 && refused == 0), "{counts:?}");
 }
 
-fn patch(cluster: &Cluster, target: &[&str], op: &str, path: &str, value: &Value) {
-    let patch = json!([{"op": op, "path": path, "value": value}]).to_string();
-    cluster.kubectl(&[&["patch", "--type=json", "-p", &patch], target].concat());
-}
-
 fn set_status(cluster: &Cluster, name: &str, path: &str, value: &Value) {
-    patch(
-        cluster,
-        &["writeloop", name, "--subresource=status"],
-        "add",
-        &format!("/status{path}"),
-        value,
-    );
+    let target = format!("writeloop {name} --subresource=status");
+    cluster.json_patch(&target, "add", &format!("/status{path}"), value.clone());
 }
 
 /// Replaces the schema of `status`, as another release may.
 pub fn set_status_schema(cluster: &Cluster, schema: &Value) {
     let path = "/spec/versions/0/schema/openAPIV3Schema/properties/status";
-    patch(cluster, &["crd", CRD], "replace", path, schema);
+    cluster.json_patch(&format!("crd/{CRD}"), "replace", path, schema.clone());
 }
 
 pub fn any_status() -> Value {
@@ -80,7 +58,7 @@ pub fn any_status() -> Value {
 
 #[tokio::test]
 async fn a_status_that_cannot_be_read_hides_no_decision_and_is_mended() {
-    let mut stage = reporting_stage().await;
+    let mut stage = Stage::reporting("shop", "enforce", NO_RULES).await;
     set_status_schema(&stage.cluster, &any_status());
     let sides = fight(&stage, "one").await;
     let name = write_loop_showing(&stage.cluster, "one", "refusing").await;
@@ -115,7 +93,7 @@ async fn a_status_that_cannot_be_read_hides_no_decision_and_is_mended() {
 
 #[tokio::test]
 async fn a_write_loop_that_nobody_mends_is_counted_and_named() {
-    let stage = reporting_stage().await;
+    let stage = Stage::reporting("shop", "enforce", NO_RULES).await;
     let cluster = &stage.cluster;
     set_status_schema(cluster, &any_status());
     cluster.apply(
@@ -126,12 +104,8 @@ async fn a_write_loop_that_nobody_mends_is_counted_and_named() {
     let name = write_loop_showing(cluster, "one", "refusing").await;
     assert_eq!(stage.guard.metric(UNREADABLE, &[]).await, 1.0);
     assert_has(&loopguard(cluster, &["status"]).await, &["spiral-1 has a value in status.shape"]);
-    let listing: Value =
-        serde_json::from_str(&loopguard(cluster, &["status", "-ojson"]).await).unwrap();
-    assert_eq!(
-        (&listing["loops"][0]["name"], &listing["incomplete"][0]["name"]),
-        (&json!(name), &json!("spiral-1"))
-    );
+    let listing = json_of(cluster, &["status"]).await;
+    assert_json(&listing, &json!({"loops/0/name": name, "incomplete/0/name": "spiral-1"}));
     assert_has(&failure(cluster, &["explain", "spiral"]).await, &["cannot read", "stay in force"]);
     let said = failure(cluster, &["keep", "spiral", "shop:a"]).await;
     assert_has(&said, &["no leader has confirmed", "status.shape"]);
@@ -140,7 +114,7 @@ async fn a_write_loop_that_nobody_mends_is_counted_and_named() {
 
 #[tokio::test]
 async fn a_write_loop_that_cannot_be_written_shows_although_the_others_go_on() {
-    let stage = reporting_stage().await;
+    let stage = Stage::reporting("shop", "enforce", NO_RULES).await;
     let cluster = &stage.cluster;
     let mut picky = any_status();
     picky["properties"] = json!({"name": {"type": "string", "pattern": "-good-"}});
@@ -167,7 +141,7 @@ async fn a_write_loop_that_cannot_be_written_shows_although_the_others_go_on() {
 
 #[tokio::test]
 async fn without_its_crd_the_guard_only_audits_and_without_a_guard_a_decision_fails() {
-    let mut stage = reporting_stage().await;
+    let mut stage = Stage::reporting("shop", "enforce", NO_RULES).await;
     let sides = fight(&stage, "one").await;
     write_loop_showing(&stage.cluster, "one", "refusing").await;
     stage.cluster.kubectl(&["delete", "crd", CRD]);
@@ -186,21 +160,12 @@ async fn without_its_crd_the_guard_only_audits_and_without_a_guard_a_decision_fa
 
 #[tokio::test]
 async fn a_timed_keeper_of_version_0_1_holds_and_its_end_cancels_no_later_one() {
-    let stage = reporting_stage().await;
+    let stage = Stage::reporting("shop", "enforce", NO_RULES).await;
     let cluster = &stage.cluster;
     let sides = fight(&stage, "one").await;
     let name = write_loop_showing(cluster, "one", "refusing").await;
-    let write = |manager: &str, patch: Value| {
-        let manager = format!("--field-manager={manager}");
-        cluster.kubectl(&[
-            "patch",
-            "writeloop",
-            &name,
-            "--type=merge",
-            &manager,
-            "-p",
-            &patch.to_string(),
-        ]);
+    let write = async |manager: &str, patch: Value| {
+        cluster.admin().patch(&format!("{WRITELOOPS}/{name}?fieldManager={manager}"), patch).await;
     };
     let keeper_is = async |user: Value| {
         until("the keeper", async || {
@@ -211,13 +176,11 @@ async fn a_timed_keeper_of_version_0_1_holds_and_its_end_cancels_no_later_one() 
     for (until, keeper) in [("2999", json!(stage.a.username)), ("2020", Value::Null)] {
         let terms = json!({"by": "admin", "until": format!("{until}-01-01T00:00:00Z")}).to_string();
         let annotations = json!({"loopguard.dev/keep": terms});
-        write(
-            "unknown",
-            json!({"metadata": {"annotations": annotations}, "spec": {"keeper": "shop:a"}}),
-        );
+        let patch = json!({"metadata": {"annotations": annotations}, "spec": {"keeper": "shop:a"}});
+        write("unknown", patch).await;
         keeper_is(keeper).await;
     }
-    write("kubectl-patch", json!({"spec": {"keeper": "shop:b"}}));
+    write("kubectl-patch", json!({"spec": {"keeper": "shop:b"}})).await;
     keeper_is(json!(stage.b.username)).await;
     pause(1).await;
     let [a, b] = sample(&sides).await;
@@ -234,18 +197,15 @@ async fn a_timed_keeper_of_version_0_1_holds_and_its_end_cancels_no_later_one() 
 
 #[tokio::test]
 async fn a_decision_says_who_and_why_and_ends_by_itself() {
-    let stage = reporting_stage().await;
+    let stage = Stage::reporting("shop", "enforce", NO_RULES).await;
     let cluster = &stage.cluster;
     let _sides = fight(&stage, "one").await;
     let name = write_loop_showing(cluster, "one", "refusing").await;
-    let decisions = async || {
-        let listing = loopguard(cluster, &["status", "-ojson"]).await;
-        serde_json::from_str::<Value>(&listing).unwrap()["decisions"].take()
-    };
+    let decisions = async || json_of(cluster, &["status"]).await["decisions"].take();
     loopguard(cluster, &["keep", &name, "shop:a", "--for=2h", "--reason=a owns\u{1b}[2J it"]).await;
     for command in [&["status"][..], &["explain", &name], &["report", "-otext"]] {
         let said = loopguard(cluster, command).await;
-        let said = said.split_whitespace().collect::<Vec<_>>().join(" ");
+        let said = squeezed(&said);
         assert_has(&said, &["admin made shop:a the keeper of", "for another", "a owns"]);
         assert!(!said.contains('\u{1b}'));
     }
@@ -256,9 +216,10 @@ async fn a_decision_says_who_and_why_and_ends_by_itself() {
         loopguard(cluster, &[command, &["--for=1s"]].concat()).await;
         write_loop_showing(cluster, "one", "refusing").await;
         let left = decisions().await;
-        assert_eq!((&left[0]["kind"], &left[1]), (&json!("keep"), &Value::Null));
+        assert_json(&left, &json!({"0/kind": "keep", "1": null}));
     }
-    until("the pause's row to go", async || cluster.admin().items(ROWS).await.len() == 1).await;
+    until("the pause's row to go", async || cluster.admin().items(WRITELOOPS).await.len() == 1)
+        .await;
     for (flag, cause) in
         [("--for=0s", "a second to a year"), ("--for=5", "unit"), ("--reason=", "1 to")]
     {

@@ -1,7 +1,5 @@
 //! What `block` says of a mistake, and of a cluster that does not tell it everything.
 
-use testbed::Options;
-
 use super::*;
 
 #[tokio::test]
@@ -52,7 +50,7 @@ async fn each_mistake_is_named_with_the_nearest_match_and_prints_no_manifest() {
         loop {
             sync.edit("shop", "bundle", &come_and_go).await.unwrap();
             cluster.kubectl(&["-nshop", "patch", "cm/bundle", "-p", r#"{"data":{"k":null}}"#]);
-            tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+            tokio::time::sleep(Duration::from_millis(500)).await;
         }
     };
     let args = good.replace("ca.crt", "k");
@@ -63,10 +61,7 @@ async fn each_mistake_is_named_with_the_nearest_match_and_prints_no_manifest() {
     }
 
     let nobody = cluster.plain_account("shop", "nobody").await;
-    let unreachable = std::fs::read_to_string(&nobody.kubeconfig).unwrap();
-    let closed = format!("https://127.0.0.1:{}", testbed::free_port());
-    let unreachable =
-        cluster.scratch().write("unreachable", unreachable.replace(cluster.url(), &closed));
+    let unreachable = cluster.through(&nobody, free_port()).kubeconfig;
     let name = |manifests: &str| {
         manifests.lines().find(|line| line.contains("policyName")).unwrap().to_owned()
     };
@@ -86,8 +81,7 @@ async fn each_mistake_is_named_with_the_nearest_match_and_prints_no_manifest() {
 
 #[tokio::test]
 async fn a_cluster_without_admission_policies_is_named() {
-    let cluster =
-        Cluster::start_with(Options { version: Some("1.23.6".into()), ..Options::default() }).await;
+    let cluster = Cluster::start_with(Options::default().oldest()).await;
     let error = failure(&cluster, &words("cm/a --writer a:b --field data.k")).await;
     assert_has(&error, &["needs Kubernetes 1.30", "runs v1.23", "install the guard"]);
 }

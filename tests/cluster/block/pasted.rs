@@ -1,19 +1,7 @@
 //! The commands that findings print, pasted into a shell.
 
-use std::time::Duration;
-
-use k8s_openapi::api::apps::v1::Deployment;
-use testbed::{Options, ROOT, Serve, Wakes, assert_is_a_short_answer, eventually_within, under};
-
 use super::*;
 use crate::watch::writers::{autoscaler_against_a_sync, inject, keystore_fight};
-
-const AUDIT_POLICY: &str = "
-apiVersion: audit.k8s.io/v1
-kind: Policy
-rules:
-  - level: RequestResponse
-    resources: [{group: apps}, {resources: [configmaps]}]";
 
 /// Pastes the first block that `watch` prints for `resource`.
 async fn stop(cluster: &Cluster, resource: &str) -> String {
@@ -34,10 +22,9 @@ async fn stop_after(cluster: &Cluster, resource: &str, args: &[&str]) -> String 
         cluster.kubectl(&["get", resource, "-A", "-ojsonpath={..resourceVersion}"]) == before
     })
     .await;
-    let report = loopguard(cluster, &["watch", resource, "--for=8s", "-ojson"]).await;
-    let report: Value = serde_json::from_str(&report).unwrap();
+    let report = json_of(cluster, &["watch", resource, "--for=8s"]).await;
     assert_eq!(report["loops"], json!([]), "{command}");
-    let blocks = report["blocks"].as_array().unwrap();
+    let blocks = list(&report["blocks"]);
     assert_has(blocks.last().unwrap()["refuses"].as_str().unwrap(), &[resource]);
     command
 }
@@ -59,16 +46,14 @@ async fn what_watch_prints_stops_two_controller_managers() {
     assert_has(&command, &["default/kube-root-ca.crt", "--field data.ca.crt", "--for 24h"]);
     let is_green = command.contains("--writer green:ca-publisher");
     let [blocked, kept] = [is_green, !is_green].map(|green| &rivals[usize::from(green)]);
-    let stored =
-        cluster.admin().get("/api/v1/namespaces/default/configmaps/kube-root-ca.crt").await;
-    assert_eq!(stored.unwrap()["data"]["ca.crt"], kept.root_ca);
-    blocked.account.edit("default", testbed::ROOT_CA, &Edit::set("labels.a", "b")).await.unwrap();
+    let ca = "/api/v1/namespaces/default/configmaps/kube-root-ca.crt";
+    assert_eq!(cluster.admin().get(ca).await.unwrap()["data"]["ca.crt"], kept.root_ca);
+    blocked.account.edit("default", ROOT_CA, &Edit::set("labels.a", "b")).await.unwrap();
 
     let report = loopguard(cluster, &["watch", "configmaps", "--for=2s"]).await;
     let facts = [" s old: ", "Made by admin: fight-ca-crt", "has rejected", "expires in 23 h"];
     assert_has(&listed_blocks(cluster).await, &[&facts[..], &["no writeloops"]].concat());
     cluster.paste(BINARY, &under(&report, "Blocks in place").unwrap()).await;
-    let ca = "/api/v1/namespaces/default/configmaps/kube-root-ca.crt";
     let change = json!({"data": {"ca.crt": "new"}});
     until("the block to be lifted", async || {
         refusal(&blocked.account, ca, &change).await.is_none()
@@ -78,11 +63,11 @@ async fn what_watch_prints_stops_two_controller_managers() {
 
 #[tokio::test]
 async fn what_is_printed_stops_an_autoscaler_a_secret_fight_and_two_injectors() {
-    let options = Options { audit_policy: Some(AUDIT_POLICY.into()), ..Options::default() };
-    let cluster = &Cluster::start_with(options).await;
+    let rule = "{level: RequestResponse, resources: [{group: apps}, {resources: [configmaps]}]}";
+    let cluster = &Cluster::audited(rule).await;
     let log = cluster.audit_log();
-    let scan = |resource| ["scan", log.to_str().unwrap(), "--resource", resource];
-    let (a, b) = (&cluster.account("ops", "a").await, &cluster.account("ops", "b").await);
+    let scan = |resource| ["scan", &log, "--resource", resource];
+    let [a, b] = &cluster.accounts("ops", ["a", "b"]).await;
     let label = || json!({"metadata": {"labels": {"other": "write"}}});
     let others_pass = async |path| {
         assert_passes(a, path, label()).await;
@@ -136,9 +121,7 @@ async fn what_is_printed_stops_an_autoscaler_a_secret_fight_and_two_injectors() 
 
 #[tokio::test]
 async fn explain_offers_a_block_and_a_scale_and_status_and_doctor_list_the_block() {
-    let cluster = Cluster::start().await;
-    let serve = Serve::new(BINARY, "audit").reporting_as(&cluster.install_reporting().await);
-    let stage = Stage::on(cluster, "shop", &serve).await;
+    let stage = Stage::reporting("shop", "audit", NO_RULES).await;
     let cluster = &stage.cluster;
     let mut web = deployment(2, "none");
     web["metadata"]["namespace"] = "shop".into();
@@ -153,29 +136,22 @@ async fn explain_offers_a_block_and_a_scale_and_status_and_doctor_list_the_block
     let _sides = [(&stage.a, 10, "a"), (&stage.b, 500, "b")].map(|(who, millis, value)| {
         stage.control(who, Wakes::After(millis), Edit::set("data.k", value))
     });
-    let explained = testbed::eventually("a WriteLoop", async || {
-        let write_loop = cluster.writeloops().await.pop()?;
-        Some(
-            loopguard(cluster, &["explain", write_loop["name"].as_str()?, "--context", "testbed"])
-                .await,
-        )
-    })
-    .await;
+    let found = eventually("a WriteLoop", async || cluster.writeloops().await.pop()).await;
+    let explained =
+        loopguard(cluster, &["explain", text(&found["name"]), "--context", "testbed"]).await;
     assert_has(&explained, &["let shop:a win", "let shop:b win", "--context testbed"]);
 
     for (words, replicas) in [("Or stop all that Deployment web does", 0), ("bring it back", 2)] {
         cluster.paste(BINARY, &under(&explained, words).expect(&explained)).await;
-        let web = cluster.admin().api::<Deployment>("shop").get("web").await.unwrap();
-        assert_eq!(web.spec.unwrap().replicas, Some(replicas));
+        let web = cluster.admin().get("/apis/apps/v1/namespaces/shop/deployments/web").await;
+        assert_eq!(web.unwrap()["spec"]["replicas"], replicas);
     }
     cluster.paste(BINARY, &under(&explained, "Stop it now").unwrap()).await;
     assert_refused(&stage.b, &format!("{MAPS}/{NAME}"), json!({"data": {"k": "new"}})).await;
 
     let viewer = cluster.plain_account("shop", "viewer").await;
-    let as_viewer = async |args: &[&str]| {
-        let kubeconfig = ["--kubeconfig", viewer.kubeconfig.to_str().unwrap()];
-        String::from_utf8(run(cluster, &[args, &kubeconfig].concat()).await.stdout).unwrap()
-    };
+    let as_viewer =
+        async |args: &[&str]| printed(cluster, &[args, &[&viewer.flag()]].concat()).await;
     let bind = async |kind, role| {
         let flags = format!("-nshop --clusterrole={role} --serviceaccount=shop:viewer");
         cluster.paste(BINARY, &format!("kubectl create {kind} viewer {flags}")).await;
@@ -185,7 +161,7 @@ async fn explain_offers_a_block_and_a_scale_and_status_and_doctor_list_the_block
         as_viewer(&["status", "-nshop"]).await.contains("Blocks are not shown: you may not list")
     })
     .await;
-    cluster.kubectl(&["apply", "-f", &format!("{ROOT}/manifests/base/roles.yaml")]);
+    cluster.apply_shipped("roles.yaml");
     bind("clusterrolebinding", "loopguard-viewer").await;
     until("the role", async || as_viewer(&["status"]).await.contains("Blocks in place")).await;
     for command in ["status", "doctor"] {

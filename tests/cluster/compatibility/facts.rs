@@ -2,8 +2,7 @@
 
 use std::{collections::BTreeSet, path::Path, process::Command};
 
-use serde_json::Value;
-use testbed::stdout;
+use crate::stage::*;
 
 pub type Facts = BTreeSet<String>;
 

@@ -2,8 +2,6 @@
 
 use std::process::Command;
 
-use testbed::{Authority, KeyPair, Scratch, stdout};
-
 use super::*;
 
 async fn install(replica: &Replica, pair: &KeyPair) {
@@ -24,12 +22,10 @@ async fn a_server_that_the_lease_is_pointed_at_gets_no_review_without_the_key() 
 
     let identity = std::cell::RefCell::new(identity);
     let rewrite = async {
-        let leases = cluster.admin().api::<k8s_openapi::api::coordination::v1::Lease>("loopguard");
         loop {
             let now = format!("{:.6}", k8s_openapi::jiff::Timestamp::now());
             let spec = json!({"holderIdentity": identity, "renewTime": now, "leaseDurationSeconds": 86_400});
-            let patch = kube::api::Patch::Merge(json!({"spec": spec}));
-            leases.patch("loopguard", &Default::default(), &patch).await.unwrap();
+            cluster.admin().patch(LEASE, json!({"spec": spec})).await;
             pause(1).await;
         }
     };

@@ -1,19 +1,15 @@
 //! kube-controller-manager, with its default controllers, each under its own account.
 
-use k8s_openapi::api::core::v1::Pod;
-use kube::api::{Patch, PatchParams};
-use testbed::Edit;
-
-use super::{guarded::list, *};
+use super::*;
 
 const JOBS: usize = 10;
 
 /// No kubelet runs here. So this says of each new pod that it is ready, or that its Job is done.
 async fn report_on_pods(guarded: &Guarded) {
-    let pods = guarded.account("kubelet").await.api::<Pod>(NAMESPACE);
+    let kubelet = guarded.account("kubelet").await;
     loop {
         let pending = guarded.get("pods?fieldSelector=status.phase%3DPending").await;
-        for pod in list(&pending, "items") {
+        for pod in list_at(&pending, "items") {
             let status = match pod["spec"]["restartPolicy"] == "Never" {
                 true => json!({"phase": "Succeeded"}),
                 false => json!({
@@ -22,12 +18,12 @@ async fn report_on_pods(guarded: &Guarded) {
                     "conditions": [{"type": "Ready", "status": "True"}],
                 }),
             };
-            let (name, patch) =
-                (pod["metadata"]["name"].as_str().unwrap(), json!({"status": status}));
+            let path =
+                path_in(NAMESPACE, &format!("pods/{}/status", text(&pod["metadata"]["name"])));
             // It may have been deleted since the list.
-            pods.patch_status(name, &PatchParams::default(), &Patch::Merge(patch)).await.ok();
+            kubelet.send("PATCH", &path, &json!({"status": status})).await.ok();
         }
-        tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+        tokio::time::sleep(Duration::from_millis(500)).await;
     }
 }
 
@@ -97,7 +93,7 @@ async fn rollouts_jobs_and_a_deletion(policy: Policy) {
     let flags = [
         "--use-service-account-credentials",
         &format!("--root-ca-file={}", authority.display()),
-        &format!("--service-account-private-key-file={}", scratch.join("accounts.key").display()),
+        &format!("--service-account-private-key-file={}", cluster.signing_key().display()),
     ];
     let mut manager = cluster.controller_manager(cluster.admin(), &["*"], &flags);
     tokio::select! {

@@ -1,7 +1,5 @@
 //! The Python client's leader election, on a ConfigMap.
 
-use testbed::Signal;
-
 use super::*;
 
 const LOCK: &str = "election";

@@ -1,14 +1,11 @@
 //! A cluster on which `serve`, `watch` and `scan` all look at the same writes.
 
-use std::{collections::BTreeSet, fs, path::Path};
-
-use testbed::{Cluster, Edit, Replica, Serve, Webhook, stdout};
+use std::{collections::BTreeSet, path::Path};
 
 use super::*;
 use crate::{
-    BINARY,
     render::charted_rules,
-    scan::{advised_policy, recording},
+    scan::{as_advised, log_without_bodies, scan},
     watch::Watching,
 };
 
@@ -46,8 +43,8 @@ pub struct Guarded {
 
 impl Guarded {
     pub async fn start(policy: Policy) -> Self {
-        let cluster = recording(&advised_policy()).await;
-        let serve = Serve::new(BINARY, "enforce").reporting_as(&cluster.install_reporting().await);
+        let cluster = Cluster::start_with(as_advised()).await;
+        let serve = reporting_to(&cluster, "enforce", NO_RULES).await;
         let replicas = serve.policy(policy.text()).start_several(&cluster, 2).await;
         // Each replica has one hook, so the standby has reviews to pass on, whichever that is.
         let rules = Some(charted_rules(RESOURCES));
@@ -83,14 +80,12 @@ impl Guarded {
 
     /// The object at a path such as `configmaps/NAME`, or null.
     pub async fn get(&self, path: &str) -> Value {
-        let path = format!("/api/v1/namespaces/{NAMESPACE}/{path}");
-        self.cluster.admin().get(&path).await.unwrap_or_default()
+        self.cluster.admin().get(&path_in(NAMESPACE, path)).await.unwrap_or_default()
     }
 
     /// The answered requests in the audit log.
     pub fn requests(&self) -> Vec<Value> {
-        let log = fs::read_to_string(self.cluster.audit_log()).unwrap();
-        let events = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let events = self.cluster.audit_events().into_iter();
         events.filter(|event| event["stage"] == "ResponseComplete").collect()
     }
 
@@ -103,8 +98,8 @@ impl Guarded {
         let loops = self.replicas[0].loops().await;
         seen.reports.push(("serve", json!({"loops": loops})));
         seen.reports.push(("WriteLoops", json!({"loops": self.cluster.writeloops().await})));
-        seen.reports.push(("scan", scan(&self.cluster.audit_log())));
-        seen.reports.push(("scan without bodies", scan(&self.log_without_bodies())));
+        seen.reports.push(("scan", scan(self.cluster.audit_log()).0));
+        seen.reports.push(("scan without bodies", scan(log_without_bodies(&self.cluster)).0));
 
         let [allowed, passed_on] = [self.reviews("allowed").await, self.reviews("passed-on").await];
         println!("{allowed} reviews allowed, {passed_on} passed on, refused on {:?}", seen.refused);
@@ -125,26 +120,12 @@ impl Guarded {
         }
         sum
     }
-
-    /// What the level `Metadata` would have logged, as on most managed clusters.
-    fn log_without_bodies(&self) -> PathBuf {
-        let lines = self.requests().into_iter().map(|mut event| {
-            event.as_object_mut().unwrap().retain(|key, _| !key.ends_with("Object"));
-            event["level"] = "Metadata".into();
-            format!("{event}\n")
-        });
-        self.cluster.scratch().write("metadata.log", lines.collect::<String>())
-    }
 }
 
 /// It goes by the message, since the API server has 429s of its own.
 pub fn is_refusal(event: &Value) -> bool {
     let message = event["responseStatus"]["message"].as_str();
     message.is_some_and(|message| message.contains("loopguard.dev\" denied the request"))
-}
-
-fn scan(log: &Path) -> Value {
-    serde_json::from_str(&stdout(Command::new(BINARY).args(["scan", "-ojson"]).arg(log))).unwrap()
 }
 
 async fn limit_is_in_force(cluster: &Cluster) {
@@ -180,20 +161,15 @@ impl Seen {
         }
         let is_paced = |found: &Value| {
             let was_refused = |one: &Value| self.refused.iter().any(|name| one["name"] == *name);
-            found["shape"] == "churn" && list(found, "sampleObjects").iter().any(was_refused)
+            found["shape"] == "churn" && list_at(found, "sampleObjects").iter().any(was_refused)
         };
         for (command, report) in &self.reports {
-            let loops = list(report, "loops").iter().filter(|found| !is_paced(found));
-            let storms = list(report, "readers").iter().filter(|one| one["listStorm"] == true);
-            for found in loops.chain(storms).chain(list(report, "conflicts")) {
+            let loops = list_at(report, "loops").iter().filter(|found| !is_paced(found));
+            let storms = list_at(report, "readers").iter().filter(|one| one["listStorm"] == true);
+            for found in loops.chain(storms).chain(list_at(report, "conflicts")) {
                 faults.push(format!("{command} reported {found}"));
             }
         }
         assert!(faults.is_empty(), "{}", faults.join("\n"));
     }
-}
-
-/// An array, which the JSON may leave out when it is empty.
-pub fn list<'a>(object: &'a Value, key: &str) -> &'a [Value] {
-    object[key].as_array().map_or(&[], Vec::as_slice)
 }

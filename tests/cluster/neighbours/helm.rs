@@ -1,6 +1,6 @@
 //! helm, through the life of a release.
 
-use super::{guarded::list, *};
+use super::*;
 
 const CHART: &str = "{apiVersion: v2, name: shop, version: 1.0.0}";
 const TEMPLATES: &str = r#"
@@ -51,11 +51,11 @@ async fn life_of_a_release(policy: Policy) -> guarded::Seen {
             assert!(policy == Policy::Limited && error.contains("loopguard"), "{step}: {error}");
             let status = helm("status shop -ojson").await.unwrap();
             assert_has(&status, &[r#""status":"failed""#]);
-            crate::stage::pause(11).await;
+            pause(11).await;
         }
         assert_eq!(guarded.get("configmaps/settings").await["data"]["version"], version);
         let deployed = guarded.get("secrets?labelSelector=status%3Ddeployed").await;
-        assert_eq!(list(&deployed, "items").len(), 1, "after {step}");
+        assert_eq!(list_at(&deployed, "items").len(), 1, "after {step}");
     }
     helm("uninstall shop").await.unwrap();
     assert_eq!(guarded.get("secrets").await["items"], json!([]));

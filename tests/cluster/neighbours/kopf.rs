@@ -1,18 +1,9 @@
 //! Operators made with kopf: a sound one, and two that fight.
 
-use std::time::{Duration, Instant};
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::future::join_all;
-use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::{Patch, PatchParams};
-use testbed::Edit;
 
-use super::{
-    guarded::{is_refusal, list},
-    *,
-};
-use crate::stage::{only_write_loop, pause, users};
+use super::{guarded::is_refusal, *};
 
 const SHARED: &str = "shared";
 
@@ -24,8 +15,7 @@ fn operator(guarded: &Guarded, account: &Account, handlers: &str) -> Command {
 
 /// A person's change, which no limit rejects.
 async fn change(guarded: &Guarded, name: &str, patch: Value) {
-    let api = guarded.cluster.admin().api::<ConfigMap>(NAMESPACE);
-    api.patch(name, &PatchParams::default(), &Patch::Merge(patch)).await.unwrap();
+    guarded.cluster.admin().patch(&path_in(NAMESPACE, &format!("configmaps/{name}")), patch).await;
 }
 
 /// kopf's operators agree which of them acts through heartbeats in a KopfPeering.
@@ -60,8 +50,7 @@ async fn publish(policy: Policy, sources: &[String], changes: usize) -> guarded:
             let secret = guarded.get(&format!("secrets/{name}-copy")).await;
             assert_eq!(secret["data"]["k"], BASE64_STANDARD.encode(value));
         }
-        let api = guarded.cluster.admin().api::<ConfigMap>(NAMESPACE);
-        api.delete(name, &Default::default()).await.unwrap();
+        guarded.cluster.admin().delete(&path_in(NAMESPACE, &format!("configmaps/{name}"))).await;
     });
     join_all(lives).await;
     until("kopf to let the sources go", async || {
@@ -91,7 +80,7 @@ async fn answer_time(guarded: &Guarded, rival: &str, name: &str) -> f64 {
     let (question, asked) = (format!("q{:x}", fastrand::u64(..)), Instant::now());
     change(guarded, name, json!({"data": {"question": question}})).await;
     while guarded.get(&format!("configmaps/{name}")).await["data"][rival] != question {
-        assert!(asked.elapsed() < testbed::PATIENCE, "{rival} never answered on {name}");
+        assert!(asked.elapsed() < PATIENCE, "{rival} never answered on {name}");
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
     asked.elapsed().as_secs_f64()
@@ -162,7 +151,7 @@ async fn a_fight_is_limited_and_a_refused_operator_does_its_other_work() {
     let seen = guarded.finish().await;
     assert_eq!(Vec::from_iter(&seen.refused), [SHARED]);
     for (command, report) in &seen.reports {
-        let [found] = list(report, "loops") else { panic!("{command}: {:#}", report["loops"]) };
-        assert_eq!((&found["shape"], &found["fields"]), (&json!("fight"), &json!(["data.owner"])));
+        let [found] = list_at(report, "loops") else { panic!("{command}: {:#}", report["loops"]) };
+        assert_json(found, &json!({"shape": "fight", "fields": ["data.owner"]}));
     }
 }

@@ -11,10 +11,8 @@ mod traefik;
 
 use std::{path::PathBuf, process::Command};
 
-use serde_json::{Value, json};
-use testbed::{Account, Process, ROOT, assert_has, eventually, from_pypi, tool, until};
-
 use self::guarded::{Guarded, NAMESPACE, Policy};
+use crate::stage::*;
 
 /// A file in this directory.
 fn source(name: &str) -> PathBuf {
@@ -22,9 +20,14 @@ fn source(name: &str) -> PathBuf {
 }
 
 /// Runs a command off this thread. It gives what it printed, as an error if it failed.
-async fn attempt(mut command: Command) -> Result<String, String> {
-    let output = tokio::task::spawn_blocking(move || command.output()).await.unwrap().unwrap();
+async fn attempt(command: Command) -> Result<String, String> {
+    let output = output_of(command).await;
     let [printed, errors] =
         [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     if output.status.success() { Ok(printed) } else { Err(printed + &errors) }
+}
+
+/// An array, which the JSON may leave out when it is empty.
+fn list_at<'a>(object: &'a Value, key: &str) -> &'a [Value] {
+    object.get(key).map_or(&[], list)
 }

@@ -1,9 +1,5 @@
 //! Patroni and PostgreSQL, with their state in ConfigMaps.
 
-use k8s_openapi::api::core::v1::Pod;
-use kube::api::{Patch, PatchParams};
-use testbed::free_port;
-
 use super::*;
 
 const SCOPE: &str = "db";
@@ -20,8 +16,7 @@ impl<'a> Member<'a> {
     async fn new(guarded: &'a Guarded, name: &'static str) -> Self {
         let account = guarded.cluster.pod(&guarded.account("patroni").await, name).await;
         let labels = json!({"metadata": {"labels": {"app": "patroni", "cluster-name": SCOPE}}});
-        let pods = guarded.cluster.admin().api::<Pod>(NAMESPACE);
-        pods.patch(name, &PatchParams::default(), &Patch::Merge(labels)).await.unwrap();
+        guarded.cluster.admin().patch(&path_in(NAMESPACE, &format!("pods/{name}")), labels).await;
 
         let (port, scratch) = (free_port(), guarded.cluster.scratch());
         let [sql, rest] = [port, free_port()].map(|port| format!("127.0.0.1:{port}"));

@@ -1,18 +1,13 @@
 //! Two installs of Traefik, each of which puts its own address into an Ingress's status.
 
-use testbed::{Cluster, free_port};
-
 use super::*;
-use crate::{stage::loopguard, watch::Watching};
+use crate::watch::Watching;
 
 #[tokio::test]
 #[ignore = "needs Traefik"]
 async fn two_traefiks_fight_over_a_status_and_watch_and_scan_name_them() {
-    let cluster = crate::watch::audited(
-        "{level: RequestResponse, resources: [{group: networking.k8s.io}]}",
-        Default::default(),
-    )
-    .await;
+    let rule = "{level: RequestResponse, resources: [{group: networking.k8s.io}]}";
+    let cluster = Cluster::audited(rule).await;
     cluster.namespace("shop").await;
     cluster.kubectl(&["create", "ingress", "web", "-nshop", "--rule=shop.example/=web:80"]);
     let _traefiks = [
@@ -21,7 +16,7 @@ async fn two_traefiks_fight_over_a_status_and_watch_and_scan_name_them() {
     ];
     let watching = Watching::start(&cluster, cluster.admin(), &["ingresses", "--for=20s"]).await;
     watching.ends_with(0, &["status.loadBalancer.ingress", "ingress shop/web"]).await;
-    let report = loopguard(&cluster, &["scan", cluster.audit_log().to_str().unwrap()]).await;
+    let report = loopguard(&cluster, &["scan", &cluster.audit_log()]).await;
     assert_has(
         &report,
         &["Found 1 loop, from internal:traefik and public:traefik.", "installed in two namespaces"],

@@ -1,11 +1,10 @@
 //! What `scan` makes of all that the node's cluster has done since it started.
 
-use std::fs;
-
-use serde_json::Value;
-
 use super::site::{Site, say};
-use crate::scan::scan;
+use crate::{
+    scan::{log_without_bodies, scan},
+    stage::*,
+};
 
 /// What the test keeps listing, itself or through `doctor`.
 const POLLED: [&str; 3] = [
@@ -17,21 +16,15 @@ const POLLED: [&str; 3] = [
 /// Only what the test itself has done may be found: its loops and its limited writer in the
 /// namespace `shop`, its changes of the hooks' CA bundles, and its polling.
 pub fn accuses_nobody_else(site: &Site) {
-    let log = fs::read_to_string(site.cluster().audit_log()).unwrap();
-    let without_body = |line| {
-        let mut event: serde_json::Map<String, Value> = serde_json::from_str(line).ok()?;
-        event.retain(|key, _| !key.ends_with("Object"));
-        Some(Value::from(event).to_string() + "\n")
-    };
-    let bare = log.lines().filter_map(without_body).collect();
-    for (form, log) in [("with", log), ("without", bare)] {
-        let (report, text) = scan(&site.cluster().scratch().write("scanned.log", log));
-        let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
+    let logs = [site.cluster().audit_log().into(), log_without_bodies(site.cluster())];
+    for (form, log) in ["with", "without"].into_iter().zip(logs) {
+        let (report, text) = scan(log);
         assert!(!list(&report["loops"]).is_empty(), "{text}");
         for found in list(&report["loops"]) {
             let is_in_shop =
                 list(&found["sampleObjects"]).iter().all(|it| it["namespace"] == "shop");
-            let is_bundle = matches!(&list(&found["fields"])[..], [only] if only.to_string().contains("caBundle"));
+            let is_bundle =
+                matches!(list(&found["fields"]), [only] if only.to_string().contains("caBundle"));
             assert!(is_in_shop || is_bundle, "{text}");
         }
         for stuck in list(&report["conflicts"]) {
@@ -39,7 +32,7 @@ pub fn accuses_nobody_else(site: &Site) {
         }
         assert_eq!(report["overloads"], serde_json::json!([]), "{text}");
         for reader in list(&report["readers"]) {
-            let listed = list(&reader["storm"]["resources"]);
+            let listed = reader.pointer("/storm/resources").map_or(&[][..], list);
             assert!(listed.iter().all(|it| POLLED.iter().any(|polled| it == polled)), "{text}");
         }
         say(&format!(

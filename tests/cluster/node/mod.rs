@@ -8,8 +8,6 @@ mod upgrade;
 
 use std::path::Path;
 
-use testbed::{Node, ROOT, stdout, tool};
-
 use self::site::{Site, say};
 use crate::{
     install::stops_a_fight,

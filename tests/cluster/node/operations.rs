@@ -1,8 +1,5 @@
 //! What happens to a running install: new files in its volumes, and pods that come and go.
 
-use serde_json::{Value, json};
-use testbed::{Authority, Edit, Http, Wakes, until};
-
 use super::site::{Pod, Site, say, total};
 use crate::{
     install::{failed_open, healthy, steady_writers, stored_without_failure},
@@ -19,12 +16,9 @@ pub async fn top_finds_the_replicas(site: &Site) {
     drop(writing);
 
     until("top to show the leader's count", async || {
-        let top: Value =
-            serde_json::from_str(&loopguard(cluster, &["top", "-o", "json"]).await).unwrap();
-        let mut write_loops = top["writers"].as_array().unwrap().iter();
-        let shown =
-            write_loops.find(|write_loop| write_loop["user"] == writer.username).unwrap()["writes"]
-                .as_f64();
+        let top = json_of(cluster, &["top"]).await;
+        let row = list(&top["writers"]).iter().find(|row| row["user"] == writer.username);
+        let shown = row.unwrap()["writes"].as_f64();
         shown == Some(total(&pods, "loopguard_writer_writes_total", &["shop:counted"]).await)
     })
     .await;

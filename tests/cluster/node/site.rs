@@ -1,14 +1,12 @@
 //! What an operator does to the install in the namespace `loopguard`.
 
-use std::{sync::LazyLock, time::Instant};
+use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::{Value, json};
-use testbed::{Authority, Cluster, Http, Node, eventually, metric, parse, stdout, tool, until};
 
 use crate::{
-    ANNOTATION,
     install::{HOOKS, clear_annotations, healthy},
+    stage::*,
 };
 
 /// Tells how far a run has come.
@@ -102,9 +100,8 @@ impl Site {
 
     fn set_ca_bundle(&self, bundle: &[u8]) {
         let path = "/webhooks/0/clientConfig/caBundle";
-        let patch = json!([{"op": "add", "path": path, "value": BASE64_STANDARD.encode(bundle)}]);
         for hook in self.kubectl(&["get", HOOKS, "--output=name"]).lines() {
-            self.kubectl(&["patch", hook, "--type=json", "--patch", &patch.to_string()]);
+            self.cluster().json_patch(hook, "add", path, BASE64_STANDARD.encode(bundle));
         }
     }
 
@@ -121,13 +118,12 @@ impl Site {
     }
 
     fn if_ready(&self, pod: &Value) -> Option<Pod> {
-        let (status, text) =
-            (&pod["status"]["containerStatuses"][0], |v: &Value| parse::<String>(v.clone()));
+        let status = &pod["status"]["containerStatuses"][0];
         let address = pod["status"]["podIP"].as_str()?;
         (status["ready"] == true && pod["metadata"]["deletionTimestamp"].is_null()).then(|| Pod {
-            name: text(&pod["metadata"]["name"]),
+            name: text(&pod["metadata"]["name"]).into(),
             address: address.into(),
-            image: text(&pod["spec"]["containers"][0]["image"]),
+            image: text(&pod["spec"]["containers"][0]["image"]).into(),
             restarts: parse(status["restartCount"].clone()),
             admin: Http::new(&format!("http://{address}:8080"), &self.authority),
         })
@@ -164,7 +160,7 @@ impl Site {
             until(&format!("{} to get a review", pod.name), async || {
                 bundle.push(b'\n');
                 self.set_ca_bundle(&bundle);
-                tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+                tokio::time::sleep(Duration::from_secs(1)).await;
                 count().await > before
             })
             .await;
@@ -206,7 +202,7 @@ impl Site {
         let kinds: Vec<_> = kinds.lines().filter(|kind| !kind.starts_with("events")).collect();
         let all = self.kubectl(&["get", &kinds.join(","), "--all-namespaces", "--output=json"]);
         let all: Value = serde_json::from_str(&all).unwrap();
-        let objects = all["items"].as_array().unwrap().iter();
+        let objects = list(&all["items"]).iter();
         objects
             .filter(|object| object["metadata"].to_string().contains("loopguard"))
             .map(|object| format!("{} {}", object["kind"], object["metadata"]["name"]))

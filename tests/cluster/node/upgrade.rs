@@ -1,16 +1,10 @@
 //! Upgrades from the last release, under steady writes and in the middle of fights.
 
-use std::time::{Duration, Instant};
-
-use serde_json::{Value, json};
-use testbed::{
-    Cluster, Controller, Edit, ROOT, Wakes, eventually, eventually_within, stdout, until,
-};
-
 use super::site::{Site, say};
 use crate::{
     install::{create_policy, hook_paths, steady_writers, stored_without_failure},
     release::given,
+    stage::*,
 };
 
 /// The image that the release's manifests name.
@@ -49,7 +43,7 @@ impl Fight {
     }
 
     async fn status(&self, cluster: &Cluster) -> Value {
-        let path = format!("/apis/loopguard.dev/v1alpha1/writeloops/{}", self.name);
+        let path = format!("{WRITELOOPS}/{}", self.name);
         cluster.admin().get(&path).await.expect("the WriteLoop is still there")["status"].take()
     }
 

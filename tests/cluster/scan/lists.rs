@@ -1,10 +1,7 @@
 //! What a FlowSchema does to each sort of lister, and when `scan` prints one.
 
-use std::time::Instant;
-
 use axum::http::Request;
 use futures::stream;
-use testbed::Account;
 
 use super::*;
 
@@ -44,35 +41,22 @@ async fn send(account: &Account, path: &str, at_once: usize, level: &Value) -> R
 }
 
 /// The requests that have waited at least 5 ms for a seat in the pasted priority level.
-fn waited(cluster: &Cluster) -> u64 {
-    let metrics = cluster.kubectl(&["get", "--raw", "/metrics"]);
-    let up_to = |bound: &str| -> u64 {
-        let parts =
-            ["flowcontrol_request_wait_duration_seconds_bucket", "level=\"slow-lists\"", bound];
-        let lines = metrics.lines().filter(|line| parts.iter().all(|part| line.contains(part)));
-        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
-    };
-    up_to("le=\"+Inf\"") - up_to("le=\"0.005\"")
+async fn waited(cluster: &Cluster) -> f64 {
+    let name = "apiserver_flowcontrol_request_wait_duration_seconds_bucket";
+    let up_to = async |bound| cluster.metric(name, &["level=\"slow-lists\"", bound]).await;
+    up_to("le=\"+Inf\"").await - up_to("le=\"0.005\"").await
 }
 
 #[tokio::test]
 async fn a_flow_schema_is_printed_only_for_the_lister_that_it_holds_back() {
     // The pinned etcd is too old for a streaming list from the cache, so only Secrets can have one.
-    let flags = vec!["--watch-cache-sizes=secrets#0".into()];
-    let options = Options { audit_policy: Some(advised_policy()), flags, ..Options::default() };
-    let cluster = Cluster::start_with(options).await;
+    let cluster = Cluster::start_with(as_advised().flag("--watch-cache-sizes=secrets#0")).await;
     let (rejected, streamed) = (format!("{LIST}{STREAM}"), format!("/api/v1/secrets{STREAM}"));
-    let accounts = ["serial", "parallel", "watcher", "streamer", "fallback"]
-        .map(|name| cluster.account("ops", name));
-    let [serial, parallel, watcher, streamer, fallback] =
-        &futures::future::join_all(accounts).await[..]
-    else {
-        unreachable!()
-    };
+    let names = ["serial", "parallel", "watcher", "streamer", "fallback"];
+    let [serial, parallel, watcher, streamer, fallback] = &cluster.accounts("ops", names).await;
+    let large = Edit::set("data.blob", &"x".repeat(50_000));
     for n in 0..30 {
-        serial
-            .create("ops", &format!("large-{n}"), &Edit::set("data.blob", &"x".repeat(50_000)))
-            .await;
+        serial.create("ops", &format!("large-{n}"), &large).await;
     }
     let before =
         [send(serial, LIST, 1, &Value::Null).await, send(parallel, LIST, 24, &Value::Null).await];
@@ -85,12 +69,10 @@ async fn a_flow_schema_is_printed_only_for_the_lister_that_it_holds_back() {
     // This is the series by which the alert and the dashboard count streaming lists.
     let series = r#"apiserver_watch_list_duration_seconds_count{group="",resource="secrets",scope="cluster",version="v1"} 48"#;
     assert_has(&cluster.kubectl(&["get", "--raw", "/metrics"]), &[series]);
-    let log = std::fs::read_to_string(cluster.audit_log()).unwrap();
-    let events = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-    let events: Vec<_> = events.collect();
+    let events = cluster.audit_events();
     let only = |keep: &dyn Fn(&Value) -> bool| {
         let lines = events.iter().filter(|event| keep(event)).map(|event| format!("{event}\n"));
-        scan(&cluster.scratch().write("part.log", lines.collect::<String>()))
+        scan(cluster.scratch().write("part.log", lines.collect::<String>()))
     };
     let by = |account: &Account| only(&|event| event["user"]["username"] == account.username);
 
@@ -99,30 +81,30 @@ async fn a_flow_schema_is_printed_only_for_the_lister_that_it_holds_back() {
     {
         let (report, text) = by(account);
         let storm = &report["readers"][0]["storm"];
-        assert_eq!([&storm["lists"], &storm["streamingLists"]], [lists, streaming], "{text}");
+        assert_json(storm, &json!({"lists": lists, "streamingLists": streaming}));
         assert!(text.contains("No FlowSchema") && !text.contains("kind: FlowSchema"), "{text}");
     }
     // The advised policy logs a list as it arrives, and every other kind of request.
     let (unfinished, text) = only(&|event| event["stage"] == "RequestReceived");
     assert!(
-        unfinished["readers"].as_array().unwrap().iter().any(|reader| reader["failedLists"] == 48),
+        list(&unfinished["readers"]).iter().any(|reader| reader["failedLists"] == 48),
         "{text}"
     );
     assert!(events.iter().any(|event| event["objectRef"]["resource"] == "clusterrolebindings"));
 
-    cluster.apply(&snippet(&by(parallel).1, "hold its lists"));
+    cluster.apply(&under(&by(parallel).1, "hold its lists").unwrap());
     let path = "/apis/flowcontrol.apiserver.k8s.io/v1/prioritylevelconfigurations/slow-lists";
     let level = cluster.admin().get(path).await.unwrap()["metadata"]["uid"].take();
     until("the FlowSchema to hold", async || send(parallel, LIST, 1, &level).await.matched == 48)
         .await;
     let one_at_a_time = send(parallel, LIST, 1, &level).await;
-    assert!(one_at_a_time.shed == 0 && waited(&cluster) < 5, "{one_at_a_time:?}");
+    assert!(one_at_a_time.shed == 0 && waited(&cluster).await < 5.0, "{one_at_a_time:?}");
     for watch in [WATCH, &rejected] {
         let watches = send(parallel, watch, 24, &level).await;
         assert_eq!((watches.matched, watches.shed), (0, 0));
     }
     let many = send(parallel, LIST, 24, &level).await;
-    assert!(many.shed > 0 && waited(&cluster) >= 10, "{many:?}");
+    assert!(many.shed > 0 && waited(&cluster).await >= 10.0, "{many:?}");
     let rates = [&before[0], &one_at_a_time, &before[1], &many].map(|round| round.per_second);
     println!("lists a second, alone and 24 at once, before and after: {rates:.0?}; {many:?}");
 }

@@ -1,9 +1,5 @@
 //! Loops of every sort in one log without bodies, beside Kubernetes' own work.
 
-use std::time::Duration;
-
-use axum::http::{Method, Request};
-use testbed::{Account, Serve, Wakes};
 use tokio::time::{interval, sleep, timeout};
 
 use super::*;
@@ -12,18 +8,8 @@ const HOOKS: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconf
 const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/web/deployments";
 const SECRETS: &str = "/api/v1/namespaces/ops/secrets";
 
-/// Whether the API server took the write.
-async fn send(account: &Account, method: Method, path: &str, body: Value) -> bool {
-    let form = if method == Method::PATCH { "merge-patch+json" } else { "json" };
-    let request = Request::builder().method(method).uri(path);
-    let request = request.header("content-type", format!("application/{form}"));
-    account.client.request_text(request.body(body.to_string().into_bytes()).unwrap()).await.is_ok()
-}
-
 async fn label(account: &Account, path: &str, value: &str) {
-    assert!(
-        send(account, Method::PATCH, path, json!({"metadata": {"labels": {"k": value}}})).await
-    );
+    account.patch(path, json!({"metadata": {"labels": {"k": value}}})).await;
 }
 
 /// Looks at an object every `millis`, and puts its own label back, `writes` times.
@@ -61,22 +47,13 @@ async fn deploy(cluster: &Cluster, deployer: &Account) {
         "strategy": {"type": "Recreate"},
         "template": template(0),
     });
-    assert!(
-        send(
-            deployer,
-            Method::POST,
-            DEPLOYMENTS,
-            json!({"metadata": {"name": "web"}, "spec": spec})
-        )
-        .await
-    );
+    deployer.post(DEPLOYMENTS, json!({"metadata": {"name": "web"}, "spec": spec})).await;
     repeat(16, 3000, async |round| {
-        let (door, spec) = match round % 2 {
+        let (subresource, spec) = match round % 2 {
             0 => ("/scale", json!({"replicas": 2 + round % 4})),
             _ => ("", json!({"template": template(round)})),
         };
-        let path = format!("{DEPLOYMENTS}/web{door}");
-        assert!(send(deployer, Method::PATCH, &path, json!({"spec": spec})).await);
+        deployer.patch(&format!("{DEPLOYMENTS}/web{subresource}"), json!({"spec": spec})).await;
     })
     .await;
     assert!(deployer.items("/apis/apps/v1/namespaces/web/replicasets").await.len() >= 3);
@@ -84,33 +61,25 @@ async fn deploy(cluster: &Cluster, deployer: &Account) {
 
 #[tokio::test]
 async fn each_quick_loop_is_named_without_bodies_and_a_rollout_is_not() {
-    let policy = "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: Metadata}]";
-    let stage = Stage::on(recording(policy).await, "held", &Serve::new(BINARY, "enforce")).await;
+    let cluster = Cluster::audited("{level: Metadata}").await;
+    let stage = Stage::on(cluster, "held", &Serve::new(BINARY, "enforce")).await;
     let cluster = &stage.cluster;
     cluster.namespace("web").await;
     let names =
         ["slow", "quick", "sync", "late", "copier", "spinner", "stale", "one", "two", "deployer"];
-    let accounts = futures::future::join_all(names.map(|name| cluster.account("ops", name))).await;
-    let [slow, quick, sync, late, copier, spinner, stale, one, two, deployer] = &accounts[..]
-    else {
-        unreachable!()
-    };
+    let [slow, quick, sync, late, copier, spinner, stale, one, two, deployer] =
+        &cluster.accounts("ops", names).await;
     let copies = (0..50).map(|n| format!("copy-{n}"));
     for name in copies.chain(["polled", "answered", "spun", "stale"].map(String::from)) {
-        assert!(
-            send(cluster.admin(), Method::POST, SECRETS, json!({"metadata": {"name": name}})).await
-        );
+        cluster.admin().post(SECRETS, json!({"metadata": {"name": name}})).await;
     }
-    assert!(
-        send(cluster.admin(), Method::POST, HOOKS, json!({"metadata": {"name": "injected"}})).await
-    );
+    cluster.admin().post(HOOKS, json!({"metadata": {"name": "injected"}})).await;
     let secret = |name: &str| format!("{SECRETS}/{name}");
     let (polled, answered, hook) =
         (secret("polled"), secret("answered"), format!("{HOOKS}/injected"));
 
-    let sides = [("a", &stage.a), ("b", &stage.b)].map(|(value, account)| {
-        stage.control(account, Wakes::After(50), Edit::set("data.k", value))
-    });
+    let sides = rivals([&stage.a, &stage.b], "held", NAME, Wakes::After(50));
+    let copy = |n: u32| secret(&format!("copy-{}", n % 50));
     let all = async {
         tokio::join!(
             poll(quick, &polled, 150, 66),
@@ -123,16 +92,11 @@ async fn each_quick_loop_is_named_without_bodies_and_a_rollout_is_not() {
                 sleep(Duration::from_secs(1)).await;
                 label(late, &answered, "mine").await;
             }),
-            repeat(50 * 35, 20, async |n| label(
-                copier,
-                &secret(&format!("copy-{}", n % 50)),
-                &n.to_string()
-            )
-            .await),
+            repeat(50 * 35, 20, async |n| label(copier, &copy(n), &n.to_string()).await),
             repeat(300, 30, async |n| label(spinner, &secret("spun"), &n.to_string()).await),
             repeat(60, 500, async |_| {
                 let old = json!({"metadata": {"name": "stale", "resourceVersion": "1"}});
-                assert!(!send(stale, Method::PUT, &secret("stale"), old).await);
+                stale.send("PUT", &secret("stale"), &old).await.unwrap_err();
             }),
             repeat(100, 200, async |n| label([one, two][n as usize % 2], &hook, &n.to_string())
                 .await),
@@ -143,8 +107,8 @@ async fn each_quick_loop_is_named_without_bodies_and_a_rollout_is_not() {
     until("refusals", async || sides.iter().any(|side| side.counts().refused > 0)).await;
     let held = stage.only_loop("refusing").await;
 
-    let (report, text) = scan(&cluster.audit_log());
-    let loops = report["loops"].as_array().unwrap();
+    let (report, text) = scan(cluster.audit_log());
+    let loops = list(&report["loops"]);
     let summary = |found: &Value| {
         format!("{} {} {}", users(found).join("+"), found["shape"], found["objectCount"])
     };
@@ -162,22 +126,21 @@ async fn each_quick_loop_is_named_without_bodies_and_a_rollout_is_not() {
     let by = |user| loops.iter().find(|found| users(found).contains(&user)).unwrap();
     assert_eq!(by("ops:slow")["totals"]["writes"], 131);
     let [ops] = &by("ops:copier")["namespaces"].as_array().unwrap()[..] else { panic!("{text}") };
-    assert_eq!((&ops["name"], &ops["writes"]), (&json!("ops"), &json!(50 * 35)));
+    assert_json(ops, &json!({"name": "ops", "writes": 50 * 35}));
     let logged = by("held:a");
     for key in ["name", "fields", "action"] {
         assert_eq!(logged[key], held[key]);
     }
     assert!(logged["totals"]["refused"].as_u64() > Some(0), "{text}");
-    let [stuck] = &report["conflicts"].as_array().unwrap()[..] else { panic!("{text}") };
-    assert_eq!((&stuck["user"], &stuck["conflicts"]), (&json!(stale.username), &json!(60)));
+    let [stuck] = list(&report["conflicts"]) else { panic!("{text}") };
+    assert_json(stuck, &json!({"user": stale.username, "conflicts": 60}));
     assert_has(&text, &["Busiest objects", "secret ops/spun"]);
 
     let log = cluster.audit_log();
     for (flags, count) in
         [(["--resource", "ValidatingWebhookConfiguration"], 1), (["-n", "ops"], 4)]
     {
-        let json = stdout(Command::new(BINARY).args(["scan", "-ojson"]).args(flags).arg(&log));
-        let report: Value = serde_json::from_str(&json).unwrap();
-        assert_eq!(report["loops"].as_array().unwrap().len(), count, "{flags:?}");
+        let report = json_of(cluster, &["scan", &log, flags[0], flags[1]]).await;
+        assert_eq!(list(&report["loops"]).len(), count, "{flags:?}");
     }
 }

@@ -1,10 +1,6 @@
 //! Writers whose honest work looks like a fight, and who must never be rejected.
 
-use serde_json::json;
-use testbed::{
-    Controller, Edit, Syncer,
-    Wakes::{self, *},
-};
+use testbed::Wakes::{After, Every};
 
 use crate::stage::*;
 

@@ -1,18 +1,12 @@
 //! What a missing permission, an old server or a broken connection costs a watch.
 
-use k8s_openapi::api::core::v1::Secret;
-use kube::api::{Patch, PatchParams};
-use testbed::{Controller, free_port};
-
 use super::*;
 
 /// Two accounts that undo each other in `shop/settings`.
 pub async fn fight(cluster: &Cluster) -> [Controller; 2] {
-    let (a, b) = (cluster.account("shop", "a").await, cluster.account("shop", "b").await);
+    let [a, b] = cluster.accounts("shop", ["a", "b"]).await;
     cluster.admin().create("shop", "settings", &Edit::set("data.k", "x")).await;
-    [(a, "a"), (b, "b")].map(|(account, value)| {
-        account.control("shop", "settings", Wakes::After(40), Edit::set("data.k", value))
-    })
+    rivals([&a, &b], "shop", "settings", Wakes::After(40))
 }
 
 /// Waits until the sides have stored enough more writes for a watch to know their loop.
@@ -22,7 +16,7 @@ pub async fn some_rounds(sides: &[Controller; 2]) {
 }
 
 pub fn fields(report: &Value) -> Vec<&Value> {
-    report["loops"].as_array().unwrap().iter().map(|found| &found["fields"][0]).collect()
+    list(&report["loops"]).iter().map(|found| &found["fields"][0]).collect()
 }
 
 #[tokio::test]
@@ -30,8 +24,7 @@ async fn each_missing_permission_costs_its_own_part_and_the_printed_role_grants_
     let cluster = Cluster::start().await;
     let sides = fight(&cluster).await;
     let admin = cluster.plain_account("shop", "admin").await;
-    let output =
-        run(&cluster, &["watch", "--kubeconfig", admin.kubeconfig.to_str().unwrap()]).await;
+    let output = run(&cluster, &["watch", &admin.flag()]).await;
     assert_eq!(output.status.code(), Some(1), "{output:?}");
     assert_has(
         &String::from_utf8(output.stdout).unwrap(),
@@ -57,22 +50,17 @@ async fn each_missing_permission_costs_its_own_part_and_the_printed_role_grants_
         ["one or more writers", "data.k", "only in the namespace shop", "no lister is named"];
     let text = all.ends_with(0, &parts).await;
     assert!(
-        !text.contains("undoes itself")
-            && !text.contains("self-fight")
-            && !text.contains("keeper:"),
+        ["undoes itself", "self-fight", "keeper:"].iter().all(|it| !text.contains(it)),
         "{text}"
     );
 
-    cluster.apply(&crate::scan::snippet(&text, "have this role bound"));
+    cluster.apply(&under(&text, "have this role bound").unwrap());
     kubectl(
         "create clusterrolebinding w --clusterrole=loopguard-watch --serviceaccount=shop:admin",
     );
     until("the role", async || admin.get("/api/v1/secrets").await.is_ok()).await;
     let report = Watching::start(&cluster, &admin, &["--for=10s", "-ojson"]).await.json().await;
-    assert_eq!(
-        (&report["watch"]["gaps"], &report["log"]["incomplete"]),
-        (&json!([]), &json!(false))
-    );
+    assert_json(&report, &json!({"watch/gaps": [], "log/incomplete": false}));
 
     assert_has(&failure(&cluster, &["watch", "widgets"]).await, &["the cluster has no widgets"]);
     let kubeconfig = std::fs::read_to_string(cluster.kubeconfig()).unwrap();
@@ -128,8 +116,8 @@ async fn a_stalled_connection_or_a_stopped_process_is_no_silence() {
     let cluster = &Cluster::shared().await;
     cluster.namespace("stalled").await;
     cluster.admin().create("stalled", "a", &Edit::nothing()).await;
-    let network = Relay::to(port_of(cluster));
-    let relayed = through(cluster, cluster.admin(), network.port);
+    let network = Relay::to(cluster.port());
+    let relayed = cluster.through(cluster.admin(), network.port);
     let start = async |who, flag| {
         Watching::start(cluster, who, &["cm", "-nstalled", "--for=10s", flag]).await
     };
@@ -154,7 +142,7 @@ async fn a_stalled_connection_or_a_stopped_process_is_no_silence() {
 #[tokio::test]
 async fn a_403_that_passes_blinds_no_watch() {
     let rules = "{level: Metadata, users: ['system:serviceaccount:shop:viewer']}";
-    let cluster = audited(rules, Options::default()).await;
+    let cluster = Cluster::audited(rules).await;
     let viewer = cluster.plain_account("shop", "viewer").await;
     let allow = async |resources: &[&str]| {
         let rule = json!({"apiGroups": [""], "resources": resources, "verbs": ["list", "watch"]});
@@ -163,7 +151,7 @@ async fn a_403_that_passes_blinds_no_watch() {
         cluster.grant(&viewer, rules).await;
     };
     let answers = |path: &str, code: u16| {
-        let log = std::fs::read_to_string(cluster.audit_log()).unwrap();
+        let log = cluster.audit_text();
         let parts = [format!("\"requestURI\":\"{path}"), format!("\"code\":{code}")];
         log.lines().filter(|line| parts.iter().all(|part| line.contains(part))).count()
     };
@@ -193,13 +181,12 @@ async fn a_403_that_passes_blinds_no_watch() {
 #[tokio::test]
 async fn a_secret_fight_under_one_manager_name_is_a_finding_without_its_data() {
     let cluster = Cluster::shared().await;
-    let (a, b) = (cluster.account("one-name", "a").await, cluster.account("one-name", "b").await);
+    let [a, b] = cluster.accounts("one-name", ["a", "b"]).await;
     cluster.kubectl(&["-none-name", "create", "secret", "generic", "tls", "--from-literal=ca=x"]);
-    let params = PatchParams { field_manager: Some("manager".into()), ..PatchParams::default() };
+    let path = path_in("one-name", "secrets/tls?fieldManager=manager");
     let fight = async {
         for side in [&a, &b].into_iter().cycle() {
-            let patch = Patch::Merge(json!({"stringData": {"ca": side.username}}));
-            side.api::<Secret>("one-name").patch("tls", &params, &patch).await.unwrap();
+            side.patch(&path, json!({"stringData": {"ca": side.username}})).await;
             pause(1).await;
         }
     };
@@ -213,8 +200,8 @@ async fn a_secret_fight_under_one_manager_name_is_a_finding_without_its_data() {
 
 #[tokio::test]
 async fn an_old_server_that_restarts_is_watched_on_without_a_list() {
-    let old = Options { version: Some("1.23.6".into()), ..Options::default() };
-    let cluster = audited("{level: Metadata, users: [admin]}", old).await;
+    let options = Options::audited("{level: Metadata, users: [admin]}").oldest();
+    let cluster = Cluster::start_with(options).await;
     let sides = fight(&cluster).await;
     let watching = Watching::start(&cluster, cluster.admin(), &["cm", "--for=10m", "-ojson"]).await;
     some_rounds(&sides).await;
@@ -226,7 +213,7 @@ async fn an_old_server_that_restarts_is_watched_on_without_a_list() {
     }
     watching.0.signal(Signal::CONT);
     let ours = |part: &str| {
-        let log = std::fs::read_to_string(cluster.audit_log()).unwrap();
+        let log = cluster.audit_text();
         let lines = log.lines().filter(|line| line.contains("RequestReceived"));
         lines.filter(|line| line.contains(&format!("\"/api/v1/configmaps{part}"))).count()
     };

@@ -2,8 +2,6 @@
 
 use std::{fs::read_to_string, path::Path};
 
-use testbed::{ROOT, tool};
-
 use super::*;
 use crate::render::documents;
 
@@ -42,46 +40,25 @@ async fn each_passes_a_quiet_namespace_and_fails_one_with_a_stamp() {
 
         // This is how a runner starts a step whose shell is bash.
         let mut bash = cluster.command("bash");
-        bash.args([
-            "--noprofile",
-            "--norc",
-            "-eo",
-            "pipefail",
-            "-c",
-            step["run"].as_str().unwrap(),
-        ]);
+        bash.args(["--noprofile", "--norc", "-eo", "pipefail", "-c", text(&step["run"])]);
         let inputs = json!({"namespace": namespace, "for": "3s", "settle": "3s"});
         for (variable, expression) in step["env"].as_object().unwrap() {
-            let input = expression
-                .as_str()
-                .unwrap()
+            let input = text(expression)
                 .trim_matches(['$', '{', '}', ' '])
                 .strip_prefix("inputs.")
                 .unwrap();
-            bash.env(
-                variable,
-                inputs.get(input).unwrap_or(&action["inputs"][input]["default"]).as_str().unwrap(),
-            );
+            let default = &action["inputs"][input]["default"];
+            bash.env(variable, text(inputs.get(input).unwrap_or(default)));
         }
         bash.env("GITHUB_STEP_SUMMARY", namespace);
         for mut command in [go, bash] {
             command.current_dir(scratch.path()).env("PATH", &path);
-            let output =
-                tokio::task::spawn_blocking(move || command.output().unwrap()).await.unwrap();
-            assert_eq!(output.status.success(), is_quiet, "{output:?}");
-            assert_eq!(
-                String::from_utf8_lossy(&output.stdout).contains("data.at"),
-                !is_quiet,
-                "{output:?}"
-            );
+            let output = output_of(command).await;
+            let names_the_field = String::from_utf8_lossy(&output.stdout).contains("data.at");
+            assert_eq!([output.status.success(), !names_the_field], [is_quiet; 2], "{output:?}");
         }
-        assert_has(
-            &read_to_string(scratch.join(namespace)).unwrap(),
-            &["# Whether the writes stop"],
-        );
-        assert_eq!(
-            read_to_string(scratch.join("quiet.xml")).unwrap().contains("<failure"),
-            !is_quiet
-        );
+        let written = |name| read_to_string(scratch.join(name)).unwrap();
+        assert_has(&written(namespace), &["# Whether the writes stop"]);
+        assert_eq!(written("quiet.xml").contains("<failure"), !is_quiet);
     }
 }

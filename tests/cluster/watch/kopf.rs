@@ -25,7 +25,7 @@ async fn a_kopf_timer_fails_only_if_it_returns_the_time() {
     let cluster = &Cluster::start().await;
     define(cluster, "Widget");
     let handlers = cluster.scratch().write("handlers.py", HANDLERS);
-    let mut command = cluster.command(testbed::from_pypi("neighbours", "kopf"));
+    let mut command = cluster.command(from_pypi("neighbours", "kopf"));
     command.args(["run", "--standalone", "--all-namespaces"]).arg(handlers);
     let mut kopf = Process::spawn(&mut command, &cluster.scratch().join("kopf.log"));
     let runs = ["sound", "broken"].map(async |name| {
@@ -43,5 +43,5 @@ async fn a_kopf_timer_fails_only_if_it_returns_the_time() {
 
     assert_eq!((sound.0, broken.0), (Some(0), Some(3)));
     assert_has(&broken.1, &["status.checked.at", "field manager kopf", "Only a time differs"]);
-    testbed::assert_documented("docs/quiet.md", "Not quiet", &broken.1);
+    assert_documented("docs/quiet.md", "Not quiet", &broken.1);
 }

@@ -1,6 +1,5 @@
 //! Small operators, each in a namespace that has its name, and each with one Widget to look after.
 
-use axum::http::{Request, header};
 use tokio::{task::JoinSet, time::sleep};
 
 use super::*;
@@ -20,7 +19,7 @@ pub fn define(cluster: &Cluster, kind: &str) {
 
 #[derive(Clone)]
 pub struct Operator {
-    client: kube::Client,
+    account: Account,
     pub name: &'static str,
     manager: &'static str,
 }
@@ -29,7 +28,7 @@ impl Operator {
     /// Makes its namespace, with the objects that it is to find there.
     pub async fn install(cluster: &Cluster, name: &'static str) -> Self {
         cluster.namespace(name).await;
-        let test = Self { client: cluster.client(), name, manager: "test" };
+        let test = Self { account: cluster.admin().clone(), name, manager: "test" };
         let widget = json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "a"}, "spec": {"size": 1}});
         until("the CRD", async || test.send("POST", WIDGETS, "", &widget).await.is_ok()).await;
         test.create(MAPS, "a", json!({"data": {"k": "x"}})).await;
@@ -45,12 +44,9 @@ impl Operator {
         body: &Value,
     ) -> kube::Result<Value> {
         let (root, plural) = kind.rsplit_once('/').unwrap();
-        let Self { name, manager, client } = self;
+        let Self { name, manager, account } = self;
         let url = format!("/{root}/namespaces/{name}/{plural}{rest}?fieldManager={manager}");
-        let media =
-            if verb == "PATCH" { "application/merge-patch+json" } else { "application/json" };
-        let request = Request::builder().method(verb).uri(url).header(header::CONTENT_TYPE, media);
-        client.request(request.body(body.to_string().into_bytes()).unwrap()).await
+        account.send(verb, &url, body).await
     }
 
     pub async fn create(&self, kind: &str, name: &str, mut object: Value) {

@@ -1,7 +1,6 @@
 //! `loopguard watch --expect-quiet`, against a bare API server such as envtest's.
 
 use futures::future::join_all;
-use testbed::Serve;
 use tokio::task::JoinSet;
 
 use super::{operators::*, *};
@@ -44,8 +43,8 @@ fn objects(report: &Value) -> String {
         let keys = ["resource", "fields", "managers", "difference"];
         keys.map(|key| found[key].to_string()).join(" ").replace('"', "")
     };
-    let mut lines = Vec::from_iter(report["objects"].as_array().unwrap().iter().map(line));
-    for found in report["noOps"].as_array().unwrap().iter().filter(|it| it["fails"] == true) {
+    let mut lines = Vec::from_iter(list(&report["objects"]).iter().map(line));
+    for found in list(&report["noOps"]).iter().filter(|it| it["fails"] == true) {
         for key in ["updates", "failed", "rejected"].into_iter().filter(|key| found[key] != 0) {
             lines.push(format!("{} {key}", found["resource"].as_str().unwrap()));
         }

@@ -1,15 +1,11 @@
 //! Loops that roll pods under the real Deployment controller, as each of the three commands sees
 //! them.
 
-use k8s_openapi::api::{
-    apps::v1::Deployment,
-    core::v1::{ConfigMap, Secret},
-};
+use k8s_openapi::api::{apps::v1::Deployment, core::v1::Secret};
 use kube::{
     ResourceExt,
     api::{Patch, PatchParams},
 };
-use testbed::{Serve, Webhook, parse};
 
 use super::*;
 use crate::{kinds::deployment, render::charted_rules};
@@ -27,8 +23,7 @@ async fn deploy(cluster: &Cluster, name: &str, mut volume: Value) {
     object["spec"]["selector"]["matchLabels"]["app"] = name.into();
     object["spec"]["template"]["metadata"]["labels"]["app"] = name.into();
     object["spec"]["template"]["spec"]["volumes"] = json!([volume]);
-    let deployments = cluster.admin().api::<Deployment>("shop");
-    deployments.create(&Default::default(), &parse(object)).await.unwrap();
+    cluster.admin().post("/apis/apps/v1/namespaces/shop/deployments", object).await;
 }
 
 async fn roll(account: &Account, name: &str, template: Value) {
@@ -53,18 +48,16 @@ fn chains(loops: &[Value]) -> Vec<String> {
 async fn three_chains_are_told_and_releases_and_restarts_are_not() {
     let rules =
         "{level: RequestResponse, namespaces: [shop], verbs: [create, update, patch, delete]}";
-    let cluster = audited(rules, Options::default()).await;
+    let cluster = Cluster::audited(rules).await;
     cluster.namespace("shop").await;
     let names = ["restarter", "console", "issuer", "reloader", "pipeline"];
-    let accounts = futures::future::join_all(names.map(|name| cluster.account("ops", name))).await;
-    let [restarter, console, issuer, reloader, pipeline] = &accounts[..] else { unreachable!() };
+    let [restarter, console, issuer, reloader, pipeline] = &cluster.accounts("ops", names).await;
     let _manager = cluster.controller_manager(
         cluster.admin(),
         &["deployment-controller", "replicaset-controller", "serviceaccount-controller"],
         &["--use-service-account-credentials"],
     );
-    let reporting = cluster.install_reporting().await;
-    let guard = Serve::new(BINARY, "enforce").reporting_as(&reporting).start(&cluster).await;
+    let guard = reporting_to(&cluster, "enforce", NO_RULES).await.start(&cluster).await;
     let rules = Some(charted_rules("configmaps,secrets,deployments.apps"));
     cluster.register(&Webhook { rules, mutate: None, ..guard.webhook() }).await;
 
@@ -114,7 +107,7 @@ async fn three_chains_are_told_and_releases_and_restarts_are_not() {
         "rollout: tls (name) > site",
     ];
     let watched = watching.stop().await;
-    assert_eq!(chains(watched["loops"].as_array().unwrap()), expected, "{watched:#}");
+    assert_eq!(chains(list(&watched["loops"])), expected, "{watched:#}");
     assert_eq!(watched["log"]["unseen"], json!([]));
 
     quiet.0.signal(Signal::TERM);
@@ -122,26 +115,23 @@ async fn three_chains_are_told_and_releases_and_restarts_are_not() {
     assert!(!unsettled.contains("kube-controller-manager"), "{unsettled}");
 
     let log = cluster.audit_log();
-    let scan = async |format| loopguard(&cluster, &["scan", format, log.to_str().unwrap()]).await;
+    let scan = async |format| loopguard(&cluster, &["scan", format, &log]).await;
     let scanned: Value = serde_json::from_str(&scan("-ojson").await).unwrap();
-    assert_eq!(chains(scanned["loops"].as_array().unwrap()), expected, "{scanned:#}");
+    assert_eq!(chains(list(&scanned["loops"])), expected, "{scanned:#}");
     assert_has(&scan("-ohtml").await, &["<figure class=\"chain\"", "<strong>secret shop/tls<"]);
 
     until("three rows", async || chains(&cluster.writeloops().await) == expected).await;
     let rows = cluster.writeloops().await;
     let row = rows.iter().find(|row| row["sampleObjects"][0]["name"] == "console").unwrap();
-    assert_eq!((&row["chain"]["rollouts"], &row["action"]), (&json!(4), &json!("reported")));
+    assert_json(row, &json!({"chain/rollouts": 4, "action": "reported"}));
     let name = row["name"].as_str().unwrap();
     let explained = loopguard(&cluster, &["explain", name]).await;
     let story = ["deployment shop/console has rolled 4 times", "Fix: in ops:console, sort"];
     assert_has(&explained, &story);
     loopguard(&cluster, &["allow", name]).await;
     until("the decision", async || {
-        guard
-            .loops()
-            .await
-            .iter()
-            .any(|found| found["name"] == name && found["action"] == "allowed")
+        let loops = guard.loops().await;
+        loops.iter().any(|found| found["name"] == name && found["action"] == "allowed")
     })
     .await;
     for said in [watched.to_string(), scanned.to_string(), json!(rows).to_string()] {

@@ -1,8 +1,5 @@
 //! An API server that is full, and a cluster that has two.
 
-use k8s_openapi::api::core::v1::Secret;
-use kube::api::PostParams;
-use testbed::{free_port, parse};
 use tokio::{net::TcpListener, task::JoinSet};
 
 use super::{faults::*, *};
@@ -10,7 +7,7 @@ use super::{faults::*, *};
 #[tokio::test]
 async fn a_server_with_many_requests_in_flight_is_asked_for_no_dump_of_them() {
     let rules = "{level: Metadata, nonResourceURLs: ['/debug/*']}";
-    let cluster = audited(rules, Options::default()).await;
+    let cluster = Cluster::audited(rules).await;
     let sides = fight(&cluster).await;
     // A webhook that never answers keeps each create of a Secret in flight.
     let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -35,13 +32,13 @@ async fn a_server_with_many_requests_in_flight_is_asked_for_no_dump_of_them() {
     cluster.apply(&hook.to_string());
     let mut creates = JoinSet::new();
     for n in 0..250 {
-        let secrets = cluster.admin().api::<Secret>("shop");
-        let secret = parse(json!({"metadata": {"name": format!("waiting-{n}")}}));
+        let admin = cluster.admin().clone();
+        let secret = json!({"metadata": {"name": format!("waiting-{n}")}});
         creates.spawn(async move {
             // Their timeouts must not all come at once.
             tokio::time::sleep(Duration::from_millis(n * 40)).await;
             for _ in 0..100 {
-                secrets.create(&PostParams::default(), &secret).await.ok();
+                admin.send("POST", &path_in("shop", "secrets"), &secret).await.ok();
             }
         });
     }
@@ -49,7 +46,7 @@ async fn a_server_with_many_requests_in_flight_is_asked_for_no_dump_of_them() {
 
     let watching =
         Watching::start(&cluster, cluster.admin(), &["cm", "--for=10m", "--details"]).await;
-    let log = || std::fs::read_to_string(cluster.audit_log()).unwrap();
+    let log = || cluster.audit_text();
     until("three tries", async || log().matches("dump_priority_levels").count() >= 6).await;
     some_rounds(&sides).await;
     watching.0.signal(Signal::INT);
@@ -61,9 +58,9 @@ async fn a_server_with_many_requests_in_flight_is_asked_for_no_dump_of_them() {
 #[tokio::test]
 async fn a_storm_on_either_of_two_api_servers_is_counted_and_named() {
     // Both servers give this as their address.
-    let flags = vec!["--external-hostname=api.invalid:443".into()];
-    let cluster = Cluster::start_with(Options { flags, ..Options::default() }).await;
-    let ports = [port_of(&cluster), free_port()];
+    let options = Options::default().flag("--external-hostname=api.invalid:443");
+    let cluster = Cluster::start_with(options).await;
+    let ports = [cluster.port(), free_port()];
     let _second = cluster.another_api_server(ports[1]);
     let balancer = Relay::balancing(ports.into());
     let mut tasks = JoinSet::new();
@@ -74,8 +71,8 @@ async fn a_storm_on_either_of_two_api_servers_is_counted_and_named() {
     let mut users = Vec::new();
     for (name, port) in ["first", "second"].into_iter().zip(ports) {
         let lister = cluster.account("ops", name).await;
-        let file = kube::config::Kubeconfig::read_from(through(&cluster, &lister, port).kubeconfig)
-            .unwrap();
+        let file =
+            kube::config::Kubeconfig::read_from(cluster.through(&lister, port).kubeconfig).unwrap();
         let config = kube::Config::from_custom_kubeconfig(file, &Default::default()).await.unwrap();
         let client = kube::Client::try_from(config).unwrap();
         let list = async move || {
@@ -91,11 +88,11 @@ async fn a_storm_on_either_of_two_api_servers_is_counted_and_named() {
         users.push(lister.username);
     }
 
-    let watcher = through(&cluster, cluster.admin(), balancer.port);
+    let watcher = cluster.through(cluster.admin(), balancer.port);
     let report =
         Watching::start(&cluster, &watcher, &["cm", "--for=30s", "-ojson"]).await.json().await;
     assert_eq!(report["watch"]["servers"], 2, "{report:#}");
-    let readers = report["readers"].as_array().unwrap();
+    let readers = list(&report["readers"]);
     assert!(readers[0]["listStorm"] == true, "{report:#}");
     for user in users {
         assert!(readers.iter().any(|reader| reader["user"] == user), "{report:#}");

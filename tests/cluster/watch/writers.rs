@@ -1,13 +1,8 @@
 //! The controllers that a watch is to name, and those that it is to leave alone.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use k8s_openapi::api::core::v1::{Secret, ServiceAccount};
-use kube::{
-    Api,
-    api::{Patch, PatchParams, PostParams},
-    runtime::{WatchStreamExt, watcher},
-};
-use testbed::{Authority, Controller, Syncer, parse};
+use k8s_openapi::api::core::v1::Secret;
+use kube::runtime::{WatchStreamExt, watcher};
 use tokio::{
     task::JoinSet,
     time::{interval, sleep},
@@ -34,10 +29,9 @@ pub async fn heartbeat_and_lock(cluster: &Cluster, account: &Account) -> [Contro
 
 /// Updates a ServiceAccount to what it is, for ever.
 pub async fn send_no_ops(account: &Account, per_minute: u32) {
-    let api = account.api::<ServiceAccount>("ops");
     let mut ticks = interval(Duration::from_secs(60) / per_minute);
     loop {
-        api.patch("idle", &PatchParams::default(), &Patch::Merge(json!({}))).await.unwrap();
+        account.patch(&path_in("ops", "serviceaccounts/idle"), json!({})).await;
         ticks.tick().await;
     }
 }
@@ -83,11 +77,9 @@ pub async fn keystore_fight(
     owner: &Account,
     lister: &Account,
 ) -> JoinSet<()> {
-    let issuer = PostParams { field_manager: Some("issuer".into()), ..PostParams::default() };
     for name in (1..200).map(|n| format!("other-{n}")).chain(["a-tls".into()]) {
-        let secret =
-            parse(json!({"metadata": {"name": name}, "data": {"tls.key": encoded(PLANTED)}}));
-        cluster.admin().api::<Secret>("ops").create(&issuer, &secret).await.unwrap();
+        let secret = json!({"metadata": {"name": name}, "data": {"tls.key": encoded(PLANTED)}});
+        cluster.admin().post(&path_in("ops", "secrets?fieldManager=issuer"), secret).await;
     }
     let events = |account: &Account| {
         let config = watcher::Config::default().fields("metadata.name=a-tls");
@@ -95,27 +87,25 @@ pub async fn keystore_fight(
     };
     let mut tasks = JoinSet::new();
     for (account, manager, adds) in [(adder, "keystore-operator", true), (owner, "issuer", false)] {
-        let (api, mut events) = (account.api::<Secret>("ops"), events(account));
-        let params = PatchParams { field_manager: Some(manager.into()), ..PatchParams::default() };
+        let (account, mut events) = (account.clone(), events(account));
+        let path = path_in("ops", &format!("secrets/a-tls?fieldManager={manager}"));
         tasks.spawn(async move {
             while let Some(Ok(secret)) = events.next().await {
                 if secret.data.unwrap().contains_key("keystore.jks") != adds {
                     sleep(Duration::from_millis(60)).await;
                     let keystore =
                         adds.then(|| encoded(&format!("{PLANTED}{}", fastrand::u64(..))));
-                    let patch = Patch::Merge(json!({"data": {"keystore.jks": keystore}}));
+                    let patch = json!({"data": {"keystore.jks": keystore}});
                     // A block may reject it.
-                    api.patch("a-tls", &params, &patch).await.ok();
+                    account.send("PATCH", &path, &patch).await.ok();
                 }
             }
         });
     }
     let (lister, mut events) = (lister.clone(), events(lister).ready_chunks(100));
     tasks.spawn(async move {
-        let url = Api::<Secret>::all(lister.client.clone()).resource_url().to_owned();
         while events.next().await.is_some() {
-            let request = axum::http::Request::get(&url).body(Vec::new()).unwrap();
-            lister.client.request_text(request).await.unwrap();
+            lister.get_text("/api/v1/secrets").await.unwrap();
         }
     });
     tasks

@@ -3,17 +3,19 @@
 use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::api::authorization::v1::SubjectAccessReview;
-use k8s_openapi::api::core::v1::{Pod, ServiceAccount};
-use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding};
-use kube::api::PostParams;
-use kube::{Api, Client, Resource};
+use futures::future::join_all;
+use k8s_openapi::{
+    NamespaceResourceScope,
+    api::{
+        authorization::v1::SubjectAccessReview,
+        core::v1::{Pod, ServiceAccount},
+        rbac::v1::{ClusterRole, ClusterRoleBinding},
+    },
+};
+use kube::{Api, Client, Resource, api::PostParams};
 use serde_json::{Value, json};
 
-use crate::cluster::put;
-use crate::plane::Plane;
-use crate::{Cluster, http, parse, until};
+use crate::{Cluster, cluster::put, http, parse, plane::Plane, until};
 
 /// A user of the API server. Its client does not retry a 429.
 #[derive(Clone)]
@@ -49,6 +51,11 @@ impl Account {
         }
     }
 
+    /// The flag that has a command act as this account.
+    pub fn flag(&self) -> String {
+        format!("--kubeconfig={}", self.kubeconfig.display())
+    }
+
     /// This account's view of one kind in one namespace.
     pub fn api<K>(&self, namespace: &str) -> Api<K>
     where
@@ -71,6 +78,24 @@ impl Cluster {
         let everything = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]);
         self.grant(&account, everything).await;
         account
+    }
+
+    /// One such account for each name.
+    pub async fn accounts<const N: usize>(
+        &self,
+        namespace: &str,
+        names: [&str; N],
+    ) -> [Account; N] {
+        let accounts = join_all(names.map(|name| self.account(namespace, name))).await;
+        std::array::from_fn(|at| accounts[at].clone())
+    }
+
+    /// `account`, with a kubeconfig that names another port on loopback.
+    pub fn through(&self, account: &Account, port: u16) -> Account {
+        let text = std::fs::read_to_string(&account.kubeconfig).unwrap();
+        let text = text.replace(self.url(), &format!("https://127.0.0.1:{port}"));
+        let kubeconfig = self.scratch().write(&format!("kubeconfig-{:x}", fastrand::u64(..)), text);
+        Account { kubeconfig, ..account.clone() }
     }
 
     /// A service account, new or not, with no more rights than it had.

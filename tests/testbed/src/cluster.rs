@@ -4,11 +4,10 @@ use std::{
     fmt::Debug,
     path::{Path, PathBuf},
     process::{Command, Output},
-    sync::{Arc, LazyLock, MutexGuard},
+    sync::{Arc, LazyLock, Mutex, MutexGuard},
     time::Instant,
 };
 
-use axum::http::Request;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{
     Api, Client, Resource,
@@ -18,8 +17,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::{
-    Account, Authority, Options, PATIENCE, Process, Scratch, metric,
+    Account, Authority, Options, PATIENCE, Process, ROOT, Scratch, metric, path_in,
     plane::{Plane, Reach},
+    pool,
+    pool::Reusable,
     stdout, tool, until,
 };
 
@@ -27,14 +28,41 @@ use crate::{
 pub struct Cluster {
     admin: Account,
     pub(crate) plane: Arc<Plane>,
+    scratch: Scratch,
+    /// It is there while the control plane is fit for another test.
+    reusable: Mutex<Option<Reusable>>,
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        if !std::thread::panicking()
+            && let Some(reusable) = self.reusable.lock().unwrap().take()
+        {
+            pool::give_back(reusable);
+        }
+    }
 }
 
 impl Cluster {
-    /// A control plane for this test alone.
+    /// An empty control plane, which no other test uses at the same time.
     pub async fn start() -> Self {
-        Self::start_with(Options::default()).await
+        let reused = pool::take().await;
+        let cluster = match &reused {
+            Some(reused) => Self::join(reused.plane.clone()).await,
+            None => Self::start_with(Options::default()).await,
+        };
+        let new =
+            Reusable { plane: cluster.plane.clone(), clean_revision: cluster.revision().await };
+        *cluster.reusable.lock().unwrap() = reused.or(Some(new));
+        cluster
     }
 
+    /// A new control plane whose audit log has these rules.
+    pub async fn audited(rules: &str) -> Self {
+        Self::start_with(Options::audited(rules)).await
+    }
+
+    /// A new control plane, which ends with this test.
     pub async fn start_with(options: Options) -> Self {
         Self::join(Arc::new(Plane::spawn(options, Reach::Loopback))).await
     }
@@ -49,16 +77,13 @@ impl Cluster {
 
     pub(crate) async fn join(plane: Arc<Plane>) -> Self {
         let admin = Account::new(&plane, "admin", &plane.admin_token);
-        let cluster = Self { admin, plane };
+        let cluster = Self { admin, plane, scratch: Scratch::default(), reusable: None.into() };
         cluster.ready().await;
         cluster
     }
 
     async fn ready(&self) {
-        let answers = async |path| {
-            let request = Request::get(path).body(Vec::new()).unwrap();
-            self.client().request_text(request).await.is_ok()
-        };
+        let answers = async |path| self.admin.get_text(path).await.is_ok();
         until("the API server to be ready", async || {
             self.plane.assert_running();
             answers("/readyz").await && answers("/api/v1/namespaces/default").await
@@ -85,30 +110,53 @@ impl Cluster {
         &self.plane.url
     }
 
+    pub fn port(&self) -> u16 {
+        self.url().rsplit(':').next().unwrap().parse().unwrap()
+    }
+
+    /// The private key with which the API server signs tokens.
+    pub fn signing_key(&self) -> PathBuf {
+        self.plane.scratch.join("accounts.key")
+    }
+
     /// The CA of the API server's certificate, and of the replicas'.
     pub fn authority(&self) -> &Authority {
         &self.plane.authority
     }
 
-    /// A directory that lasts as long as the control plane.
+    /// A directory for this test alone.
     pub fn scratch(&self) -> &Scratch {
-        &self.plane.scratch
+        &self.scratch
     }
 
     /// Written only with [`Options::audit_policy`].
-    pub fn audit_log(&self) -> PathBuf {
-        self.scratch().join("audit.log")
+    pub fn audit_log(&self) -> String {
+        self.plane.scratch.join("audit.log").display().to_string()
     }
 
-    /// The sum of one of the API server's own metrics, over loopguard's webhooks.
-    pub async fn webhook_metric(&self, name: &str) -> f64 {
-        let request = Request::get("/metrics").body(Vec::new()).unwrap();
-        let page = self.client().request_text(request).await.expect("the API server's metrics");
-        metric(&page, name, &[".loopguard.dev"])
+    /// What the audit log holds so far.
+    pub fn audit_text(&self) -> String {
+        std::fs::read_to_string(self.audit_log()).unwrap()
+    }
+
+    /// The same as events. The last line may be half written.
+    pub fn audit_events(&self) -> Vec<Value> {
+        self.audit_text().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+
+    /// The sum of one of the API server's own metrics, over the series with these labels.
+    pub async fn metric(&self, name: &str, labels: &[&str]) -> f64 {
+        metric(&self.admin.get_text("/metrics").await.expect("the metrics"), name, labels)
+    }
+
+    /// The Events of a namespace.
+    pub async fn events(&self, namespace: &str) -> Vec<Value> {
+        self.admin.items(&path_in(namespace, "events")).await
     }
 
     /// The process, to read its log, or to kill or freeze it.
     pub fn api_server(&self) -> MutexGuard<'_, Process> {
+        self.reusable.lock().unwrap().take();
         self.plane.api_server()
     }
 
@@ -136,6 +184,19 @@ impl Cluster {
     /// Runs kubectl, which must succeed, and gives what it printed.
     pub fn kubectl(&self, args: &[&str]) -> String {
         stdout(self.command(tool("kubectl")).args(args))
+    }
+
+    /// Applies one operation of a JSON patch. `target` has kubectl's words for the object.
+    pub fn json_patch(&self, target: &str, op: &str, path: &str, value: impl Into<Value>) {
+        let patch = json!([{"op": op, "path": path, "value": value.into()}]).to_string();
+        let args = ["patch", "--type=json", "-p", &patch].into_iter().chain(target.split(' '));
+        self.kubectl(&Vec::from_iter(args));
+    }
+
+    /// Applies a shipped file of `manifests/base`.
+    pub fn apply_shipped(&self, file: &str) {
+        let path = format!("{ROOT}/manifests/base/{file}");
+        self.kubectl(&["apply", "--server-side", "--force-conflicts", "-f", &path]);
     }
 
     /// `kubectl apply` of YAML or JSON.

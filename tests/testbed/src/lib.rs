@@ -15,10 +15,12 @@ mod manager;
 mod node;
 mod paste;
 mod plane;
+mod pool;
 mod process;
 mod relay;
 mod replica;
 mod reporting;
+mod requests;
 mod review;
 mod rivals;
 mod scratch;
@@ -41,6 +43,8 @@ pub use plane::Options;
 pub use process::{Process, Signal, free_port, stdout};
 pub use relay::Relay;
 pub use replica::{Replica, Serve};
+pub use reporting::WRITELOOPS;
+pub use requests::{assert_json, list, path_in, text};
 pub use review::Review;
 pub use rivals::{ROOT_CA, Rival};
 pub use scratch::Scratch;
@@ -56,4 +60,9 @@ pub fn assert_has(text: &str, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part) || unwrapped.contains(part), "{part:?} is not in:\n{text}");
     }
+}
+
+/// `text` on one line, with one space between words.
+pub fn squeezed(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
 }

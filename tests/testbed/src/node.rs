@@ -102,7 +102,7 @@ impl Node {
     }
 
     async fn start_containerd(&mut self) {
-        let scratch = self.cluster.scratch();
+        let scratch = &self.cluster.plane.scratch;
         let network = json!({"cniVersion": "0.4.0", "name": BRIDGE, "plugins": [{
             "type": "bridge",
             "bridge": BRIDGE,
@@ -159,8 +159,8 @@ impl Node {
             "imageGCHighThresholdPercent": 100,
             "localStorageCapacityIsolation": false,
         });
-        self.cluster.scratch().write("kubelet.json", kubelet.to_string());
-        self.cluster.scratch().write("root-ca.crt", self.cluster.authority().pem());
+        self.cluster.plane.scratch.write("kubelet.json", kubelet.to_string());
+        self.cluster.plane.scratch.write("root-ca.crt", self.cluster.authority().pem());
         let alone = "--leader-elect=false --secure-port=0";
         for (program, flags) in [
             ("kube-controller-manager", format!("{alone} --root-ca-file=root-ca.crt")),
@@ -182,7 +182,8 @@ impl Node {
     fn run(&mut self, command: &mut Command) {
         let name = Path::new(command.get_program()).file_name().expect("a program's name");
         let log = self.logs.join(name).with_extension("log");
-        self.daemons.push(Process::spawn(command.current_dir(self.cluster.scratch().path()), &log));
+        self.daemons
+            .push(Process::spawn(command.current_dir(self.cluster.plane.scratch.path()), &log));
     }
 }
 
@@ -191,7 +192,7 @@ impl Drop for Node {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let api_server =
-                [self.cluster.scratch().join("apiserver.log"), self.cluster.audit_log()];
+                [self.cluster.plane.scratch.join("apiserver.log"), self.cluster.audit_log().into()];
             let mut copy = Command::new("cp");
             copy.args(["-r", "/var/log/pods"]).args(api_server).arg(&self.logs).status().ok();
             eprintln!("The logs of the node and its pods are in {}", self.logs.display());

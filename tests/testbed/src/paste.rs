@@ -7,7 +7,7 @@ use crate::{Cluster, stdout, tool};
 /// The lines to paste under the first heading of `report` that has `words`.
 pub fn under(report: &str, words: &str) -> Option<String> {
     let lines = report.split_once(words)?.1.lines().skip_while(|line| !line.starts_with("    "));
-    Some(Vec::from_iter(lines.take_while(|line| line.starts_with("    "))).join("\n"))
+    Some(Vec::from_iter(lines.map_while(|line| line.strip_prefix("    "))).join("\n"))
 }
 
 impl Cluster {

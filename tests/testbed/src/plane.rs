@@ -1,7 +1,9 @@
 //! The etcd and kube-apiserver processes.
 
-use std::process::Command;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{
+    process::Command,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
 
 use crate::{Authority, Process, Scratch, certs, free_port, node, tool};
 
@@ -14,6 +16,25 @@ pub struct Options {
     pub version: Option<String>,
     /// More flags for kube-apiserver.
     pub flags: Vec<String>,
+}
+
+impl Options {
+    /// With an audit policy that has these rules, in YAML and with commas between them.
+    pub fn audited(rules: &str) -> Self {
+        let policy = format!("apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{rules}]");
+        Self { audit_policy: Some(policy), ..Self::default() }
+    }
+
+    /// With the oldest kube-apiserver that is supported.
+    pub fn oldest(self) -> Self {
+        Self { version: Some("1.23.6".into()), ..self }
+    }
+
+    /// With one more flag for kube-apiserver.
+    pub fn flag(mut self, flag: &str) -> Self {
+        self.flags.push(flag.into());
+        self
+    }
 }
 
 /// Who can reach an API server.
@@ -49,6 +70,7 @@ pub(crate) struct Plane {
     etcd: Mutex<Process>,
     command: Mutex<Command>,
     pub(crate) url: String,
+    pub(crate) etcd_url: String,
     pub(crate) admin_token: String,
     pub(crate) authority: Authority,
     pub(crate) scratch: Scratch,
@@ -103,6 +125,7 @@ impl Plane {
             etcd: etcd.into(),
             command: command.into(),
             url: format!("https://127.0.0.1:{port}"),
+            etcd_url,
             admin_token,
             authority,
             scratch,

@@ -4,7 +4,7 @@ use std::{
     io::{self, Read, Write},
     net::{Shutdown, TcpListener, TcpStream},
     sync::{
-        Arc, Weak,
+        Arc, Mutex, Weak,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     thread,
@@ -15,6 +15,7 @@ use std::{
 pub struct Relay {
     pub port: u16,
     stalled: Arc<AtomicBool>,
+    targets: Arc<Mutex<Vec<u16>>>,
 }
 
 impl Relay {
@@ -28,9 +29,14 @@ impl Relay {
         let port = listener.local_addr().expect("its address").port();
         let stalled = Arc::<AtomicBool>::default();
         let state = Arc::downgrade(&stalled);
+        let targets = Arc::new(Mutex::new(targets));
+        let current = Arc::clone(&targets);
         thread::spawn(move || {
             let callers = listener.incoming().flatten().take_while(|_| state.strong_count() > 0);
-            for (caller, target) in callers.zip(targets.into_iter().cycle()) {
+            for (number, caller) in callers.enumerate() {
+                let Some(&target) = current.lock().unwrap().iter().cycle().nth(number) else {
+                    continue;
+                };
                 let Ok(callee) = TcpStream::connect(("127.0.0.1", target)) else { continue };
                 let (caller, callee) = (Arc::new(caller), Arc::new(callee));
                 for (from, to) in [(caller.clone(), callee.clone()), (callee, caller)] {
@@ -42,7 +48,12 @@ impl Relay {
                 }
             }
         });
-        Self { port, stalled }
+        Self { port, stalled, targets }
+    }
+
+    /// Gives new connections to this port alone. Those that are open stay.
+    pub fn retarget(&self, target: u16) {
+        *self.targets.lock().unwrap() = vec![target];
     }
 
     /// While it is stalled, connections stay open and nothing arrives.

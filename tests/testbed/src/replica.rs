@@ -39,7 +39,7 @@ impl Serve {
 
     /// Reports to the cluster as `account`.
     pub fn reporting_as(self, account: &Account) -> Self {
-        self.arg(&format!("--kubeconfig={}", account.kubeconfig.display()))
+        self.arg(&account.flag())
     }
 
     /// Serves the hooks on this port, and not on any free one.

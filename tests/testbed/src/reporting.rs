@@ -1,29 +1,15 @@
 //! A cluster that replicas can report to, and what it has stored.
 
-use std::path::Path;
-
-use axum::http::Request;
 use serde_json::Value;
 
-use crate::{Account, Cluster, ROOT, until};
+use crate::{Account, Cluster, until};
 
 impl Cluster {
     /// Installs the shipped CRD and RBAC, and gives the guard's own service account.
     pub async fn install_reporting(&self) -> Account {
-        self.install_reporting_from(ROOT.as_ref()).await
-    }
-
-    /// The same, from the source tree of another version.
-    pub async fn install_reporting_from(&self, source: &Path) -> Account {
         self.namespace("loopguard").await;
-        for file in ["crd.yaml", "rbac.yaml"] {
-            self.kubectl(&[
-                "apply",
-                "--server-side",
-                "-f",
-                &format!("{}/manifests/base/{file}", source.display()),
-            ]);
-        }
+        self.apply_shipped("crd.yaml");
+        self.apply_shipped("rbac.yaml");
         let account = self.plain_account("loopguard", "loopguard").await;
         until("WriteLoops to be served", async || account.get(WRITELOOPS).await.is_ok()).await;
         account
@@ -50,14 +36,4 @@ impl Cluster {
     }
 }
 
-const WRITELOOPS: &str = "/apis/loopguard.dev/v1alpha1/writeloops";
-
-impl Account {
-    pub async fn get(&self, path: &str) -> kube::Result<Value> {
-        self.client.request(Request::get(path).body(Vec::new()).unwrap()).await
-    }
-
-    pub async fn items(&self, path: &str) -> Vec<Value> {
-        crate::parse(self.get(path).await.expect("a list")["items"].take())
-    }
-}
+pub const WRITELOOPS: &str = "/apis/loopguard.dev/v1alpha1/writeloops";
