@@ -39,7 +39,8 @@ demo: ## Stop a real controller fight on a real API server, on loopback
 	@cargo run --locked --quiet --example demo
 
 check: ## Run the core's tests and the snapshots. Needs no Kubernetes
-	cargo test --locked --profile dev $(PACKAGES) --lib -- --skip sim:: --skip block::tests::verdicts --skip watch::tests::polling
+	cargo test --locked --profile dev $(PACKAGES) --lib -- --skip sim:: --skip block::tests::verdicts
+	cargo test --locked --profile dev $(PACKAGES) --lib sim::tests::pages
 	cargo test --locked --profile dev --test binary -- scan:: layout::
 
 test: ## Run all tests but those of the targets below, against a real control plane

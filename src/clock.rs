@@ -1,6 +1,7 @@
 //! The time of day, for the parts that may ask.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
+use tokio::time::Instant;
 
 use kube::api::ObjectMeta;
 use loopguard_core::time::Time;

@@ -113,7 +113,15 @@ pub async fn scaling() {
         })
         .await;
         let turns = (0..2).map(|version| Review::turn(0, version));
-        let run = drive(&subject, 1, Until::Elapsed(RUN * 3), repeated(turns)).await;
+        let scrape = async {
+            while subject.admin.is_ok("/metrics").await {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+        };
+        let run = tokio::select! {
+            run = drive(&subject, 1, Until::Elapsed(RUN * 3), repeated(turns)) => run,
+            () = scrape => panic!("a scrape has failed"),
+        };
         println!("| {loops} | {:.0} µs | {:.2} ms |", run.cpu_micros(), run.millis(99.9));
     }
 

@@ -1,6 +1,7 @@
 //! What it costs that a review reaches a standby first.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
+use testbed::until;
 
 use testbed::{Cluster, Signal};
 
@@ -26,7 +27,7 @@ pub async fn all() {
     let added = latency(&replicas, "1 KiB, one at a time", 1024, 1).await;
     latency(&replicas, "1 KiB, eight at a time", 1024, 8).await;
     latency(&replicas, "1 MB, one at a time", 1_000_000, 1).await;
-    let [decider, standby] = &replicas;
+    let [leader, standby] = &replicas;
     assert!(!standby.process.log().contains("no leader"), "some reviews were not passed on");
 
     let large = largest();
@@ -35,19 +36,33 @@ pub async fn all() {
     println!("\n| Through a standby | |\n|---|---|");
     println!(
         "| 64 reviews of 12.5 MB at once ({} of 256 shed), at the peak | {:.1} MiB, and the \
-         decider {:.1} MiB |",
+         leader {:.1} MiB |",
         run.shed, peaks[1], peaks[0]
     );
 
     tokio::time::sleep(Duration::from_secs(2)).await;
-    decider.process.signal(Signal::STOP);
+    leader.process.signal(Signal::STOP);
     let run = drive(standby, 1, Until::Count(100), distinct(&of_size(1024))).await;
     println!(
-        "| 100 reviews with the decider frozen | The slowest {:.0} ms, the median {:.2} ms |",
+        "| 100 reviews with the leader frozen | The slowest {:.0} ms, the median {:.2} ms |",
         run.millis(99.0),
         run.millis(50.0)
     );
     assert!(added <= MAX_ADDED_MILLIS && peaks[1] <= MAX_PEAK_MIB && run.millis(99.0) <= 250.0);
+    drop((replicas, cluster));
+
+    for (fate, signal, most_seconds) in
+        [("shuts down", Signal::TERM, 3.0), ("is killed", Signal::KILL, 30.0)]
+    {
+        let cluster = Cluster::start().await;
+        let [leader, standby] = Subject::replicas(&cluster).await;
+        let signalled = Instant::now();
+        leader.process.signal(signal);
+        until("a takeover", async || standby.process.log().contains("is the leader")).await;
+        let seconds = signalled.elapsed().as_secs_f64();
+        println!("| From when the leader {fate} until the standby leads | {seconds:.1} s |");
+        assert!(seconds < most_seconds);
+    }
 }
 
 /// Prints a row for each replica, and gives the milliseconds that the standby adds at the median.
@@ -58,7 +73,7 @@ async fn latency(replicas: &[Subject; 2], load: &str, size: usize, connections: 
         let next = |n, body: &mut Vec<u8>| make((turn << 16) + n, body);
         runs[at].absorb(drive(&replicas[at], connections, Until::Elapsed(TURN), next).await);
     }
-    for (name, run) in ["the decider", "a standby"].iter().zip(&runs) {
+    for (name, run) in ["the leader", "a standby"].iter().zip(&runs) {
         assert_eq!(run.shed, 0);
         println!(
             "| {load} | {name} | {:.0} µs | {:.2} ms | {:.2} ms | {:.2} ms |",

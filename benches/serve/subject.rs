@@ -13,6 +13,8 @@ pub const ALL: [&str; 3] = ["floor", "loopguard", "OPA"];
 pub struct Subject {
     pub process: Process,
     pub port: u16,
+    /// Only loopguard answers there.
+    pub admin: Http,
     pub path: &'static str,
     pub authority: Vec<u8>,
     _scratch: Scratch,
@@ -25,8 +27,7 @@ impl Subject {
 
     /// A leader and its standby.
     pub async fn replicas(cluster: &Cluster) -> [Self; 2] {
-        let kubeconfig = cluster.install_reporting().await.kubeconfig;
-        let flags = [format!("--kubeconfig={}", kubeconfig.display())];
+        let flags = [cluster.install_reporting().await.flag()];
         let start = async |sign: &str| {
             let replica = Self::start_with("loopguard", cluster.authority(), &flags).await;
             until(sign, async || replica.process.log().contains(sign)).await;
@@ -46,6 +47,7 @@ impl Subject {
         {
             scratch.write(file, content);
         }
+        let admin = format!("127.0.0.1:{}", free_port());
         let (program, args) = match name {
             "floor" => (std::env::current_exe().unwrap(), format!("floor {port}")),
             "OPA" => (
@@ -58,7 +60,7 @@ impl Subject {
             _ => (
                 env!("CARGO_BIN_EXE_loopguard").into(),
                 format!(
-                    "serve --mode=enforce --listen=127.0.0.1:{port} --admin-listen=127.0.0.1:0 \
+                    "serve --mode=enforce --listen=127.0.0.1:{port} --admin-listen={admin} \
                      --tls-cert=tls.crt --tls-key=tls.key"
                 ),
             ),
@@ -76,6 +78,7 @@ impl Subject {
         Self {
             process,
             port,
+            admin: Http::new(&format!("http://{admin}"), authority),
             path: if name == "OPA" { "/" } else { "/validate" },
             authority: authority.der(),
             _scratch: scratch,

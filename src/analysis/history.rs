@@ -19,11 +19,10 @@ use loopguard_core::{
         FieldId, Fingerprint, Keys, Object, ObjectRef, Operation, Orders, Outline, Request,
         Section, Snapshot, Subresource, Write, Writer,
     },
-    finding::{Difference, Loop, MAX_SIDES, Sample, Shape, Side},
+    finding::{Difference, Evidence, Loop, MAX_SIDES, Sample, Shape, Side},
     meter::Period,
     policy::{Mode, Policy, Thresholds},
     table::Lru,
-    text::sorted_set,
     time::{SECOND, TEN_SECONDS, Time},
 };
 
@@ -246,21 +245,15 @@ pub fn suspected(history: &ObservedObjects, thresholds: &Thresholds, now: Time) 
             secrets.retain(|(_, hidden)| is_as_fast_as_a_fight(hidden.largest_burst, thresholds));
         }
         let writer = manager.as_deref().map_or(Writer::Unknown, Writer::Manager);
-        let mut parts = secrets.iter().map(|(object, hidden)| {
-            Loop::of_object(
-                Shape::Churn,
-                (*object).clone(),
-                hidden.all,
-                vec![Side::of(writer, hidden.all)],
-            )
-        });
-        let Some(mut found) = parts.next() else { continue };
-        parts.for_each(|part| found.absorb(part));
-        let namespaces = sorted_set(secrets.iter().map(|(object, _)| &object.namespace));
-        found.add_namespaces([], namespaces.len() as u64);
-        found.conclude(now);
-        let object_count = secrets.len() as u64;
-        loops.push(Loop { fields: vec!["data".into()], suspected: true, object_count, ..found });
+        let mut evidence = Evidence::default();
+        for (object, hidden) in secrets {
+            let sides = vec![Side::of(writer, hidden.all)];
+            evidence.add(Loop::of_object(Shape::Churn, object.clone(), hidden.all, sides));
+        }
+        if let Some(mut found) = evidence.finding().cloned() {
+            found.conclude(now);
+            loops.push(Loop { fields: vec!["data".into()], suspected: true, ..found });
+        }
     }
     loops
 }
@@ -409,18 +402,16 @@ impl EventReader {
         let namespace = namespace.unwrap_or_default();
         let object = ObjectRef { uid: "", resource, namespace, name: "" };
         let request = Request { subresource: part, ..unsigned(Operation::Update, object) };
-        self.exempts(Write::bare(request, &self.keys, Time::default()))
+        self.policy.exempts(Write::bare(request, &self.keys, Time::default()))
     }
 
     /// Whether the policy exempts `writer`'s part in a loop. The guard could not tell: a rule may
     /// name an account, and an event does not.
     pub fn exempts_writer(&self, writer: Writer<'_>, found: &Loop) -> bool {
-        found.sample_objects.iter().all(|sample| self.exempts(found.typical_write(writer, sample)))
-    }
-
-    fn exempts(&self, mut write: Write<'_>) -> bool {
-        self.policy.apply(&mut write, Mode::Audit);
-        write.is_exempt
+        found
+            .sample_objects
+            .iter()
+            .all(|sample| self.policy.exempts(found.typical_write(writer, sample)))
     }
 }
 

@@ -10,7 +10,6 @@ use kube::{
 use loopguard_core::{
     change::ANNOTATION,
     finding::{Loop, Workloads},
-    policy::Scope,
     text::{listed, shell},
     time::Time,
 };
@@ -20,10 +19,7 @@ use crate::{
     clock,
     cluster::{Cluster, unreadable},
     store::WriteLoop,
-    view::{
-        describe::{answer, evidence, show_fixes},
-        output::Output,
-    },
+    view::{describe::explain, output::Output},
 };
 
 #[derive(Serialize)]
@@ -55,16 +51,14 @@ pub async fn run(cluster: &Cluster, name: &str, output: Output) -> anyhow::Resul
             page.line(&format!("{name} is also in {}.", listed(&others)));
             page.line("");
         }
-        for decision in write_loop.decisions(now) {
-            page.line(&decision.describe(now).to_string());
-            page.facts(decision.scope.iter().flat_map(Scope::describe));
-            page.line("");
-        }
-        answer(page, &found);
-        evidence(page, &found, workloads);
-        show_fixes(page, found.commands());
-        show_fixes(page, context.offers(&found));
-        show_fixes(page, found.fixes());
+        explain(
+            page,
+            &write_loop.decisions(now).collect::<Vec<_>>(),
+            &found,
+            workloads,
+            &context,
+            now,
+        );
     })
 }
 

@@ -76,7 +76,8 @@ impl Args {
     async fn check(&self, login: &Login, options: Options) -> anyhow::Result<QuietOutcome> {
         let silence = span(options.span);
         let settle = self.settle.unwrap_or(options.span);
-        let mut check = QuietCheck::start(login, options, settle).await?;
+        let stream = options.open(login).await?;
+        let mut check = QuietCheck::start(Some(login), stream, options, settle).await?;
         let mut signals = Signals::listen()?;
         let settle = span(settle);
         writeln!(anstream::stderr(), "Watching for {silence} of quiet, to begin within {settle}.")

@@ -3,10 +3,7 @@
 //! Only a review proves that the API server reaches the guard. A *span* runs from one review to a
 //! later one, with no long silence between. The Lease holds the spans.
 
-use std::{
-    str::FromStr,
-    time::{Duration, Instant},
-};
+use std::{str::FromStr, time::Duration};
 
 use derive_more::Display;
 use k8s_openapi::{
@@ -19,7 +16,7 @@ use loopguard_core::{
     time::{MINUTE, TEN_SECONDS, Time},
 };
 use parking_lot::Mutex;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::{clock, k8s::errors::cause, store::reporter::REQUEST_TIMEOUT};
 
@@ -358,5 +355,55 @@ fn a_silence_counts_only_if_it_is_short_for_the_period() {
         let mut lease = Lease::default();
         reviews.into_iter().for_each(|minute| record_review(&mut lease, at(minute)));
         assert_eq!(between(&lease, at(since), at(day)), MINUTE * minutes, "{case}");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use axum::{Json, Router, routing::get};
+    use loopguard_core::time::SECOND;
+
+    use super::*;
+
+    /// An API server with one Lease, which is vacant.
+    fn server() -> Client {
+        let stored = Arc::new(Mutex::new(Lease::default()));
+        stored.lock().metadata.resource_version = Some("0".into());
+        let written = Arc::clone(&stored);
+        let write = async move |Json(mut lease): Json<Lease>| {
+            lease.metadata.resource_version = Some(fastrand::u64(..).to_string());
+            written.lock().clone_from(&lease);
+            Json(lease)
+        };
+        let lease = get(async move || Json(stored.lock().clone())).put(write);
+        Client::new(Router::new().route("/{*path}", lease), "default")
+    }
+
+    async fn gets_the_lease(candidate: &Candidate) -> bool {
+        matches!(candidate.claim(|| true, None).await.unwrap(), Claim::Ours { .. })
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_lease_is_free_five_seconds_after_its_last_renewal_or_at_once_on_release() {
+        let client = server();
+        let candidate = |name, address| {
+            Candidate::new(client.clone(), &LeaseName::usual(), Holder::new(name, Some(address)))
+        };
+        let first = candidate("first", "10.0.0.1:8443");
+        let second = candidate("second", "10.0.0.2:8443");
+        for _ in 0..1000 {
+            assert!(gets_the_lease(&first).await && !gets_the_lease(&second).await);
+            sleep(RENEWAL).await;
+        }
+        sleep(SECOND * 2).await;
+        assert!(!gets_the_lease(&second).await, "four seconds have passed");
+        sleep(SECOND).await;
+        assert!(gets_the_lease(&second).await && !gets_the_lease(&first).await);
+
+        second.release().await.unwrap();
+        assert!(gets_the_lease(&first).await);
+        assert!(gets_the_lease(&candidate("restarted", "10.0.0.1:8443")).await);
     }
 }

@@ -6,17 +6,40 @@ use loopguard_core::{
     finding::{
         Action, Chain, Fix, Grouping, Loop, Namespace, Outcome, Party, Shape, Side, Turn, Workloads,
     },
+    policy::Scope,
     text::{counted, listed, rate, span},
+    time::Time,
 };
 
 use super::{
     output::{BAD, WARN, bytes},
     page::{Page, Turns},
 };
-use crate::{block::ClusterContext, clock};
+use crate::{block::ClusterContext, clock, store::resource::Decision};
 
 /// The writers that a verdict names.
 const NAMED: usize = 3;
+
+/// The page of `loopguard explain`.
+pub fn explain(
+    page: &mut Page,
+    decisions: &[Decision],
+    found: &Loop,
+    workloads: &Workloads,
+    context: &ClusterContext,
+    now: Time,
+) {
+    for decision in decisions {
+        page.line(&decision.describe(now).to_string());
+        page.facts(decision.scope.iter().flat_map(Scope::describe));
+        page.line("");
+    }
+    answer(page, found);
+    evidence(page, found, workloads);
+    show_fixes(page, found.commands());
+    show_fixes(page, context.offers(found));
+    show_fixes(page, found.fixes());
+}
 
 /// What is wrong, who does it, and the usual fix.
 pub fn answer(page: &mut Page, found: &Loop) {

@@ -18,7 +18,7 @@ use foldhash::HashMap;
 use loopguard_core::{
     change::{Keys, Request, Write},
     finding::{Loop, Shape},
-    policy::{Mode, Policy},
+    policy::Policy,
     time::Time,
 };
 
@@ -27,14 +27,14 @@ use self::{
     failures::{StuckWriters, attach_rejections},
     leases::Leases,
     overload::Overloads,
-    readers::{Audiences, LatestWrites, ResourceReads},
+    readers::{Audiences, LatestWrites, ResourceReads, WriteKind},
     requests::Tally,
 };
 pub use self::{
     failures::StuckWriter,
     lists::{ListKind, ListPace, SEATS, SLICES, STORM_LISTS_PER_MINUTE, Storm, per_minute},
     objects::{BusyObject, WriteCounts, WrittenObjects},
-    readers::{Reader, WriteKind},
+    readers::Reader,
 };
 pub use super::report::found::Logged;
 use super::{
@@ -128,11 +128,7 @@ impl<'a> Load<'a> {
         let now = event.time();
         let is_stored = event.is_stored_write();
         let writes = WriteCounts { stored: is_stored.into(), failed: event.failed().into() };
-        let is_exempt_by = |policy: &Policy| {
-            let mut write = Write::bare(request, self.keys, now);
-            policy.apply(&mut write, Mode::Audit);
-            write.is_exempt
-        };
+        let is_exempt_by = |policy: &Policy| policy.exempts(Write::bare(request, self.keys, now));
         let (entry, at) = self.objects.count(&request, writes, now, || is_exempt_by(self.policy));
         let share = &mut entry.shares[at];
         if is_stored {
@@ -152,23 +148,27 @@ impl<'a> Load<'a> {
             let ended = share.failures.on_write(event, self.policy.thresholds.gap);
             self.stuck.add(event.user, &entry.object, ended);
         }
-        KnownObject { is_exempt: share.is_exempt, created: entry.created }
-    }
-
-    /// Takes a stored write. It has no `kind` if the policy exempts it.
-    pub fn on_stored_write(
-        &mut self,
-        event: &AuditEvent<'_>,
-        request: &Request<'_>,
-        kind: Option<WriteKind>,
-    ) {
-        if let Some(kind) = kind {
-            self.latest_writes.note(event, kind);
-            if kind != WriteKind::NoOp {
-                self.overloads.on_write(request, event.bytes, event.time());
+        let known = KnownObject { is_exempt: share.is_exempt, created: entry.created };
+        if !is_stored {
+            return known;
+        }
+        // The API server keeps the version of an object that an update leaves as it was.
+        let previous_version = std::mem::replace(&mut entry.version, event.stored_version);
+        let kind = match event.verb {
+            Verb::Update if previous_version.is_some() && previous_version == entry.version => {
+                WriteKind::NoOp
             }
+            Verb::Update => WriteKind::Change,
+            _ => WriteKind::CreateOrDelete,
+        };
+        if !known.is_exempt {
+            self.latest_writes.note(event, kind);
+        }
+        if !known.is_exempt && kind != WriteKind::NoOp {
+            self.overloads.on_write(&request, event.bytes, now);
         }
         self.audiences.on_write(event);
+        known
     }
 
     /// Counts a list or a watch, and says whether it is one more list.

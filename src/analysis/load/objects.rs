@@ -89,6 +89,8 @@ pub struct WrittenObject {
     first: Time,
     last: Time,
     pub created: Option<Time>,
+    /// The version that its last write left.
+    pub version: Option<u64>,
     pub shares: SmallVec<[WriterCounts; 2]>,
 }
 

@@ -39,7 +39,8 @@ use crate::{
 const AT_ONCE: usize = 4;
 
 pub struct QuietCheck<'a> {
-    login: &'a Login,
+    /// It reaches each API server for its counters. Without it, only the stream's server is asked.
+    login: Option<&'a Login>,
     span: Duration,
     settle: Duration,
     wanted: Vec<ResourcePattern>,
@@ -58,11 +59,11 @@ pub struct QuietCheck<'a> {
 impl<'a> QuietCheck<'a> {
     /// Returns once every write will be seen.
     pub async fn start(
-        login: &'a Login,
+        login: Option<&'a Login>,
+        stream: LiveStream,
         options: Options,
         settle: Duration,
     ) -> anyhow::Result<Self> {
-        let stream = options.open(login).await?;
         let mut check = Self {
             login,
             span: options.span,

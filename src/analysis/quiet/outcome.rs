@@ -122,7 +122,7 @@ pub struct UnstoredCounts {
 /// Takes most of `silence`. It lets the start pass, in which a controller checks its last write.
 /// `too_fast` is the writes a second that fail the check.
 pub async fn count(
-    login: &Login,
+    login: Option<&Login>,
     api: Api,
     kinds: Vec<CheckedKind>,
     silence: Duration,
@@ -170,10 +170,17 @@ pub async fn count(
 
 /// Events are counted from before the first reading until after the last, so that no stored write
 /// can pass for an unchanged one.
-async fn measure(login: &Login, stream: &mut LiveStream, span: Duration) -> Result<Traffic, Fault> {
+async fn measure(
+    login: Option<&Login>,
+    stream: &mut LiveStream,
+    span: Duration,
+) -> Result<Traffic, Fault> {
     stream.read_until(Coverage::is_settled, PATIENCE, |_, _, _| {}).await;
     let clock = stream.sender.clock;
-    let servers = servers::find(login).await;
+    let servers = match login {
+        Some(login) => servers::find(login).await,
+        None => vec![stream.api.clone()],
+    };
     let read_all = async || {
         let all = servers.iter().map(|api| counters::read(api, counters::PATH));
         Ok::<_, Fault>((try_join_all(all).await?, clock.now()))

@@ -1,13 +1,25 @@
+use std::convert::Infallible;
+
+use axum::{Router, body::Body, http::Uri, routing::get};
+use futures::{StreamExt, stream};
 use loopguard_core::{
-    change::Operation::{self, Create, Delete, Update},
+    change::{
+        Operation,
+        Operation::{Create, Delete, Update},
+    },
     finding::Difference,
     policy::Policy,
-    time::Time,
+    time::{MINUTE, SECOND, Time},
 };
 use serde_json::{Value, json};
+use tokio::time::{Instant, sleep_until};
 
-use super::{Unsettled, unsettled::WriteRecorder};
-use crate::{analysis::watch::tests::event, source::live::observation::Observation};
+use super::{QuietCheck, QuietVerdict, Unsettled, unsettled::WriteRecorder};
+use crate::{
+    analysis::watch::{Options, tests::event},
+    k8s::Api,
+    source::live::{LiveStream, ObjectAccess, observation::Observation},
+};
 
 /// What is found if the writes come a second apart, and the deadline is at the first.
 fn found(resource: &str, events: impl IntoIterator<Item = (Operation, Value)>) -> Vec<Unsettled> {
@@ -99,5 +111,53 @@ fn a_deployments_revision_counts_only_if_someone_strips_it() {
             (Update, json!({"metadata": {"annotations": annotations}}))
         });
         assert_eq!(!found("deployments.apps", updates).is_empty(), counts, "{revisions}");
+    }
+}
+
+/// An API server that has only Secrets, one of which is written after each of these `seconds`.
+fn server(seconds: &'static [u32]) -> Api {
+    let started = Instant::now();
+    let due = move |second: &u32| started + SECOND * *second;
+    let secrets = async move |uri: Uri| {
+        let stored = seconds.iter().filter(|second| due(second) <= Instant::now()).count();
+        let Some((params, from)) = uri.query().unwrap().split_once("resourceVersion=") else {
+            let page = json!({"metadata": {"resourceVersion": (stored + 1).to_string()}});
+            return Body::from(page.to_string());
+        };
+        let is_brief = params.contains("timeoutSeconds=1&");
+        let last = if is_brief { stored } else { seconds.len() };
+        let events =
+            stream::iter(from.parse::<usize>().unwrap() - 1..last).then(move |at| async move {
+                sleep_until(due(&seconds[at])).await;
+                let object =
+                    json!({"metadata": {"name": "a", "resourceVersion": (at + 2).to_string()}});
+                Ok::<_, Infallible>(format!("{}\n", json!({"type": "MODIFIED", "object": object})))
+            });
+        Body::from_stream(events.chain(stream::pending().take(if is_brief { 0 } else { 1 })))
+    };
+    let resource =
+        json!({"name": "secrets", "kind": "Secret", "namespaced": true, "verbs": ["watch"]});
+    let routes = Router::new()
+        .route("/apis", get(async || "{}"))
+        .route("/api/v1", get(json!({"groupVersion": "v1", "resources": [resource]}).to_string()))
+        .route("/api/v1/secrets", get(secrets));
+    Api::new(kube::Client::new(routes, "default"))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_minute_of_silence_must_begin_within_two() {
+    for (writes, verdict, seconds) in [
+        (&[][..], QuietVerdict::Quiet, 60),
+        (&[50], QuietVerdict::Quiet, 110),
+        (&[50, 100, 119], QuietVerdict::Quiet, 179),
+        (&[50, 100, 121], QuietVerdict::NotQuiet, 180),
+        (&[50, 100, 159], QuietVerdict::NotQuiet, 180),
+    ] {
+        let stream = LiveStream::new(server(writes), ObjectAccess::AllButSecretData);
+        let options = Options { span: MINUTE, ..Options::default() };
+        let mut check = QuietCheck::start(None, stream, options, MINUTE * 2).await.unwrap();
+        check.run().await;
+        let outcome = check.outcome();
+        assert_eq!((outcome.verdict, outcome.seconds as u32), (verdict, seconds), "{writes:?}");
     }
 }

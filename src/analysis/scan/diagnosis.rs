@@ -10,7 +10,7 @@ use loopguard_core::{
 
 use crate::{
     analysis::{
-        load::{Load, WriteKind},
+        load::Load,
         replay::{Replay, StoredWrite},
         report::{InCluster, Report, found::Found},
         timing::{RevisionMatcher, Sessions},
@@ -30,7 +30,6 @@ pub struct Diagnosis<'a> {
     sweeps: Sweeps<'a>,
     sessions: Sessions<'a>,
     rollouts: RevisionMatcher<'a>,
-
     now: Time,
 }
 
@@ -42,7 +41,6 @@ impl<'a> Diagnosis<'a> {
             sweeps: Sweeps::new(keys),
             sessions: Sessions::new(&policy.thresholds, keys),
             rollouts: RevisionMatcher::new(keys),
-
             now: Time::default(),
         }
     }
@@ -71,23 +69,17 @@ impl<'a> Diagnosis<'a> {
         if !event.is_stored_write() {
             return;
         }
-        let mut kind = match event.verb {
-            Verb::Update => WriteKind::Change,
-            _ => WriteKind::CreateOrDelete,
-        };
         if event.verb == Verb::DeleteCollection {
             self.sweeps.note(event);
-        } else if !known.is_exempt || event.body.is_some() {
+        } else if !known.is_exempt || event.body.is_some_and(|body| !body.is_empty()) {
             // What is exempt without a body may yet match a rule about labels or fields with one.
-            self.play(event, request, &mut kind);
+            self.play(event, request);
         }
         self.rollouts.note(event, request, |write| self.replay.guard().observe_hidden(write));
-        self.load.on_stored_write(event, &request, (!known.is_exempt).then_some(kind));
     }
 
-    /// Shows a stored write to the guard, and corrects its `kind` if it turns out to change
-    /// nothing.
-    fn play(&mut self, event: &AuditEvent<'_>, request: Request<'_>, kind: &mut WriteKind) {
+    /// Shows a stored write to the guard.
+    fn play(&mut self, event: &AuditEvent<'_>, request: Request<'_>) {
         let AuditEvent { body: snapshot, bytes, version: built_on, .. } = *event;
         let stored = StoredWrite { request, snapshot, bytes, time: self.now, built_on, stretch: 0 };
         if event.verb == Verb::Create
@@ -99,12 +91,7 @@ impl<'a> Diagnosis<'a> {
             let delete = StoredWrite { request, snapshot: None, bytes: 0, ..stored };
             self.replay.play(delete, |write, guard| guard.observe(write));
         }
-        self.replay.play(stored, |write, guard| {
-            if write.operation == Operation::Update && write.changes.is_empty() {
-                *kind = WriteKind::NoOp;
-            }
-            guard.observe(write);
-        });
+        self.replay.play(stored, |write, guard| guard.observe(write));
     }
 
     /// Adds the findings to `report`.

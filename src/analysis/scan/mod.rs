@@ -32,8 +32,8 @@ pub fn scan(
     if let Some(size) = groups.iter().flatten().map(size).sum() {
         progress.set_length(size);
     }
-    let (reading, mut all) =
-        (FirstPass::new(scope, Sorter::new(sort::MEMORY)), LogFacts::default());
+    let reading = FirstPass::new(scope, policy.clone(), Sorter::new(sort::MEMORY));
+    let mut all = LogFacts::default();
     for (path, sources) in paths.iter().zip(groups) {
         let mut seen = LogFacts::default();
         for source in sources {
@@ -45,11 +45,11 @@ pub fn scan(
         all.add(seen);
     }
     progress.set_message("sorting");
-    diagnose(reading, &all, policy)
+    diagnose(reading, &all)
 }
 
-fn diagnose(reading: FirstPass, seen: &LogFacts, policy: &Policy) -> Result<Report, Error> {
-    let FirstPass { keys, orders, scope, sorter } = reading;
+fn diagnose(reading: FirstPass, seen: &LogFacts) -> Result<Report, Error> {
+    let FirstPass { keys, orders, scope, policy, sorter } = reading;
     let mut report = Report::new(seen);
     let mut current: Option<(ClusterId, Diagnosis<'_>)> = None;
     let finish = |done: Option<(ClusterId, Diagnosis<'_>)>, report: &mut Report| {
@@ -58,11 +58,9 @@ fn diagnose(reading: FirstPass, seen: &LogFacts, policy: &Policy) -> Result<Repo
         }
     };
     sorter.into_inner().drain(|cluster, event| {
-        if current.as_ref().is_some_and(|(other, _)| *other != cluster) {
-            finish(current.take(), &mut report);
-        }
+        finish(current.take_if(|(other, _)| *other != cluster), &mut report);
         let (_, diagnosis) =
-            current.get_or_insert_with(|| (cluster, Diagnosis::new(policy, &keys, &orders)));
+            current.get_or_insert_with(|| (cluster, Diagnosis::new(&policy, &keys, &orders)));
         diagnosis.note(event, &mut report)
     })?;
     finish(current, &mut report);
@@ -73,7 +71,7 @@ fn diagnose(reading: FirstPass, seen: &LogFacts, policy: &Policy) -> Result<Repo
 /// Scans bytes that are in memory, and sorts in `memory` bytes.
 #[cfg(any(test, fuzzing))]
 pub fn scan_bytes(log: &[u8], policy: &Policy, memory: usize) -> Result<Report, Error> {
-    let reading = FirstPass::new(ScanScope::default(), Sorter::new(memory));
+    let reading = FirstPass::new(ScanScope::default(), policy.clone(), Sorter::new(memory));
     let seen = reading.read("the log", audit::decoded(Box::new(log))?)?;
-    diagnose(reading, &seen, policy)
+    diagnose(reading, &seen)
 }

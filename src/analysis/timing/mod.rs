@@ -15,7 +15,7 @@ use loopguard_core::{
         is_workload,
     },
     detect::NO_OPS_OF_A_LOOP,
-    finding::{Loop, MAX_NAMESPACES, Party, Side, Turn},
+    finding::{Evidence, Loop, Party, Side, Turn},
     meter::Period,
     policy::Thresholds,
     table::Lru,
@@ -35,7 +35,7 @@ pub struct Sessions<'a> {
     keys: &'a Keys,
     sessions: Lru<u64, Session, MAX_SESSIONS>,
     names: Names,
-    suspects: SessionGroups<'a>,
+    suspects: SessionGroups,
     /// Sessions that found no room while they could still have gone on.
     pub forgotten: u64,
 }
@@ -47,7 +47,7 @@ impl<'a> Sessions<'a> {
             keys,
             sessions: Lru::default(),
             names: Names::default(),
-            suspects: SessionGroups::new(thresholds, keys),
+            suspects: SessionGroups::default(),
             forgotten: 0,
         }
     }
@@ -95,7 +95,7 @@ impl<'a> Sessions<'a> {
 
     fn close(&mut self, session: Option<Session>, ending: Ending) {
         if let Some(session) = session {
-            self.suspects.consider(&session.end(ending, self.thresholds));
+            self.suspects.consider(&session.end(ending, self.thresholds), self.thresholds);
         }
     }
 
@@ -104,15 +104,12 @@ impl<'a> Sessions<'a> {
         while let Some((_, session)) = self.sessions.pop_lru() {
             self.close(Some(session), Ending::Rest);
         }
-        self.suspects.finish(end)
+        self.suspects.finish(self.thresholds, end)
     }
 }
 
 /// Groups that are followed at a time. Each holds a whole finding.
 const MAX_GROUPS: usize = 5000;
-
-/// Objects that are remembered as counted, so that a second session does not count one again.
-const MAX_COUNTED: usize = 200_000;
 
 /// Separate stretches of time in one group. Past it, the first two become one.
 const MAX_STRETCHES: usize = 64;
@@ -130,7 +127,7 @@ struct Likeness {
 
 #[derive(Default)]
 struct SessionGroup {
-    found: Option<Loop>,
+    evidence: Evidence,
     /// One of its sessions is a loop by itself.
     is_evident: bool,
     returns: u64,
@@ -162,7 +159,7 @@ impl SessionGroup {
         let per_second = self.updates as f64 / on.max(SECOND).as_secs_f64();
         let is_fast = per_second >= thresholds.churn_writes_per_second;
         // Many objects, and at the same time rather than one after another.
-        let objects = self.found.as_ref().map_or(0, |found| found.object_count);
+        let objects = self.evidence.finding().map_or(0, |found| found.object_count);
         let is_wide = objects >= thresholds.spread_objects.into()
             && self.busy.div_duration_f64(on.max(SECOND)) * 2.0 >= thresholds.spread_objects.into();
         self.is_evident
@@ -177,21 +174,12 @@ impl SessionGroup {
     }
 }
 
-pub struct SessionGroups<'a> {
-    thresholds: &'a Thresholds,
-    groups: HashMap<Likeness, SessionGroup>,
-    keys: &'a Keys,
-    /// The objects and namespaces that each group has counted. Past its limit, one may count twice.
-    counted: Lru<u64, (), MAX_COUNTED>,
-}
+#[derive(Default)]
+struct SessionGroups(HashMap<Likeness, SessionGroup>);
 
-impl<'a> SessionGroups<'a> {
-    pub fn new(thresholds: &'a Thresholds, keys: &'a Keys) -> Self {
-        Self { thresholds, groups: HashMap::default(), keys, counted: Lru::default() }
-    }
-
-    pub fn consider(&mut self, session: &Summary) {
-        let Some(shown) = classify(session, self.thresholds) else { return };
+impl SessionGroups {
+    fn consider(&mut self, session: &Summary, thresholds: &Thresholds) {
+        let Some(shown) = classify(session, thresholds) else { return };
         let users = sorted_set(shown.frequent.iter().map(|share| Rc::clone(&share.user)));
         let resource = &session.object.resource;
         let likeness = Likeness {
@@ -204,40 +192,28 @@ impl<'a> SessionGroups<'a> {
             },
             resource: (Content::of(resource) == Content::Json).then(|| resource.clone()),
         };
-        let mut part = finding(session, &shown);
-        let object = &session.object;
-        if self.counted.put(self.keys.long((&likeness, object)), ()).is_some() {
-            part.object_count = 0;
-        }
-        if self.counted.put(self.keys.long((&likeness, &object.namespace)), ()).is_some() {
-            part.namespace_count = None;
-        }
-        make_room(&mut self.groups, MAX_GROUPS, |group| {
+        make_room(&mut self.0, MAX_GROUPS, |group| {
             (group.is_evident, group.updates, group.stretches.last().copied())
         });
-        let group = self.groups.entry(likeness).or_default();
+        let group = self.0.entry(likeness).or_default();
         group.is_evident |= shown.is_evident;
         group.returns += u64::from(shown.returns);
         group.add_load(shown.load);
-        absorb(&mut group.found, part);
+        group.evidence.add(finding(session, &shown));
     }
 
     /// Groups of one shape and one set of accounts are one finding, since they have one name.
-    pub fn finish(self, end: Time) -> Vec<Loop> {
-        let groups = self.groups.into_iter();
-        let loops: BTreeMap<_, _> =
-            groups.filter(|(like, group)| group.is_loop(like.pattern, self.thresholds)).collect();
-        let mut named = BTreeMap::new();
-        for found in loops.into_values().filter_map(|group| group.found) {
-            absorb(named.entry(found.natural_name()).or_default(), found);
+    fn finish(self, thresholds: &Thresholds, end: Time) -> Vec<Loop> {
+        let loops =
+            self.0.into_iter().filter(|(like, group)| group.is_loop(like.pattern, thresholds));
+        let mut named = BTreeMap::<_, Evidence>::new();
+        for SessionGroup { evidence, .. } in BTreeMap::from_iter(loops).into_values() {
+            let name = evidence.finding().map(Loop::natural_name).unwrap_or_default();
+            named.entry(name).or_default().merge(evidence);
         }
-        let finished = named.into_iter().filter_map(|(name, found)| {
+        let finished = named.into_iter().filter_map(|(name, evidence)| {
             let reason = Some("the log has no bodies, so no field is known".into());
-            let mut found = Loop { name, suspected: true, reason, ..found? };
-            // Groups may share namespaces, and a list with room has them all.
-            if found.namespaces().len() < MAX_NAMESPACES {
-                found.namespace_count = found.namespaces.as_ref().map(|all| all.len() as u64);
-            }
+            let mut found = Loop { name, suspected: true, reason, ..evidence.finding()?.clone() };
             found.conclude(end);
             Some(found)
         });
@@ -263,16 +239,6 @@ fn finding(session: &Summary, shown: &Match) -> Loop {
         sides.collect(),
     );
     Loop { timeline: turns.collect(), ..found }
-}
-
-/// Adds `more`, whose counts of objects and namespaces are of those that `found` lacks.
-fn absorb(found: &mut Option<Loop>, more: Loop) {
-    let Some(found) = found else { return *found = Some(more) };
-    let objects = found.object_count + more.object_count;
-    let namespaces = found.namespace_count.unwrap_or(0) + more.namespace_count.unwrap_or(0);
-    found.absorb(more);
-    found.object_count = objects;
-    found.add_namespaces([], namespaces);
 }
 
 /// The updates that wait for their revision.

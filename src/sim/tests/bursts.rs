@@ -1,7 +1,5 @@
 //! Honest writers whose load may be limited, and who must be free again once it has gone.
 
-use loopguard_core::time::SECOND;
-
 use super::*;
 
 fn refreshers(set: Edit) -> [Controller; 2] {

@@ -1,7 +1,5 @@
 //! Fights with more writers, fields or objects than two, one and one, or with untidy rounds.
 
-use loopguard_core::time::SECOND;
-
 use super::*;
 
 impl Sim {

@@ -1,7 +1,5 @@
 //! What `keep` and `allow` do, and where they stop.
 
-use loopguard_core::time::SECOND;
-
 use super::*;
 use crate::store::{Spec, WriteLoop};
 

@@ -1,6 +1,6 @@
 //! How rejections end.
 
-use loopguard_core::{change::ANNOTATION, time::SECOND};
+use loopguard_core::change::ANNOTATION;
 
 use super::*;
 use crate::{

@@ -1,7 +1,5 @@
 //! Writers that must never be rejected.
 
-use loopguard_core::time::SECOND;
-
 use super::*;
 
 const LEADER: &str = "annotations.control-plane.alpha.kubernetes.io/leader";

@@ -1,6 +1,6 @@
 //! Loops, on one replica.
 
-use loopguard_core::{change::ANNOTATION, time::SECOND};
+use loopguard_core::change::ANNOTATION;
 
 use super::*;
 

@@ -9,6 +9,7 @@ mod legitimate;
 mod locks;
 mod loops;
 mod neighbours;
+mod pages;
 mod promises;
 mod rate_limit;
 mod replicas;
@@ -28,7 +29,7 @@ use std::{
 use loopguard_core::{
     finding::{Action, Shape},
     policy::Mode,
-    time::MINUTE,
+    time::{MINUTE, SECOND},
 };
 use testbed::Edit;
 

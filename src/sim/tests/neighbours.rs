@@ -1,6 +1,5 @@
 //! What real programs do in `tests/cluster/neighbours`, each beside a writer that only looks alike.
 
-use loopguard_core::time::SECOND;
 use serde_json::json;
 
 use super::*;

@@ -2,7 +2,6 @@
 
 use fastrand::Rng;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use loopguard_core::time::SECOND;
 
 use super::*;
 

@@ -7,7 +7,6 @@ use std::sync::{
 };
 
 use fastrand::Rng;
-use loopguard_core::time::SECOND;
 
 use super::*;
 use crate::sim::controller::OnError;

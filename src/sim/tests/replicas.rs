@@ -1,7 +1,5 @@
 //! A new leader, which has nothing but the WriteLoops.
 
-use loopguard_core::time::SECOND;
-
 use super::*;
 
 /// Rivals that do not back off, so that a new leader meets them at once.

@@ -1,6 +1,5 @@
 //! WriteLoops and Events.
 
-use loopguard_core::time::SECOND;
 use serde_json::json;
 
 use super::*;

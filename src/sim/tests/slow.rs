@@ -1,7 +1,5 @@
 //! Faults that are reported at any rate, and honest work that is not reported at any size.
 
-use loopguard_core::time::SECOND;
-
 use super::*;
 use crate::sim::forms::OtherKind;
 

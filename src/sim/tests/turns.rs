@@ -1,7 +1,5 @@
 //! Writers whose honest turns look like a fight. They may be reported, and are never rejected.
 
-use loopguard_core::time::SECOND;
-
 use super::{legitimate::left_alone, *};
 
 const ANY: &[Shape] = &Shape::ALL;

@@ -1,7 +1,5 @@
 //! Fights over many objects, of which none is fast enough to reject alone.
 
-use loopguard_core::time::SECOND;
-
 use super::*;
 
 /// What a fight of 40 writes a second may store in ten minutes, once it is down by 95%.

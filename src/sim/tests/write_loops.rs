@@ -1,6 +1,5 @@
 //! Rows under strain: damaged, unwritable or heard of late.
 
-use loopguard_core::time::SECOND;
 use serde_json::{Value, json};
 
 use super::*;

@@ -3,14 +3,14 @@
 use loopguard_core::{
     change::{Keys, Object, Orders, Outline, Snapshot, Write},
     finding::MAX_FIELDS,
+    policy::Policy,
 };
 use parking_lot::Mutex;
 
 use super::{
-    decode::{Decoded, RequestTarget, Sink, decode, stable_hash},
-    event::{self, AuditEvent, Mutation, Stage},
+    event,
+    event::{AuditEvent, Mutation, Stage, stable_hash},
     json::Raw,
-    record::{AuditRecord, EventFormat},
     seen::{ClusterId, Error, LogFacts, ScanScope, Skip},
     sort::{Batch, Sorter},
 };
@@ -42,6 +42,7 @@ pub struct FirstPass {
     pub keys: Keys,
     pub orders: Orders,
     pub scope: ScanScope,
+    pub policy: Policy,
     pub sorter: Mutex<Sorter>,
 }
 
@@ -72,17 +73,8 @@ impl<'c> Collector<'c> {
         self.seen.skipped.add(cause, count);
     }
 
-    /// Counts an event that another one makes needless.
-    pub fn count_repeat(&mut self) {
+    pub fn count_event(&mut self) {
         self.seen.events += 1;
-    }
-
-    /// Takes an object with an event's keys. Without a `record`, it was too long to hold.
-    pub fn collect(&mut self, form: EventFormat, record: Option<&AuditRecord<'_>>) {
-        match record.map_or(Err(Skip::TooLarge), |record| decode(form, record, self)) {
-            Ok(()) => self.seen.events += 1,
-            Err(cause) => self.skip(cause, 1),
-        }
     }
 
     #[inline]
@@ -133,18 +125,24 @@ impl<'c> Collector<'c> {
         self.flush();
         self.failure.map_or(Ok(self.seen), Err)
     }
-}
 
-impl Sink for Collector<'_> {
-    fn wants(&mut self, verb: Verb, resource: &str, target: &RequestTarget<'_>) -> bool {
+    /// Notes a request of this kind, and says whether the rest of it is of any use.
+    pub fn wants(&mut self, verb: Verb, resource: &str, namespace: &str) -> bool {
         let visible = &mut self.seen.visible;
         visible.lists |= verb == Verb::List;
         visible.watches |= verb == Verb::Watch;
         visible.leases |= resource == event::LEASES;
-        self.reading.scope.covers(verb, resource, &target.namespace)
+        self.reading.scope.covers(verb, resource, namespace)
     }
 
-    fn take(&mut self, Decoded { event, has_uri, bodies }: Decoded<'_>) -> Result<(), Skip> {
+    /// `has_uri` says whether the log shows the request's query. `bodies` may be the stored object,
+    /// the likelier one first.
+    pub fn take(
+        &mut self,
+        event: AuditEvent<'_>,
+        has_uri: bool,
+        bodies: [Raw<'_>; 2],
+    ) -> Result<(), Skip> {
         let names = [event.resource, event.namespace, event.name, event.user].into_iter();
         if names.chain(event.pod).chain(event.manager).any(|name| name.len() > MAX_NAME) {
             return Err(Skip::Malformed);
@@ -161,6 +159,7 @@ impl Sink for Collector<'_> {
             event.key.stage = Stage::CompleteWithBody;
             event.body = Some(&stored.snapshot);
             event.bytes = stored.bytes;
+            event.stored_version = stored.version;
             event.mutation = event.mutation.or(stored.defaults.as_deref());
         }
         self.seen.note_time(event.key.micros);
@@ -171,8 +170,10 @@ impl Sink for Collector<'_> {
 
 /// What the bodies of a write tell of the object that it stored.
 struct StoredBody {
+    /// It is empty for a resource that can be in no loop, such as a Lease or an Event.
     snapshot: Vec<u8>,
     bytes: u64,
+    version: Option<u64>,
     /// The JSON of a [`Mutation::Defaults`].
     defaults: Option<String>,
 }
@@ -186,15 +187,20 @@ impl StoredBody {
         let response = response.unquoted();
         let request = request.unquoted();
         let stored = parse(&response, event).or_else(|| parse(&request, event))?;
+        let version = stored.version().and_then(|version| version.parse().ok());
+        let bytes = stored.size();
+        if reading.policy.exempts_resource(event.resource) {
+            return Some(Self { snapshot: Vec::new(), bytes, version, defaults: None });
+        }
         // A second body takes as long again to read, so it is read only if nothing may have
         // changed.
-        let version = stored.version().and_then(|version| version.parse().ok());
         let may_be_unchanged =
             event.verb == Verb::Update && event.version.is_none_or(|sent| Some(sent) == version);
         let sent = if may_be_unchanged { parse(&request, event) } else { None };
         Some(Self {
             snapshot: Snapshot::take(&stored, event.resource, &reading.keys, &reading.orders),
-            bytes: stored.size(),
+            bytes,
+            version,
             defaults: sent.and_then(|sent| defaults([&sent, &stored], event, &reading.keys)),
         })
     }

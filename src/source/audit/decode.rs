@@ -1,52 +1,31 @@
 //! From a record's members to an event. No parser's error is kept: it may quote a value.
 
-use std::{
-    borrow::Cow,
-    hash::{BuildHasher, Hash},
-};
+use std::borrow::Cow;
 
-use foldhash::quality::FixedState;
 use loopguard_core::change::Subresource;
 
 use super::{
-    event::{AuditEvent, Key, Query, Stage, Start, is_lock},
+    collect::Collector,
+    event::{AuditEvent, Key, Query, Stage, Start, is_lock, stable_hash},
     json::{Raw, pick},
-    record::{self, AuditRecord, EventFormat, Member, Remark},
+    record,
+    record::{AuditRecord, EventFormat, Member, Remark},
     seen::Skip,
 };
 use crate::source::{FEW_ITEMS, Verb};
 
-/// A request that is about a stored resource, before its body is looked at.
-pub struct Decoded<'a> {
-    pub event: AuditEvent<'a>,
-    /// Whether the log shows its query.
-    pub has_uri: bool,
-    /// What may be the stored object, the likelier one first.
-    pub bodies: [Raw<'a>; 2],
-}
-
-/// Takes the events that records turn out to be.
-pub trait Sink {
-    /// Notes a request of this kind, and says whether the rest of it is of any use.
-    fn wants(&mut self, verb: Verb, resource: &str, target: &RequestTarget<'_>) -> bool;
-
-    fn take(&mut self, decoded: Decoded<'_>) -> Result<(), Skip>;
-}
-
-pub fn decode(
-    form: EventFormat,
-    record: &AuditRecord<'_>,
-    sink: &mut impl Sink,
-) -> Result<(), Skip> {
-    match form {
-        EventFormat::ApiServer => api_server(record, sink),
-        EventFormat::CloudLogging => cloud_logging(record, sink),
+/// Gives `collector` the event of an object with an event's keys. Without a `record`, that object
+/// was too long to hold.
+pub fn decode(form: EventFormat, record: Option<&AuditRecord<'_>>, collector: &mut Collector<'_>) {
+    let result = match (record, form) {
+        (None, _) => Err(Skip::TooLarge),
+        (Some(record), EventFormat::ApiServer) => api_server(record, collector),
+        (Some(record), EventFormat::CloudLogging) => cloud_logging(record, collector),
+    };
+    match result {
+        Ok(()) => collector.count_event(),
+        Err(cause) => collector.skip(cause, 1),
     }
-}
-
-/// A hash that is the same in every process, so that it may decide an order.
-pub fn stable_hash(value: impl Hash) -> u64 {
-    FixedState::default().hash_one(value)
 }
 
 fn text(raw: Raw<'_>) -> Result<Cow<'_, str>, Skip> {
@@ -58,22 +37,22 @@ fn parts<'a, const N: usize>(json: &'a [u8], names: [&str; N]) -> Result<[Raw<'a
     pick(json, names).ok_or(Skip::Malformed)
 }
 
-/// The verb and the part, unless the request is of no use to `sink`.
+/// The verb and the part, unless the request is of no use to `collector`.
 fn classify(
     verb: &str,
     resource: &str,
     target: &RequestTarget<'_>,
-    sink: &mut impl Sink,
+    collector: &mut Collector<'_>,
 ) -> Result<Option<(Verb, Subresource)>, Skip> {
     match Verb::parse(verb) {
         None if !verb.bytes().all(|byte| byte.is_ascii_alphabetic()) => Err(Skip::Malformed),
         verb => Ok(verb
             .zip(target.stored_subresource())
-            .filter(|(verb, _)| sink.wants(*verb, resource, target))),
+            .filter(|(verb, _)| collector.wants(*verb, resource, &target.namespace))),
     }
 }
 
-fn api_server(record: &AuditRecord<'_>, sink: &mut impl Sink) -> Result<(), Skip> {
+fn api_server(record: &AuditRecord<'_>, collector: &mut Collector<'_>) -> Result<(), Skip> {
     let get = |member| record.get(member);
     let stage = match get(Member::Stage).0 {
         br#""RequestReceived""# => Stage::Received,
@@ -92,7 +71,7 @@ fn api_server(record: &AuditRecord<'_>, sink: &mut impl Sink) -> Result<(), Skip
         json => RequestTarget::of_reference(json).ok_or(Skip::Malformed)?,
     };
     let resource = target.resource();
-    let Some((verb, part)) = classify(&verb_name, &resource, &target, sink)? else {
+    let Some((verb, part)) = classify(&verb_name, &resource, &target, collector)? else {
         return Ok(());
     };
 
@@ -112,7 +91,7 @@ fn api_server(record: &AuditRecord<'_>, sink: &mut impl Sink) -> Result<(), Skip
             query,
             ..AuditEvent::default()
         };
-        return sink.take(Decoded { event, has_uri: !uri.is_empty(), bodies: Default::default() });
+        return collector.take(event, !uri.is_empty(), Default::default());
     }
     let is_timed = matches!(verb, Verb::List | Verb::Watch) || is_lock(&resource, &target.name);
     let ended = if is_timed { micros(get(Member::Ended)) } else { None };
@@ -159,10 +138,10 @@ fn api_server(record: &AuditRecord<'_>, sink: &mut impl Sink) -> Result<(), Skip
         ..AuditEvent::default()
     };
     let bodies = bodies(&verb_name, get(Member::ResponseObject), get(Member::RequestObject));
-    sink.take(Decoded { event, has_uri: !uri.is_empty(), bodies })
+    collector.take(event, !uri.is_empty(), bodies)
 }
 
-fn cloud_logging(record: &AuditRecord<'_>, sink: &mut impl Sink) -> Result<(), Skip> {
+fn cloud_logging(record: &AuditRecord<'_>, collector: &mut Collector<'_>) -> Result<(), Skip> {
     let [payload, operation, labels] = [Member::ProtoPayload, Member::Operation, Member::Labels]
         .map(|member| record.get(member).unquoted());
     let [service, method, path, user, status, request, response] = parts(
@@ -185,7 +164,7 @@ fn cloud_logging(record: &AuditRecord<'_>, sink: &mut impl Sink) -> Result<(), S
     let path = text(path)?;
     let target = RequestTarget::of_path(&path);
     let resource = target.resource();
-    let Some((verb, part)) = classify(verb_name, &resource, &target, sink)? else {
+    let Some((verb, part)) = classify(verb_name, &resource, &target, collector)? else {
         return Ok(());
     };
 
@@ -220,7 +199,7 @@ fn cloud_logging(record: &AuditRecord<'_>, sink: &mut impl Sink) -> Result<(), S
         query,
         ..AuditEvent::default()
     };
-    sink.take(Decoded { event, has_uri: false, bodies: bodies(verb_name, response, request) })
+    collector.take(event, false, bodies(verb_name, response, request))
 }
 
 /// The request of a patch is no object.

@@ -1,7 +1,11 @@
 //! One request, in the form in which it is sorted. It holds no value.
 
-use std::time::Duration;
+use std::{
+    hash::{BuildHasher, Hash},
+    time::Duration,
+};
 
+use foldhash::quality::FixedState;
 use loopguard_core::{
     change::{ObjectRef, Operation, Request, Subresource, User, Writer},
     finding::Webhook,
@@ -25,6 +29,11 @@ pub fn is_lock(resource: &str, name: &str) -> bool {
     resource == LEASES
         || resource == "configmaps"
             && (words().any(is_lock_word) || words().next_back() == Some("lock") || is_flinks())
+}
+
+/// A hash that is the same in every process, so that it may decide an order.
+pub fn stable_hash(value: impl Hash) -> u64 {
+    FixedState::default().hash_one(value)
 }
 
 /// Of one request's events, the one that sorts first knows most.
@@ -113,6 +122,8 @@ pub struct AuditEvent<'a> {
     pub took_ms: u64,
     /// The version that an update built on.
     pub version: Option<u64>,
+    /// The version that it left, if the log has its body.
+    pub stored_version: Option<u64>,
     #[serde(borrow)]
     pub note: Option<Note<'a>>,
     /// What the API server has changed in an update, as the JSON of a [`Mutation`].

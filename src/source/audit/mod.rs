@@ -10,6 +10,7 @@ pub mod sort;
 pub mod table;
 mod walk;
 
+use loopguard_core::policy::Policy;
 use std::{
     fs::{self, File},
     io::{self, BufRead, BufReader, Cursor, Read},
@@ -41,8 +42,9 @@ const MAX_THREADS: usize = 4;
 const SAMPLE: u64 = 64 << 10;
 
 impl FirstPass {
-    pub fn new(scope: ScanScope, sorter: Sorter) -> Self {
-        Self { keys: Keys::default(), orders: Orders::default(), scope, sorter: sorter.into() }
+    pub fn new(scope: ScanScope, policy: Policy, sorter: Sorter) -> Self {
+        let sorter = sorter.into();
+        Self { keys: Keys::default(), orders: Orders::default(), scope, policy, sorter }
     }
 
     /// Reads one file, whose bytes are UTF-8.

@@ -4,6 +4,7 @@
 //! any other object, array or string is searched for one. No byte is read again after damage, so
 //! the time is linear in the text.
 
+use super::decode::decode;
 use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
@@ -130,7 +131,7 @@ impl EventSearch<'_, '_, '_, '_> {
             };
             if starts_value && let Some(length) = answered_arrival(self.stream.rest()) {
                 self.stream.skip(length);
-                self.collector.count_repeat();
+                self.collector.count_event();
                 all.events += 1;
                 line = LineState::Value;
                 continue;
@@ -281,7 +282,7 @@ impl EventSearch<'_, '_, '_, '_> {
             let record = places.record(offset, self.stream);
             if let Some(form) = form {
                 (content.events, content.cut) = (1, 0);
-                self.collector.collect(form, record.as_ref());
+                decode(form, record.as_ref(), self.collector);
             }
             content.cluster = record.and_then(|record| record.cluster()).or(content.cluster.take());
         }

@@ -17,7 +17,7 @@ use crate::{
 };
 
 #[derive(Default)]
-pub struct Evidence {
+pub struct LoopCounts {
     /// Its totals, its objects and their kinds, and when it was seen.
     facts: Loop,
     /// Every write; those that were let through; those that were rejected, or would have been.
@@ -47,7 +47,7 @@ struct RecentWrite {
     outcome: Outcome,
 }
 
-impl Evidence {
+impl LoopCounts {
     pub fn difference(&self) -> Option<Difference> {
         // One new value may be longer than the last by chance, but not nearly all of them.
         let grows = !self.not_longer.is_at_least_one_in(4);

@@ -6,7 +6,7 @@ use std::{cmp::Reverse, mem::discriminant, time::Duration};
 use humantime::format_duration;
 
 use super::{
-    counts::{Evidence, field_in_loop},
+    counts::{LoopCounts, field_in_loop},
     sides::{SeenWrite, Sides, grouping},
 };
 use crate::{
@@ -37,7 +37,7 @@ pub struct Moment<'a> {
 
 #[derive(Default)]
 pub struct Record {
-    evidence: Evidence,
+    counts: LoopCounts,
     sides: Sides,
     rulings: Rulings,
     /// The keepers that are named for its writes, the best first. Where its objects have different
@@ -82,12 +82,12 @@ impl Record {
         let now = write.time;
         self.on_stored(found);
         self.sides.forget_absent(settings.thresholds.gap * GAPS_OF_ABSENCE, now);
-        let (place, is_new) = self.evidence.sample(seen);
+        let (place, is_new) = self.counts.sample(seen);
         if place == 0 && is_new {
             self.sides.forget_origins();
         }
         let side = self.sides.on_write(seen);
-        self.evidence.on_write(seen, side);
+        self.counts.on_write(seen, side);
         // A candidate without sides is mostly routine, and its writes should cost nothing more.
         if place == 0 && (found.name().is_some() || found.shape().has_sides()) {
             side.read_origins(write);
@@ -99,7 +99,7 @@ impl Record {
         // A leader that has the loop from its WriteLoop has seen a write or two, which give no
         // rate.
         let told = found.stored().filter(|it| it.is_active).map_or(0.0, |it| it.per_minute);
-        self.first_rate.get_or_insert_with(|| self.evidence.attempts.per_minute(now).max(told));
+        self.first_rate.get_or_insert_with(|| self.counts.attempts.per_minute(now).max(told));
         self.rulings.on_write(settings);
         self.is_allowed = ruling == Ruling::Allow(Why::Allowed);
         let is_undo = step.undo.as_ref().is_some_and(|undo| undo.loop_id == turn.loop_id);
@@ -112,7 +112,7 @@ impl Record {
             let is_first = self.rulings.on_rejection(settings.mode, ground, found.pause(), now);
             // The rates until rejections begin say nothing of what is stored from then on.
             if is_first && settings.mode == Mode::Enforce {
-                self.evidence.restart_rates(now);
+                self.counts.restart_rates(now);
                 self.sides.restart_rates(now);
             }
         }
@@ -133,7 +133,7 @@ impl Record {
         ruling: Ruling,
     ) -> Notice {
         let mut writers = Vec::new();
-        if self.evidence.namespaces.is_only(write.object.namespace) {
+        if self.counts.namespaces.is_only(write.object.namespace) {
             let mut sides: Vec<_> = self.sides.iter().collect();
             sides.sort_by_key(|side| Reverse(side.last_seen()));
             writers.extend(sides.iter().take(MAX_SIDES).map(|side| side.party(grouping(found))));
@@ -247,9 +247,9 @@ impl Record {
             rate_limited: rate_limit.is_some(),
             wide: rate_limit == Some(Extent::WholeLoop),
             sides,
-            ..self.evidence.finding(found, now)
+            ..self.counts.finding(found, now)
         };
-        finding.difference = finding.difference_by(self.evidence.difference());
+        finding.difference = finding.difference_by(self.counts.difference());
         finding.stray_keeper = self.stray_keeper(&finding);
         for run in self.rulings.rejections(now) {
             match run.ground {

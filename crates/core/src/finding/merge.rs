@@ -1,5 +1,5 @@
-//! Findings that are shown as one: two of the same loop, two accounts that answer each other, and a
-//! rollout with the loops that are only its steps or effects.
+//! Findings that are shown as one: those on each object of a loop, two of the same loop, two
+//! accounts that answer each other, and a rollout with the loops that are only its steps or effects.
 
 use super::{
     difference::Difference,
@@ -16,9 +16,60 @@ use crate::{
     meter::Period,
     text::sorted_set,
 };
+use foldhash::{HashSet, quality::FixedState};
+use std::hash::BuildHasher;
+
+/// The objects of one loop that are told apart. Past it, one may count twice.
+const MAX_COUNTED: usize = 50_000;
+
+/// A loop that is put together from findings on single objects.
+#[derive(Clone, Default)]
+pub struct Evidence {
+    found: Option<Loop>,
+    /// A hash of the name of each object, and of each namespace.
+    objects: HashSet<u64>,
+    namespaces: HashSet<u64>,
+}
+
+impl Evidence {
+    /// Adds a finding that [`Loop::of_object`] has made. It is the latest, so what it says of the
+    /// present holds.
+    pub fn add(&mut self, part: Loop) {
+        let hasher = FixedState::default();
+        let objects = part.sample_objects.iter().map(|it| (&it.resource, &it.namespace, &it.name));
+        let namespaces = part.namespaces().iter().map(|it| &it.name);
+        self.merge(Self {
+            objects: objects.map(|name| hasher.hash_one(name)).collect(),
+            namespaces: namespaces.map(|name| hasher.hash_one(name)).collect(),
+            found: Some(part),
+        });
+    }
+
+    pub fn merge(&mut self, later: Self) {
+        let Some(mut found) = later.found else { return };
+        let mut uncounted = 0;
+        if self.objects.len() < MAX_COUNTED {
+            self.objects.extend(later.objects);
+            self.namespaces.extend(later.namespaces);
+        } else {
+            uncounted = later.objects.difference(&self.objects).count() as u64;
+        }
+        if let Some(earlier) = self.found.take() {
+            found.absorb(earlier);
+        }
+        found.object_count = (found.object_count + uncounted).max(self.objects.len() as u64);
+        found.add_namespaces([], self.namespaces.len() as u64);
+        self.found = Some(found);
+    }
+
+    /// `None` until something has been added.
+    pub fn finding(&self) -> Option<&Loop> {
+        self.found.as_ref()
+    }
+}
 
 impl Loop {
-    /// The evidence of some `writes` to one object. Findings of many are made by [`Self::absorb`].
+    /// The finding of some `writes` to one object.
     pub fn of_object(shape: Shape, object: Sample, writes: Period, sides: Vec<Side>) -> Self {
         let mut found = Self {
             shape,

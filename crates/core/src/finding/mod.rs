@@ -1,7 +1,7 @@
 //! What the guard says of a loop: the JSON of `/loops`, `status` and `scan`, the status of a
 //! WriteLoop, and the wording of messages.
 //!
-//! The `recorder` keeps what is only shown, and makes findings of it.
+//! `evidence` keeps what is only shown, and makes findings of it.
 
 pub mod cause;
 pub mod difference;
@@ -23,7 +23,7 @@ mod workloads;
 pub use self::{
     difference::Difference,
     fixes::{Choice, Fix, GitOps},
-    merge::{fold_effects, join_pairs},
+    merge::{Evidence, fold_effects, join_pairs},
     message::{StepText, keep_command},
     model::{Action, Chain, Loop, Loops, MAX_SAMPLES, State, Totals, Turn, keep_smallest},
     notice::{Cause, Verdict},

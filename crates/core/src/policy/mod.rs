@@ -159,6 +159,18 @@ impl Policy {
         self.apply_in(None, write, ceiling)
     }
 
+    pub fn exempts(&self, mut write: Write<'_>) -> bool {
+        self.apply(&mut write, Mode::Audit);
+        write.is_exempt
+    }
+
+    /// Whether every write of a resource is exempt, whoever sends it and whatever it holds.
+    pub fn exempts_resource(&self, resource: &str) -> bool {
+        let rules = self.rules_for(resource).map(|(_, rule)| rule);
+        let mut exemptions = rules.take_while(|rule| rule.exempt != Some(false));
+        exemptions.any(|rule| rule.exempt == Some(true) && rule.matcher.names_only_resources())
+    }
+
     /// Marks what is exempt in `write`, and gives its settings.
     pub fn apply_in<'p>(
         &'p self,

@@ -117,6 +117,10 @@ pub fn nothing_is_required(schema: &mut Schema) {
 }
 
 impl Matcher {
+    pub(super) fn names_only_resources(&self) -> bool {
+        *self == Self { resource: self.resource.clone(), ..Self::default() }
+    }
+
     pub fn is_for(&self, resource: &str) -> bool {
         self.resource.allow(|pattern| pattern.matches(resource))
     }

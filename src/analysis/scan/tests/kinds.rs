@@ -117,3 +117,15 @@ fn bodies_name_the_field_of_a_fight_through_scale_and_no_value() {
     assert_eq!(found.fields, ["spec.replicas"]);
     assert!(!json!(report).to_string().contains("planted"));
 }
+
+#[test]
+fn the_body_of_a_lease_is_compared_only_if_the_policy_asks_for_it() {
+    let events = with_bodies(fight_over(["leases.coordination.k8s.io", "shop", "tls"]));
+    let report = plain(&events);
+    assert_eq!((report.loops.len(), report.log.updates_without_body), (0, 0));
+    assert!(report.load[0].bytes > 0);
+    let guarded = Policy::parse(b"rules: [{match: {name: tls}, exempt: false}]").unwrap();
+    let log = lines(&events, Value::to_string);
+    let report = scan_bytes(log.as_bytes(), &guarded, sort::MEMORY).unwrap();
+    assert_eq!((report.loops[0].fields.len(), report.loops[0].suspected), (1, false));
+}

@@ -47,7 +47,7 @@ fn poll(api: Api, period: Duration) -> Receiver {
     receiver
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn no_dump_is_asked_for_that_might_not_fit() {
     for (requests, width, expected) in [
         ([0, 90], 100, [true, true]),
@@ -66,7 +66,7 @@ async fn no_dump_is_asked_for_that_might_not_fit() {
     }
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn counters_are_read_through_a_proxy_that_picks_another_server_for_each_request() {
     let page = async || format!("process_start_time_seconds {}", fastrand::u64(..));
     let routes = Router::new().route("/metrics", get(page));
@@ -76,7 +76,7 @@ async fn counters_are_read_through_a_proxy_that_picks_another_server_for_each_re
     }
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_slow_or_failing_server_is_sampled_less_often() {
     /// The time from one sample to the next.
     async fn period(delay_ms: u64, status: StatusCode) -> Duration {
@@ -100,7 +100,7 @@ async fn a_slow_or_failing_server_is_sampled_less_often() {
     assert!(failing.as_millis() >= 1200, "{failing:?}");
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn catching_up_fetches_the_events_that_a_dead_connection_never_sent() {
     let versions = Arc::new(AtomicU64::new(7));
     let collection = async move |uri: Uri| match uri.query().unwrap() {

@@ -8,14 +8,13 @@ mod sources;
 
 use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
-use foldhash::HashSet;
-
 pub use self::sources::Sight;
 use self::sources::Sources;
 use crate::{
     change::{Keys, Operation, Write, is_workload},
     detect::{Shape, Spared},
     finding::{
+        Evidence,
         model::{Action, Chain, ChainStep, Link, Loop, Tie, Turn},
         sample::Sample,
         side::{Side, Wrote},
@@ -59,8 +58,7 @@ impl Workload {
 #[derive(Default)]
 struct Reported {
     found: Loop,
-    workloads: HashSet<u64>,
-    namespaces: HashSet<u64>,
+    evidence: Evidence,
     /// When it ends, unless one of them rolls again.
     until: Time,
     is_announced: bool,
@@ -127,22 +125,18 @@ impl Rollouts {
         if self.reported.len() >= MAX_FINDINGS && !self.reported.contains_key(&name) {
             return;
         }
-        let Some(mut found) = run.unreported.take() else { return };
+        let Some(latest) = run.unreported.take() else { return };
         let reported = self.reported.entry(name.clone()).or_default();
-        if !reported.workloads.is_empty() {
-            // A WriteLoop tells one run of its loop from the next by this time.
-            let first_seen = reported.found.first_seen;
-            found.absorb(std::mem::take(&mut reported.found));
-            found.first_seen = first_seen;
-        }
-        if reported.workloads.len() < MAX_WORKLOADS {
-            reported.workloads.insert(key);
-            reported.namespaces.insert(self.keys.long(write.object.namespace));
-        }
-        found.add_namespaces([], reported.namespaces.len() as u64);
-        found.average_rates();
-        let object_count = reported.workloads.len() as u64;
-        reported.found = Loop { name: name.clone(), object_count, ..found };
+        // A WriteLoop tells one run of its loop from the next by this time.
+        let first_seen = if reported.evidence.finding().is_some() {
+            reported.found.first_seen
+        } else {
+            latest.first_seen
+        };
+        reported.evidence.add(latest);
+        let whole = reported.evidence.finding().cloned().unwrap_or_default();
+        reported.found = Loop { name: name.clone(), first_seen, ..whole };
+        reported.found.average_rates();
         reported.until = reported.until.max(write.time + run.quiet().min(gap));
         run.name = Some(name);
     }
