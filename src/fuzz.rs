@@ -5,9 +5,7 @@ use std::sync::LazyLock;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use loopguard_core::{
     admission::{Hook, answer},
-    change::{
-        ANNOTATION, Keys, Object, ObjectRef, Operation, Path, Request, Subresource, Write, Writer,
-    },
+    change::{ANNOTATION, Keys, Object, ObjectRef, Path, Request, Subresource, Write},
     guard::Guard,
     policy::{Mode, Policy},
     time::{SECOND, Time},
@@ -113,14 +111,7 @@ fn differ(input: &[u8]) {
     let (resource, part, keys) = ("widgets.example.com", Subresource::Object, Keys::default());
     let texts = [old, new].map(|spec| json!({"spec": spec}).to_string());
     let objects = texts.each_ref().map(|text| Object::parse(text, resource, part));
-    let object = ObjectRef { uid: "u", resource, namespace: "", name: "n" };
-    let request = Request {
-        operation: Operation::Update,
-        object,
-        subresource: part,
-        writer: Writer::Unknown,
-        dry_run: false,
-    };
+    let request = Request::update(ObjectRef::named(resource, "", "n"));
     let objects = objects.each_ref().map(|object| Some(object.as_ref().expect("any JSON is read")));
     let write = Write::of_objects(request, objects, &keys, Time::default());
     // A null member is an absent one.

@@ -1,12 +1,10 @@
-//! What has been written to each object, and what timing alone says where the guard finds no loop.
-//!
-//! A Secret whose unread data keeps changing shows no undo. Two writers that share a manager's name
-//! look like that, and so does one that renews a value, so at a fight's pace it is a suspected
-//! loop. An object that keeps being rewritten, too slowly or too briefly for a finding, is
-//! undecided.
+//! The writes that a watch has seen to each object, and what their timing alone says.
 //!
 //! An event has only the stored object. Its write is found by comparing it with the object's last
 //! event, and is signed by the field manager that owns what changed.
+//!
+//! A Secret whose unread data keeps changing shows no undo. At a fight's pace it is a *suspected*
+//! loop. An object that is rewritten too slowly or too briefly for a finding is *undecided*.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -356,7 +354,7 @@ impl EventReader {
         if event.operation != Operation::Delete && replay.has_reached(object, stored.version()) {
             return;
         }
-        let request = unsigned(event.operation, object);
+        let request = Request { operation: event.operation, ..Request::update(object) };
         let snapshot = Snapshot::take(&stored, resource, keys, orders);
         let played = StoredWrite {
             request,
@@ -398,10 +396,14 @@ impl EventReader {
     }
 
     /// Whether the policy exempts every write to this part of a resource's objects.
-    pub fn exempts_all(&self, resource: &str, namespace: Option<&str>, part: Subresource) -> bool {
-        let namespace = namespace.unwrap_or_default();
-        let object = ObjectRef { uid: "", resource, namespace, name: "" };
-        let request = Request { subresource: part, ..unsigned(Operation::Update, object) };
+    pub fn exempts_all(
+        &self,
+        resource: &str,
+        namespace: Option<&str>,
+        subresource: Subresource,
+    ) -> bool {
+        let object = ObjectRef::named(resource, namespace.unwrap_or_default(), "");
+        let request = Request { subresource, ..Request::update(object) };
         self.policy.exempts(Write::bare(request, &self.keys, Time::default()))
     }
 
@@ -412,15 +414,5 @@ impl EventReader {
             .sample_objects
             .iter()
             .all(|sample| self.policy.exempts(found.typical_write(writer, sample)))
-    }
-}
-
-pub fn unsigned(operation: Operation, object: ObjectRef<'_>) -> Request<'_> {
-    Request {
-        operation,
-        object,
-        subresource: Subresource::Object,
-        writer: Writer::Unknown,
-        dry_run: false,
     }
 }

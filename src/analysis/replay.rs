@@ -4,6 +4,7 @@
 //! have come in between, nothing is compared: the history starts again from the object as it is
 //! now.
 
+use itertools::Itertools;
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -201,9 +202,7 @@ impl Replay {
     pub fn loops(&self, now: Time) -> Vec<Loop> {
         let mut all = self.ended.clone();
         self.guard.loops(now).loops.into_iter().for_each(|found| collect(&mut all, found));
-        let mut loops: Vec<_> = all.into_values().collect();
-        loops.sort_by(|one, other| one.name.cmp(&other.name));
-        loops
+        all.into_values().sorted_by(|one, other| one.name.cmp(&other.name)).collect()
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use anyhow::{bail, ensure};
+use anyhow::{Result, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::{
     api::rbac::v1::ClusterRoleBinding,
@@ -14,7 +14,7 @@ use k8s_openapi::{
 };
 use kube::{Client, api::ObjectList};
 use loopguard_core::{
-    change::{Kind, Path, service_account, split},
+    change::{Kind, Path, service_account, split, user_of},
     policy::is_lock,
     text::account,
     time::Time,
@@ -22,8 +22,8 @@ use loopguard_core::{
 use serde_json::Value;
 
 use super::{
-    BlockRequest, hint,
-    installed::{self, InstalledBlock, SAMPLE_SIZE, from_cache},
+    BlockRequest, hint, installed,
+    installed::{InstalledBlock, SAMPLE_SIZE, from_cache},
     model::{Block, BlockScope, Field},
     writer_arg,
 };
@@ -55,7 +55,7 @@ pub struct CheckedBlock {
 
 impl BlockRequest {
     /// Asks no cluster. A `cause` for that becomes a warning.
-    pub fn unchecked(&self, namespace: &str, cause: Option<&str>) -> anyhow::Result<CheckedBlock> {
+    pub fn unchecked(&self, namespace: &str, cause: Option<&str>) -> Result<CheckedBlock> {
         Ok(CheckedBlock {
             block: self.block(&BTreeMap::new(), namespace)?,
             warnings: Vec::from_iter(cause.map(|cause| format!("no name was checked: {cause}"))),
@@ -64,7 +64,7 @@ impl BlockRequest {
         })
     }
 
-    pub async fn checked(&self, client: &Client) -> anyhow::Result<CheckedBlock> {
+    pub async fn checked(&self, client: &Client) -> Result<CheckedBlock> {
         let checker =
             Checker { api: Api::new(client.clone()), mistakes: Vec::new(), warnings: Vec::new() };
         let fault = match within(TIMEOUT, async { Ok(checker.run(self, client).await) }).await {
@@ -83,11 +83,7 @@ struct Checker {
 }
 
 impl Checker {
-    async fn run(
-        mut self,
-        request: &BlockRequest,
-        client: &Client,
-    ) -> anyhow::Result<CheckedBlock> {
+    async fn run(mut self, request: &BlockRequest, client: &Client) -> Result<CheckedBlock> {
         self.ensure_policies_are_served().await?;
         let mut versions = BTreeMap::new();
         for (typed, _) in request.objects()? {
@@ -133,7 +129,7 @@ impl Checker {
         }
     }
 
-    async fn ensure_policies_are_served(&self) -> anyhow::Result<()> {
+    async fn ensure_policies_are_served(&self) -> Result<()> {
         let version: Info = self.api.json("/version", Form::Whole).await?;
         // A managed cluster's minor version is such as `30+`.
         let minor = version.minor.trim_end_matches('+').parse().unwrap_or(FIRST_MINOR);
@@ -148,7 +144,7 @@ impl Checker {
     }
 
     /// Each version of the resource that `typed` means, the preferred one first.
-    async fn discover(&mut self, typed: &str) -> anyhow::Result<Vec<Resource>> {
+    async fn discover(&mut self, typed: &str) -> Result<Vec<Resource>> {
         let pattern = typed.parse().map_err(anyhow::Error::msg)?;
         let Lookup { mut found, fault, .. } = Lookup::of(&self.api, &[pattern], &[]).await;
         // As with kubectl, the first group that has the name wins.
@@ -202,9 +198,8 @@ impl Checker {
             }
         }
         let accounts = installed::list(&self.api, "/api/v1/serviceaccounts", &from_cache()).await;
-        known.extend(accounts.into_iter().flatten().filter_map(|one| {
-            Some(format!("system:serviceaccount:{}:{}", one.namespace?, one.name?))
-        }));
+        let accounts = accounts.into_iter().flatten();
+        known.extend(accounts.filter_map(|one| Some(user_of(&one.namespace?, &one.name?))));
         let is_meant = |name: &&String| {
             let is_close = |text| strsim::damerau_levenshtein(user, text) <= MAX_TYPOS;
             name.ends_with(&format!(":{user}")) || is_close(name) || is_close(account(name))

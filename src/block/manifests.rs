@@ -1,5 +1,6 @@
 //! A block as a policy and its binding.
 
+use itertools::Itertools;
 use std::collections::BTreeSet;
 
 use loopguard_core::{
@@ -111,7 +112,7 @@ spec:
     /// The block applies to a write only if all of these hold.
     fn conditions(&self, expires: Option<Time>) -> String {
         let mut conditions = vec![
-            ("the-writer", Vec::from_iter(self.writers.iter().map(model::is_by)).join(" ||\n")),
+            ("the-writer", self.writers.iter().map(model::is_by).join(" ||\n")),
             ("not-being-deleted", "!has(oldObject.metadata.deletionTimestamp)".into()),
             ("not-a-lock", NOT_A_LOCK.into()),
         ];

@@ -14,10 +14,10 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use anyhow::{bail, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use loopguard_core::{
-    change::{Kind, ResourcePattern, is_name, join, split},
+    change::{Kind, ResourcePattern, is_name, join, split, user_of},
     text::account,
 };
 
@@ -71,7 +71,7 @@ impl BlockRequest {
         &self,
         served: &BTreeMap<&str, Resource>,
         default_namespace: &str,
-    ) -> anyhow::Result<Block> {
+    ) -> Result<Block> {
         let mut objects = BTreeMap::<String, BlockedObjects>::new();
         let mut is_namespaced = false;
         for (typed, name) in self.objects()? {
@@ -102,7 +102,7 @@ impl BlockRequest {
     }
 
     /// Each resource as it was typed, with a name, or with none for all of its objects.
-    pub(super) fn objects(&self) -> anyhow::Result<Vec<(&str, Option<&str>)>> {
+    pub(super) fn objects(&self) -> Result<Vec<(&str, Option<&str>)>> {
         let mut objects = Vec::new();
         match &self.objects[..] {
             [resources] if !resources.contains('/') => {
@@ -135,7 +135,7 @@ impl BlockRequest {
     }
 
     /// Whether each name is `NAMESPACE/NAME`. Either all are, or none.
-    fn names_have_namespaces(&self) -> anyhow::Result<bool> {
+    fn names_have_namespaces(&self) -> Result<bool> {
         let names = Vec::from_iter(self.objects()?.into_iter().filter_map(|(_, name)| name));
         let count = names.iter().filter(|name| name.contains('/')).count();
         ensure!(
@@ -146,7 +146,7 @@ impl BlockRequest {
         Ok(count > 0)
     }
 
-    fn scope(&self, default_namespace: &str) -> anyhow::Result<BlockScope> {
+    fn scope(&self, default_namespace: &str) -> Result<BlockScope> {
         if self.names_have_namespaces()? {
             return Ok(BlockScope::PerObject);
         }
@@ -159,7 +159,7 @@ impl BlockRequest {
     }
 
     /// The resource that `typed` means, where no cluster has told. Its version may be `*`.
-    fn guess_resource(&self, typed: &str) -> anyhow::Result<Resource> {
+    fn guess_resource(&self, typed: &str) -> Result<Resource> {
         let pattern: ResourcePattern = typed.parse().map_err(anyhow::Error::msg)?;
         let typed = typed.to_lowercase();
         let (plural, group) = split(&typed);
@@ -185,7 +185,7 @@ impl BlockRequest {
 fn user_name(typed: &str) -> String {
     match typed.split_once(':') {
         Some((namespace, name)) if namespace != "system" && is_name(namespace) && is_name(name) => {
-            format!("system:serviceaccount:{typed}")
+            user_of(namespace, name)
         }
         _ => typed.into(),
     }
@@ -196,7 +196,7 @@ pub fn writer_arg(user: &str) -> &str {
     if user_name(account(user)) == user { account(user) } else { user }
 }
 
-fn ensure_blockable(resource: &str) -> anyhow::Result<()> {
+fn ensure_blockable(resource: &str) -> Result<()> {
     match split(resource) {
         ("leases", "coordination.k8s.io") => {
             bail!("a Lease is a lock, and one rejected renewal can lose it")

@@ -1,6 +1,8 @@
 //! What one block rejects, and those conditions in CEL, the API server's expression language. Every
 //! name goes in as a string literal.
 
+use itertools::Itertools;
+use loopguard_core::text::slug;
 use std::{
     borrow::Cow,
     collections::{BTreeMap, BTreeSet},
@@ -72,11 +74,8 @@ impl Block {
     /// same block again gives what to replace or delete.
     pub fn name(&self) -> String {
         let key = self.fields.first().map(|field| field.path().last_key()).unwrap_or_default();
-        let words = key.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-        let mut slug = Vec::from_iter(words).join("-").to_ascii_lowercase();
-        slug.truncate(24);
         let hash = fnv(&self.to_string());
-        match slug.trim_end_matches('-') {
+        match &*slug(&key, 24) {
             "" => format!("loopguard-{hash:08x}"),
             slug => format!("loopguard-{slug}-{hash:08x}"),
         }
@@ -84,7 +83,7 @@ impl Block {
 
     /// Such as "data.a or data.b".
     pub fn any_field(&self) -> String {
-        Vec::from_iter(self.fields.iter().map(ToString::to_string)).join(" or ")
+        self.fields.iter().map(ToString::to_string).join(" or ")
     }
 
     pub fn affects_scale(&self) -> bool {
@@ -127,7 +126,7 @@ impl fmt::Display for Block {
             }
             listed(names.iter().map(|name| format!("{resource}/{name}")))
         });
-        let writers = listed(self.writers.iter().map(ToString::to_string));
+        let writers = listed(self.writers.iter());
         write!(f, "{writers} may not change {} of {}", self.any_field(), listed(objects))?;
         match &self.scope {
             BlockScope::Namespace(namespace) => write!(f, " in namespace {namespace}"),
@@ -148,7 +147,7 @@ fn string(text: &str) -> String {
 /// Holds if the write leaves `field` as it was, there or not.
 pub fn is_unchanged(field: &Field) -> String {
     let same = |path| format!("{} ==\n{}", value("object", path), value("oldObject", path));
-    Vec::from_iter(field.spellings().into_iter().map(same)).join(" &&\n")
+    field.spellings().into_iter().map(same).join(" &&\n")
 }
 
 /// Holds if the write changes data of a ConfigMap or a Secret under any other key than `keys`.
@@ -160,7 +159,7 @@ request.kind.kind in ['ConfigMap', 'Secret'] &&
   section in o && size(o[section]) <= {MAX_KEYS} && o[section].exists(key,
     !(key in [{}]) &&
     dyn(object)[?section][?key] != dyn(oldObject)[?section][?key])))",
-        Vec::from_iter(keys.map(|key| string(&key))).join(", ")
+        keys.map(|key| string(&key)).join(", ")
     )
 }
 

@@ -3,6 +3,7 @@
 //! loopguard cannot know which value is right. Unless a person has named a keeper, it offers a
 //! block for every side of a fight, or for none.
 
+use loopguard_core::finding::model::MAX_OTHER_FIELDS;
 use std::collections::{BTreeMap, BTreeSet};
 
 use loopguard_core::{
@@ -20,9 +21,6 @@ use super::{
 
 /// How long a printed block lasts: long enough to get a fix reviewed and rolled out.
 const LIFETIME: &str = "24h";
-
-/// A finding lists this many other fields at most, so a full list may be incomplete.
-const MAX_OTHER_FIELDS: usize = 24;
 
 /// Copies of one object are named one by one up to this many, and beyond it with `-A`.
 const MAX_NAMED_COPIES: u64 = 100;
@@ -114,7 +112,7 @@ impl ClusterContext {
             ""
         };
         let mut title = format!("{start}{keys}{}, and {}", objects.difference, offer.outcome);
-        if found.resource.split(',').any(|resource| Content::of(resource) == Content::Json) {
+        if found.resources().any(|resource| Content::of(resource) == Content::Json) {
             title += " A rejected write loses its other changes too.";
         }
 

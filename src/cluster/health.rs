@@ -2,6 +2,7 @@
 //! replicas answer to a dry-run write, and what is wrong with them. `doctor` and `status` both show
 //! this.
 
+use anyhow::Result;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Context;
@@ -44,7 +45,7 @@ pub struct Registered {
     pub created: Option<Time>,
 }
 
-pub async fn registered(cluster: &Cluster) -> anyhow::Result<Vec<Registered>> {
+pub async fn registered(cluster: &Cluster) -> Result<Vec<Registered>> {
     let mut ours = Vec::new();
     for hook in Hook::ALL {
         let api = canary::webhook_configurations(&cluster.0, hook);
@@ -202,7 +203,7 @@ fn stranded(name: &str, reply: &CanaryReply) -> Option<Trouble> {
 }
 
 /// The guard's running pods in the namespace `home`.
-pub async fn pods(cluster: &Cluster, home: &str) -> anyhow::Result<Vec<Pod>> {
+pub async fn pods(cluster: &Cluster, home: &str) -> Result<Vec<Pod>> {
     let running = ListParams::default().labels(SELECTOR).fields("status.phase=Running");
     let found = Api::<Pod>::namespaced(cluster.0.clone(), home).list(&running).await;
     let found = found.map_err(|error| failed(&error));
@@ -359,11 +360,8 @@ pub fn stray_keeper(write_loop: &WriteLoop, now: Time) -> Option<Trouble> {
     let (name, grouping) = (write_loop.name_any(), found.grouping());
     let is_no_side =
         |glob: &_| Keeper::named(glob, NamedBy::Operator, found.shape, &found.sides).is_none();
-    let (keeper, who, fix) = match write_loop
-        .decisions(now)
-        .filter_map(|made| write_loop.keeper_of(&made))
-        .find(is_no_side)
-    {
+    let mut named = write_loop.decisions(now).filter_map(|made| write_loop.keeper_of(&made));
+    let (keeper, who, fix) = match named.find(is_no_side) {
         Some(glob) => (glob.to_string(), "an operator", format!("`loopguard keep {name} WRITER`")),
         None => (found.stray_keeper.clone()?, "the policy", "correct the rule's keeper".into()),
     };

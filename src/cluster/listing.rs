@@ -24,7 +24,7 @@ use crate::{
     block::ClusterContext,
     clock,
     k8s::canary::CanaryReply,
-    store::{FINDING, PAUSED, REMINDER, WriteLoop, resource::Decision, upgrade::upgrade},
+    store::{FINDING, REMINDER, WriteLoop, resource::Decision, upgrade::upgrade},
 };
 
 /// What the guard says to dry-run writes. A list is only as good as what fills it.
@@ -171,11 +171,10 @@ impl Listing {
     ) -> Self {
         let mut empty = Self::empty(ListingSource::WriteLoops, namespace, answers);
         let now = empty.now;
-        let pause: Vec<_> =
-            write_loops.extract_if(.., |write_loop| write_loop.name_any() == PAUSED).collect();
-        let paused = pause.iter().any(|write_loop| write_loop.pauses(now));
+        let pause: Vec<_> = write_loops.extract_if(.., |it| it.is_the_pause()).collect();
+        let paused = pause.iter().any(|it| it.pauses(now));
         write_loops.sort_by_key(ResourceExt::name_any);
-        let found = write_loops.iter().filter_map(|write_loop| write_loop.finding(now));
+        let found = write_loops.iter().filter_map(|it| it.finding(now));
         let (here, elsewhere): (Vec<_>, Vec<_>) = found.partition(|found| {
             namespace.is_none_or(|name| found.known_namespaces().contains(&name))
         });
@@ -184,24 +183,16 @@ impl Listing {
         troubles.extend(Configured::of(answers.replies()).troubles(&answers.home));
         troubles.extend(unread(answers.replies()));
         troubles.extend(dropped_reports(answers.replies(), now));
-        let is_here =
-            |write_loop: &&WriteLoop| here.iter().any(|found| found.name == write_loop.name_any());
-        troubles.extend(
-            write_loops
-                .iter()
-                .filter(is_here)
-                .filter_map(|write_loop| stray_keeper(write_loop, now)),
-        );
-        let shown =
-            write_loops.iter().filter(|write_loop| namespace.is_none() || is_here(write_loop));
-        let decisions =
-            pause.iter().chain(shown).flat_map(|write_loop| write_loop.decisions(now)).collect();
+        let is_here = |it: &&WriteLoop| here.iter().any(|found| found.name == it.name_any());
+        troubles.extend(write_loops.iter().filter(is_here).filter_map(|it| stray_keeper(it, now)));
+        let shown = write_loops.iter().filter(|it| namespace.is_none() || is_here(it));
+        let decisions = pause.iter().chain(shown).flat_map(|it| it.decisions(now)).collect();
         let unlisted = elsewhere.into_iter().filter(|f| f.is_active() && f.may_be_elsewhere());
         Self {
             all: Loops::worst_first(here),
             incomplete: write_loops.iter().filter_map(Incomplete::of).collect(),
             perhaps_here: unlisted.map(|found| found.name).collect(),
-            has_faults: write_loops.iter().any(|write_loop| write_loop.fault().is_some()),
+            has_faults: write_loops.iter().any(|it| it.fault().is_some()),
             troubles,
             paused,
             decisions,
@@ -220,8 +211,7 @@ impl Listing {
         events.sort_by_key(time);
         let mut latest = BTreeMap::new();
         for event in &events {
-            let Some(name) = event.related.as_ref().and_then(|write_loop| write_loop.name.clone())
-            else {
+            let Some(name) = event.related.as_ref().and_then(|it| it.name.clone()) else {
                 continue;
             };
             latest.retain(|old: &String, _| !is_short_for(old, &name) && !is_short_for(&name, old));

@@ -1,5 +1,6 @@
 //! `loopguard block`, and what other commands show of the blocks that are in place.
 
+use anyhow::Result;
 use std::{io::Write, time::Duration};
 
 use loopguard_core::text::printable;
@@ -39,7 +40,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(&self, remote: &Remote) -> anyhow::Result<()> {
+    pub fn run(&self, remote: &Remote) -> Result<()> {
         let CheckedBlock { block, mut warnings, user, now } =
             runtime()?.block_on(self.check(remote))?;
         warnings.extend(block.warnings());
@@ -59,7 +60,7 @@ impl Args {
         Ok(print(&block.manifests(&signature))?)
     }
 
-    async fn check(&self, remote: &Remote) -> anyhow::Result<CheckedBlock> {
+    async fn check(&self, remote: &Remote) -> Result<CheckedBlock> {
         if self.local {
             return self.request.unchecked("default", None);
         }

@@ -28,7 +28,7 @@ use crate::{
     store::WriteLoop,
     view::{
         output::{BAD, GOOD, Output, WARN},
-        page::terminal::within,
+        page::terminal::{WIDTH, within},
     },
 };
 
@@ -67,12 +67,8 @@ struct HealthChecks {
 impl HealthChecks {
     fn add(&mut self, result: Grade, name: &str, detail: String, fix: Option<&str>) {
         self.healthy &= result != Grade::Failed;
-        self.checks.push(HealthCheck {
-            name: name.into(),
-            result,
-            detail,
-            fix: fix.map(Into::into),
-        });
+        let fix = fix.map(Into::into);
+        self.checks.push(HealthCheck { name: name.into(), result, detail, fix });
     }
 
     fn ok(&mut self, name: &str, detail: impl Into<String>) {
@@ -95,8 +91,7 @@ impl HealthChecks {
     }
 }
 
-/// The width of the terminal's text, and what keeps the left of it for the results.
-const WIDTH: usize = 80;
+/// Keeps the left of the terminal for the results.
 const INDENT: &str = "      ";
 
 const INSTALL: &str = "install loopguard with `kubectl apply -k .`, or look for loops without it, \
@@ -211,9 +206,7 @@ fn check_policy(
     report.troubles(troubles);
     report.troubles(unread(replies));
     report.troubles(dropped_reports(replies, clock::now()));
-    report.troubles(
-        write_loops.iter().filter_map(|write_loop| stray_keeper(write_loop, clock::now())),
-    );
+    report.troubles(write_loops.iter().filter_map(|it| stray_keeper(it, clock::now())));
 }
 
 /// Just after a rollout, old pods still answer and the Lease changes hands. That is no fault.

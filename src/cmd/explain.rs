@@ -1,5 +1,6 @@
 //! `loopguard explain`.
 
+use anyhow::Result;
 use std::cmp::Reverse;
 
 use anyhow::bail;
@@ -30,7 +31,7 @@ struct Explained<'a> {
     workloads: &'a Workloads,
 }
 
-pub async fn run(cluster: &Cluster, name: &str, output: Output) -> anyhow::Result<()> {
+pub async fn run(cluster: &Cluster, name: &str, output: Output) -> Result<()> {
     let now = clock::now();
     let (write_loop, others) = match name.split_once('/') {
         Some((namespace, object)) if !is_our_resource(namespace) => {
@@ -51,14 +52,7 @@ pub async fn run(cluster: &Cluster, name: &str, output: Output) -> anyhow::Resul
             page.line(&format!("{name} is also in {}.", listed(&others)));
             page.line("");
         }
-        explain(
-            page,
-            &write_loop.decisions(now).collect::<Vec<_>>(),
-            &found,
-            workloads,
-            &context,
-            now,
-        );
+        explain(page, &write_loop, &found, workloads, &context, now);
     })
 }
 
@@ -74,16 +68,14 @@ async fn write_loops_of(
     namespace: &str,
     name: &str,
     now: Time,
-) -> anyhow::Result<(WriteLoop, Vec<String>)> {
+) -> Result<(WriteLoop, Vec<String>)> {
     let status = format!("`loopguard status -n {}`", shell(namespace));
     let write_loops = match cluster.write_loops().await {
         Ok((write_loops, _)) => write_loops,
         Err(error) => bail!("{error}. {status} works without permission to read WriteLoops"),
     };
-    let mut all: Vec<_> = write_loops
-        .into_iter()
-        .filter_map(|write_loop| Some((write_loop.finding(now)?, write_loop)))
-        .collect();
+    let mut all: Vec<_> =
+        write_loops.into_iter().filter_map(|it| Some((it.finding(now)?, it))).collect();
     all.sort_by_cached_key(|(found, _)| Reverse((found.severity(), found.last_seen)));
     let lists = |found: &Loop| found.lists_object(namespace, name);
     // A WriteLoop names only a few of its objects, but an object may name its loop.

@@ -59,11 +59,11 @@ enum Command {
     /// Say what enforce would reject, and which namespaces are ready for it
     Report(report::Args),
     /// Let one loop run, with no write of it rejected or annotated
-    Allow(steer::Allow),
+    Allow(steer::DecisionArgs),
     /// Name the writer that wins a fight. Its rivals are then rejected
     Keep(steer::Keep),
     /// Stop all rejecting and annotating, on every replica
-    Pause(steer::Pause),
+    Pause(steer::Conditions),
     /// End a pause
     Resume,
     /// Prove that the API server reaches each webhook and replica, and check the install
@@ -131,9 +131,9 @@ impl Cli {
                 remote.run(async |api| explain::run(api, &name, output).await)?
             }
             Command::Report(args) => args.run(remote)?,
-            Command::Allow(args) => remote.run(async |api| args.run(api).await)?,
+            Command::Allow(args) => remote.run(async |api| steer::allow(api, &args).await)?,
             Command::Keep(args) => remote.run(async |api| args.run(api).await)?,
-            Command::Pause(args) => remote.run(async |api| args.run(api).await)?,
+            Command::Pause(args) => remote.run(async |api| steer::pause(api, &args).await)?,
             Command::Resume => remote.run(steer::resume)?,
             Command::Doctor(args) => return remote.run(async |api| args.run(api).await),
             Command::Top(args) => args.run(remote)?,

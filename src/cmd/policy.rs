@@ -7,11 +7,12 @@ use std::{
     process::ExitCode,
 };
 
-use anyhow::{Context, bail};
+use anyhow::{Context, Result, bail};
 use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
-use kube::{Api, ResourceExt, api::ListParams};
+use kube::{ResourceExt, api::ListParams};
 use loopguard_core::{
-    finding::trial::Inventory,
+    change::user_of,
+    finding::{Loop, trial::Inventory},
     policy::{BUILTIN, Carrier, Checked, Mode, Policy},
     text::{counted, first_few},
 };
@@ -44,7 +45,7 @@ pub enum PolicyCommand {
 }
 
 impl PolicyCommand {
-    pub fn run(&self, remote: &Remote) -> anyhow::Result<ExitCode> {
+    pub fn run(&self, remote: &Remote) -> Result<ExitCode> {
         match self {
             Self::Check { file, strict, cluster } => {
                 check(file, *strict, cluster.then_some(remote))?
@@ -56,7 +57,7 @@ impl PolicyCommand {
     }
 }
 
-fn check(file: &Path, is_strict: bool, remote: Option<&Remote>) -> anyhow::Result<()> {
+fn check(file: &Path, is_strict: bool, remote: Option<&Remote>) -> Result<()> {
     let is_piped = file == Path::new("-");
     let (name, bytes) = match is_piped {
         true => ("standard input".into(), read_within_limit(io::stdin())),
@@ -112,11 +113,10 @@ fn trial(page: &mut Page, policy: &Policy, inventory: &Inventory, warnings: &mut
     }
     page.heading("What would change");
     let active = inventory.loops.iter().filter(|found| found.is_active());
-    let changes: Vec<_> = active
-        .filter_map(|found| {
-            Some(format!("  {} would {}.", found.name, inventory.change(policy, found)?))
-        })
-        .collect();
+    let change = |found: &Loop| {
+        Some(format!("  {} would {}.", found.name, inventory.change(policy, found)?))
+    };
+    let changes: Vec<_> = active.filter_map(change).collect();
     if changes.is_empty() {
         page.line("  Nothing, for the loops that are active.");
     }
@@ -131,13 +131,12 @@ fn trial(page: &mut Page, policy: &Policy, inventory: &Inventory, warnings: &mut
 }
 
 /// What a policy is tried on.
-async fn inventory(cluster: &Cluster) -> anyhow::Result<Inventory> {
+async fn inventory(cluster: &Cluster) -> Result<Inventory> {
     let all = ListParams::default();
-    let namespaces = Api::<Namespace>::all(cluster.0.clone());
-    let accounts = Api::<ServiceAccount>::all(cluster.0.clone());
-    let (namespaces, accounts) =
-        futures::try_join!(namespaces.list_metadata(&all), accounts.list_metadata(&all))
-            .map_err(|error| failed(&error))?;
+    let namespaces =
+        cluster.api::<Namespace>().list_metadata(&all).await.map_err(|e| failed(&e))?;
+    let accounts =
+        cluster.api::<ServiceAccount>().list_metadata(&all).await.map_err(|e| failed(&e))?;
     // A cluster with no guard has no WriteLoops.
     let registered = health::registered(cluster).await?;
     let write_loops =
@@ -146,25 +145,13 @@ async fn inventory(cluster: &Cluster) -> anyhow::Result<Inventory> {
         health::try_a_write(cluster, &health::sent(&registered), cluster.0.default_namespace())
             .await;
     let ceiling = replies.ok().and_then(|replies| replies.first()?.get("mode").parse().ok());
+    let labels = namespaces.iter().map(|it| (it.name_any(), it.labels().clone().into()));
+    let users =
+        accounts.iter().map(|it| user_of(&it.namespace().unwrap_or_default(), &it.name_any()));
     Ok(Inventory {
-        namespaces: namespaces
-            .iter()
-            .map(|it| (it.name_any(), it.labels().clone().into()))
-            .collect(),
-        accounts: accounts
-            .iter()
-            .map(|it| {
-                format!(
-                    "system:serviceaccount:{}:{}",
-                    it.namespace().unwrap_or_default(),
-                    it.name_any()
-                )
-            })
-            .collect(),
-        loops: write_loops
-            .iter()
-            .filter_map(|write_loop| write_loop.finding(clock::now()))
-            .collect(),
+        namespaces: labels.collect(),
+        accounts: users.collect(),
+        loops: write_loops.iter().filter_map(|it| it.finding(clock::now())).collect(),
         ceiling: ceiling.unwrap_or(Mode::Enforce),
     })
 }

@@ -1,5 +1,6 @@
 //! `loopguard watch --expect-quiet`, and its answer: a page for people, and JUnit XML for CI systems.
 
+use anyhow::Result;
 use std::{io::Write, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::Context;
@@ -46,7 +47,7 @@ impl Args {
         remote: &Remote,
         output: Output,
         fails_at_any_rate: bool,
-    ) -> anyhow::Result<ExitCode> {
+    ) -> Result<ExitCode> {
         // A file that cannot be written should not cost a whole run.
         self.save("")?;
         let checked =
@@ -73,7 +74,7 @@ impl Args {
         })
     }
 
-    async fn check(&self, login: &Login, options: Options) -> anyhow::Result<QuietOutcome> {
+    async fn check(&self, login: &Login, options: Options) -> Result<QuietOutcome> {
         let silence = span(options.span);
         let settle = self.settle.unwrap_or(options.span);
         let stream = options.open(login).await?;
@@ -89,7 +90,7 @@ impl Args {
         Ok(check.outcome())
     }
 
-    fn save(&self, xml: &str) -> anyhow::Result<()> {
+    fn save(&self, xml: &str) -> Result<()> {
         let Some(path) = &self.junit else { return Ok(()) };
         std::fs::write(path, xml).with_context(|| format!("cannot write {}", path.display()))
     }

@@ -1,5 +1,6 @@
 //! What the commands that talk to a cluster share.
 
+use anyhow::Result;
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::{anyhow, ensure};
@@ -22,23 +23,20 @@ pub struct Remote {
 }
 
 impl Remote {
-    pub fn run<T>(
-        &self,
-        command: impl AsyncFnOnce(&Cluster) -> anyhow::Result<T>,
-    ) -> anyhow::Result<T> {
+    pub fn run<T>(&self, command: impl AsyncFnOnce(&Cluster) -> Result<T>) -> Result<T> {
         block_on(async { command(&self.cluster().await?).await })
     }
 
-    pub async fn cluster(&self) -> anyhow::Result<Cluster> {
+    pub async fn cluster(&self) -> Result<Cluster> {
         self.connect(&self.login().await?).await
     }
 
-    pub async fn login(&self) -> anyhow::Result<Login> {
+    pub async fn login(&self) -> Result<Login> {
         ensure!(self.context.len() <= 1, "only `report` takes more than one --context");
         Login::find(self.kubeconfig.as_deref(), self.context.first().map(String::as_str)).await
     }
 
-    pub async fn connect(&self, login: &Login) -> anyhow::Result<Cluster> {
+    pub async fn connect(&self, login: &Login) -> Result<Cluster> {
         let file = self.kubeconfig.iter().map(|path| flag("--kubeconfig", &path.to_string_lossy()));
         let context = self.context.iter().map(|name| flag("--context", name));
         Ok(Cluster(login.client().await?, file.chain(context).collect()))
@@ -50,11 +48,11 @@ pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
 }
 
 /// Does a command's work, which must end within `TIMEOUT`.
-pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     runtime()?.block_on(in_time(work))
 }
 
-pub async fn in_time<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+pub async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let timed = tokio::time::timeout(TIMEOUT, work).await;
     timed.map_err(|_| anyhow!("no answer within {} s", TIMEOUT.as_secs()))?
 }

@@ -1,11 +1,10 @@
 //! `loopguard report`, and what it reads from each cluster. Only the WriteLoops are needed.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
+use anyhow::Result;
 use futures::{StreamExt, stream};
+use itertools::Itertools;
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Namespace};
 use kube::{
     Api, ResourceExt,
@@ -23,13 +22,12 @@ use crate::{
         unreadable,
     },
     k8s::{canary::CanaryReply, login},
-    report::{self, DecidedLoop, GuardState, Listed, ReadinessReport, Survey, UnreadContext},
+    report,
+    report::{DecidedLoop, GuardState, Listed, ReadinessReport, Survey, UnreadContext},
     serve::lease,
     store::{MAX_WRITE_LOOPS, WriteLoop},
-    view::{
-        self,
-        output::{Details, Output, formats},
-    },
+    view,
+    view::output::{Details, Output, formats},
 };
 
 const CONTEXTS_AT_ONCE: usize = 8;
@@ -50,13 +48,11 @@ pub struct Args {
 
 impl Args {
     /// A context that cannot be read is an error, but does not cost the report on the others.
-    pub fn run(&self, remote: &Remote) -> anyhow::Result<()> {
+    pub fn run(&self, remote: &Remote) -> Result<()> {
         let kubeconfig = remote.kubeconfig.as_deref();
         let until = clock::now();
         let since = until - self.since;
-        let mut contexts = Vec::from_iter(remote.context.iter().map(Some));
-        let mut seen = BTreeSet::new();
-        contexts.retain(|context| seen.insert(*context));
+        let mut contexts = remote.context.iter().unique().map(Some).collect_vec();
         if contexts.is_empty() {
             contexts.push(None);
         }
@@ -90,12 +86,7 @@ impl Args {
     }
 }
 
-pub async fn take(
-    cluster: &Cluster,
-    context: &str,
-    since: Time,
-    until: Time,
-) -> anyhow::Result<Survey> {
+pub async fn take(cluster: &Cluster, context: &str, since: Time, until: Time) -> Result<Survey> {
     let (stored, pause) = cluster.write_loops().await?;
     let now = clock::now();
     let hooks = registered(cluster).await.ok().map(|mut hooks| {
@@ -110,7 +101,7 @@ pub async fn take(
     let reply = ask(cluster, &hooks, namespaces.as_ref()).await;
 
     // A WriteLoop that is current has a leader behind it.
-    let is_watching = reply.is_ok() || stored.iter().any(|write_loop| write_loop.is_fresh(now));
+    let is_watching = reply.is_ok() || stored.iter().any(|it| it.is_fresh(now));
     let lease = lease(cluster, &hooks, reply.as_ref().ok()).await.unwrap_or_default();
     let watched = lease::between(&lease, since, until);
     let guard = GuardState {
@@ -122,8 +113,7 @@ pub async fn take(
     };
 
     let mut gaps: Vec<_> = stored.iter().filter_map(unreadable).collect();
-    if stored.iter().filter(|write_loop| !write_loop.has_a_decision(now)).count() >= MAX_WRITE_LOOPS
-    {
+    if stored.iter().filter(|it| !it.has_a_decision(now)).count() >= MAX_WRITE_LOOPS {
         gaps.push(format!(
             "all {MAX_WRITE_LOOPS} WriteLoops are in use, and some loops may have none"
         ));
@@ -133,10 +123,8 @@ pub async fn take(
         Some(DecidedLoop { found, decisions: write_loop.decisions(now).collect() })
     };
     let write_loops: Vec<_> = stored.iter().filter_map(write_loop).collect();
-    let active = write_loops.iter().filter(|write_loop| write_loop.found.is_active());
-    let ended = write_loops.iter().filter(|write_loop| !write_loop.found.is_active());
-    let workloads =
-        cluster.workloads(active.chain(ended).flat_map(|write_loop| write_loop.found.pods())).await;
+    let active_first = write_loops.iter().sorted_by_key(|it| !it.found.is_active());
+    let workloads = cluster.workloads(active_first.flat_map(|it| it.found.pods())).await;
     Ok(Survey { context: context.into(), guard, write_loops, pause, gaps, namespaces, workloads })
 }
 
@@ -153,7 +141,7 @@ async fn lease(
 
 /// Whether any of `hooks` gets each namespace's writes.
 async fn namespaces(cluster: &Cluster, hooks: &[Registered]) -> Option<BTreeMap<String, Listed>> {
-    let all = Api::<Namespace>::all(cluster.0.clone()).list(&ListParams::default()).await.ok()?;
+    let all = cluster.api::<Namespace>().list(&ListParams::default()).await.ok()?;
     let selector = |webhook: &Registered| {
         Selector::try_from(webhook.namespaces.clone().unwrap_or_default()).ok()
     };

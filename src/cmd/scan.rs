@@ -1,5 +1,6 @@
 //! `loopguard scan`.
 
+use anyhow::Result;
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::ensure;
@@ -72,7 +73,7 @@ fn time(text: &str) -> Result<Time, &'static str> {
 }
 
 impl Args {
-    pub fn run(&self) -> anyhow::Result<ExitCode> {
+    pub fn run(&self) -> Result<ExitCode> {
         if self.print_audit_policy {
             print(AUDIT_POLICY)?;
             return Ok(ExitCode::SUCCESS);
@@ -107,7 +108,7 @@ pub fn show(
     output: Output,
     details: Details,
     fail_on_findings: bool,
-) -> anyhow::Result<ExitCode> {
+) -> Result<ExitCode> {
     output.show(report, |page| {
         page.title("Write loops and list storms");
         let details = details.are_on(page);

@@ -1,5 +1,6 @@
 //! `loopguard status`.
 
+use anyhow::Result;
 use std::{
     fmt::Debug,
     io::{IsTerminal, stdout},
@@ -106,15 +107,15 @@ impl LoopSource for Event {
 }
 
 impl Args {
-    pub fn run(&self, remote: &Remote) -> anyhow::Result<()> {
+    pub fn run(&self, remote: &Remote) -> Result<()> {
         if !self.watch {
             return remote.run(async |cluster| self.show(cluster).await);
         }
         runtime()?.block_on(async { self.show(&remote.cluster().await?).await })
     }
 
-    async fn show(&self, cluster: &Cluster) -> anyhow::Result<()> {
-        let write_loops = Api::<DeserializeGuard<WriteLoop>>::all(cluster.0.clone());
+    async fn show(&self, cluster: &Cluster) -> Result<()> {
+        let write_loops = cluster.api::<DeserializeGuard<WriteLoop>>();
         match (list(&write_loops).await?, &self.namespace) {
             (Err(kube::Error::Api(status)), Some(namespace)) if status.is_forbidden() => {
                 let events = Api::<Event>::namespaced(cluster.0.clone(), namespace);
@@ -130,7 +131,7 @@ impl Args {
         cluster: &Cluster,
         api: Api<K>,
         first: kube::Result<Vec<K>>,
-    ) -> anyhow::Result<()> {
+    ) -> Result<()> {
         let (first, namespace) = match first {
             Ok(first) => (first, self.namespace.as_deref()),
             Err(error @ kube::Error::Api(_)) => {
@@ -145,7 +146,7 @@ impl Args {
         Ok(print(&self.render(&K::listing(first, namespace, &answers))?)?)
     }
 
-    fn render(&self, listing: &Listing) -> anyhow::Result<String> {
+    fn render(&self, listing: &Listing) -> Result<String> {
         let format = self.output.format();
         format.render(listing, |page| {
             listing.render(page, format == Format::Wide);
@@ -159,7 +160,7 @@ impl Args {
         cluster: &Cluster,
         api: Api<K>,
         mut answers: GuardReplies,
-    ) -> anyhow::Result<()> {
+    ) -> Result<()> {
         let namespace = self.namespace.as_deref();
         let format = self.output.format();
         // Where colour is off, the escape that clears the screen would be stripped too.
@@ -221,7 +222,7 @@ impl Args {
 }
 
 /// The outer error is for a server that never answers.
-async fn list<K: LoopSource>(api: &Api<K>) -> anyhow::Result<kube::Result<Vec<K>>> {
+async fn list<K: LoopSource>(api: &Api<K>) -> Result<kube::Result<Vec<K>>> {
     match timeout(MINUTE, api.list(&ListParams::default().fields(&K::selector()))).await {
         Ok(list) => Ok(list.map(|list| list.items)),
         Err(_) => bail!("no answer within {} s", MINUTE.as_secs()),
@@ -230,7 +231,7 @@ async fn list<K: LoopSource>(api: &Api<K>) -> anyhow::Result<kube::Result<Vec<K>
 
 /// The words for a failure that may pass, `None` for a routine one, and an error for a missing
 /// permission.
-fn interruption(error: watcher::Error) -> anyhow::Result<Option<String>> {
+fn interruption(error: watcher::Error) -> Result<Option<String>> {
     match error {
         watcher::Error::WatchStartFailed(kube::Error::Api(status)) if status.is_forbidden() => {
             bail!("{}", status.message)

@@ -3,9 +3,9 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, Result, bail};
 use kube::{
-    Api, ResourceExt,
+    ResourceExt,
     api::{DeleteParams, Patch, PatchParams, PostParams},
     core::DeserializeGuard,
 };
@@ -39,7 +39,7 @@ const MAX_REASON: usize = 500;
 const LONGEST_CONFIRMATION: Duration = SECOND.saturating_mul(20);
 
 #[derive(Debug, clap::Args)]
-struct Conditions {
+pub struct Conditions {
     /// End it after this long, such as 30m or 7d [default: never]
     #[arg(long = "for", id = "for", value_name = "DURATION", value_parser = lifetime)]
     lifetime: Option<Duration>,
@@ -70,7 +70,7 @@ impl Conditions {
 
 /// What `allow` and `keep` have in common.
 #[derive(Debug, clap::Args)]
-struct DecisionArgs {
+pub struct DecisionArgs {
     /// The loop's name, or the start of it
     #[arg(value_name = "LOOP")]
     name: String,
@@ -89,7 +89,7 @@ struct DecisionArgs {
 
 impl DecisionArgs {
     /// `None` if the WriteLoop does not say where its loop is. The leader then uses what it has seen.
-    fn scope(&self, write_loop: &WriteLoop) -> anyhow::Result<Option<Scope>> {
+    fn scope(&self, write_loop: &WriteLoop) -> Result<Option<Scope>> {
         let name = write_loop.name_any();
         let whole = write_loop.finding(clock::now()).map(|found| found.scope());
         let Some(namespace) = &self.namespace else { return Ok(whole) };
@@ -112,7 +112,7 @@ impl DecisionArgs {
         write_loop: WriteLoop,
         keeper: Option<&String>,
         outcome: &str,
-    ) -> anyhow::Result<()> {
+    ) -> Result<()> {
         let scope = self.scope(&write_loop)?;
         if self.print_rule {
             let (found, scope) = write_loop.summary().zip(scope.as_ref()).with_context(|| {
@@ -150,7 +150,7 @@ impl DecisionArgs {
         cluster: &Cluster,
         write_loop: WriteLoop,
         kind: DecisionKind,
-    ) -> anyhow::Result<()> {
+    ) -> Result<()> {
         let is_undone = |old: &Decision| old.kind == kind && self.covers(old);
         if let Some(namespace) = &self.namespace
             && !write_loop.decisions(clock::now()).any(|old| is_undone(&old))
@@ -161,23 +161,15 @@ impl DecisionArgs {
     }
 }
 
-#[derive(Debug, clap::Args)]
-pub struct Allow {
-    #[command(flatten)]
-    request: DecisionArgs,
-}
-
-impl Allow {
-    pub async fn run(&self, cluster: &Cluster) -> anyhow::Result<()> {
-        let write_loop = cluster.write_loop(&self.request.name).await?;
-        let name = write_loop.name_any();
-        if self.request.undo {
-            self.request.undo(cluster, write_loop, DecisionKind::Allow).await?;
-            return say(&format!("{name} is guarded again."));
-        }
-        let outcome = format!("{name} is allowed: its writes are neither refused nor annotated.");
-        self.request.decide(cluster, write_loop, None, &outcome).await
+pub async fn allow(cluster: &Cluster, request: &DecisionArgs) -> Result<()> {
+    let write_loop = cluster.write_loop(&request.name).await?;
+    let name = write_loop.name_any();
+    if request.undo {
+        request.undo(cluster, write_loop, DecisionKind::Allow).await?;
+        return say(&format!("{name} is guarded again."));
     }
+    let outcome = format!("{name} is allowed: its writes are neither refused nor annotated.");
+    request.decide(cluster, write_loop, None, &outcome).await
 }
 
 #[derive(Debug, clap::Args)]
@@ -190,7 +182,7 @@ pub struct Keep {
 }
 
 impl Keep {
-    pub async fn run(&self, cluster: &Cluster) -> anyhow::Result<()> {
+    pub async fn run(&self, cluster: &Cluster) -> Result<()> {
         let write_loop = cluster.write_loop(&self.request.name).await?;
         let name = write_loop.name_any();
         let Some(writer) = &self.writer else {
@@ -226,7 +218,7 @@ async fn store(
     mut write_loop: WriteLoop,
     new: Option<&Decision>,
     is_replaced: impl Fn(&Decision) -> bool,
-) -> anyhow::Result<()> {
+) -> Result<()> {
     let name = write_loop.name_any();
     loop {
         let kept = write_loop.decisions(clock::now()).filter(|old| !is_replaced(old));
@@ -244,16 +236,16 @@ async fn store(
         }));
         // A dry run shows whether the CRD would drop the decisions, and the WriteLoop's old ones
         // with them.
+        let api = cluster.api::<DeserializeGuard<WriteLoop>>();
         let dry_run = PatchParams::default().dry_run();
-        let stored =
-            match write_loops(cluster).patch(&name, &dry_run, &patch).await.map(WriteLoop::from) {
-                Ok(tried) if tried.spec.decisions.len() < decisions.len() => bail!(
-                    "the cluster's WriteLoop CRD is from an older release, so nothing was changed: \
+        let stored = match api.patch(&name, &dry_run, &patch).await.map(WriteLoop::from) {
+            Ok(tried) if tried.spec.decisions.len() < decisions.len() => bail!(
+                "the cluster's WriteLoop CRD is from an older release, so nothing was changed: \
                  upgrade the guard, or use the loopguard command of its release"
-                ),
-                Ok(_) => write_loops(cluster).patch(&name, &PatchParams::default(), &patch).await,
-                Err(error) => Err(error),
-            };
+            ),
+            Ok(_) => api.patch(&name, &PatchParams::default(), &patch).await,
+            Err(error) => Err(error),
+        };
         match stored {
             Ok(stored) => return confirm(cluster, &stored.into()).await,
             Err(kube::Error::Api(status)) if status.is_conflict() => {
@@ -264,16 +256,13 @@ async fn store(
     }
 }
 
-fn write_loops(cluster: &Cluster) -> Api<DeserializeGuard<WriteLoop>> {
-    Api::all(cluster.0.clone())
-}
-
-async fn get(cluster: &Cluster, name: &str) -> anyhow::Result<WriteLoop> {
-    write_loops(cluster).get(name).await.map(WriteLoop::from).map_err(|error| failed(&error))
+async fn get(cluster: &Cluster, name: &str) -> Result<WriteLoop> {
+    let stored = cluster.api::<DeserializeGuard<WriteLoop>>().get(name).await;
+    stored.map(WriteLoop::from).map_err(|error| failed(&error))
 }
 
 /// Waits until the leader says that it applies the `spec` of `stored`, or a later one.
-async fn confirm(cluster: &Cluster, stored: &WriteLoop) -> anyhow::Result<()> {
+async fn confirm(cluster: &Cluster, stored: &WriteLoop) -> Result<()> {
     let deadline = Instant::now() + LONGEST_CONFIRMATION;
     loop {
         let write_loop = match get(cluster, &stored.name_any()).await {
@@ -299,47 +288,36 @@ async fn confirm(cluster: &Cluster, stored: &WriteLoop) -> anyhow::Result<()> {
     }
 }
 
-#[derive(Debug, clap::Args)]
-pub struct Pause {
-    #[command(flatten)]
-    conditions: Conditions,
-}
-
-impl Pause {
-    /// A second pause takes the place of the first.
-    pub async fn run(&self, cluster: &Cluster) -> anyhow::Result<()> {
-        let pause = Decision::new(DecisionKind::Pause, None, self.conditions.terms(cluster).await);
-        let Terms { at, until, reason, .. } = &pause.terms;
-        let write_loop =
-            WriteLoop::new(PAUSED, Spec { decisions: vec![pause.clone()], ..Spec::default() });
-        match cluster.api().create(&PostParams::default(), &write_loop).await {
-            Ok(stored) => confirm(cluster, &stored).await?,
-            Err(kube::Error::Api(status)) if status.is_already_exists() => {
-                let write_loop = get(cluster, PAUSED).await?;
-                let old = write_loop.decisions(at.unwrap_or_default()).next();
-                let is_endless = old.is_some_and(|old| old.terms.until.is_none());
-                if is_endless && until.is_none() && reason.is_none() {
-                    confirm(cluster, &write_loop).await?;
-                    return say("Already paused.");
-                }
-                store(cluster, write_loop, Some(&pause), |_| true).await?;
+/// A second pause takes the place of the first.
+pub async fn pause(cluster: &Cluster, conditions: &Conditions) -> Result<()> {
+    let pause = Decision::new(DecisionKind::Pause, None, conditions.terms(cluster).await);
+    let Terms { at, until, reason, .. } = &pause.terms;
+    let write_loop =
+        WriteLoop::new(PAUSED, Spec { decisions: vec![pause.clone()], ..Spec::default() });
+    match cluster.api().create(&PostParams::default(), &write_loop).await {
+        Ok(stored) => confirm(cluster, &stored).await?,
+        Err(kube::Error::Api(status)) if status.is_already_exists() => {
+            let write_loop = get(cluster, PAUSED).await?;
+            let old = write_loop.decisions(at.unwrap_or_default()).next();
+            let is_endless = old.is_some_and(|old| old.terms.until.is_none());
+            if is_endless && until.is_none() && reason.is_none() {
+                confirm(cluster, &write_loop).await?;
+                return say("Already paused.");
             }
-            Err(error) => return Err(failed(&error)),
+            store(cluster, write_loop, Some(&pause), |_| true).await?;
         }
-        let until = until.map_or("`loopguard resume`".into(), |until| until.to_string());
-        say(&format!("Paused until {until}."))?;
-        say("The guard only reports. Any blocks stay in force.")
+        Err(error) => return Err(failed(&error)),
     }
+    let until = until.map_or("`loopguard resume`".into(), |until| until.to_string());
+    say(&format!("Paused until {until}."))?;
+    say("The guard only reports. Any blocks stay in force.")
 }
 
-pub async fn resume(cluster: &Cluster) -> anyhow::Result<()> {
+pub async fn resume(cluster: &Cluster) -> Result<()> {
     if cluster.write_loops().await?.1.is_none() {
         return say("Not paused.");
     }
-    cluster
-        .api()
-        .delete_opt(PAUSED, &DeleteParams::default())
-        .await
-        .map_err(|error| failed(&error))?;
+    let deleted = cluster.api::<WriteLoop>().delete_opt(PAUSED, &DeleteParams::default()).await;
+    deleted.map_err(|error| failed(&error))?;
     say("Resumed.")
 }

@@ -3,6 +3,7 @@
 //! The pages that name Secrets answer on loopback only. So a replica in a cluster is reached by a
 //! port-forward, which the API server allows or forbids by the user's own permissions.
 
+use anyhow::Result;
 use std::{
     io::{self, Write},
     time::Duration,
@@ -73,7 +74,7 @@ impl Args {
         self.urls.is_empty()
     }
 
-    pub fn run(&self, remote: &Remote) -> anyhow::Result<()> {
+    pub fn run(&self, remote: &Remote) -> Result<()> {
         runtime()?.block_on(async {
             if !self.needs_a_cluster() {
                 let ports = self.urls.iter().cloned().map(AdminPort::Url).collect();
@@ -99,11 +100,7 @@ impl Args {
         })
     }
 
-    async fn of_guard(
-        &self,
-        mut ports: Vec<AdminPort>,
-        cluster: Option<&Cluster>,
-    ) -> anyhow::Result<()> {
+    async fn of_guard(&self, mut ports: Vec<AdminPort>, cluster: Option<&Cluster>) -> Result<()> {
         let mut frame = self.frame(read(&ports).await?)?;
         if !self.watch {
             return Ok(print(&frame)?);
@@ -128,7 +125,7 @@ impl Args {
     }
 
     /// `reason` says why the guard is not asked.
-    async fn of_watch(&self, login: Login, reason: &str) -> anyhow::Result<()> {
+    async fn of_watch(&self, login: Login, reason: &str) -> Result<()> {
         let options =
             Options { namespace: self.namespace.clone(), span: MINUTE, ..Options::default() };
         let mut source = Watch::start(login, options).await?;
@@ -149,7 +146,7 @@ impl Args {
         }
     }
 
-    fn frame(&self, mut top: Top) -> anyhow::Result<String> {
+    fn frame(&self, mut top: Top) -> Result<String> {
         if let Some(namespace) = &self.namespace {
             top.objects.retain(|rate| rate.namespace == *namespace);
             top.writers.retain(|writer| top.objects.iter().any(|rate| rate.user == writer.user));
@@ -192,7 +189,7 @@ impl Args {
 }
 
 /// Every replica gives the leader's answer, so the first one will do. `ports` is not empty.
-async fn read(ports: &[AdminPort]) -> anyhow::Result<Top> {
+async fn read(ports: &[AdminPort]) -> Result<Top> {
     let read = async |port: &AdminPort| {
         let page = port.page("/top").await?;
         serde_json::from_slice(&page).ok().context("the answer is not from loopguard's admin port")
@@ -322,7 +319,7 @@ enum AdminPort {
 
 impl AdminPort {
     /// Those of the running pods behind the webhook. `None` if there is no sign of a guard.
-    pub async fn find(cluster: &Cluster) -> anyhow::Result<Option<Vec<Self>>> {
+    pub async fn find(cluster: &Cluster) -> Result<Option<Vec<Self>>> {
         // Whoever may not read the webhooks tries the usual namespace.
         let registered = registered(cluster).await.unwrap_or_default();
         let namespace = home(&registered);
@@ -352,12 +349,12 @@ impl AdminPort {
         }
     }
 
-    pub async fn page(&self, path: &str) -> anyhow::Result<Bytes> {
+    pub async fn page(&self, path: &str) -> Result<Bytes> {
         let answer = tokio::time::timeout(TEN_SECONDS * 2, self.fetch(path)).await;
         answer.map_err(|_| anyhow!("it did not answer in time"))?
     }
 
-    async fn fetch(&self, path: &str) -> anyhow::Result<Bytes> {
+    async fn fetch(&self, path: &str) -> Result<Bytes> {
         match self {
             Self::Url(url) if url.starts_with("https://") => {
                 bail!("the admin port speaks plain HTTP")
@@ -390,7 +387,7 @@ async fn get(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     host: &str,
     path: &str,
-) -> anyhow::Result<Bytes> {
+) -> Result<Bytes> {
     let (mut sender, connection) =
         hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection);

@@ -1,5 +1,6 @@
 //! `loopguard watch`.
 
+use anyhow::Result;
 use std::{fs::File, io::Write, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context, ensure};
@@ -77,7 +78,7 @@ fn target(text: &str) -> Result<(ResourcePattern, Option<String>), String> {
 }
 
 impl Args {
-    pub fn run(&self, remote: &Remote) -> anyhow::Result<ExitCode> {
+    pub fn run(&self, remote: &Remote) -> Result<ExitCode> {
         let name = self.targets.iter().find_map(|(_, name)| name.clone());
         ensure!(
             name.is_none() || self.targets.len() == 1 && !self.quiet.expect_quiet,
@@ -127,7 +128,7 @@ impl Args {
     }
 
     /// Watches until the time is up, or until someone ends it.
-    async fn follow(&self, mut watch: Watch) -> anyhow::Result<Report> {
+    async fn follow(&self, mut watch: Watch) -> Result<Report> {
         let mut signals = Signals::listen()?;
         let mut end = Instant::now() + self.span;
         let mut redraw = interval(SECOND);

@@ -1,9 +1,10 @@
 //! Asks the replicas who they are, with a *canary*: a dry-run write that the API server sends to
 //! the hooks. They reply in warnings, with a line of `key=value` pairs for each replica.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 use axum::http::{HeaderMap, StatusCode, header};
+use derive_more::Display;
 use k8s_openapi::api::admissionregistration::v1;
 use kube::{
     Api, Client, ResourceExt,
@@ -43,17 +44,14 @@ impl CanaryReply {
         Some(PolicyVersion {
             digest: self.get("policy").into(),
             warnings: self.get("warnings").parse().ok()?,
-            load: match self.get("reload") {
-                "failed" => PolicyLoad::Failed,
-                "missing" => PolicyLoad::Missing,
-                _ => PolicyLoad::Loaded,
-            },
+            load: self.get("reload").parse().unwrap_or_default(),
         })
     }
 }
 
-/// The policy that a replica goes by.
-#[derive(Clone, Default)]
+/// The policy that a replica goes by. It is displayed as a canary reply has it.
+#[derive(Clone, Default, Display)]
+#[display("policy={digest} warnings={warnings} reload={load}")]
 pub struct PolicyVersion {
     /// A short hash of the file.
     pub digest: String,
@@ -61,10 +59,11 @@ pub struct PolicyVersion {
     pub load: PolicyLoad,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Display, derive_more::FromStr)]
+#[display(rename_all = "lowercase")]
 pub enum PolicyLoad {
     #[default]
-    Loaded,
+    Ok,
     /// The file has changed since, and could not be loaded.
     Failed,
     /// The file was missing, empty or cut when the replica started, so it only audits.
@@ -74,19 +73,7 @@ pub enum PolicyLoad {
 impl PolicyVersion {
     pub fn of(file: &[u8], warnings: usize) -> Self {
         let digest = format!("{:08x}", fnv(&String::from_utf8_lossy(file)));
-        Self { digest, warnings, load: PolicyLoad::Loaded }
-    }
-}
-
-/// As a canary reply has it.
-impl fmt::Display for PolicyVersion {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let reload = match self.load {
-            PolicyLoad::Loaded => "ok",
-            PolicyLoad::Failed => "failed",
-            PolicyLoad::Missing => "missing",
-        };
-        write!(f, "policy={} warnings={} reload={reload}", self.digest, self.warnings)
+        Self { digest, warnings, load: PolicyLoad::Ok }
     }
 }
 

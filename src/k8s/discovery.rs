@@ -1,5 +1,6 @@
 //! Discovery of the resources that a cluster serves.
 
+use loopguard_core::change::group_of;
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
@@ -76,11 +77,6 @@ impl Resource {
 
 fn root(api_version: &str) -> String {
     format!("/{}/{api_version}", if api_version.contains('/') { "apis" } else { "api" })
-}
-
-/// `apps` of `apps/v1`.
-pub fn group_of(api_version: &str) -> &str {
-    api_version.rsplit_once('/').map_or("", |(group, _)| group)
 }
 
 /// The resources of one version of a group that can be watched, each with its short names.

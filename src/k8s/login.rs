@@ -1,5 +1,6 @@
 //! Reaching the API server, and saying why not.
 
+use anyhow::Result;
 use std::{path::Path, sync::Arc, time::Duration};
 
 use anyhow::Context;
@@ -21,7 +22,7 @@ use super::plugin::Plugin;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// For `serve`, which never picks up a developer's own kubeconfig by accident.
-pub async fn for_server(kubeconfig: Option<&Path>) -> anyhow::Result<Option<Client>> {
+pub async fn for_server(kubeconfig: Option<&Path>) -> Result<Option<Client>> {
     let config = match kubeconfig {
         Some(_) => load(kubeconfig, None).await?,
         None if std::env::var_os("KUBERNETES_SERVICE_HOST").is_none() => return Ok(None),
@@ -50,7 +51,7 @@ enum Renewal {
 }
 
 impl Login {
-    pub async fn find(kubeconfig: Option<&Path>, context: Option<&str>) -> anyhow::Result<Self> {
+    pub async fn find(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Self> {
         let config = match load(kubeconfig, context).await {
             Err(error) if kubeconfig.is_none() && context.is_none() => {
                 Config::incluster().map_err(|_| error)?
@@ -60,7 +61,7 @@ impl Login {
         Self::new(config).await
     }
 
-    async fn new(mut config: Config) -> anyhow::Result<Self> {
+    async fn new(mut config: Config) -> Result<Self> {
         allow_any_version();
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         // Retries inside a call would get round the limit of one write a second.
@@ -83,7 +84,7 @@ impl Login {
         Ok(Self { config, renewal })
     }
 
-    pub async fn client(&self) -> anyhow::Result<Client> {
+    pub async fn client(&self) -> Result<Client> {
         let plain = || Client::try_from(self.config.clone());
         let client = match &self.renewal {
             Renewal::None => plain(),
@@ -101,7 +102,7 @@ impl Login {
 }
 
 /// Reads the kubeconfig at `path`, or else those that kubectl would read.
-pub fn read_kubeconfig(path: Option<&Path>) -> anyhow::Result<Kubeconfig> {
+pub fn read_kubeconfig(path: Option<&Path>) -> Result<Kubeconfig> {
     let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
     // kubectl skips the files of the list that do not exist.
     let existing: Vec<_> = std::env::split_paths(&listed).filter(|file| file.exists()).collect();
@@ -121,7 +122,7 @@ pub fn read_kubeconfig(path: Option<&Path>) -> anyhow::Result<Kubeconfig> {
     })
 }
 
-async fn load(path: Option<&Path>, context: Option<&str>) -> anyhow::Result<Config> {
+async fn load(path: Option<&Path>, context: Option<&str>) -> Result<Config> {
     let file = read_kubeconfig(path)?;
     let options =
         KubeConfigOptions { context: context.map(Into::into), ..KubeConfigOptions::default() };

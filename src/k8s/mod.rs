@@ -1,5 +1,4 @@
-//! Read-only access to an API server, for the commands that need nothing installed: a GET, and
-//! discovery of the resources that the cluster serves.
+//! The client, and what is read through it: discovery, canary replies and plain GETs.
 
 pub mod canary;
 pub mod discovery;

@@ -1,6 +1,8 @@
 //! A kubeconfig's credential plugin, run as kubectl runs it: once, and again when what it gave has
 //! expired or is rejected. kube would run it three times for each client, and renew no certificate.
 
+use anyhow::Result;
+use itertools::Itertools;
 use std::{
     io::{self, ErrorKind, IsTerminal},
     process::{Command, Stdio},
@@ -52,7 +54,7 @@ struct Credentials {
 
 impl Plugin {
     /// `config` is what the plugin's credentials are added to.
-    pub async fn start(exec: ExecConfig, config: &Config) -> anyhow::Result<Arc<Self>> {
+    pub async fn start(exec: ExecConfig, config: &Config) -> Result<Arc<Self>> {
         let run = PluginRun::of(&exec, config).await?;
         Ok(Arc::new(Self { exec, latest: run.into() }))
     }
@@ -103,7 +105,7 @@ impl Plugin {
 }
 
 impl PluginRun {
-    async fn of(exec: &ExecConfig, config: &Config) -> anyhow::Result<Self> {
+    async fn of(exec: &ExecConfig, config: &Config) -> Result<Self> {
         let (own, name) = (exec.clone(), exec.command.as_deref().unwrap_or_default());
         let given = tokio::task::spawn_blocking(move || ask(&own)).await?;
         let given =
@@ -127,7 +129,7 @@ impl PluginRun {
 
 /// No error quotes the plugin's arguments or its output, which may hold a token. What it prints on
 /// standard error goes to ours.
-fn ask(exec: &ExecConfig) -> anyhow::Result<Credentials> {
+fn ask(exec: &ExecConfig) -> Result<Credentials> {
     let mut command = Command::new(exec.command.as_ref().context("it names no command")?);
     let variables = exec.env.iter().flatten();
     command.envs(variables.filter_map(|pair| pair.get("name").zip(pair.get("value"))));
@@ -142,7 +144,7 @@ fn ask(exec: &ExecConfig) -> anyhow::Result<Credentials> {
     command.stdin(if interactive { Stdio::inherit() } else { Stdio::null() });
     let output = match (command.stderr(Stdio::inherit()).output(), &exec.install_hint) {
         (Err(error), Some(hint)) if error.kind() == ErrorKind::NotFound => {
-            bail!("it is not installed. {}", Vec::from_iter(hint.split_whitespace()).join(" "))
+            bail!("it is not installed. {}", hint.split_whitespace().join(" "))
         }
         (output, _) => output.context("it cannot be started")?,
     };

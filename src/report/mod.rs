@@ -7,11 +7,13 @@ mod tests;
 
 use std::{cmp::Reverse, collections::BTreeMap, mem::take, time::Duration};
 
+use derive_more::Display;
+use itertools::Itertools;
 use loopguard_core::{
     finding::{Action, Keeper, Loop, Party, Side, Workloads},
     policy::{NamedBy, Policy},
     text::{listed, quoted, span},
-    time::{MINUTE, Time, millis},
+    time::{MINUTE, Time},
 };
 use serde::Serialize;
 
@@ -43,7 +45,7 @@ pub struct Survey {
     pub guard: GuardState,
     pub write_loops: Vec<DecidedLoop>,
     pub pause: Option<Decision>,
-    /// Why some loop may be missing from `rows`.
+    /// Why some loop may be missing from `write_loops`.
     pub gaps: Vec<String>,
     /// `None` if they may not be listed.
     pub namespaces: Option<BTreeMap<String, Listed>>,
@@ -91,9 +93,9 @@ impl ClusterReport {
     pub fn of(survey: Survey, since: Time, now: Time) -> Self {
         let Survey { context, mut guard, mut write_loops, pause, gaps, namespaces, workloads } =
             survey;
-        guard.first_record = write_loops.iter().map(|write_loop| write_loop.found.first_seen).min();
+        guard.first_record = write_loops.iter().map(|it| it.found.first_seen).min();
         guard.paused = pause.is_some();
-        let made = write_loops.iter().flat_map(|write_loop| write_loop.decisions.clone());
+        let made = write_loops.iter().flat_map(|it| it.decisions.clone());
         let decisions = pause.into_iter().chain(made).collect();
         write_loops
             .retain(|DecidedLoop { found, .. }| found.is_active() || found.last_seen >= since);
@@ -116,11 +118,10 @@ impl ClusterReport {
                 found.name.clone(),
             )
         });
-        let refusals: Vec<_> =
-            write_loops.iter().flat_map(|write_loop| refusals(&write_loop.found)).collect();
+        let refusals: Vec<_> = write_loops.iter().flat_map(|it| refusals(&it.found)).collect();
         let unsettled: Vec<_> =
-            write_loops.iter().filter_map(|write_loop| unsettled(write_loop, &refusals)).collect();
-        let loops: Vec<_> = write_loops.into_iter().map(|write_loop| write_loop.found).collect();
+            write_loops.iter().filter_map(|it| unsettled(it, &refusals)).collect();
+        let loops: Vec<_> = write_loops.into_iter().map(|it| it.found).collect();
 
         let needed = ENOUGH.min(now.since(since));
         let blind = match guard.watching_since.map(|start| now.since(start)) {
@@ -152,7 +153,7 @@ impl ClusterReport {
             refusals: &refusals,
             unsettled: &unsettled,
             enforced: &enforced,
-            old_enough: Time::from_millis(now.millis().saturating_sub(millis(needed))),
+            old_enough: now - needed,
             doubt: doubts.first(),
         };
         let namespaces = evidence.judge(namespaces);
@@ -350,8 +351,9 @@ pub struct Readiness {
     pub reason: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Display)]
 #[serde(rename_all = "kebab-case")]
+#[display(rename_all = "kebab-case")]
 pub enum ReadyVerdict {
     /// It has a fight that nobody has decided on.
     NotReady,
@@ -404,9 +406,7 @@ impl ReadinessFacts<'_> {
             let (verdict, reason) = self.verdict(&name, facts, &builtin);
             Readiness { name, verdict, reason }
         });
-        let mut all: Vec<_> = judged.collect();
-        all.sort_by(|a, b| (a.verdict, &a.reason).cmp(&(b.verdict, &b.reason)));
-        all
+        judged.sorted_by_key(|it| (it.verdict, it.reason.clone())).collect()
     }
 
     fn verdict(&self, namespace: &str, facts: Listed, builtin: &Policy) -> (ReadyVerdict, String) {

@@ -16,6 +16,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
+use itertools::Itertools;
 use loopguard_core::{
     change::service_account,
     finding::{Action, Loop, Shape},
@@ -243,7 +244,7 @@ fn register_descriptions(page: &mut Registry, loops: &[Loop], names_objects: boo
     let descriptions = Family::<[(&str, String); 7], Gauge>::default();
     for found in loops.iter().filter(|found| !found.suspected) {
         // A person's name is not for whoever can reach this port.
-        let writers = found
+        let mut writers = found
             .users()
             .into_iter()
             .map(|user| if service_account(user).is_some() { account(user) } else { "(user)" });
@@ -251,7 +252,7 @@ fn register_descriptions(page: &mut Registry, loops: &[Loop], names_objects: boo
         let labels = [
             ("loop", found.name.clone()),
             ("shape", found.shape.to_string()),
-            ("writers", Vec::from_iter(writers).join(",")),
+            ("writers", writers.join(",")),
             ("resource", found.resource.clone()),
             ("namespaces", found.known_namespaces().join(",")),
             ("object", object.map(|it| it.object().qualified_name()).unwrap_or_default()),

@@ -27,6 +27,7 @@ mod shared;
 mod state;
 mod tls;
 
+use anyhow::Result;
 use std::{
     net::SocketAddr,
     path::Path,
@@ -72,7 +73,7 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 /// A pod without a CPU limit sees all of its node's cores, and has work for few.
 const MAX_THREADS: usize = 4;
 
-pub fn serve(config: &Config, kubeconfig: Option<&Path>) -> anyhow::Result<()> {
+pub fn serve(config: &Config, kubeconfig: Option<&Path>) -> Result<()> {
     process::disable_core_dumps().context("cannot turn core dumps off")?;
     let log = Logger::start(config.log_format, config.log_level);
     let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
@@ -93,7 +94,7 @@ async fn run(
     kubeconfig: Option<&Path>,
     log: &Logger,
     threads: usize,
-) -> anyhow::Result<()> {
+) -> Result<()> {
     let mut signals = Signals::listen()?;
     let files = Files::open(config)?;
     let client = login::for_server(kubeconfig).await?;
@@ -166,7 +167,7 @@ async fn run(
     Ok(())
 }
 
-fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
+fn bind(address: SocketAddr) -> Result<TcpListener> {
     port::bind(address).with_context(|| format!("cannot listen on {address}"))
 }
 

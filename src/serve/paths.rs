@@ -4,6 +4,7 @@
 //! an install names no path in its webhooks, and a replica fills in a random one, much as
 //! cert-manager fills in `caBundle`. The path is stored nowhere else, and no manifest changes.
 
+use anyhow::Result;
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use anyhow::anyhow;
@@ -70,7 +71,7 @@ impl HookPaths {
     }
 
     /// Watches one configuration until an error. The last known paths stay in force after that.
-    async fn follow(&self, hook: Hook, api: &Api<DynamicObject>, name: &str) -> anyhow::Result<()> {
+    async fn follow(&self, hook: Hook, api: &Api<DynamicObject>, name: &str) -> Result<()> {
         let mut versions = watch_object(api.clone(), name).boxed();
         let mut next_patch = sleep(Duration::ZERO);
         while let Some(configuration) = versions.try_next().await? {
@@ -104,7 +105,7 @@ async fn fill_in_paths(
     hook: Hook,
     api: &Api<DynamicObject>,
     configuration: &DynamicObject,
-) -> anyhow::Result<()> {
+) -> Result<()> {
     let secret_path = format!("{}/{:032x}", hook.path(), tls::random_number());
     let entries = webhooks(configuration).map(|webhook| {
         let path = path(webhook).unwrap_or(&secret_path);

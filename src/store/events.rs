@@ -36,7 +36,7 @@ const OBJECTS: usize = 3;
 const MAX_NOTE: usize = 1024;
 const MAX_INSTANCE: usize = 128;
 
-/// The Events for the change from `before` to `row`.
+/// The Events for the change from `before` to `write_loop`.
 pub fn between(before: &WriteLoop, write_loop: &WriteLoop, replica: &str, now: Time) -> Vec<Event> {
     let Some(after) = write_loop.summary() else { return Vec::new() };
     let known = before.summary().filter(|found| found.is_active());

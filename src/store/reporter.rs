@@ -127,12 +127,7 @@ impl Reporter {
 
     /// How many WriteLoops hold something that this release cannot read.
     pub fn unreadable_write_loops(&self) -> u64 {
-        self.store
-            .lock()
-            .write_loops()
-            .loops()
-            .filter(|(_, write_loop)| write_loop.fault().is_some())
-            .count() as u64
+        self.store.lock().write_loops().loops().filter_map(|(_, it)| it.fault()).count() as u64
     }
 
     pub async fn run(&self) {
@@ -302,10 +297,8 @@ async fn send(client: &Client, task: &Task) -> kube::Result<Option<WriteLoop>> {
                 resource_version: write_loop.resource_version(),
                 uid: write_loop.uid(),
             };
-            write_loops
-                .delete(&write_loop.name_any(), &DeleteParams::default().preconditions(unchanged))
-                .await
-                .map(|_| None)
+            let params = DeleteParams::default().preconditions(unchanged);
+            write_loops.delete(&write_loop.name_any(), &params).await.map(|_| None)
         }
         Task::Emit(event) => {
             let events = Api::namespaced(client.clone(), &event.namespace().unwrap_or_default());

@@ -7,6 +7,7 @@ use std::{fmt, time::Duration};
 use k8s_openapi::apimachinery::pkg::apis::meta::{v1 as meta, v1::Condition};
 use kube::{CustomResource, ResourceExt, core::DeserializeGuard};
 use loopguard_core::{
+    detect::Decided,
     finding::{Action, Loop},
     policy::{DecisionRule, Glob, Scope},
     text::{account, clipped, span},
@@ -64,7 +65,7 @@ impl From<DeserializeGuard<Self>> for WriteLoop {
 }
 
 impl WriteLoop {
-    fn is_the_pause(&self) -> bool {
+    pub fn is_the_pause(&self) -> bool {
         self.metadata.name.as_deref() == Some(PAUSED)
     }
 
@@ -105,6 +106,11 @@ impl WriteLoop {
             }
             decision
         })
+    }
+
+    /// What the first of those is.
+    pub fn decided(&self, now: Time) -> Option<Decided> {
+        Some(self.keeper_of(&self.decisions(now).next()?).map_or(Decided::Allow, Decided::Keep))
     }
 
     pub fn has_a_decision(&self, now: Time) -> bool {
@@ -151,6 +157,10 @@ impl WriteLoop {
             decision_scope: self.decision_scope().filter(|_| needs_a_scope),
             ..self.status.clone().unwrap_or_default()
         };
+        self.with(status)
+    }
+
+    fn with(&self, status: Status) -> Self {
         Self { metadata: self.metadata.clone(), spec: self.spec.clone(), status: Some(status) }
     }
 
@@ -224,10 +234,9 @@ impl WriteLoop {
             had_secret_uids: false,
             ..self.observed().status.unwrap_or_default()
         };
-        let write_loop =
-            Self { metadata: self.metadata.clone(), spec: self.spec.clone(), status: Some(status) };
+
         // The WriteLoop may have had no loop to take a scope from until now.
-        write_loop.observed()
+        self.with(status).observed()
     }
 
     fn condition(

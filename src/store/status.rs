@@ -1,10 +1,11 @@
 //! A WriteLoop's status. Reading one never fails, so that it cannot hide the `spec` beside it.
 
+use itertools::Itertools;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use loopguard_core::{
     finding::{Action, Loop, State},
     policy::{Scope, nothing_is_required},
-    text::{clipped, printable, rate},
+    text::{account, clipped, printable, rate},
     time::Time,
 };
 use schemars::JsonSchema;
@@ -17,6 +18,7 @@ use super::upgrade::upgrade;
 /// no sum of them overflows.
 const MAX_NUMBER: f64 = (1_u64 << 48) as f64;
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, remote = "Self", rename_all = "camelCase")]
 // Until an upgrade is over, the totals of a stored WriteLoop hang on keys that are not listed here.
@@ -27,17 +29,13 @@ pub struct Status {
     pub summary: Loop,
     pub columns: Columns,
     pub conditions: Vec<Condition>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub updated: Option<Time>,
     /// Unless it is refreshed by then, no guard follows the loop, which counts as ended.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub expires: Option<Time>,
     /// The generation whose decisions the leader is applying.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
     /// The scope of each decision that has none of its own: the loop as it was when the leader
     /// first read that decision.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub decision_scope: Option<Scope>,
     /// The path of the first value that could not be read.
     #[serde(skip)]
@@ -120,11 +118,11 @@ impl Columns {
             let more = items.len().saturating_sub(shown);
             let names =
                 items.iter().take(shown).map(|item| clipped(&printable(item), 70).into_owned());
-            names.chain((more > 0).then(|| format!("+{more}"))).collect::<Vec<_>>().join(",")
+            names.chain((more > 0).then(|| format!("+{more}"))).join(",")
         };
         let by_pod = found.users().len() < found.writers.len();
         let writers = found.writers.iter().map(|writer| {
-            let account = writer.user.trim_start_matches("system:serviceaccount:");
+            let account = account(&writer.user);
             match writer.pods.last().filter(|_| by_pod) {
                 Some(pod) => format!("{account}/{pod}"),
                 None => account.to_owned(),

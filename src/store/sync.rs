@@ -10,10 +10,11 @@ use std::{
     time::Duration,
 };
 
+use itertools::Itertools;
 use k8s_openapi::api::events::v1::Event;
 use kube::ResourceExt;
 use loopguard_core::{
-    detect::{Decided, Spared},
+    enforce::Spared,
     finding::{Loop, State, StoredLoop},
     guard::Guard,
     policy::DecisionRule,
@@ -21,7 +22,8 @@ use loopguard_core::{
 };
 
 use super::{
-    events::{self, Lane, Outbox},
+    events,
+    events::{Lane, Outbox},
     record::LoopRecord,
     resource::{PAUSED, Spec, WriteLoop},
     retries::{Failure, Retries},
@@ -145,8 +147,7 @@ impl Store {
         self.on_dropped(unfollowed - self.unfollowed, now);
         self.unfollowed = unfollowed;
         self.unstored.sort_by_key(|found| Reverse(found.severity()));
-        let is_paused =
-            self.write_loops.get(PAUSED).is_some_and(|write_loop| write_loop.pauses(now));
+        let is_paused = self.write_loops.get(PAUSED).is_some_and(|it| it.pauses(now));
         guard.set_decisions(self.decision_rules(now), is_paused);
     }
 
@@ -168,13 +169,12 @@ impl Store {
     /// The WriteLoops as the guard takes them. Of two that fit one loop, one with a decision comes
     /// first.
     fn for_guard(&self, now: Time) -> Vec<StoredLoop> {
-        let mut write_loops: Vec<_> = self.write_loops.loops().collect();
-        write_loops.retain(|(_, write_loop)| {
-            write_loop.summary().is_some() || write_loop.has_a_decision(now)
-        });
-        write_loops.sort_by_cached_key(|(name, write_loop)| {
-            (!write_loop.has_a_decision(now), write_loop.created(), *name)
-        });
+        let all = self
+            .write_loops
+            .loops()
+            .filter(|(_, it)| it.summary().is_some() || it.has_a_decision(now));
+        let all =
+            all.sorted_by_cached_key(|(name, it)| (!it.has_a_decision(now), it.created(), *name));
         // A WriteLoop with no status has only its name to say which loop its `spec` is for.
         let blank = || Loop { state: State::Ended, ..Loop::default() };
         let told = |(name, write_loop): (&String, &WriteLoop)| StoredLoop {
@@ -183,14 +183,11 @@ impl Store {
                 ..write_loop.summary().cloned().unwrap_or_else(blank)
             },
             aliases: Vec::new(),
-            decision: write_loop
-                .decisions(now)
-                .next()
-                .map(|latest| write_loop.keeper_of(&latest).map_or(Decided::Allow, Decided::Keep)),
+            decision: write_loop.decided(now),
             fresh: write_loop.is_fresh(now),
             is_inherited: !self.records.get(name).is_some_and(LoopRecord::is_written),
         };
-        write_loops.into_iter().map(told).collect()
+        all.map(told).collect()
     }
 
     /// The name of the WriteLoop that `found` belongs in. A loop that has come back, or that a new
@@ -204,13 +201,11 @@ impl Store {
     ) -> String {
         let has_its_own = self.write_loops.get(&found.name).is_some()
             || self.records.contains_key(&found.name)
-            || known.iter().any(|write_loop| write_loop.summary.name == found.name);
-        let mut free = known.iter_mut().filter(|write_loop| {
-            write_loop.decision.is_none() || !running.contains(&write_loop.summary.name)
-        });
-        if !has_its_own
-            && let Some(write_loop) = free.find(|write_loop| write_loop.summary.is_same_as(found))
-        {
+            || known.iter().any(|it| it.summary.name == found.name);
+        let mut free = known
+            .iter_mut()
+            .filter(|it| it.decision.is_none() || !running.contains(&it.summary.name));
+        if !has_its_own && let Some(write_loop) = free.find(|it| it.summary.is_same_as(found)) {
             if found.is_active() {
                 write_loop.aliases.push(found.name.clone());
             }
@@ -224,10 +219,7 @@ impl Store {
         if !self.write_loops.is_listed() {
             return None;
         }
-        let upkeep = self
-            .write_loops
-            .loops()
-            .filter_map(|(name, write_loop)| self.upkeep(name, write_loop, now));
+        let upkeep = self.write_loops.loops().filter_map(|(name, it)| self.upkeep(name, it, now));
         let pause =
             self.write_loops.get(PAUSED).and_then(|write_loop| match write_loop.pauses(now) {
                 true => confirmation(write_loop, now),
@@ -236,8 +228,7 @@ impl Store {
         let mut tasks: Vec<_> = upkeep.chain(pause).collect();
         self.forget_needless_retries(tasks.iter().map(|(.., task)| task));
         tasks.retain(|(.., task)| {
-            task.write_loop()
-                .is_none_or(|write_loop| self.retries.is_due(&write_loop.name_any(), now))
+            task.write_loop().is_none_or(|it| self.retries.is_due(&it.name_any(), now))
         });
         tasks.extend(self.creation(now).map(|task| (Urgency::Create, now, task)));
         for (lane, urgency) in [(Lane::First, Urgency::Event), (Lane::Further, Urgency::Refresh)] {
@@ -263,8 +254,7 @@ impl Store {
     /// The writes that bring every WriteLoop's totals up to date, for the next leader to go on
     /// from.
     pub fn last_tasks(&self, now: Time) -> Vec<Task> {
-        let write_loops =
-            self.write_loops.loops().filter(|(_, write_loop)| !write_loop.has_unreadable_spec());
+        let write_loops = self.write_loops.loops().filter(|(_, it)| !it.has_unreadable_spec());
         let behind = write_loops.filter_map(|(name, write_loop)| {
             let next = self.records.get(name)?.summary();
             let is_behind = write_loop.summary().is_none_or(|stored| stored.totals != next.totals);
@@ -287,16 +277,14 @@ impl Store {
 
     /// A WriteLoop for the worst loop that has none, or room for one.
     fn creation(&mut self, now: Time) -> Option<Task> {
-        let undecided =
-            || self.write_loops.loops().filter(|(_, write_loop)| !write_loop.has_a_decision(now));
+        let undecided = || self.write_loops.loops().filter(|(_, it)| !it.has_a_decision(now));
         let write_loops = undecided().count();
         let wanted = self.unstored.iter().find(|found| self.retries.is_due(&found.name, now));
         if write_loops < MAX_WRITE_LOOPS {
             return wanted.map(|found| Task::Create(WriteLoop::new(&found.name, Spec::default())));
         }
         let removable = undecided().filter(|(name, _)| self.retries.is_due(name, now));
-        let least =
-            removable.filter_map(|(_, write_loop)| Some((write_loop.finding(now)?, write_loop)));
+        let least = removable.filter_map(|(_, it)| Some((it.finding(now)?, it)));
         let least = least.min_by_key(|(found, _)| {
             (found.is_active().then(|| found.severity()), found.last_seen)
         });
@@ -474,9 +462,7 @@ pub struct WriteLoops(Option<BTreeMap<String, WriteLoop>>);
 
 impl WriteLoops {
     pub fn listed(&mut self, write_loops: impl IntoIterator<Item = WriteLoop>) {
-        self.0 = Some(
-            write_loops.into_iter().map(|write_loop| (write_loop.name_any(), write_loop)).collect(),
-        );
+        self.0 = Some(write_loops.into_iter().map(|it| (it.name_any(), it)).collect());
     }
 
     pub fn applied(&mut self, write_loop: WriteLoop) {

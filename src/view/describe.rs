@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
 use loopguard_core::{
     finding::{
         Action, Chain, Fix, Grouping, Loop, Namespace, Outcome, Party, Shape, Side, Turn, Workloads,
@@ -15,7 +16,7 @@ use super::{
     output::{BAD, WARN, bytes},
     page::{Page, Turns},
 };
-use crate::{block::ClusterContext, clock, store::resource::Decision};
+use crate::{block::ClusterContext, clock, store::WriteLoop};
 
 /// The writers that a verdict names.
 const NAMED: usize = 3;
@@ -23,13 +24,13 @@ const NAMED: usize = 3;
 /// The page of `loopguard explain`.
 pub fn explain(
     page: &mut Page,
-    decisions: &[Decision],
+    write_loop: &WriteLoop,
     found: &Loop,
     workloads: &Workloads,
     context: &ClusterContext,
     now: Time,
 ) {
-    for decision in decisions {
+    for decision in write_loop.decisions(now) {
         page.line(&decision.describe(now).to_string());
         page.facts(decision.scope.iter().flat_map(Scope::describe));
         page.line("");
@@ -71,15 +72,11 @@ pub fn answer(page: &mut Page, found: &Loop) {
 
 /// Who is behind it, in few words. For rollouts, that is whoever makes the first write.
 pub fn culprits(found: &Loop) -> String {
-    let mut names = Vec::from_iter(
-        match found.chain.as_ref().and_then(|all| all.steps().next()) {
-            Some(first) if found.shape == Shape::Rollout => first.writers.clone(),
-            _ => found.sides.iter().map(|side| side.party(Grouping::Account)).collect(),
-        }
-        .iter()
-        .map(Party::short),
-    );
-    names.dedup();
+    let parties = match found.chain.as_ref().and_then(|all| all.steps().next()) {
+        Some(first) if found.shape == Shape::Rollout => first.writers.clone(),
+        _ => found.sides.iter().map(|side| side.party(Grouping::Account)).collect(),
+    };
+    let mut names = parties.iter().map(Party::short).dedup().collect_vec();
     if names.len() > NAMED {
         let others = names.split_off(NAMED - 1);
         names.push(counted(others.len() as u64, "other"));
@@ -92,9 +89,7 @@ pub fn evidence(page: &mut Page, found: &Loop, workloads: &Workloads) {
     page.subheading("Evidence");
     facts(page, found);
     page.subheading("Writers");
-    page.facts(
-        found.sides.iter().map(|side| (side_label(found, side), writer(found, side, workloads))),
-    );
+    page.facts(found.sides.iter().map(|side| writer(found, side, workloads)));
     namespaces(page, found);
     turns(page, found);
 }
@@ -160,13 +155,10 @@ pub fn facts(page: &mut Page, found: &Loop) {
     ]);
 }
 
-/// A side's account, and in a self-fight its value.
-fn side_label(found: &Loop, side: &Side) -> String {
+/// A side's account, with its value in a self-fight, and what is known of it.
+fn writer(found: &Loop, side: &Side, workloads: &Workloads) -> (String, Vec<String>) {
     let is_by_value = found.grouping() == Grouping::Value;
-    side.party(if is_by_value { Grouping::Value } else { Grouping::Account }).short()
-}
-
-fn writer(found: &Loop, side: &Side, workloads: &Workloads) -> Vec<String> {
+    let label = side.party(if is_by_value { Grouping::Value } else { Grouping::Account }).short();
     let reaction = side
         .reaction_ms
         .map(|ms| format!(", and undoes after {}", span(Duration::from_millis(ms))));
@@ -183,7 +175,7 @@ fn writer(found: &Loop, side: &Side, workloads: &Workloads) -> Vec<String> {
             reaction.unwrap_or_default()
         )),
     ];
-    lines.into_iter().flatten().collect()
+    (label, lines.into_iter().flatten().collect())
 }
 
 /// A count for a table, which leaves out a column of zeros.
@@ -198,11 +190,8 @@ fn namespaces(page: &mut Page, found: &Loop) {
     page.subheading("Namespaces");
     let row =
         |n: &Namespace| [n.name.clone(), cell(n.writes), cell(n.would_refuse), cell(n.refused)];
-    page.table(
-        2,
-        ["NAMESPACE", "WRITES", "WOULD REFUSE", "REFUSED"],
-        found.namespaces().iter().map(row),
-    );
+    let heading = ["NAMESPACE", "WRITES", "WOULD REFUSE", "REFUSED"];
+    page.table(2, heading, found.namespaces().iter().map(row));
     if found.more_namespaces() > 0 {
         page.line(&format!(
             "  It is also in {}.",
@@ -232,11 +221,8 @@ pub fn turns(page: &mut Page, found: &Loop) {
         let value = if turn.value == Turn::UNKNOWN || !shows_values { "-" } else { &turn.value };
         [turn.time.of_day(), writer, object.into(), value.into(), outcome]
     };
-    page.table(
-        2,
-        ["TIME (UTC)", "WRITER", "OBJECT", "VALUE", "OUTCOME"],
-        found.timeline.iter().map(row),
-    );
+    let heading = ["TIME (UTC)", "WRITER", "OBJECT", "VALUE", "OUTCOME"];
+    page.table(2, heading, found.timeline.iter().map(row));
     page.turns(Turns::of(found));
 }
 

@@ -1,5 +1,6 @@
 //! The top of a report: its verdict, what was found, and what to do about it.
 
+use itertools::Itertools;
 use std::{collections::BTreeSet, time::Duration};
 
 use anstyle::Style;
@@ -95,12 +96,9 @@ fn verdict(report: &Report) -> (Style, String) {
             (_, false) => (GOOD, "No loop.".into()),
         };
     };
-    let mut counts: Vec<(&str, u64)> = Vec::new();
-    for kind in KINDS {
-        let count = findings.iter().filter(|finding| self::kind(finding) == kind).count();
-        counts.extend((count > 0).then_some((kind, count as u64)));
-    }
-    let all = listed(counts.into_iter().map(|(kind, count)| counted(count, kind)));
+    let counts = findings.iter().map(kind).counts();
+    let all =
+        listed(KINDS.iter().filter_map(|kind| Some(counted(*counts.get(kind)? as u64, kind))));
     let culprit = match worst {
         Finding::Loop(found) => culprits(found),
         Finding::ListStorm(reader, _) => who(&reader.user).into(),
@@ -472,12 +470,11 @@ fn audience(page: &mut Page, found: &Loop, cluster: Option<&str>, report: &Repor
         let pods = Workloads::default().describe(user, pods).map(|pods| format!(" from {pods}"));
         Some(format!("{} ({lists} lists{})", account(user), pods.unwrap_or_default()))
     });
-    let rows = [
-        [
-            "Watchers that hear every write".into(),
-            or_else(watchers.collect(), report.visible.watches),
-        ],
-        ["Lists that follow its writes".into(), or_else(followers.collect(), report.visible.lists)],
-    ];
-    page.table(2, ["", ""], rows);
+    page.facts([
+        (
+            "Watchers that hear every write",
+            vec![or_else(watchers.collect(), report.visible.watches)],
+        ),
+        ("Lists that follow its writes", vec![or_else(followers.collect(), report.visible.lists)]),
+    ]);
 }

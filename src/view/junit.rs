@@ -1,5 +1,6 @@
 //! The answer of the quiet check as JUnit XML, for CI systems.
 
+use itertools::Itertools;
 use loopguard_core::text::printable;
 use maud::html;
 
@@ -67,7 +68,7 @@ fn document(cases: &[Case], seconds: f64) -> String {
             testsuite name=(SUITE) tests=(cases.len()) failures=(count(CaseResult::Failed))
                 errors=(count(CaseResult::Error)) time=(format!("{seconds:.3}")) {
                 @for Case { name, ending, message, lines } in cases {
-                    @let text = Vec::from_iter(lines.iter().map(|line| printable(line))).join("\n");
+                    @let text = lines.iter().map(|line| printable(line)).join("\n");
                     testcase classname=(SUITE) name=(printable(name)) {
                         @match ending {
                             CaseResult::Passed => { system-out { (text) } }

@@ -1,5 +1,6 @@
 //! Writing to a terminal or a pipe.
 
+use anyhow::Result;
 use std::io::{self, Write};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -48,22 +49,14 @@ impl Output {
     }
 
     /// Prints `value` as JSON or YAML, or else whatever `render` puts on a page.
-    pub fn show(
-        self,
-        value: &impl Serialize,
-        render: impl FnOnce(&mut Page),
-    ) -> anyhow::Result<()> {
+    pub fn show(self, value: &impl Serialize, render: impl FnOnce(&mut Page)) -> Result<()> {
         Ok(print(&self.output.render(value, render)?)?)
     }
 }
 
 impl Format {
     /// What [`Output::show`] prints.
-    pub fn render(
-        self,
-        value: &impl Serialize,
-        render: impl FnOnce(&mut Page),
-    ) -> anyhow::Result<String> {
+    pub fn render(self, value: &impl Serialize, render: impl FnOnce(&mut Page)) -> Result<String> {
         let data = match self {
             Self::Json => serde_json::to_string_pretty(value)?,
             Self::Yaml => serde_saphyr::to_string(&serde_json::to_value(value)?)?,
@@ -95,6 +88,6 @@ pub fn bytes(count: u64) -> String {
     indicatif::HumanBytes(count).to_string()
 }
 
-pub fn say(line: &str) -> anyhow::Result<()> {
+pub fn say(line: &str) -> Result<()> {
     Ok(print(&format!("{}\n", printable(line)))?)
 }

@@ -1,5 +1,6 @@
 //! The rest of a report: the traffic of the log or the cluster, and what could not be seen.
 
+use itertools::Itertools;
 use std::time::Duration;
 
 use loopguard_core::{
@@ -92,11 +93,8 @@ fn changes(page: &mut Page, object: &Sample, live: &Live, span: Duration) {
             rate(per_minute(*changes, span)),
         ]
     };
-    page.table(
-        2,
-        ["FIELD", "FIELD MANAGER", "ACCOUNT", "CHANGES", "A MINUTE"],
-        live.changes.iter().map(row),
-    );
+    let heading = ["FIELD", "FIELD MANAGER", "ACCOUNT", "CHANGES", "A MINUTE"];
+    page.table(2, heading, live.changes.iter().map(row));
 }
 
 /// The chart and the busiest objects, which a watch has too.
@@ -209,11 +207,8 @@ fn readers(page: &mut Page, report: &Report) {
             reader.writes_heard.to_string() + &size.unwrap_or_default(),
         ]
     };
-    page.table(
-        2,
-        ["READER", "OF", "LISTS", "AGAIN", "SLOW", "FAILED", "WATCHES", "WRITES HEARD"],
-        report.readers.iter().take(ROWS).map(row),
-    );
+    let heading = ["READER", "OF", "LISTS", "AGAIN", "SLOW", "FAILED", "WATCHES", "WRITES HEARD"];
+    page.table(2, heading, report.readers.iter().take(ROWS).map(row));
 }
 
 fn bursts_and_leases(page: &mut Page, report: &Report) {
@@ -341,14 +336,11 @@ fn listers(page: &mut Page, report: &Report) {
     let row = |reader: &InCluster<Reader>| {
         [
             account(&reader.user).into(),
-            Vec::from_iter(reader.resources.iter().cloned()).join(", "),
+            reader.resources.iter().cloned().join(", "),
             reader.estimate.as_ref().map_or(0, |estimate| estimate.sightings).to_string(),
             format!("{} {}", reader.hedge().trim_end(), rate(reader.lists_per_minute)),
         ]
     };
-    page.table(
-        2,
-        ["LISTER", "OF", "CAUGHT", "LISTS/MIN"],
-        report.readers.iter().take(ROWS).map(row),
-    );
+    let heading = ["LISTER", "OF", "CAUGHT", "LISTS/MIN"];
+    page.table(2, heading, report.readers.iter().take(ROWS).map(row));
 }

@@ -1,5 +1,6 @@
 //! The answer of the quiet check, for people.
 
+use itertools::Itertools;
 use std::time::Duration;
 
 use loopguard_core::{
@@ -151,7 +152,7 @@ fn writers(found: &Unsettled) -> Vec<String> {
         [one] => Some(format!("field manager {one}")),
         all => Some(format!("field managers {}", listed(all))),
     };
-    vec![Vec::from_iter(unnamed.into_iter().chain(named)).join(". Also ")]
+    vec![unnamed.into_iter().chain(named).join(". Also ")]
 }
 
 pub fn unstored_facts(writes: &Unstored) -> Facts {

@@ -1,8 +1,7 @@
 //! A report for people: the decision first, and then the evidence.
 
-use std::collections::BTreeSet;
-
 use anstyle::Style;
+use itertools::Itertools;
 use loopguard_core::{
     finding::Loop,
     text::{counted, first_few, listed, sorted_set, span},
@@ -32,16 +31,11 @@ pub fn show(page: &mut Page, report: &ReadinessReport, details: bool) {
             &format!(" {} could not be read: {}.", unread.context, unread.error),
         );
     }
-    match &report.clusters[..] {
-        [only] if details => {
-            limits(page, only, report, details);
-            in_full(page, only);
-        }
-        [only] => {
-            limits(page, only, report, details);
-            in_short(page, only);
-        }
-        _ => fleet(page, report, details),
+    if let [only] = &report.clusters[..] {
+        limits(page, only, report, details);
+        if details { in_full(page, only) } else { in_short(page, only) }
+    } else {
+        fleet(page, report, details);
     }
     let doubt = if report.errors.is_empty() { "" } else { " Not every context could be read." };
     let more = if details { "" } else { " More: --details" };
@@ -57,9 +51,7 @@ fn verdict(report: &ReadinessReport) -> (Style, String, String) {
     let style = if report.errors.is_empty() && all.iter().all(is_clear) { GOOD } else { WARN };
     let count =
         sorted_set(all.iter().flat_map(|cluster| &cluster.loops).map(|it| &it.name)).len() as u64;
-    let mut open = Vec::from_iter(all.iter().flat_map(undecided));
-    let mut names = BTreeSet::new();
-    open.retain(|(found, _)| names.insert(&found.name));
+    let open = all.iter().flat_map(undecided).unique_by(|(found, _)| &found.name).collect_vec();
     let loops = match (count, &open[..]) {
         (0, _) => " The guard has recorded no loop.".into(),
         (_, []) => format!(" {}, and none needs a decision.", counted(count, "loop")),
@@ -186,11 +178,8 @@ fn contexts_side_by_side(page: &mut Page, report: &ReadinessReport) {
             readiness(std::slice::from_ref(cluster)),
         ]
     };
-    page.table(
-        2,
-        ["CONTEXT", "WATCHED FOR", "LOOPS", "TO DECIDE", "NAMESPACES READY"],
-        report.clusters.iter().map(row),
-    );
+    let heading = ["CONTEXT", "WATCHED FOR", "LOOPS", "TO DECIDE", "NAMESPACES READY"];
+    page.table(2, heading, report.clusters.iter().map(row));
 }
 
 /// What the guard could not see, and what it has been told not to do.
@@ -365,11 +354,8 @@ fn refusals(page: &mut Page, cluster: &ClusterReport) {
             refusal.name.clone(),
         ]
     };
-    page.table(
-        2,
-        ["WRITER", "NAMESPACE", "WOULD REFUSE", "REFUSED", "LOOP"],
-        cluster.refusals.iter().map(row),
-    );
+    let heading = ["WRITER", "NAMESPACE", "WOULD REFUSE", "REFUSED", "LOOP"];
+    page.table(2, heading, cluster.refusals.iter().map(row));
     if cluster.refusals.iter().any(|refusal| refusal.would_refuse > 0) {
         page.line(
             "A refused writer backs off, so enforce would refuse fewer writes than audit counts.",
@@ -379,13 +365,6 @@ fn refusals(page: &mut Page, cluster: &ClusterReport) {
 
 fn group(namespaces: &[Readiness]) -> [String; 3] {
     let names = Vec::from_iter(namespaces.iter().map(|namespace| &namespace.name));
-    let verdict = match namespaces[0].verdict {
-        ReadyVerdict::NotReady => "not ready",
-        ReadyVerdict::Unknown => "unknown",
-        ReadyVerdict::Enforcing => "enforcing",
-        ReadyVerdict::Ready => "ready",
-        ReadyVerdict::Platform => "platform",
-        ReadyVerdict::NotGuarded => "not guarded",
-    };
-    [verdict.into(), first_few(&names, NAMES), namespaces[0].reason.clone()]
+    let verdict = namespaces[0].verdict.to_string().replace('-', " ");
+    [verdict, first_few(&names, NAMES), namespaces[0].reason.clone()]
 }

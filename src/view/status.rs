@@ -1,5 +1,6 @@
 //! The page of `status`.
 
+use super::{describe::cell, page::terminal::WIDTH};
 use loopguard_core::{
     finding::{Action, Loop, Party, keep_command},
     text::{clipped, counted, listed, printable, rate, short_accounts, span},
@@ -17,8 +18,7 @@ use crate::{
     },
 };
 
-/// The room for the table, and what a usual name, rate, action and age leave of it for namespaces.
-const WIDTH: usize = 80;
+/// What a usual name, rate, action and age leave of the table's width for namespaces.
 const NAMESPACES_WIDTH: usize = 20;
 
 impl Listing {
@@ -122,8 +122,6 @@ impl Listing {
         let row = |found: &Loop| {
             let Columns { writers, field, rate, action } = Columns::of(found);
             let (refused, would_refuse) = self.counts(found);
-            let [refused, would_refuse] = [refused, would_refuse]
-                .map(|count| if count > 0 { count.to_string() } else { "-".into() });
             [
                 found.name.clone(),
                 found.shape.to_string(),
@@ -134,8 +132,8 @@ impl Listing {
                 if self.has_rate(found) { rate } else { "-".into() },
                 action,
                 found.keeper.as_ref().map_or("-".into(), |keeper| keeper.party.short()),
-                refused,
-                would_refuse,
+                cell(refused),
+                cell(would_refuse),
                 span(self.now.since(found.first_seen)),
             ]
         };

@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use crate::{
-    change::{Keys, Object, ObjectRef, Operation, Request, Snapshot, Subresource, Write, Writer},
+    change::{Keys, Object, ObjectRef, Request, Snapshot, Subresource, Write},
     detect::Direction,
-    finding::{model::Loop, sample::Sample, side::Side},
+    finding::{model::Loop, places::Sample, side::Side},
     time::{SECOND, Time},
 };
 
@@ -41,21 +41,14 @@ pub fn fight(users: &[&str]) -> Loop {
 pub const RESOURCE: &str = "widgets.example.com";
 
 pub fn request(resource: &str) -> Request<'_> {
-    let object = ObjectRef { uid: "", resource, namespace: "a", name: "b" };
-    Request {
-        operation: Operation::Update,
-        object,
-        subresource: Subresource::Object,
-        writer: Writer::Unknown,
-        dry_run: false,
-    }
+    Request::update(ObjectRef::named(resource, "a", "b"))
 }
 
 /// The changed fields, which objects and their snapshots must agree on.
-pub fn changed(part: Subresource, old: &Value, new: &Value) -> Vec<String> {
-    let (keys, request) = (Keys::seeded(1), Request { subresource: part, ..request(RESOURCE) });
+pub fn changed(subresource: Subresource, old: &Value, new: &Value) -> Vec<String> {
+    let (keys, request) = (Keys::seeded(1), Request { subresource, ..request(RESOURCE) });
     let texts = [old, new].map(Value::to_string);
-    let objects = texts.each_ref().map(|text| Object::parse(text, RESOURCE, part).unwrap());
+    let objects = texts.each_ref().map(|text| Object::parse(text, RESOURCE, subresource).unwrap());
     let bytes = objects
         .each_ref()
         .map(|object| Snapshot::take(object, RESOURCE, &keys, &Default::default()));

@@ -1,5 +1,6 @@
 //! Other people's text, and our own figures, made fit to print.
 
+use itertools::Itertools;
 use std::{
     borrow::Cow,
     collections::BTreeSet,
@@ -53,6 +54,14 @@ pub fn clipped(text: &str, max: usize) -> Cow<'_, str> {
     format!("{}...", &text[..text.floor_char_boundary(max.saturating_sub(3))]).into()
 }
 
+/// The letters and digits of `text` in lower case, joined by dashes, in at most `max` bytes.
+pub fn slug(text: &str, max: usize) -> String {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric());
+    let mut slug = words.filter(|word| !word.is_empty()).join("-");
+    slug.truncate(max);
+    slug.trim_end_matches('-').to_lowercase()
+}
+
 /// A user in short: `NAMESPACE:ACCOUNT` for a service account.
 pub fn account(user: &str) -> &str {
     user.strip_prefix("system:serviceaccount:").unwrap_or(user)
@@ -60,7 +69,7 @@ pub fn account(user: &str) -> &str {
 
 /// A sentence with each service account in short.
 pub fn short_accounts(sentence: &str) -> String {
-    Vec::from_iter(sentence.split(' ').map(account)).join(" ")
+    sentence.split(' ').map(account).join(" ")
 }
 
 /// In order, and each once.
@@ -69,9 +78,8 @@ pub fn sorted_set<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
 }
 
 /// "a", "a and b", "a, b and c".
-pub fn listed(items: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    let items: Vec<_> = items.into_iter().collect();
-    listing(items.iter().map(AsRef::<str>::as_ref)).to_string()
+pub fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
+    listing(items.into_iter().collect_vec().iter()).to_string()
 }
 
 /// Like [`listed`], but past `max` items it ends in "and 3 more".

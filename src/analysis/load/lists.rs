@@ -7,6 +7,7 @@ use std::{
 };
 
 use loopguard_core::{
+    meter::Period,
     text::rounded,
     time::{MINUTE, SECOND, TEN_MINUTES, TEN_SECONDS, Time},
 };
@@ -57,8 +58,7 @@ pub struct ListCounts {
 pub struct Lists {
     pub counts: ListCounts,
     pace: ListPace,
-    /// The times of the first list and the last.
-    span: Option<(Time, Time)>,
+    span: Period,
     /// When each plain list that is running ends.
     running: BinaryHeap<Reverse<Time>>,
     /// The streaming lists that were rejected lately, and whether each counted as failed.
@@ -67,9 +67,7 @@ pub struct Lists {
 
 /// The time from the first of all these lists to the last.
 pub fn lasted<'a>(all: impl Iterator<Item = &'a Lists>) -> Duration {
-    let spans = all.filter_map(|lists| lists.span);
-    let whole = spans.reduce(|one, other| (one.0.min(other.0), one.1.max(other.1)));
-    whole.map_or(Duration::ZERO, |(first, last)| last.since(first))
+    all.map(|lists| lists.span).fold(Period::default(), Period::join).lasted()
 }
 
 impl Lists {
@@ -113,9 +111,9 @@ impl Lists {
             (false, true) => (&mut self.counts.namespaced, ListKind::Narrowest),
         };
         *count += 1;
-        let is_again = self.span.is_some_and(|(_, last)| now.since(last) < RELIST_INTERVAL);
+        let is_again = self.span.count > 0 && now.since(self.span.last) < RELIST_INTERVAL;
         self.counts.again += u64::from(is_again && !is_first);
-        self.span.get_or_insert((now, now)).1 = now;
+        self.span.add(now);
         // A list that is denied, or of a resource that does not exist, reads nothing.
         if !is_first && ![401, 403, 404].contains(&event.code) {
             self.pace.add(listing, now);

@@ -65,15 +65,16 @@ pub struct KnownObject {
     pub created: Option<Time>,
 }
 
-pub struct Load<'a> {
-    policy: &'a Policy,
-    keys: &'a Keys,
-    objects: WrittenObjects,
+#[derive(Default)]
+pub struct Load {
+    policy: Policy,
+    keys: Keys,
+    objects: WrittenObjects<MAX_OBJECTS>,
     /// By user and resource.
     reads: BTreeMap<String, HashMap<String, Box<ResourceReads>>>,
     read_resources: usize,
     audiences: Audiences,
-    latest_writes: LatestWrites<'a>,
+    latest_writes: LatestWrites,
     stuck: StuckWriters,
     bursts: Bursts,
     mutations: Names,
@@ -82,23 +83,9 @@ pub struct Load<'a> {
     leases: Leases,
 }
 
-impl<'a> Load<'a> {
-    pub fn new(policy: &'a Policy, keys: &'a Keys) -> Self {
-        Self {
-            policy,
-            keys,
-            objects: WrittenObjects::new(keys.clone(), MAX_OBJECTS),
-            reads: BTreeMap::new(),
-            read_resources: 0,
-            audiences: Audiences::default(),
-            latest_writes: LatestWrites::new(keys),
-            stuck: StuckWriters::default(),
-            bursts: Bursts::default(),
-            mutations: Names::default(),
-            tally: Tally::default(),
-            overloads: Overloads::default(),
-            leases: Leases::default(),
-        }
+impl Load {
+    pub fn new(policy: Policy) -> Self {
+        Self { policy, ..Self::default() }
     }
 
     pub fn check_size(&self) -> Result<(), Error> {
@@ -128,8 +115,8 @@ impl<'a> Load<'a> {
         let now = event.time();
         let is_stored = event.is_stored_write();
         let writes = WriteCounts { stored: is_stored.into(), failed: event.failed().into() };
-        let is_exempt_by = |policy: &Policy| policy.exempts(Write::bare(request, self.keys, now));
-        let (entry, at) = self.objects.count(&request, writes, now, || is_exempt_by(self.policy));
+        let is_exempt_by = |policy: &Policy| policy.exempts(Write::bare(request, &self.keys, now));
+        let (entry, at) = self.objects.count(&request, writes, now, || is_exempt_by(&self.policy));
         let share = &mut entry.shares[at];
         if is_stored {
             // A name that the API server generates is always new.
@@ -182,7 +169,7 @@ impl<'a> Load<'a> {
             self.read_resources += 1;
             Box::default()
         });
-        let is_list = self.audiences.on_read(event, reads, self.keys);
+        let is_list = self.audiences.on_read(event, reads);
         if is_list {
             reads.answers.on_list(&self.latest_writes, event.time());
         }

@@ -1,6 +1,7 @@
 //! Every written object with its writers, so that a loop that fits no rule is still in sight.
 
 use super::requests::Tally;
+use itertools::Itertools;
 use std::{cmp::Reverse, collections::BTreeMap, rc::Rc};
 
 use derive_more::AddAssign;
@@ -104,19 +105,15 @@ impl WrittenObject {
     }
 }
 
-pub struct WrittenObjects {
+/// Past `LIMIT` objects, the less busy half start again from zero.
+#[derive(Default)]
+pub struct WrittenObjects<const LIMIT: usize> {
     keys: Keys,
-    limit: usize,
     entries: HashMap<u64, Box<WrittenObject>>,
     names: Names,
 }
 
-impl WrittenObjects {
-    /// Past `limit` objects, the less busy half start again from zero.
-    pub fn new(keys: Keys, limit: usize) -> Self {
-        Self { keys, limit, entries: HashMap::default(), names: Names::default() }
-    }
-
+impl<const LIMIT: usize> WrittenObjects<LIMIT> {
     /// Counts `writes`, and gives their object with the place of their writer among its shares.
     /// `is_exempt` is asked about a writer's first.
     pub fn count(
@@ -126,8 +123,8 @@ impl WrittenObjects {
         now: Time,
         is_exempt: impl FnOnce() -> bool,
     ) -> (&mut WrittenObject, usize) {
-        let Request { operation, object, subresource: part, writer, .. } = *request;
-        make_room(&mut self.entries, self.limit, |entry| (entry.writes.total(), entry.last));
+        let Request { operation, object, subresource, writer, .. } = *request;
+        make_room(&mut self.entries, LIMIT, |entry| (entry.writes.total(), entry.last));
         let entry = self.entries.entry(object.name_key(&self.keys)).or_insert_with(|| {
             Box::new(WrittenObject {
                 object: object.into(),
@@ -141,9 +138,9 @@ impl WrittenObjects {
         let is_user = !writer.user().is_empty();
         let name = if is_user { writer.user() } else { writer.manager().unwrap_or_default() };
         let shares = &mut entry.shares;
-        let known = shares
-            .iter()
-            .position(|it| it.subresource == part && it.is_user == is_user && *it.name == *name);
+        let known = shares.iter().position(|it| {
+            it.subresource == subresource && it.is_user == is_user && *it.name == *name
+        });
         let at = known.unwrap_or_else(|| {
             if shares.len() == MAX_SIDES {
                 shares.sort_by_key(|share| Reverse(share.writes.total()));
@@ -153,7 +150,7 @@ impl WrittenObjects {
             shares.push(WriterCounts {
                 name,
                 is_user,
-                subresource: part,
+                subresource,
                 is_exempt: is_exempt(),
                 ..WriterCounts::default()
             });
@@ -173,8 +170,7 @@ impl WrittenObjects {
     pub fn objects(&self, count: usize) -> Vec<BusyObject> {
         // A collection has no name, and nor has an object whose name the API server generates.
         let named = self.entries.values().filter(|entry| !entry.object.name.is_empty());
-        let mut entries: Vec<_> = named.collect();
-        entries.sort_unstable_by_key(|entry| {
+        let ranked = named.k_smallest_by_key(count, |&entry| {
             (entry.is_exempt(), Reverse(entry.writes.total()), &entry.object)
         });
         let busy = |entry: &WrittenObject| BusyObject {
@@ -187,7 +183,7 @@ impl WrittenObjects {
             guarded_writes: entry.guarded_writes(),
             writers: writers(&entry.shares),
         };
-        entries.into_iter().take(count).map(|entry| busy(entry)).collect()
+        ranked.map(|entry| busy(entry)).collect()
     }
 
     /// The writers of all objects, the busiest first.
@@ -224,9 +220,7 @@ fn writers<'a>(shares: impl IntoIterator<Item = &'a WriterCounts>) -> Vec<Object
         };
         ObjectWriter { user, manager, writes: writes.stored, failed_writes: writes.failed }
     };
-    let mut writers: Vec<_> = all.into_iter().map(writer).collect();
-    writers.sort_by_key(|writer| Reverse(writer.writes + writer.failed_writes));
-    writers
+    all.into_iter().map(writer).sorted_by_key(|it| Reverse(it.writes + it.failed_writes)).collect()
 }
 
 /// Each account that has stored a write, from the tally of all requests.

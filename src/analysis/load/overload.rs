@@ -1,6 +1,7 @@
 //! Load that is no loop and no list: a storm of GETs, a large object that keeps being rewritten,
 //! and objects that keep being created and are not deleted.
 
+use itertools::Itertools;
 use std::time::Duration;
 
 use loopguard_core::{
@@ -77,9 +78,7 @@ impl Overload {
             self.client.user == UNKNOWN || found.sides.iter().any(|side| self.client.is(side));
         match self.kind {
             OverloadKind::LargeWrites => found.samples(&self.object),
-            _ => {
-                is_its_writer && found.resources().any(|resource| resource == self.object.resource)
-            }
+            _ => is_its_writer && found.resources().contains(&*self.object.resource),
         }
     }
 }

@@ -3,6 +3,8 @@
 //! In a fast loop every list comes soon after some write. So a reader *follows* a writer only if
 //! its lists are immediate replies that chance and a timer of its own do not explain.
 
+use derive_more::AddAssign;
+use itertools::Itertools;
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet, BinaryHeap},
@@ -76,7 +78,7 @@ pub struct Reader {
     pub estimate: Option<Estimate>,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, AddAssign)]
 #[serde(rename_all = "camelCase")]
 pub struct Reads {
     pub without_selector: u64,
@@ -187,6 +189,7 @@ fn hears_everything(event: &AuditEvent<'_>) -> bool {
 /// What is known of the readers beyond each one's own counts.
 #[derive(Default)]
 pub struct Audiences {
+    keys: Keys,
     by_resource: HashMap<String, Audience>,
     /// When each pod last listed each resource in each namespace.
     last_lists: Lru<u64, Time, MAX_PODS>,
@@ -200,12 +203,7 @@ impl Audiences {
     }
 
     /// Adds a list or a watch to `reads`, and says whether it is one more list.
-    pub fn on_read(
-        &mut self,
-        event: &AuditEvent<'_>,
-        reads: &mut ResourceReads,
-        keys: &Keys,
-    ) -> bool {
+    pub fn on_read(&mut self, event: &AuditEvent<'_>, reads: &mut ResourceReads) -> bool {
         if hears_everything(event) {
             self.on_watch(event, reads);
         }
@@ -219,7 +217,7 @@ impl Audiences {
         }
         let mut is_first = false;
         if lists::reads_all(event) {
-            let key = keys.long((event.user, event.pod, event.resource, event.namespace));
+            let key = self.keys.long((event.user, event.pod, event.resource, event.namespace));
             let last = self.last_lists.put(key, event.time());
             is_first = match is_everywhere {
                 true => last.is_none() && event.pod.is_some(),
@@ -259,7 +257,7 @@ impl Audiences {
         user: &str,
         by_resource: &HashMap<String, Box<ResourceReads>>,
         loops: &[Found],
-        writes: &LatestWrites<'_>,
+        writes: &LatestWrites,
     ) -> Option<Reader> {
         let mut reader = Reader { user: user.into(), ..Reader::default() };
         reader.list_storm = by_resource.values().any(|reads| reads.lists.is_storm());
@@ -299,8 +297,7 @@ impl Reader {
         self.resources.insert(resource.into());
         self.lists.without_selector += counts.whole;
         self.lists.with_selector += counts.selected;
-        self.watches.without_selector += reads.watches.without_selector;
-        self.watches.with_selector += reads.watches.with_selector;
+        self.watches += reads.watches;
         self.relists += counts.again;
         self.slow_lists += counts.slow;
         self.failed_lists += counts.failed;
@@ -329,7 +326,7 @@ fn hears(resource: &str, reads: &ResourceReads, found: &Loop) -> bool {
     reads.watched.iter().any(|(namespace, (start, end))| {
         *start <= found.last_seen
             && *end >= found.first_seen
-            && found.resource.split(',').any(|one| one == resource)
+            && found.resources().contains(resource)
             && (namespace.is_empty() || is_within(namespace))
     })
 }
@@ -363,16 +360,13 @@ pub enum WriteKind {
 }
 
 /// Each writer's latest write of each kind and resource.
-pub struct LatestWrites<'a> {
-    keys: &'a Keys,
+#[derive(Default)]
+pub struct LatestWrites {
+    keys: Keys,
     latest: Lru<u64, Latest, MAX_WRITERS>,
 }
 
-impl<'a> LatestWrites<'a> {
-    pub fn new(keys: &'a Keys) -> Self {
-        Self { keys, latest: Lru::default() }
-    }
-
+impl LatestWrites {
     fn key(&self, user: &str, resource: &str, kind: WriteKind) -> u64 {
         self.keys.long((user, resource, kind))
     }
@@ -405,7 +399,7 @@ pub struct ListReplies {
 }
 
 impl ListReplies {
-    pub fn on_list(&mut self, writes: &LatestWrites<'_>, now: Time) {
+    pub fn on_list(&mut self, writes: &LatestWrites, now: Time) {
         self.lists += 1;
         // A first list is an informer's start, and most readers make no other.
         if self.lists == 1 {
@@ -426,7 +420,7 @@ impl ListReplies {
     }
 
     /// How many of the lists follow the writers of `found`, if any do.
-    pub fn following(&self, found: &Loop, writes: &LatestWrites<'_>) -> Option<u64> {
+    pub fn following(&self, found: &Loop, writes: &LatestWrites) -> Option<u64> {
         if self.by_writer.is_empty() {
             return None;
         }
@@ -437,7 +431,7 @@ impl ListReplies {
         };
         let writers = found.users().into_iter().flat_map(|user| {
             let kinds = [WriteKind::Change, WriteKind::NoOp, WriteKind::CreateOrDelete];
-            let resources = found.resource.split(',');
+            let resources = found.resources();
             resources.flat_map(move |resource| kinds.map(|kind| writes.key(user, resource, kind)))
         });
         let tallies = writers.filter_map(|writer| self.by_writer.get(&writer)).filter(follows);

@@ -2,9 +2,8 @@
 //!
 //! A silence of `span` must begin within `settle`. So any stored write after that deadline fails,
 //! at whatever rate it comes. Writes that store nothing are counted during the silence
-//! (`unstored`).
+//! .
 
-mod kinds;
 mod outcome;
 #[cfg(test)]
 mod tests;
@@ -14,14 +13,18 @@ use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::bail;
 use futures::{
-    StreamExt,
+    Stream, StreamExt,
     future::{OptionFuture, join},
     stream,
 };
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
+use kube::{api::ListParams, core::Request};
 use loopguard_core::{
     change::{Operation, ResourcePattern, Subresource},
     time::Time,
 };
+use serde::Deserialize;
+use serde_json::value::RawValue;
 use tokio::time::sleep;
 
 pub use self::outcome::{QuietOutcome, QuietVerdict, Unsettled, Unstored};
@@ -31,7 +34,11 @@ use self::{
 };
 use super::watch::{Options, gaps::Gaps};
 use crate::{
-    k8s::{Fault, PATIENCE, discovery::Resource, login::Login},
+    k8s::{
+        Api, Fault, Form, PATIENCE,
+        discovery::{Lookup, Resource},
+        login::Login,
+    },
     source::live::{Coverage, LiveStream, Purpose, observation::ObjectEvent},
 };
 
@@ -94,15 +101,14 @@ impl<'a> QuietCheck<'a> {
         }
     }
 
-    fn exempts_all(&self, kind: &Resource, part: Subresource) -> bool {
-        self.recorder.writes.exempts_all(&kind.name, self.stream.namespace.as_deref(), part)
+    fn exempts_all(&self, kind: &Resource, subresource: Subresource) -> bool {
+        self.recorder.writes.exempts_all(&kind.name, self.stream.namespace.as_deref(), subresource)
     }
 
     /// Starts a watch of each kind that has none. If there was such a kind, the time starts again.
     async fn watch_new_kinds(&mut self) -> bool {
         let is_one_namespace = self.stream.namespace.is_some();
-        let (found, complaint) =
-            kinds::discover(&self.stream.api, &self.wanted, is_one_namespace).await;
+        let (found, complaint) = discover(&self.stream.api, &self.wanted, is_one_namespace).await;
         self.complaint = complaint;
         let mut new = Vec::new();
         for kind in found {
@@ -135,7 +141,7 @@ impl<'a> QuietCheck<'a> {
                 continue;
             }
             let form = coverage.form;
-            let pages = kinds::pages(&api, kind.path(coverage.namespace.as_deref()), form);
+            let pages = pages(&api, kind.path(coverage.namespace.as_deref()), form);
             let events = pages.flat_map(stream::iter).map(move |object| {
                 let resource = kind.name.clone();
                 ObjectEvent { resource, form, operation: Operation::Update, object, generation: 0 }
@@ -248,4 +254,49 @@ impl<'a> QuietCheck<'a> {
             gaps,
         }
     }
+}
+
+/// The objects in a page, and the pages that are read of one kind. The first write to any other
+/// object has nothing to compare with, so it counts whatever its field.
+const PAGE: u32 = 25;
+const MAX_PAGES: usize = 40;
+
+/// The kinds to check, and why one may have been missed. With none `wanted`, it is every kind that
+/// a namespace or the cluster can hold.
+pub async fn discover(
+    api: &Api,
+    wanted: &[ResourcePattern],
+    is_one_namespace: bool,
+) -> (Vec<Resource>, Option<String>) {
+    if !wanted.is_empty() {
+        let lookup = Lookup::of(api, wanted, &[]).await;
+        let complaint = lookup.complaint();
+        return (lookup.found, complaint);
+    }
+    let mut lookup = Lookup::of(api, &["*".parse().expect("a pattern")], &[]).await;
+    lookup.found.retain(|kind| kind.is_namespaced || !is_one_namespace);
+    let complaint =
+        lookup.fault.map(|it| format!("an API group did not list its kinds, since {it}"));
+    (lookup.found, complaint)
+}
+
+#[derive(Deserialize)]
+struct ListPage {
+    metadata: ListMeta,
+    items: Option<Vec<Box<RawValue>>>,
+}
+
+/// The objects of the collection at `path`, for as long as the API server gives them.
+pub fn pages(api: &Api, path: String, form: Form) -> impl Stream<Item = Vec<Box<RawValue>>> {
+    let form = if form == Form::Whole { form } else { Form::MetadataList };
+    let first = Some((Request::new(path), ListParams::default().limit(PAGE)));
+    let pages = stream::unfold(first, move |next| async move {
+        let (collection, params) = next?;
+        let url = collection.list(&params).ok()?.uri().to_string();
+        let ListPage { metadata, items } = api.json(&url, form).await.ok()?;
+        let token = metadata.continue_.filter(|token| !token.is_empty());
+        let next = token.map(|token| (collection, params.continue_token(&token)));
+        Some((items.unwrap_or_default(), next))
+    });
+    pages.take(MAX_PAGES)
 }

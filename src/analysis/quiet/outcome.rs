@@ -1,7 +1,7 @@
-//! The answer of a check, as its JSON has it.
+//! The answer of a check as its JSON has it, and the count of writes that store nothing.
 //!
-//! Its counters know no namespace. So each kind is watched in all namespaces, and the successful
-//! writes that no event accounts for have changed nothing.
+//! The API server's counters know no namespace. So each kind is watched in all namespaces, and the
+//! successful writes that no event accounts for have changed nothing.
 
 use std::time::Duration;
 

@@ -1,5 +1,6 @@
 //! Records the writes that count, and describes the objects that were still written too late.
 
+use itertools::Itertools;
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use loopguard_core::{
@@ -176,11 +177,8 @@ fn describe(history: &ObjectHistory, loops: &[Loop]) -> Unsettled {
 
 /// Each item once, the most frequent first.
 fn by_frequency<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
-    let mut counts = BTreeMap::<T, usize>::new();
-    items.for_each(|item| *counts.entry(item).or_default() += 1);
-    let mut counts = Vec::from_iter(counts);
-    counts.sort_by_key(|(_, count)| Reverse(*count));
-    counts.into_iter().map(|(item, _)| item).collect()
+    let counts = items.sorted().dedup_with_count();
+    counts.sorted_by_key(|(count, _)| Reverse(*count)).map(|(_, item)| item).collect()
 }
 
 const AUTOSCALER_HEARTBEAT: &str = "cluster-autoscaler.kubernetes.io/last-updated";

@@ -4,6 +4,7 @@ pub mod found;
 pub mod live;
 pub mod saved;
 
+use itertools::Itertools;
 use std::{cmp::Reverse, time::Duration};
 
 use derive_more::Deref;
@@ -195,15 +196,14 @@ impl Finding<'_> {
 
 impl Report {
     pub(super) fn new(seen: &LogFacts) -> Self {
-        let [from, to] = [seen.span.map(|span| span.0), seen.span.map(|span| span.1)]
-            .map(|time| time.map(|micros| Time::from_millis(micros / 1000)));
-        let mut clusters: Vec<_> = seen.clusters.values().cloned().collect();
-        clusters.sort();
+        let from = Some(seen.span.first).filter(|_| seen.span.count > 0);
+        let to = from.and(Some(seen.span.last));
+        let clusters = seen.clusters.values().cloned().sorted().collect();
         let (events, skipped_by_cause) = (seen.events, seen.skipped.clone());
         Self {
             visible: seen.visible,
             log: Log { events, skipped_by_cause, clusters, from, to, ..Log::default() },
-            chart: CountsOverTime::over(to.unwrap_or_default().since(from.unwrap_or_default())),
+            chart: CountsOverTime::over(seen.span.lasted()),
             ..Self::default()
         }
     }

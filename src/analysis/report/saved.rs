@@ -1,5 +1,6 @@
 //! The file of `watch --save`. It holds the report, which has no value and no hash of one.
 
+use anyhow::Result;
 use std::{fs, io::Read, path::Path};
 
 use anyhow::Context;
@@ -19,13 +20,13 @@ struct Saved<'a> {
     report: &'a Report,
 }
 
-pub fn save(report: &Report, path: &Path) -> anyhow::Result<()> {
+pub fn save(report: &Report, path: &Path) -> Result<()> {
     let json = serde_json::to_string_pretty(&Saved { format: FORMAT, report })?;
     fs::write(path, json + "\n").with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// `None` if the file is not a saved run.
-pub fn load(path: &Path) -> anyhow::Result<Option<Report>> {
+pub fn load(path: &Path) -> Result<Option<Report>> {
     if !path.is_file() {
         return Ok(None);
     }

@@ -1,7 +1,7 @@
 //! The second pass: one cluster's events, in the order of time, played to each analysis.
 
 use loopguard_core::{
-    change::{Keys, Operation, Orders, Request, User, Writer},
+    change::{Keys, Operation, Orders, Request, Writer},
     finding::{Loop, Shape, fold_effects, join_pairs},
     policy::Policy,
     table::Lru,
@@ -24,23 +24,23 @@ use crate::{
 /// The bytes of objects' last states.
 const MEMORY: usize = 32 << 20;
 
-pub struct Diagnosis<'a> {
-    load: Load<'a>,
+pub struct Diagnosis {
+    load: Load,
     replay: Replay,
-    sweeps: Sweeps<'a>,
-    sessions: Sessions<'a>,
-    rollouts: RevisionMatcher<'a>,
+    sweeps: Sweeps,
+    sessions: Sessions,
+    rollouts: RevisionMatcher,
     now: Time,
 }
 
-impl<'a> Diagnosis<'a> {
-    pub fn new(policy: &'a Policy, keys: &'a Keys, orders: &Orders) -> Self {
+impl Diagnosis {
+    pub fn new(policy: &Policy, keys: &Keys, orders: &Orders) -> Self {
         Self {
-            load: Load::new(policy, keys),
+            load: Load::new(policy.clone()),
             replay: Replay::new(policy.clone(), keys.clone(), orders.clone(), MEMORY),
-            sweeps: Sweeps::new(keys),
-            sessions: Sessions::new(&policy.thresholds, keys),
-            rollouts: RevisionMatcher::new(keys),
+            sweeps: Sweeps::default(),
+            sessions: Sessions::new(policy.thresholds),
+            rollouts: RevisionMatcher::default(),
             now: Time::default(),
         }
     }
@@ -75,7 +75,7 @@ impl<'a> Diagnosis<'a> {
             // What is exempt without a body may yet match a rule about labels or fields with one.
             self.play(event, request);
         }
-        self.rollouts.note(event, request, |write| self.replay.guard().observe_hidden(write));
+        self.rollouts.note(event, request, self.replay.guard());
     }
 
     /// Shows a stored write to the guard.
@@ -86,7 +86,7 @@ impl<'a> Diagnosis<'a> {
             && let Some(written) = self.replay.written(request.object)
             && let Some(name) = self.sweeps.sweeper(event, written)
         {
-            let writer = Writer::new(User { name, ..User::default() });
+            let writer = Writer::named(name);
             let request = Request { operation: Operation::Delete, writer, ..request };
             let delete = StoredWrite { request, snapshot: None, bytes: 0, ..stored };
             self.replay.play(delete, |write, guard| guard.observe(write));
@@ -131,17 +131,14 @@ fn explains(known: &Loop, other: &Loop) -> bool {
 const MAX_SWEEPS: usize = 10_000;
 
 /// Deletions of whole collections. The log does not say which objects went.
-struct Sweeps<'a> {
-    keys: &'a Keys,
+#[derive(Default)]
+struct Sweeps {
+    keys: Keys,
     /// When each collection was last deleted, and by whom.
     latest: Lru<u64, (Time, String), MAX_SWEEPS>,
 }
 
-impl<'a> Sweeps<'a> {
-    pub fn new(keys: &'a Keys) -> Self {
-        Self { keys, latest: Lru::default() }
-    }
-
+impl Sweeps {
     fn key(&self, event: &AuditEvent<'_>) -> u64 {
         self.keys.long((event.resource, event.namespace))
     }

@@ -51,8 +51,8 @@ pub fn scan(
 fn diagnose(reading: FirstPass, seen: &LogFacts) -> Result<Report, Error> {
     let FirstPass { keys, orders, scope, policy, sorter } = reading;
     let mut report = Report::new(seen);
-    let mut current: Option<(ClusterId, Diagnosis<'_>)> = None;
-    let finish = |done: Option<(ClusterId, Diagnosis<'_>)>, report: &mut Report| {
+    let mut current: Option<(ClusterId, Diagnosis)> = None;
+    let finish = |done: Option<(ClusterId, Diagnosis)>, report: &mut Report| {
         if let Some((cluster, diagnosis)) = done {
             diagnosis.finish(seen.clusters.get(&cluster).map(String::as_str), report);
         }

@@ -16,6 +16,7 @@ use loopguard_core::{
     },
     detect::NO_OPS_OF_A_LOOP,
     finding::{Evidence, Loop, Party, Side, Turn},
+    guard::Guard,
     meter::Period,
     policy::Thresholds,
     table::Lru,
@@ -30,9 +31,10 @@ use crate::source::{Verb, audit::event::AuditEvent};
 /// Open sessions. It is five times the ConfigMaps and Secrets of a large cluster.
 const MAX_SESSIONS: usize = 100_000;
 
-pub struct Sessions<'a> {
-    thresholds: &'a Thresholds,
-    keys: &'a Keys,
+#[derive(Default)]
+pub struct Sessions {
+    thresholds: Thresholds,
+    keys: Keys,
     sessions: Lru<u64, Session, MAX_SESSIONS>,
     names: Names,
     suspects: SessionGroups,
@@ -40,16 +42,9 @@ pub struct Sessions<'a> {
     pub forgotten: u64,
 }
 
-impl<'a> Sessions<'a> {
-    pub fn new(thresholds: &'a Thresholds, keys: &'a Keys) -> Self {
-        Self {
-            thresholds,
-            keys,
-            sessions: Lru::default(),
-            names: Names::default(),
-            suspects: SessionGroups::default(),
-            forgotten: 0,
-        }
+impl Sessions {
+    pub fn new(thresholds: Thresholds) -> Self {
+        Self { thresholds, ..Self::default() }
     }
 
     /// Takes a write that is neither exempt nor a lock's, to an object that was `created` then.
@@ -79,14 +74,14 @@ impl<'a> Sessions<'a> {
         if let Some(session) = self.sessions.get_mut(&key)
             && is_open(session)
         {
-            return session.on_update(event, &mut self.names, self.thresholds);
+            return session.on_update(event, &mut self.names, &self.thresholds);
         }
         // An update with a body is the guard's to judge. It matters here only among others without.
         if event.body.is_some() {
             return;
         }
         let mut session = Session::new(event, created);
-        session.on_update(event, &mut self.names, self.thresholds);
+        session.on_update(event, &mut self.names, &self.thresholds);
         // What makes way is the object's last session, or in a full table the stalest one.
         let displaced = self.sessions.push(key, session).map(|(_, session)| session);
         self.forgotten += u64::from(displaced.as_ref().is_some_and(is_open));
@@ -95,7 +90,7 @@ impl<'a> Sessions<'a> {
 
     fn close(&mut self, session: Option<Session>, ending: Ending) {
         if let Some(session) = session {
-            self.suspects.consider(&session.end(ending, self.thresholds), self.thresholds);
+            self.suspects.consider(&session.end(ending, &self.thresholds), &self.thresholds);
         }
     }
 
@@ -104,7 +99,7 @@ impl<'a> Sessions<'a> {
         while let Some((_, session)) = self.sessions.pop_lru() {
             self.close(Some(session), Ending::Rest);
         }
-        self.suspects.finish(self.thresholds, end)
+        self.suspects.finish(&self.thresholds, end)
     }
 }
 
@@ -252,8 +247,9 @@ struct WorkloadUpdate {
     manager: Option<Rc<str>>,
 }
 
-pub struct RevisionMatcher<'a> {
-    keys: &'a Keys,
+/// Finds rollouts in a log without bodies: an update of a workload, and then its new revision.
+#[derive(Default)]
+pub struct RevisionMatcher {
     names: Names,
     /// By namespace and name, which is all that a revision's name tells.
     updates: Lru<u64, WorkloadUpdate, MAX_UPDATES>,
@@ -261,23 +257,15 @@ pub struct RevisionMatcher<'a> {
     may_have_rolled: bool,
 }
 
-impl<'a> RevisionMatcher<'a> {
-    pub fn new(keys: &'a Keys) -> Self {
-        Self { keys, names: Names::default(), updates: Lru::default(), may_have_rolled: false }
-    }
-
-    /// Takes a stored write. Gives `observe` the rollout that it shows, or the write itself if that
+impl RevisionMatcher {
+    /// Takes a stored write. Shows `guard` the rollout that it reveals, or the write itself if that
     /// has no body and may cause one.
-    pub fn note(
-        &mut self,
-        event: &AuditEvent<'_>,
-        request: Request<'_>,
-        observe: impl FnOnce(Write<'_>),
-    ) {
-        let Self { keys, names, updates, may_have_rolled } = self;
+    pub fn note(&mut self, event: &AuditEvent<'_>, request: Request<'_>, guard: &Guard) {
+        let Self { names, updates, may_have_rolled } = self;
+        let keys = guard.keys();
         if Content::of(event.resource) != Content::Json {
             if *may_have_rolled && event.body.is_none() && !event.is_of_a_lock() {
-                observe(Write::bare(request, keys, event.time()));
+                guard.observe_hidden(Write::bare(request, keys, event.time()));
             }
         } else if is_workload(event.resource) {
             if event.verb != Verb::Update || event.subresource != Subresource::Object {
@@ -303,7 +291,7 @@ impl<'a> RevisionMatcher<'a> {
                 writer: Writer::new(User { name: &update.user, uid: None, pod, manager }),
                 ..request
             };
-            observe(Write::bare(request, keys, update.time));
+            guard.observe_hidden(Write::bare(request, keys, update.time));
         }
     }
 }

@@ -8,7 +8,7 @@ use std::{
 
 use foldhash::HashSet;
 use loopguard_core::{
-    change::{ObjectRef, Subresource, User, Writer},
+    change::{ObjectRef, Subresource, Writer},
     finding::{Loop, Party, Shape, Turn, fold_effects, join_pairs},
     policy::Policy,
     table::Lru,
@@ -19,15 +19,16 @@ use loopguard_core::{
 use super::{
     gaps::Polled,
     listers::{Age, Listers},
-    naming::{self, MatchedRequest, RequestMatcher, SampledRequest},
+    naming,
+    naming::{MatchedRequest, RequestMatcher, SampledRequest},
 };
 use crate::{
     analysis::{
-        history::{
-            self, EventReader, MAX_OBJECTS, Manager, ObservedObjects, Undecided, Visibility,
-        },
+        history,
+        history::{EventReader, MAX_OBJECTS, Manager, ObservedObjects, Undecided, Visibility},
+        load,
         load::{
-            self, WrittenObjects,
+            WrittenObjects,
             overload::{OverloadKind, Overloads},
             requests::Tally,
         },
@@ -77,7 +78,7 @@ pub struct Analysis {
     longest_stall: Duration,
     pub writes: EventReader,
     history: ObservedObjects,
-    busiest: WrittenObjects,
+    busiest: WrittenObjects<MAX_OBJECTS>,
     matcher: RequestMatcher,
     listers: Listers,
     chart: CountsOverTime,
@@ -111,7 +112,7 @@ impl Analysis {
             last_answer: started,
             longest_stall: Duration::ZERO,
             history: ObservedObjects::new(1),
-            busiest: WrittenObjects::new(writes.keys.clone(), MAX_OBJECTS),
+            busiest: WrittenObjects::default(),
             writes,
             matcher: RequestMatcher::default(),
             listers: Listers::new(window),
@@ -164,7 +165,7 @@ impl Analysis {
         let keys = self.writes.keys.clone();
         self.writes.read(event, now, |write, stored, visibility| {
             let one_write = load::WriteCounts { stored: 1, failed: 0 };
-            let (entry, at) = self.busiest.count(&write.request(), one_write, now, || true);
+            let (entry, at) = self.busiest.count(write, one_write, now, || true);
             let key = write.object.name_key(&keys);
             let previous = self.history.last_write(key);
             let observed = self.history.add(key, write, stored, visibility);
@@ -172,7 +173,7 @@ impl Analysis {
                 entry.shares[at].is_exempt &= write.is_exempt;
             }
             if observed.is_guarded {
-                self.overloads.on_write(&write.request(), write.bytes, now);
+                self.overloads.on_write(write, write.bytes, now);
             }
             if let Some(changes) = self.changes.as_mut().filter(|all| all.len() < MAX_SAMPLED) {
                 for path in write.paths() {
@@ -212,7 +213,7 @@ impl Analysis {
                 && watched.get(&**resource).is_some_and(|coverage| coverage.covers(namespace))
             {
                 let object =
-                    ObjectRef { uid: "", resource, namespace, name }.name_key(&self.writes.keys);
+                    ObjectRef::named(resource, namespace, name).name_key(&self.writes.keys);
                 let user = user.as_str().into();
                 let request = SampledRequest {
                     user,
@@ -284,15 +285,9 @@ impl Analysis {
             let key = object.name_key(&self.writes.keys);
             self.matcher.matched.iter().filter(|it| it.request.object == key).collect()
         });
-        let is_excused = found.sides.iter().filter(|side| !side.user.is_empty()).any(|side| {
-            let user =
-                User { name: &side.user, manager: side.manager.as_deref(), ..User::default() };
-            self.writes.exempts_writer(Writer::User(user), &found)
-        });
-
-        let is_exempt = |name: &String| {
-            self.writes.exempts_writer(Writer::User(User { name, ..User::default() }), &found)
-        };
+        let mut named = found.sides.iter().filter(|side| !side.user.is_empty());
+        let is_excused = named.any(|side| self.writes.exempts_writer(side.writer(), &found));
+        let is_exempt = |name: &String| self.writes.exempts_writer(Writer::named(name), &found);
         if is_excused || is_hidden && !users.is_empty() && users.keys().all(is_exempt) {
             return None;
         }
@@ -305,7 +300,7 @@ impl Analysis {
         let sampled = Sampled {
             users,
             suspects: suspects.map(Into::into).collect(),
-            metadata_only: found.resource.split(',').any(lacks_data),
+            metadata_only: found.resources().any(lacks_data),
         };
         if sampled.metadata_only && found.fields.iter().any(|field| field.starts_with("data")) {
             forget_stand_ins(&mut found);

@@ -51,6 +51,7 @@ pub enum Age {
 }
 
 /// One account's lists of one resource, as far as samples have caught them.
+#[derive(Default)]
 struct SampledLists {
     lists: u64,
     /// Those of them that were still running at the next sample.
@@ -102,6 +103,7 @@ struct ListShare {
     is_storm: bool,
 }
 
+#[derive(Default)]
 pub struct Listers {
     /// The time over which a storm is judged.
     window: Duration,
@@ -115,13 +117,7 @@ pub struct Listers {
 
 impl Listers {
     pub fn new(window: Duration) -> Self {
-        Self {
-            window,
-            sampled: HashMap::default(),
-            counted: BTreeMap::new(),
-            sizes: BTreeMap::new(),
-            cheaply_listed: BTreeSet::new(),
-        }
+        Self { window, ..Self::default() }
     }
 
     /// The lists that read a whole resource, or a page of it. The counters show no limit and no
@@ -178,7 +174,7 @@ impl Listers {
         let key = (read.user.as_str().into(), read.resource.as_str().into());
         let tally = self.sampled.entry(key).or_insert_with(|| {
             let pace = ListPace::within(self.window);
-            SampledLists { lists: 0, slow: 0, crowded: 0, streamed: 0, pace, first: now, last: now }
+            SampledLists { pace, first: now, ..SampledLists::default() }
         });
         match (read.verb, age) {
             (Verb::List, Age::New) => {

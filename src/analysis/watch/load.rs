@@ -1,6 +1,7 @@
 //! The tally of load, as far as a watch can fill it. The API server's counters give the requests,
 //! and samples give the account that sends most of them.
 
+use itertools::Itertools;
 use loopguard_core::{
     finding::{Party, Sample},
     meter::Period,
@@ -46,8 +47,7 @@ pub fn add_to(
     let all = counts.map(|it| it.requests(|_, _| true) + it.get(Series::DryRuns)).sum();
     report.log.requests = all;
     for (resource, total) in &traffic.totals {
-        let is_in_a_loop =
-            report.loops.iter().any(|found| found.resources().any(|it| it == resource));
+        let is_in_a_loop = report.loops.iter().any(|found| found.resources().contains(&**resource));
         let is_judged =
             traffic.span >= thresholds.sustained / 2 && !is_in_a_loop && resource != LEASES;
         for (series, &requests) in total.counts.0.iter().filter(|(_, count)| **count > 0) {

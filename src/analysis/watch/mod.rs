@@ -10,6 +10,7 @@ mod naming;
 #[cfg(test)]
 pub mod tests;
 
+use anyhow::Result;
 use std::{
     collections::{BTreeMap, BTreeSet},
     num::NonZeroU64,
@@ -74,7 +75,7 @@ pub struct Options {
 }
 
 impl Options {
-    pub async fn open(&self, login: &Login) -> anyhow::Result<LiveStream> {
+    pub async fn open(&self, login: &Login) -> Result<LiveStream> {
         let reads = if self.reads_secrets {
             ObjectAccess::Everything
         } else {
@@ -100,7 +101,7 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub async fn start(login: Login, options: Options) -> anyhow::Result<Self> {
+    pub async fn start(login: Login, options: Options) -> Result<Self> {
         let mut stream = options.open(&login).await?;
         let always = ALWAYS.map(Resource::core);
         let lookup = match &options.wanted[..] {

@@ -4,6 +4,7 @@
 //! The next event of a sampled object is most often that account's, though not if its write failed.
 //! So one match proves little, and many are counted.
 
+use itertools::Itertools;
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, VecDeque},
@@ -113,14 +114,11 @@ pub fn only_user<'a>(matches: impl Iterator<Item = &'a MatchedRequest>) -> Optio
 
 /// The account on a side, if there is just one.
 fn only_user_on<'a>(side: usize, votes: &Votes<'a>) -> Option<&'a str> {
-    let mut users = votes.iter().filter(|(_, counts)| {
+    let users = votes.iter().filter(|(_, counts)| {
         let elsewhere = counts.iter().enumerate().filter(|(at, _)| *at != side);
         counts[side] >= LEAD + elsewhere.map(|(_, count)| *count).max().unwrap_or(0)
     });
-    match (users.next(), users.next()) {
-        (Some((user, _)), None) => Some(*user),
-        _ => None,
-    }
+    users.map(|(user, _)| *user).exactly_one().ok()
 }
 
 /// To the guard, one manager's name is one writer that undoes itself. But two copies of a program
@@ -130,18 +128,17 @@ fn behind_one_manager<'a>(found: &mut Loop, votes: &Votes<'a>) -> Vec<Option<&'a
     let mut users: Vec<_> = votes.iter().filter(|(_, counts)| total(counts) >= LEAD).collect();
     users.sort_by_key(|(_, counts)| Reverse(total(counts)));
     let sides = found.sides.len();
-    match users[..] {
-        [(one, ones), (other, others), ..] if sides == 2 => {
-            found.shape = Shape::Fight;
-            let is_in_order = ones[0] + others[1] >= ones[1] + others[0];
-            if is_in_order { [one, other] } else { [other, one] }.map(|user| Some(*user)).into()
-        }
-        _ => {
-            found.shape = Shape::Fight;
-            found.suspected = true;
-            vec![None; sides]
-        }
+    found.shape = Shape::Fight;
+    if let [(one, ones), (other, others), ..] = users[..]
+        && sides == 2
+    {
+        let is_in_order = ones[0] + others[1] >= ones[1] + others[0];
+        return if is_in_order { [one, other] } else { [other, one] }
+            .map(|user| Some(*user))
+            .into();
     }
+    found.suspected = true;
+    vec![None; sides]
 }
 
 /// Gives each side its user, and works out again what follows from the users.

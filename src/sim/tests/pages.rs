@@ -8,6 +8,7 @@ use crate::{
     block::ClusterContext,
     cluster::listing::{Health, Listing},
     report::{ClusterReport, DecidedLoop, GuardState, ReadinessReport, Survey},
+    store::{Spec, WriteLoop},
     view,
     view::output::{Format, Page},
 };
@@ -34,7 +35,14 @@ fn the_pages_of_a_fight_in_audit_mode() {
 
     let context = ClusterContext::default();
     pin("explain", &found, |page| {
-        view::describe::explain(page, &[], &found, &Workloads::default(), &context, now);
+        view::describe::explain(
+            page,
+            &WriteLoop::new(&found.name, Spec::default()),
+            &found,
+            &Workloads::default(),
+            &context,
+            now,
+        );
     });
 
     let survey = Survey {

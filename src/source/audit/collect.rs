@@ -162,7 +162,7 @@ impl<'c> Collector<'c> {
             event.stored_version = stored.version;
             event.mutation = event.mutation.or(stored.defaults.as_deref());
         }
-        self.seen.note_time(event.key.micros);
+        self.seen.span.add(event.time());
         self.batch.push(&event);
         Ok(())
     }

@@ -37,7 +37,7 @@ fn parts<'a, const N: usize>(json: &'a [u8], names: [&str; N]) -> Result<[Raw<'a
     pick(json, names).ok_or(Skip::Malformed)
 }
 
-/// The verb and the part, unless the request is of no use to `collector`.
+/// The verb and the subresource, unless the request is of no use to `collector`.
 fn classify(
     verb: &str,
     resource: &str,
@@ -71,7 +71,7 @@ fn api_server(record: &AuditRecord<'_>, collector: &mut Collector<'_>) -> Result
         json => RequestTarget::of_reference(json).ok_or(Skip::Malformed)?,
     };
     let resource = target.resource();
-    let Some((verb, part)) = classify(&verb_name, &resource, &target, collector)? else {
+    let Some((verb, subresource)) = classify(&verb_name, &resource, &target, collector)? else {
         return Ok(());
     };
 
@@ -120,7 +120,7 @@ fn api_server(record: &AuditRecord<'_>, collector: &mut Collector<'_>) -> Result
     let webhook = if verb == Verb::Update { record::find(&annotations) } else { None };
     let has_selector = query.has_selector || !target.name.is_empty();
     let event = AuditEvent {
-        subresource: part,
+        subresource,
         resource: &resource,
         namespace: &target.namespace,
         name: &target.name,
@@ -164,7 +164,7 @@ fn cloud_logging(record: &AuditRecord<'_>, collector: &mut Collector<'_>) -> Res
     let path = text(path)?;
     let target = RequestTarget::of_path(&path);
     let resource = target.resource();
-    let Some((verb, part)) = classify(verb_name, &resource, &target, collector)? else {
+    let Some((verb, subresource)) = classify(verb_name, &resource, &target, collector)? else {
         return Ok(());
     };
 
@@ -186,7 +186,7 @@ fn cloud_logging(record: &AuditRecord<'_>, collector: &mut Collector<'_>) -> Res
     let has_selector = !target.name.is_empty();
     let query = Query { dry_run: !dry_run.is_absent(), has_selector, ..Query::default() };
     let event = AuditEvent {
-        subresource: part,
+        subresource,
         resource: &resource,
         namespace: &target.namespace,
         name: &target.name,
@@ -331,7 +331,7 @@ impl<'a> RequestTarget<'a> {
         }
     }
 
-    /// The part of a stored object that it is. `None` for a token, an exec, a review and the like.
+    /// The subresource of a stored object that it is. `None` for a token, an exec, a review and the like.
     pub fn stored_subresource(&self) -> Option<Subresource> {
         let is_stored =
             !["", "bindings"].contains(&&*self.plural) && !UNSTORED_GROUPS.contains(&self.group());

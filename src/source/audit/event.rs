@@ -179,7 +179,7 @@ impl<'a> AuditEvent<'a> {
     }
 
     pub fn object(&self) -> ObjectRef<'a> {
-        ObjectRef { uid: "", resource: self.resource, namespace: self.namespace, name: self.name }
+        ObjectRef::named(self.resource, self.namespace, self.name)
     }
 
     pub fn writer(&self) -> Writer<'a> {

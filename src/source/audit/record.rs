@@ -1,6 +1,7 @@
 //! The members of an object that may tell of an audit event, under every name that exports use, and
 //! what a guard, a block or a mutating webhook noted in it. No patch's value is kept.
 
+use itertools::Itertools;
 use std::{borrow::Cow, sync::LazyLock};
 
 use json_patch::jsonptr::Pointer;
@@ -166,7 +167,7 @@ impl<'a> AuditRecord<'a> {
         azure.filter(|id| id.contains("/managedclusters/")).or_else(|| {
             let name = text(Member::Cluster)?;
             let parts = [text(Member::Project), text(Member::Location), Some(name)];
-            Some(parts.into_iter().flatten().collect::<Vec<_>>().join("/"))
+            Some(parts.into_iter().flatten().join("/"))
         })
     }
 }
@@ -258,10 +259,7 @@ pub fn find(annotations: &[u8]) -> Option<String> {
 fn fields(json: &[u8]) -> Option<Vec<String>> {
     let [patch] = pick(json, ["patch"])?;
     let operations: Vec<PatchStep> = serde_json::from_slice(patch.0).ok()?;
-    let mut fields: Vec<_> =
-        operations.iter().filter_map(|it| field(&it.path)).take(MAX_FIELDS).collect();
-    fields.dedup();
-    Some(fields)
+    Some(operations.iter().filter_map(|it| field(&it.path)).take(MAX_FIELDS).dedup().collect())
 }
 
 /// The field that a JSON pointer leads to. It knows an item only by its place, so the list has to

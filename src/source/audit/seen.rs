@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use loopguard_core::{
     change::ResourcePattern,
+    meter::Period,
     text::{counted, listed},
     time::Time,
 };
@@ -36,25 +37,20 @@ pub struct LogFacts {
     pub events: u64,
     pub skipped: Skipped,
     pub visible: Visible,
-    /// The first and the last time of the events that were kept, in microseconds.
-    pub span: Option<(u64, u64)>,
+    /// The time of the events that were kept.
+    pub span: Period,
     pub clusters: BTreeMap<ClusterId, String>,
 }
 
 impl LogFacts {
-    pub fn note_time(&mut self, micros: u64) {
-        let (first, last) = self.span.get_or_insert((micros, micros));
-        (*first, *last) = (micros.min(*first), micros.max(*last));
-    }
-
     pub fn add(&mut self, other: Self) {
         self.events += other.events;
-        self.skipped.add_all(&other.skipped);
+        other.skipped.0.into_iter().for_each(|(cause, count)| self.skipped.add(cause, count));
         self.visible.lists |= other.visible.lists;
         self.visible.watches |= other.visible.watches;
         self.visible.selectors |= other.visible.selectors;
         self.visible.leases |= other.visible.leases;
-        other.span.into_iter().flat_map(<[u64; 2]>::from).for_each(|micros| self.note_time(micros));
+        self.span = self.span.join(other.span);
         self.clusters.extend(other.clusters);
     }
 }
@@ -85,10 +81,6 @@ impl Skipped {
         if count > 0 {
             *self.0.entry(cause).or_default() += count;
         }
-    }
-
-    pub fn add_all(&mut self, other: &Self) {
-        other.0.iter().for_each(|(cause, count)| self.add(*cause, *count));
     }
 
     pub fn count(&self, cause: Skip) -> u64 {

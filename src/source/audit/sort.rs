@@ -1,14 +1,14 @@
 //! Puts events in order within a fixed amount of memory, and drops each request's repeats.
 
 use std::{
-    cmp::Reverse,
-    collections::BinaryHeap,
     fs::File,
-    io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write},
+    io,
+    io::{BufRead, BufReader, BufWriter, Read, Seek, Write},
     ops::Range,
 };
 
 use foldhash::HashSet;
+use itertools::Itertools;
 
 use super::{
     event::{AuditEvent, Key},
@@ -151,38 +151,30 @@ impl Sorter {
         }
         self.spill()?;
         drop(self.held);
-        let mut runs: Vec<_> =
-            self.runs.into_iter().map(|file| BufReader::with_capacity(BUFFER, file)).collect();
-        let mut heads = BinaryHeap::new();
-        for (index, run) in runs.iter_mut().enumerate() {
-            heads.extend(next_head(run, index, Vec::new())?);
-        }
-        while let Some(Reverse((cluster, _, record, index))) = heads.pop() {
+        let runs = self.runs.into_iter().map(|file| {
+            let mut run = BufReader::with_capacity(BUFFER, file);
+            std::iter::from_fn(move || next_record(&mut run).transpose())
+        });
+        // An error goes first, and so ends the merge.
+        for record in runs.kmerge_by(|one, other| one.as_ref().ok() < other.as_ref().ok()) {
+            let (cluster, _, record) = record?;
             visit((cluster, &record))?;
-            heads.extend(next_head(&mut runs[index], index, record)?);
         }
         Ok(())
     }
 }
 
-/// The next record of a run, and which run that is.
-type Head = Reverse<(ClusterId, Key, Vec<u8>, usize)>;
-
-fn next_head(
-    run: &mut BufReader<File>,
-    index: usize,
-    mut record: Vec<u8>,
-) -> io::Result<Option<Head>> {
+fn next_record(run: &mut BufReader<File>) -> io::Result<Option<(ClusterId, Key, Vec<u8>)>> {
     if run.fill_buf()?.is_empty() {
         return Ok(None);
     }
     let (mut cluster, mut length) = ([0; 8], [0; 4]);
     run.read_exact(&mut cluster)?;
     run.read_exact(&mut length)?;
-    record.resize(u32::from_le_bytes(length) as usize, 0);
+    let mut record = vec![0; u32::from_le_bytes(length) as usize];
     run.read_exact(&mut record)?;
     let key = postcard::from_bytes(&record).map_err(io::Error::other)?;
-    Ok(Some(Reverse((ClusterId(u64::from_le_bytes(cluster)), key, record, index))))
+    Ok(Some((ClusterId(u64::from_le_bytes(cluster)), key, record)))
 }
 
 /// At least the last [`RECENT_IDS`] requests' ids, in two generations.

@@ -133,7 +133,7 @@ impl MetricsPage {
             pairs.find(|(key, _)| *key == name).map_or("", |(_, value)| value.trim_matches('"'))
         };
         let plural = Some(label("resource")).filter(|plural| !plural.is_empty())?;
-        let part = Subresource::of(label("subresource"))?;
+        let subresource = Subresource::of(label("subresource"))?;
         let ResourceCounts { version, counts } =
             self.resources.entry(join(plural, label("group")).into()).or_default();
         let Some(verb) = Verb::parse(label("verb")) else {
@@ -162,7 +162,7 @@ impl MetricsPage {
             label("version").clone_into(version);
             if lists_all {
                 counts.add(Series::Lists, number);
-            } else if verb.is_write() && part == Subresource::Status && code < 300 {
+            } else if verb.is_write() && subresource == Subresource::Status && code < 300 {
                 counts.add(Series::StatusWrites, number);
             }
         }

@@ -10,6 +10,7 @@ pub mod observation;
 pub mod requests;
 pub mod servers;
 
+use anyhow::Result;
 use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Context, bail};
@@ -157,7 +158,7 @@ impl LiveStream {
         login: &Login,
         namespace: Option<String>,
         reads: ObjectAccess,
-    ) -> anyhow::Result<Self> {
+    ) -> Result<Self> {
         let api = Api::new(login.client().await?);
         let (path, form) = match &namespace {
             Some(name) => (format!("/api/v1/namespaces/{name}"), Form::Metadata),
@@ -207,7 +208,7 @@ impl LiveStream {
         &mut self,
         resource: &Resource,
         name: String,
-    ) -> anyhow::Result<(Sample, ObjectEvent)> {
+    ) -> Result<(Sample, ObjectEvent)> {
         let namespace = self.namespace.take().unwrap_or_else(|| self.api.own_namespace().into());
         self.namespace = resource.is_namespaced.then_some(namespace);
         let sample = Sample {

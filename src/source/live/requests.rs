@@ -10,14 +10,14 @@
 use std::{collections::BTreeSet, io::Read, ops::Range, time::Duration};
 
 use loopguard_core::{
-    change::{Subresource, join},
+    change::{Subresource, group_of, join},
     time::Time,
 };
 use tokio::{sync::watch, time::timeout};
 
 use crate::{
     clock::Clock,
-    k8s::{Api, Fault, discovery::group_of},
+    k8s::{Api, Fault},
     source::Verb,
 };
 

@@ -4,6 +4,7 @@
 //! finds afterwards. So whatever is not a plain word goes into a code span.
 
 use anstyle::Style;
+use itertools::Itertools;
 
 use super::element::{Element, Styled, Table, commands};
 
@@ -27,27 +28,26 @@ pub fn render(title: &str, elements: &[Element]) -> String {
         Element::Chain(_) | Element::Turns(..) => String::new(),
     });
     let all = [format!("# {}", inline(title))].into_iter().chain(elements);
-    all.filter(|element| !element.is_empty()).collect::<Vec<_>>().join("\n\n") + "\n"
+    all.filter(|element| !element.is_empty()).join("\n\n") + "\n"
 }
 
 fn table(table: &Table) -> String {
     if let Some(facts) = table.facts() {
-        let items = facts.map(|(label, lines)| {
+        let mut items = facts.map(|(label, lines)| {
             let lead = if lines.len() > 1 { "\n  - " } else { " " };
             let lines: String =
                 lines.iter().map(|line| format!("{lead}{}", inline(line))).collect();
             format!("- **{}**{}{lines}", inline(label), if lead == " " { ":" } else { "" })
         });
-        return items.collect::<Vec<_>>().join("\n");
+        return items.join("\n");
     }
     // Parsers disagree on whether a backslash before an escaped bar ends the cell.
     let cell = |cell: &String| inline(&cell.replace("\\|", "\\u005c|")).replace('|', "\\|");
-    let line =
-        |row: &Vec<String>| format!("| {} |", row.iter().map(cell).collect::<Vec<_>>().join(" | "));
+    let line = |row: &Vec<String>| format!("| {} |", row.iter().map(cell).join(" | "));
     let columns = table.rows[0].len();
     let heading = table.heading.clone().unwrap_or(vec![String::new(); columns]);
     let head = [line(&heading), "|---".repeat(columns) + "|"];
-    head.into_iter().chain(table.rows.iter().map(line)).collect::<Vec<_>>().join("\n")
+    head.into_iter().chain(table.rows.iter().map(line)).join("\n")
 }
 
 /// More backticks than `text` has in a row, and at least `least`.
@@ -96,9 +96,12 @@ fn word(text: &str) -> String {
     let is_number = core
         .split('.')
         .all(|digits| digits.bytes().all(|b| b.is_ascii_digit()) && !digits.is_empty());
-    match () {
-        () if is_word || is_number => text.into(),
-        () if core.is_empty() => code(text),
-        () => format!("{}{}{}", &text[..start], code(core), &text[start + core.len()..]),
+    if is_word || is_number {
+        return text.into();
+    }
+    if core.is_empty() {
+        code(text)
+    } else {
+        format!("{}{}{}", &text[..start], code(core), &text[start + core.len()..])
     }
 }

@@ -121,13 +121,9 @@ impl Page {
         heading: [&str; N],
         rows: impl IntoIterator<Item = [String; N]>,
     ) {
-        self.columns(indent, &heading, &rows.into_iter().map(Vec::from).collect::<Vec<_>>());
-    }
-
-    /// A table whose columns are not known in advance.
-    pub fn columns(&mut self, indent: usize, heading: &[&str], rows: &[Vec<String>]) {
+        let rows: Vec<_> = rows.into_iter().collect();
         let is_used = |at: &usize| rows.iter().any(|row| !matches!(&*row[*at], "" | "-"));
-        let used: Vec<_> = (0..heading.len()).filter(is_used).collect();
+        let used: Vec<_> = (0..N).filter(is_used).collect();
         if used.is_empty() {
             return;
         }

@@ -172,8 +172,8 @@ impl<'a> AdmissionReview<'a> {
         }
         let resource = resource.ok_or(Error::Missing("request.resource"))?;
         let of_kind = |object: Option<AnyObject<'a>>| {
-            let part = heading.subresource().unwrap_or(Subresource::Object);
-            object.map(|object| object.of_kind(&resource, part)).transpose().map_err(error)
+            let subresource = heading.subresource().unwrap_or(Subresource::Object);
+            object.map(|object| object.of_kind(&resource, subresource)).transpose().map_err(error)
         };
         Ok(Self { object: of_kind(object)?, old_object: of_kind(old_object)?, heading, resource })
     }
@@ -186,10 +186,10 @@ impl<'a> AdmissionReview<'a> {
     pub fn request(&self) -> Result<Option<Request<'_>>, Error> {
         let (heading, resource) = (&self.heading, &*self.resource);
         let operation = heading.operation.as_deref().ok_or(Error::Missing("request.operation"))?;
-        let (operation, part) = match (operation, heading.subresource()) {
-            ("CREATE", Some(part)) => (Operation::Create, part),
-            ("UPDATE", Some(part)) => (Operation::Update, part),
-            ("DELETE", Some(part)) => (Operation::Delete, part),
+        let (operation, subresource) = match (operation, heading.subresource()) {
+            ("CREATE", Some(subresource)) => (Operation::Create, subresource),
+            ("UPDATE", Some(subresource)) => (Operation::Update, subresource),
+            ("DELETE", Some(subresource)) => (Operation::Delete, subresource),
             _ => return Ok(None),
         };
         if operation != Operation::Delete && self.object.is_none() {
@@ -216,7 +216,7 @@ impl<'a> AdmissionReview<'a> {
         Ok(Some(Request {
             operation,
             object: ObjectRef { uid, resource, namespace, name },
-            subresource: part,
+            subresource,
             writer: Writer::new(user),
             dry_run: heading.dry_run,
         }))

@@ -130,6 +130,11 @@ pub fn split(resource: &str) -> (&str, &str) {
     resource.split_once('.').unwrap_or((resource, ""))
 }
 
+/// `apps` of `apps/v1`.
+pub fn group_of(api_version: &str) -> &str {
+    api_version.rsplit_once('/').map_or("", |(group, _)| group)
+}
+
 /// The name of a resource as kubectl writes it. [`split`] takes it apart.
 pub fn join<'a>(plural: impl Into<Cow<'a, str>>, group: &str) -> Cow<'a, str> {
     if group.is_empty() { plural.into() } else { format!("{}.{group}", plural.into()).into() }

@@ -13,7 +13,6 @@ mod path;
 mod request;
 #[cfg(test)]
 pub mod script;
-mod slicer;
 mod snapshot;
 mod template;
 #[cfg(test)]
@@ -22,13 +21,15 @@ mod write;
 
 pub use self::{
     field::{Change, Effect},
-    kinds::{Content, Kind, REVISIONS, ResourcePattern, WORKLOADS, is_workload, join, split},
+    kinds::{
+        Content, Kind, REVISIONS, ResourcePattern, WORKLOADS, group_of, is_workload, join, split,
+    },
     object::{ANNOTATION, AnyObject, Object, Outline, TypeName},
     origin::OriginRef,
     path::{Path, Section, Step},
     request::{
         AccountId, FieldId, Fingerprint, Keys, ObjectId, ObjectRef, Operation, Request,
-        Subresource, User, Version, Writer, WriterId, is_name, service_account,
+        Subresource, User, Version, Writer, WriterId, is_name, service_account, user_of,
     },
     snapshot::{Orders, Snapshot},
     write::{FieldSet, Write},

@@ -4,6 +4,7 @@
 
 use super::{
     document::{Document, JsonMap},
+    group_of,
     kinds::{Content, Kind},
     literal::Literal,
     managed::Owner,
@@ -12,7 +13,10 @@ use super::{
     request::{Keys, Subresource},
     template::Template,
 };
-use crate::json::{self, JsonFault, JsonReader, JsonText, Members};
+use crate::{
+    json,
+    json::{JsonFault, JsonReader, JsonText, Members},
+};
 
 /// A map of strings.
 type StringMap<'a> = json::Entries<'a, JsonText<'a>>;
@@ -66,9 +70,9 @@ impl<'a> Members<'a> for AnyObject<'a> {
 }
 
 impl<'a> AnyObject<'a> {
-    /// The object that a write to `part` of a `resource` is about. Of that a Scale tells only
+    /// The object that a write to `subresource` of a `resource` is about. Of that a Scale tells only
     /// `spec.replicas`, which it leaves out when it is zero.
-    pub fn of_kind(self, resource: &str, part: Subresource) -> json::Result<Object<'a>> {
+    pub fn of_kind(self, resource: &str, subresource: Subresource) -> json::Result<Object<'a>> {
         let is_partial = self
             .members
             .iter()
@@ -78,7 +82,7 @@ impl<'a> AnyObject<'a> {
             return self.fault.map_or(Ok(object), Err);
         }
         let mut members = JsonMap::from(self.members);
-        if part == Subresource::Scale {
+        if subresource == Subresource::Scale {
             let spec = members.get("spec").filter(|spec| spec.contains("replicas"));
             members = JsonMap::one("spec", spec.map_or(r#"{"replicas":0}"#, |spec| spec));
         }
@@ -121,11 +125,11 @@ impl<'a> Members<'a> for Metadata<'a> {
 }
 
 impl<'a> Object<'a> {
-    /// Reads what a write to `part` of a `resource` has stored.
-    pub fn parse(json: &'a str, resource: &str, part: Subresource) -> Option<Self> {
+    /// Reads what a write to `subresource` of a `resource` has stored.
+    pub fn parse(json: &'a str, resource: &str, subresource: Subresource) -> Option<Self> {
         let mut reader = JsonReader::new(json);
         let object: AnyObject<'a> = reader.members().ok()??;
-        reader.finish().and_then(|()| object.of_kind(resource, part)).ok()
+        reader.finish().and_then(|()| object.of_kind(resource, subresource)).ok()
     }
 
     pub fn name(&self) -> &str {
@@ -244,10 +248,8 @@ impl Outline for Object<'_> {
     }
 
     fn origins(&self) -> Vec<OriginRef<'_>> {
-        let kind = self.kind.map(|kind| ("", kind)).or_else(|| {
-            let TypeName { api_version, kind } = self.type_name()?;
-            Some((api_version.rsplit_once('/').map_or("", |(group, _)| group), kind))
-        });
+        let named = || self.type_name().map(|name| (group_of(name.api_version), name.kind));
+        let kind = self.kind.map(|kind| ("", kind)).or_else(named);
         let is_by_argo = |path: Path<'_>| {
             let all = self.metadata.managed_fields?;
             let is_argo = |name: JsonText<'_>| name.contains(ARGO_MANAGER);

@@ -4,6 +4,7 @@
 //! `spec.containers[name=app].resources.limits["nvidia.com/gpu"]`. Whatever could be taken for
 //! punctuation is a JSON string, so a path has one reading.
 
+use itertools::Itertools;
 use std::{borrow::Cow, fmt};
 
 use serde::{Deserialize, Serialize};
@@ -227,8 +228,8 @@ impl<'a> Step<'a> {
                     let left = if is_text { key } else { format!("({key} | tostring)") };
                     format!("{left} == {}", quoted(value))
                 };
-                let tests: Vec<_> = pairs.iter().map(test).collect();
-                format!("[]? | select({}) | ", tests.join(" and "))
+
+                format!("[]? | select({}) | ", pairs.iter().map(test).join(" and "))
             }
         }
     }
@@ -256,16 +257,9 @@ impl fmt::Display for Step<'_> {
             Self::Member(key) if is_plain(key, "_-") => write!(f, ".{key}"),
             Self::Member(key) => write!(f, "[{}]", quoted(key)),
             Self::Item(pairs) => {
-                for (index, (key, value)) in pairs.iter().enumerate() {
-                    write!(
-                        f,
-                        "{}{}={}",
-                        if index == 0 { '[' } else { ',' },
-                        word(key),
-                        word(value)
-                    )?;
-                }
-                f.write_str("]")
+                let pairs =
+                    pairs.iter().map(|(key, value)| format!("{}={}", word(key), word(value)));
+                write!(f, "[{}]", pairs.format(","))
             }
         }
     }

@@ -22,6 +22,19 @@ pub struct Request<'a> {
     pub dry_run: bool,
 }
 
+impl<'a> Request<'a> {
+    /// An update of the object itself, by a writer of whom nothing is known.
+    pub fn update(object: ObjectRef<'a>) -> Self {
+        Self {
+            operation: Operation::Update,
+            object,
+            subresource: Subresource::Object,
+            writer: Writer::Unknown,
+            dry_run: false,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
     Create,
@@ -63,14 +76,24 @@ pub struct ObjectRef<'a> {
 }
 
 impl<'a> ObjectRef<'a> {
+    /// Whichever object has this name.
+    pub fn named(resource: &'a str, namespace: &'a str, name: &'a str) -> Self {
+        Self { uid: "", resource, namespace, name }
+    }
+
+    /// Its resource, namespace and name, which stay the same when it is deleted and created again.
+    pub fn place(self) -> [&'a str; 3] {
+        [self.resource, self.namespace, self.name]
+    }
+
     /// The Helm release of which it stores one revision.
     pub fn helm_release(self) -> Option<&'a str> {
         Some(self.name.strip_prefix("sh.helm.release.v1.")?.rsplit_once(".v")?.0)
     }
 
-    /// A key for a table. It stays the same when the object is deleted and created again.
+    /// Its place, as the key of a table.
     pub fn name_key(self, keys: &Keys) -> u64 {
-        keys.long((self.resource, self.namespace, self.name))
+        keys.long(self.place())
     }
 
     pub fn is_secret(self) -> bool {
@@ -118,6 +141,11 @@ impl<'a> Writer<'a> {
         }
     }
 
+    /// A user of whom only the name is known.
+    pub fn named(name: &'a str) -> Self {
+        Self::new(User { name, ..User::default() })
+    }
+
     fn as_user(self) -> User<'a> {
         match self {
             Self::User(user) => user,
@@ -142,11 +170,21 @@ impl<'a> Writer<'a> {
     pub fn manager(self) -> Option<&'a str> {
         self.as_user().manager
     }
+
+    /// Its account by name alone, as a WriteLoop knows it.
+    pub fn account(self) -> AccountId {
+        AccountId::named(self.user(), self.manager())
+    }
 }
 
 /// The namespace and name of a service account, if `user` is one.
 pub fn service_account(user: &str) -> Option<(&str, &str)> {
     user.strip_prefix("system:serviceaccount:")?.split_once(':')
+}
+
+/// The user name of a service account.
+pub fn user_of(namespace: &str, account: &str) -> String {
+    format!("system:serviceaccount:{namespace}:{account}")
 }
 
 /// Whether `text` is a DNS subdomain, as the names of most objects are. It is then safe in a URL.
@@ -217,9 +255,8 @@ pub struct WriterId {
 
 impl WriterId {
     pub fn of(writer: Writer<'_>) -> Self {
-        let name = AccountId::named(writer.user(), writer.manager());
         Self {
-            account: AccountId(unkeyed((name, writer.uid()))),
+            account: AccountId(unkeyed((writer.account(), writer.uid()))),
             pod: writer.pod().map_or(0, |pod| (unkeyed(pod) as u16).max(1)),
         }
     }

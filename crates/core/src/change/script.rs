@@ -18,9 +18,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{
-    Keys, Object, ObjectRef, Operation, Path, Request, Section, Subresource, User, Write, Writer,
-};
+use super::{Keys, Object, ObjectRef, Path, Request, Section, Subresource, User, Write, Writer};
 use crate::time::{SECOND, Time};
 
 pub const START: Time = Time::from_millis(1_740_823_200_000);
@@ -82,16 +80,8 @@ impl Player {
         let objects =
             texts.each_ref().map(|t| Object::parse(t, "configmaps", Subresource::Object).unwrap());
         let request = Request {
-            operation: Operation::Update,
-            object: ObjectRef {
-                uid: "",
-                resource: "configmaps",
-                namespace: "shop",
-                name: &self.object,
-            },
-            subresource: Subresource::Object,
             writer: Writer::User(User { name: &name, pod: names.next(), manager, uid: None }),
-            dry_run: false,
+            ..Request::update(ObjectRef::named("configmaps", "shop", &self.object))
         };
         visit(Write::of_objects(request, objects.each_ref().map(Some), &self.keys, self.now))
     }

@@ -327,11 +327,8 @@ fn shifted(bytes: &[u8], mut random: u64, keys: &Keys) -> Vec<u8> {
     numbers.collect::<Vec<_>>().into_flattened()
 }
 
-/// Which of two values sorts later. That names the sides of a self-fight, so it must come out as it
-/// does in a review.
-///
-/// The order of long values that take turns in a field. Two certificates start alike, so such a
-/// pair is ranked in full, once.
+/// The order of long values that take turns in a field. It names the sides of a self-fight, so it
+/// must come out as in a review. Two certificates start alike, so such a pair is ranked in full.
 #[derive(Clone, Default)]
 pub struct Orders(Arc<Mutex<Tables>>);
 

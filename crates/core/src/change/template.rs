@@ -76,7 +76,7 @@ impl Template {
             images.extend(part.image.map(RawValue::get));
             for (resource, named) in [("configmaps", &part.config_map), ("secrets", &part.secret)] {
                 if let Some(Named { name: Some(name) }) = named {
-                    sources.insert(ObjectRef { uid: "", resource, namespace, name }.name_key(keys));
+                    sources.insert(ObjectRef::named(resource, namespace, name).name_key(keys));
                 }
             }
         }
@@ -114,7 +114,7 @@ fn a_template_names_its_sources_in_seven_ways_and_its_images_in_any_order() {
     .unwrap();
     let key = |name: &str| {
         let resource = if name.starts_with('c') { "configmaps" } else { "secrets" };
-        ObjectRef { uid: "", resource, namespace: "shop", name }.name_key(&keys)
+        ObjectRef::named(resource, "shop", name).name_key(&keys)
     };
     let expected = BTreeSet::from(["c1", "c2", "c3", "s1", "s2", "s3", "s4"].map(key));
     assert_eq!(template.sources, Vec::from_iter(expected));

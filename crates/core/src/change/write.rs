@@ -1,15 +1,17 @@
-//! The core's input.
+//! The core's input: one write, made from two objects, from two snapshots or from a request alone.
+
+use derive_more::Deref;
 
 use super::{
-    field::{self, Change, Effect},
+    field,
+    field::{Change, Effect},
     kinds::is_workload,
     literal::Literal,
     managed::Owner,
     object::{Object, Outline},
     path::{Path, Section},
     request::{
-        FieldId, Keys, ObjectId, ObjectRef, Operation, Request, Subresource, Version, Writer,
-        WriterId,
+        FieldId, Keys, ObjectId, Operation, Request, Subresource, Version, Writer, WriterId,
     },
     snapshot::Snapshot,
     template::Template,
@@ -26,13 +28,11 @@ const MAX_MANAGER: usize = 128;
 ///
 /// Making one takes time in proportion to the objects' size, so that is done before any table is
 /// locked.
+#[derive(Deref)]
 pub struct Write<'a> {
-    pub operation: Operation,
-    pub object: ObjectRef<'a>,
-    /// `Status` also for a write to the object itself that changes nothing else.
-    pub subresource: Subresource,
-    pub writer: Writer<'a>,
-    pub dry_run: bool,
+    /// Its subresource is `Status` also for a write to the object itself that changes nothing else.
+    #[deref]
+    pub request: Request<'a>,
     pub time: Time,
     pub object_id: ObjectId,
     pub writer_id: WriterId,
@@ -92,38 +92,34 @@ impl<'a> Write<'a> {
     }
 
     fn new(
-        Request { operation, mut object, subresource: part, writer, dry_run }: Request<'a>,
+        mut request: Request<'a>,
         [old, new]: [Option<&'a dyn Outline>; 2],
         mut changes: Vec<Change<'a>>,
         keys: &Keys,
         time: Time,
     ) -> Self {
-        object.uid = old.or(new).map_or(object.uid, Outline::uid);
+        request.object.uid = old.or(new).map_or(request.object.uid, Outline::uid);
         // A write goes to one history. Where it changes more than the status, the rest counts.
         let is_status = |change: &Change<'_>| change.path().is_status();
-        let is_all_status = if changes.is_empty() {
-            part == Subresource::Status
-        } else {
-            changes.iter().all(is_status)
-        };
+        if !changes.is_empty() && changes.iter().all(is_status) {
+            request.subresource = Subresource::Status;
+        }
+        let is_all_status =
+            request.subresource == Subresource::Status && changes.iter().all(is_status);
         changes.retain(|change| is_all_status || !is_status(change));
         let version = old.and_then(Outline::version);
         if let Some(version) = version {
             mark_stored_version(&mut changes, version, keys);
         }
-        let object_id = ObjectId::of(object, keys);
-        let rolls = is_workload(object.resource)
+        let object_id = ObjectId::of(request.object, keys);
+        let rolls = is_workload(request.object.resource)
             && changes.iter().any(|change| change.path().is_in_template());
         let templates = || Some(Box::new([old?.template(keys)?, new?.template(keys)?]));
         Self {
-            operation,
-            object,
-            subresource: if is_all_status { Subresource::Status } else { part },
-            writer,
-            dry_run,
+            request,
             time,
             object_id: if is_all_status { object_id.status() } else { object_id },
-            writer_id: WriterId::of(writer),
+            writer_id: WriterId::of(request.writer),
             version: version.map(Version::of),
             changes,
             templates: if rolls { templates() } else { None },
@@ -132,11 +128,6 @@ impl<'a> Write<'a> {
             old,
             new,
         }
-    }
-
-    pub fn request(&self) -> Request<'a> {
-        let Self { operation, object, subresource: part, writer, dry_run, .. } = *self;
-        Request { operation, object, subresource: part, writer, dry_run }
     }
 
     /// The old object and the new one, where there are such.
@@ -175,6 +166,26 @@ impl<'a> Write<'a> {
         let maker = self.new.and_then(Outline::maker).and_then(|entry| entry.manager());
         let manager = self.writer.manager().map(Into::into).or_else(|| self.credited_manager());
         maker.is_some_and(|maker| manager.is_some_and(|manager: String| *maker == *manager))
+    }
+
+    pub fn sign(&mut self, writer: Writer<'a>) {
+        self.request.writer = writer;
+        self.writer_id = WriterId::of(writer);
+    }
+
+    /// Takes an update that was stored, and whose metadata shows no change, to have put a new value
+    /// into the data.
+    pub fn assume_hidden_change(&mut self, keys: &Keys) {
+        if let [Some(old), Some(new)] = [self.old, self.new].map(|object| object?.version()) {
+            // In quotes, they are no counter that rises.
+            self.assume_change(HIDDEN, [&format!("'{old}'"), &format!("'{new}'")], keys);
+        }
+    }
+
+    /// Adds a change whose values are made up.
+    pub fn assume_change(&mut self, path: Path<'a>, values: [&str; 2], keys: &Keys) {
+        let [from, to] = values.map(|text| Some(Literal::json(text, keys)));
+        self.changes.push(Change::new(path.section, path.key.into(), from, to));
     }
 }
 
@@ -264,24 +275,3 @@ impl<'a> Object<'a> {
 
 /// Stands for whichever keys have changed in a Secret whose data was not sent.
 const HIDDEN: Path<'static> = Path { section: Section::Root, key: "data" };
-
-impl<'a> Write<'a> {
-    pub fn sign(&mut self, writer: Writer<'a>) {
-        (self.writer, self.writer_id) = (writer, WriterId::of(writer));
-    }
-
-    /// Takes an update that was stored, and whose metadata shows no change, to have put a new value
-    /// into the data.
-    pub fn assume_hidden_change(&mut self, keys: &Keys) {
-        if let [Some(old), Some(new)] = [self.old, self.new].map(|object| object?.version()) {
-            // In quotes, they are no counter that rises.
-            self.assume_change(HIDDEN, [&format!("'{old}'"), &format!("'{new}'")], keys);
-        }
-    }
-
-    /// Adds a change whose values are made up.
-    pub fn assume_change(&mut self, path: Path<'a>, values: [&str; 2], keys: &Keys) {
-        let [from, to] = values.map(|text| Some(Literal::json(text, keys)));
-        self.changes.push(Change::new(path.section, path.key.into(), from, to));
-    }
-}

@@ -26,6 +26,7 @@ const OVERWRITES_OF_A_SIDE: u8 = 3;
 /// Objects whose creator is remembered, as evidence for whoever chooses a keeper.
 const CREATORS: usize = 20_000;
 
+#[derive(Default)]
 pub struct Fights {
     keys: Keys,
     pub crowd: Crowd,
@@ -35,12 +36,7 @@ pub struct Fights {
 
 impl Fights {
     pub fn new(keys: Keys) -> Self {
-        Self {
-            keys,
-            crowd: Crowd::default(),
-            writers: KnownWriters::default(),
-            creators: Lru::default(),
-        }
+        Self { keys, ..Self::default() }
     }
 
     pub fn on_create(&mut self, write: &Write<'_>) {
@@ -64,9 +60,9 @@ impl Fights {
         if !reading.is_undo() || reading.track.undos.count < UNDOS_OF_A_FIGHT - 1 {
             return None;
         }
-        let own = AccountId::named(write.writer.user(), write.writer.manager());
+        let own = write.writer.account();
         let (shape, rival) = match reading.rival {
-            Some(rival) => (Shape::Fight, self.writers.get(rival)?.name.account_id()),
+            Some(rival) => (Shape::Fight, self.writers.get(rival)?.name.writer().account()),
             None => (Shape::SelfFight, own),
         };
         Some(LoopKey::new(shape, [reading.track.field], [own, rival]))

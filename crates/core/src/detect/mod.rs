@@ -27,12 +27,13 @@ pub use self::{
         AdoptedLoop, Decided, LoopKey, MAX_FIELDS, OpenLoop, Place, fnv, is_short_for, loop_name,
         name_for_tenant,
     },
-    objects::{Histories, Name, Spared},
+    objects::{Histories, Name},
     shapes::{LoopId, NO_OPS_FOR_A_CHANGE, NO_OPS_OF_A_HABIT, NO_OPS_OF_A_LOOP, Shape, is_a_flood},
     step::{
         Assessment, Blanks, CountedWrite, Direction, Handling, Lead, Outcome, Recorded, Rival, Undo,
     },
 };
+pub use crate::enforce::ruling::Spared;
 use crate::{
     change::{Keys, ObjectId, Operation, Write},
     policy::{Policy, Settings},

@@ -4,13 +4,11 @@
 use std::{num::NonZeroUsize, sync::Arc, time::Duration};
 
 use lru::LruCache;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
 use super::history::History;
 use crate::{
-    change::{AccountId, ObjectId, Write, Writer, WriterId},
-    policy::{Policy, Settings},
+    change::{ObjectId, User, Write, Writer, WriterId},
+    policy::Policy,
     table::{Lru, table},
     text::clipped,
     time::Time,
@@ -116,31 +114,14 @@ impl Name {
         self.manager.as_deref().unwrap_or(&self.user)
     }
 
-    pub fn account_id(&self) -> AccountId {
-        AccountId::named(&self.user, self.manager.as_deref())
-    }
-}
-
-/// Why a side is not rejected.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Spared {
-    Person,
-    SystemUser,
-    RequiresKeeper,
-    Rising,
-    Deletes,
-}
-
-impl Spared {
-    /// What spares the writer of `write`, whatever it changes.
-    pub fn of(write: &Write<'_>, settings: &Settings<'_>) -> Option<Self> {
-        match settings.refusable {
-            false if write.writer.user().starts_with("system:") => Some(Self::SystemUser),
-            false => Some(Self::Person),
-            true if settings.require_keeper => Some(Self::RequiresKeeper),
-            true => None,
-        }
+    pub fn writer(&self) -> Writer<'_> {
+        let Self { user, manager, pod } = self;
+        Writer::new(User {
+            name: user,
+            uid: None,
+            pod: pod.as_deref(),
+            manager: manager.as_deref(),
+        })
     }
 }
 

@@ -6,10 +6,11 @@ use super::{
     history::History,
     loops::{LoopKey, MAX_FIELDS, OpenLoop, OpenLoops},
     objects::Name,
-    shapes::{self, Level, Linked, LoopId, Membership, Shape},
+    shapes,
+    shapes::{Level, Linked, LoopId, Membership, Shape},
 };
 use crate::{
-    change::{AccountId, Keys, ObjectId, Operation, Write},
+    change::{AccountId, Keys, ObjectId, Operation, Request, Write},
     meter::Streak,
     policy::Thresholds,
     table::Lru,
@@ -53,9 +54,8 @@ impl LoopWrite<'_> {
     }
 
     fn key(&self, shape: Shape) -> LoopKey {
-        let Write { writer, .. } = self.write;
         let fields = self.write.guarded().map(|(_, change)| change.field);
-        LoopKey::new(shape, fields, [AccountId::named(writer.user(), writer.manager())])
+        LoopKey::new(shape, fields, [self.write.writer.account()])
     }
 
     fn find_or_open(&mut self, shape: Shape, links: &[Membership]) -> LoopId {
@@ -92,6 +92,7 @@ impl LoopWrite<'_> {
 }
 
 /// What is kept of names and accounts, since no one object's history can show it.
+#[derive(Default)]
 pub struct Sideless {
     keys: Keys,
     deleted: Lru<ObjectId, Rounds, DELETED_NAMES>,
@@ -106,19 +107,12 @@ pub struct Sideless {
 
 impl Sideless {
     pub fn new(keys: Keys) -> Self {
-        Self {
-            keys,
-            deleted: Lru::default(),
-            creates: Lru::default(),
-            revisions: Lru::default(),
-            limited: Lru::default(),
-            own_objects: Lru::default(),
-        }
+        Self { keys, ..Self::default() }
     }
 
     /// The loops that the name of a write's object is in, if it was deleted lately.
     pub fn links(&self, write: &Write<'_>) -> Option<&[Membership]> {
-        self.deleted.peek(&ObjectId::named(write.object, &self.keys)).map(Linked::links)
+        self.deleted.peek(&ObjectId::named(write.object, &self.keys)).map(|it| it.link.links())
     }
 
     /// Counts an update that undoes nothing. `updates` are its account's in the last ten minutes,
@@ -174,19 +168,19 @@ impl Sideless {
     pub fn on_create_or_delete(&mut self, mut entry: LoopWrite<'_>) -> Option<LoopId> {
         let LoopWrite { write, thresholds, .. } = entry;
         let name = ObjectId::named(write.object, &self.keys);
-        let is_running = |rounds: &Rounds| write.time.since(rounds.last()) < thresholds.gap;
+        let is_running = |rounds: &Rounds| write.time.since(rounds.last) < thresholds.gap;
         let mut rounds = match self.deleted.pop(&name).filter(is_running) {
             Some(rounds) => rounds,
             None if write.operation == Operation::Create => return self.on_new_name(entry),
-            None => Rounds::new(write.time),
+            None => Rounds { last: write.time, ..Rounds::default() },
         };
-        entry.pause = write.time.since(rounds.last());
+        entry.pause = write.time.since(rounds.last);
         let mut turn = None;
         // The loop opens a round early, so that it knows both writers when it is reported.
-        if rounds.on_write(write) && rounds.count() + 1 >= thresholds.recreate_rounds {
-            let is_loop = rounds.count() >= thresholds.recreate_rounds;
-            let id = entry.find_or_open(Shape::Recreate, rounds.links());
-            turn = entry.note(id, &mut rounds, |_| is_loop);
+        if rounds.on_write(write) && rounds.count + 1 >= thresholds.recreate_rounds {
+            let is_loop = rounds.count >= thresholds.recreate_rounds;
+            let id = entry.find_or_open(Shape::Recreate, rounds.link.links());
+            turn = entry.note(id, &mut rounds.link, |_| is_loop);
         }
         self.deleted.put(name, rounds);
         turn
@@ -207,7 +201,7 @@ impl Sideless {
 
     /// The revisions in a row of the Helm release that a create belongs to, if it belongs to one.
     fn count_revision(&mut self, entry: &mut LoopWrite<'_>) -> u32 {
-        let Write { object, time, .. } = *entry.write;
+        let Write { request: Request { object, .. }, time, .. } = *entry.write;
         let Some(release) = object.helm_release() else { return 0 };
         let key = self.keys.long((object.namespace, release));
         let (count, last) = self.revisions.get_or_insert_mut(key, || (0, time));
@@ -236,7 +230,9 @@ const FAST_ROUND: Duration = MINUTE;
 const PRUNED_WITHIN: Duration = TEN_SECONDS;
 const RESTORED_WITHIN: Duration = MINUTE;
 
-pub struct Rounds {
+/// The rounds in which one name has been deleted and created again.
+#[derive(Default)]
+struct Rounds {
     count: u32,
     /// The object that was deleted last, and when.
     deleted: Option<ObjectId>,
@@ -247,18 +243,6 @@ pub struct Rounds {
 }
 
 impl Rounds {
-    pub fn new(now: Time) -> Self {
-        Self { count: 0, deleted: None, last: now, created: None, link: None }
-    }
-
-    pub fn count(&self) -> u32 {
-        self.count
-    }
-
-    pub fn last(&self) -> Time {
-        self.last
-    }
-
     /// Takes note of a create or a delete, and says whether it is a step of a round and no repeat
     /// of one. A round is counted at the delete.
     pub fn on_write(&mut self, write: &Write<'_>) -> bool {
@@ -282,15 +266,5 @@ impl Rounds {
                     || created.since(self.last) <= RESTORED_WITHIN)
         };
         delete.time.since(self.last) < FAST_ROUND || self.created.is_some_and(is_answer)
-    }
-}
-
-impl Linked for Rounds {
-    fn links(&self) -> &[Membership] {
-        self.link.links()
-    }
-
-    fn link(&mut self, id: LoopId) -> &mut Membership {
-        self.link.link(id)
     }
 }

@@ -26,6 +26,7 @@ pub enum Mark {
     Remove,
 }
 
+#[derive(Default)]
 pub struct Marks {
     keys: Keys,
     /// Objects that have carried our annotation while in a loop, and those that ended WriteLoops
@@ -37,8 +38,7 @@ pub struct Marks {
 
 impl Marks {
     pub fn new(keys: Keys) -> Self {
-        let (of_ended_loops, strippings) = Default::default();
-        Self { keys, marked: Lru::default(), of_ended_loops, strippings }
+        Self { keys, ..Self::default() }
     }
 
     /// Says what to do with our annotation, and changes nothing.

@@ -5,7 +5,8 @@
 //!
 //! | Rule | File |
 //! |---|---|
-//! | The order of the rules, and which writes always pass | This one |
+//! | The order of the rules | This one |
+//! | Some writers are never rejected | `Spared::of` in `ruling` |
 //! | A fight that stays too fast is limited | `throttle` |
 //! | The writers take turns to wait | `shares` |
 //! | Over many objects, the limit is a trial | `rate_limit` |
@@ -17,7 +18,7 @@
 mod keeper;
 mod mark;
 mod rate_limit;
-mod ruling;
+pub mod ruling;
 mod shares;
 #[cfg(test)]
 mod tests;
@@ -29,7 +30,7 @@ use std::time::Duration;
 pub use self::{
     keeper::Naming,
     mark::{Mark, Marks},
-    ruling::{Extent, Ground, KeptSide, Limit, Review, Ruling, Why},
+    ruling::{Extent, Ground, KeptSide, Limit, Review, Ruling, Spared, Why},
     throttle::UndoLimit,
 };
 use self::{
@@ -38,7 +39,7 @@ use self::{
 };
 use crate::{
     change::{AccountId, FieldSet, ObjectId, Operation, Subresource, Write, WriterId},
-    detect::{Attempt, Detector, Meaning, Outcome, Spared},
+    detect::{Attempt, Detector, Meaning, Outcome},
     table::Lru,
     time::{TEN_SECONDS, Time},
 };
@@ -137,14 +138,7 @@ impl Enforcer {
             Some(keeper) if keeper.spares(fight).is_some() => {}
             Some(keeper) => self.probes.record(keeper, fight, ruling),
             None if fight.found.shape().has_sides() => {
-                let rejectable = match ruling {
-                    Ruling::Allow(Why::Spared(Spared::Rising)) => Rejectable::Rises,
-                    Ruling::Allow(Why::NoFight | Why::Spared(_) | Why::Status | Why::PasserBy) => {
-                        Rejectable::No
-                    }
-                    _ => Rejectable::Yes,
-                };
-                self.rate_limits.record(fight, outcome, rejectable);
+                self.rate_limits.record(fight, outcome, Rejectable::of(ruling));
             }
             None => {}
         }
@@ -183,7 +177,7 @@ struct Deleters {
 
 impl Deleters {
     fn has_writer_of(&self, write: &Write<'_>) -> bool {
-        !self.accounts.is_empty() && self.accounts.contains(&named_account(write))
+        !self.accounts.is_empty() && self.accounts.contains(&write.writer.account())
     }
 
     fn add(&mut self, account: AccountId) {
@@ -198,13 +192,9 @@ impl Deleters {
             && let Some(rejected) = self.rejected.pop(&key)
             && write.time.since(rejected) < ANSWER_TIME
         {
-            self.add(named_account(write));
+            self.add(write.writer.account());
         }
     }
-}
-
-fn named_account(write: &Write<'_>) -> AccountId {
-    AccountId::named(write.writer.user(), write.writer.manager())
 }
 
 /// How often each writer gets a pass on each object. This bounds what a wrong rejection can cost,

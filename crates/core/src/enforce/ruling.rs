@@ -1,9 +1,12 @@
 //! What is ruled about a write and why, and how the sides of a fight are told apart.
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 use super::throttle::UndoLimit;
 use crate::{
     change::{AccountId, Write, WriterId},
-    detect::{Assessment, Direction, OpenLoop, Outcome, Spared, Undo},
+    detect::{Assessment, Direction, OpenLoop, Outcome, Undo},
     policy::{Mode, Settings},
 };
 
@@ -59,6 +62,13 @@ pub enum Ground {
     RateLimit(Extent),
     Keeper(KeptSide),
     WriteLimit(Limit),
+}
+
+impl Ground {
+    /// `None` unless it is a rate limit.
+    pub fn extent(self) -> Option<Extent> {
+        if let Self::RateLimit(extent) = self { Some(extent) } else { None }
+    }
 }
 
 /// What a rate limit applies to.
@@ -140,5 +150,28 @@ impl SideId {
     /// Whether `writer` is on this side, with one value or the other.
     pub fn has(self, writer: WriterId) -> bool {
         self.account == writer.account && self.pod.is_none_or(|pod| pod == writer.pod)
+    }
+}
+
+/// Why a side is not rejected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Spared {
+    Person,
+    SystemUser,
+    RequiresKeeper,
+    Rising,
+    Deletes,
+}
+
+impl Spared {
+    /// What spares the writer of `write`, whatever it changes.
+    pub fn of(write: &Write<'_>, settings: &Settings<'_>) -> Option<Self> {
+        match settings.refusable {
+            false if write.writer.user().starts_with("system:") => Some(Self::SystemUser),
+            false => Some(Self::Person),
+            true if settings.require_keeper => Some(Self::RequiresKeeper),
+            true => None,
+        }
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::ruling::SideId;
+use super::{Ruling, ruling::SideId};
 use crate::{
     detect::{Blanks, Lead},
     meter::{Median, Share},
@@ -50,6 +50,19 @@ pub enum Rejectable {
     No,
     /// It raises a number or a time, which always passes. Only its value can be left in place.
     Rises,
+}
+
+impl Rejectable {
+    pub fn of(ruling: Ruling) -> Self {
+        use super::Why::*;
+        let Ruling::Allow(why) = ruling else { return Self::Yes };
+        match why {
+            Spared(super::Spared::Rising) => Self::Rises,
+            NoFight | Spared(_) | Status | PasserBy => Self::No,
+            Allowed | Keeper | AllAreKeepers | KeeperIsGone => Self::Yes,
+            Within(_) | DrivenByTimers | OtherChange | Retried => Self::Yes,
+        }
+    }
 }
 
 /// What becomes of an undo during a wait.

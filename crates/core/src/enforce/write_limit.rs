@@ -1,9 +1,12 @@
 //! Write limits, which the policy sets for an object or an account, loop or not.
 
-use super::ruling::{Limit, Review, Ruling};
+use super::{
+    Spared,
+    ruling::{Limit, Review, Ruling},
+};
 use crate::{
     change::{AccountId, ObjectId},
-    detect::{Progress, Spared},
+    detect::Progress,
     meter::Pace,
     table::Lru,
 };

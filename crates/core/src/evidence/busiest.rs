@@ -3,6 +3,7 @@
 //! Objects are picked as writes arrive, so that listing them takes no pass over the table of
 //! objects.
 
+use itertools::Itertools;
 use std::{cmp::Reverse, time::Duration};
 
 use foldhash::HashMap;
@@ -11,7 +12,7 @@ use crate::{
     change::{AccountId, ObjectId, Write, service_account},
     detect::{Histories, Name},
     finding::{
-        sample::Sample,
+        places::Sample,
         top::{ObjectRate, Top, WriterRate},
     },
     meter::Meter,
@@ -90,6 +91,7 @@ const LISTED: usize = 100;
 /// Accounts in metrics, where each is a label value.
 const LABELLED: usize = 20;
 
+#[derive(Default)]
 struct Account {
     user: Box<str>,
     rate: Meter,
@@ -102,12 +104,7 @@ pub struct Accounts(Lru<AccountId, Account, ACCOUNTS>);
 
 impl Accounts {
     pub fn on_write(&mut self, write: &Write<'_>, is_undo: bool) {
-        let new = || Account {
-            user: Name::of(write.writer).user,
-            rate: Meter::default(),
-            writes: 0,
-            undos: 0,
-        };
+        let new = || Account { user: Name::of(write.writer).user, ..Account::default() };
         let account = self.0.get_or_insert_mut(write.writer_id.account, new);
         account.rate.add(write.time);
         account.writes += 1;
@@ -130,25 +127,21 @@ impl Accounts {
 
     /// Each name once: an account that was made again, or a forged one, has another uid.
     pub fn busiest_service_accounts(&self, now: Time) -> Vec<WriterRate> {
-        let mut all = self.busiest(LABELLED, |user| service_account(user).is_some(), now);
-        let mut seen = foldhash::HashSet::default();
-        all.retain(|rate| seen.insert(rate.user.clone()));
-        all
+        let all = self.busiest(LABELLED, |user| service_account(user).is_some(), now);
+        all.into_iter().unique_by(|rate| rate.user.clone()).collect()
     }
 
     /// The `count` accounts that write most, of those that are `wanted`.
     fn busiest(&self, count: usize, wanted: impl Fn(&str) -> bool, now: Time) -> Vec<WriterRate> {
         let accounts = self.0.iter().filter(|(_, account)| wanted(&account.user));
-        let mut accounts: Vec<_> =
-            accounts.map(|(_, account)| (account.rate.per_minute(now), account)).collect();
-        accounts.sort_by(|a, b| b.0.total_cmp(&a.0));
-        let rates =
-            accounts.into_iter().take(count).map(|(writes_per_minute, account)| WriterRate {
-                user: (*account.user).into(),
-                writes_per_minute,
-                writes: account.writes,
-                undos: account.undos,
-            });
+        let accounts = accounts.map(|(_, account)| (account.rate.per_minute(now), account));
+        let busiest = accounts.sorted_by(|a, b| b.0.total_cmp(&a.0)).take(count);
+        let rates = busiest.map(|(writes_per_minute, account)| WriterRate {
+            user: (*account.user).into(),
+            writes_per_minute,
+            writes: account.writes,
+            undos: account.undos,
+        });
         rates.collect()
     }
 }

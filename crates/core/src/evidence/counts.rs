@@ -2,14 +2,16 @@
 
 use std::{cmp::Ordering, collections::VecDeque, sync::Arc};
 
+use itertools::Itertools;
+
 use super::sides::{SeenWrite, SideEvidence};
 use crate::{
-    change::{Kind, ObjectRef, Outline, Path, Section, TypeName, Write},
-    detect::{self, Direction, Lead, MAX_FIELDS, Outcome, Shape, fnv},
+    change::{Kind, ObjectRef, Outline, Path, Section, TypeName, User, Write, Writer},
+    detect::{Direction, Lead, MAX_FIELDS, OpenLoop, Outcome, Shape, fnv},
     finding::{
         difference::Difference,
         model::{KindName, Loop, MAX_OTHER_FIELDS, MAX_SAMPLES, MAX_TURNS, Rates, Totals, Turn},
-        sample::{MAX_NAMESPACES, Namespace},
+        places::{MAX_NAMESPACES, Namespace},
         side::{Grouping, Party, Wrote},
     },
     meter::{Meter, Share},
@@ -77,18 +79,14 @@ impl LoopCounts {
     /// Lists an object if its name is among the first. Gives its place, and whether it is new
     /// there.
     pub fn sample(&mut self, SeenWrite { write, found, .. }: SeenWrite<'_>) -> (usize, bool) {
-        fn name(object: ObjectRef<'_>) -> [&str; 3] {
-            [object.resource, object.namespace, object.name]
-        }
-        let place = self
-            .facts
-            .sample_objects
-            .binary_search_by_key(&name(write.object), |known| name(known.object()));
+        let samples = &mut self.facts.sample_objects;
+        let place =
+            samples.binary_search_by_key(&write.object.place(), |known| known.object().place());
         if let Err(at @ ..MAX_SAMPLES) = place {
             // A name that comes and goes has a new uid each time.
             let uid = if found.shape() == Shape::Recreate { "" } else { write.object.uid };
-            self.facts.sample_objects.insert(at, ObjectRef { uid, ..write.object }.into());
-            self.facts.sample_objects.truncate(MAX_SAMPLES);
+            samples.insert(at, ObjectRef { uid, ..write.object }.into());
+            samples.truncate(MAX_SAMPLES);
         }
         (place.unwrap_or_else(|at| at), place.is_err())
     }
@@ -167,7 +165,7 @@ impl LoopCounts {
     }
 
     /// A finding with the facts alone.
-    pub fn finding(&self, found: &detect::OpenLoop, now: Time) -> Loop {
+    pub fn finding(&self, found: &OpenLoop, now: Time) -> Loop {
         let totals = self.facts.totals;
         let writes_per_minute = self.writes.per_minute(now);
         let detail =
@@ -193,12 +191,9 @@ impl LoopCounts {
         facts
     }
 
-    fn other_fields(&self, found: &detect::OpenLoop) -> Vec<String> {
+    fn other_fields(&self, found: &OpenLoop) -> Vec<String> {
         let all = self.changed_paths.repeated().map(|path| path.to_string());
-        let mut others: Vec<_> = all.filter(|path| !found.paths().contains(path)).collect();
-        others.sort();
-        others.truncate(MAX_OTHER_FIELDS);
-        others
+        all.filter(|path| !found.paths().contains(path)).k_smallest(MAX_OTHER_FIELDS).collect()
     }
 }
 
@@ -206,7 +201,7 @@ impl LoopCounts {
 pub fn field_in_loop<'w>(
     write: &'w Write<'_>,
     lead: Option<&Lead>,
-    found: &detect::OpenLoop,
+    found: &OpenLoop,
 ) -> Option<Path<'w>> {
     let lead = lead.map(|lead| &write.changes[lead.change]);
     let change = lead.or_else(|| write.changes.iter().find(|change| found.has_field(change.field)));
@@ -221,12 +216,8 @@ impl RecentWrite {
             // `settle` gives each side's usual value a letter of its own.
             Wrote::Same => "A",
         };
-        let by_value = Party::new(
-            (&self.user, self.manager.as_deref()),
-            None,
-            self.direction,
-            Grouping::of(shape, false),
-        );
+        let user = User { name: &self.user, manager: self.manager.as_deref(), ..User::default() };
+        let by_value = Party::new(Writer::new(user), self.direction, Grouping::of(shape, false));
         let writer = Party { pod: self.pod.as_deref().map(Into::into), ..by_value };
         Turn {
             time: self.time,
@@ -339,7 +330,7 @@ impl ChangedPaths {
 fn a_namespace_with_refusals_is_listed_however_many_sort_before_it() {
     let mut all = NamespaceCounts::default();
     let mut write = |namespace: &str, refused| {
-        let object = ObjectRef { uid: "u", resource: "secrets", namespace, name: "tls" };
+        let object = ObjectRef::named("secrets", namespace, "tls");
         if let Some(entry) = all.entry(object, refused > 0) {
             entry.writes += 1 - refused;
             entry.refused += refused;

@@ -19,7 +19,7 @@ use self::{
 };
 use crate::{
     change::{AccountId, Keys, Write},
-    detect::{self, Assessment, Detector, LoopId, Outcome, Progress, Recorded, Shape},
+    detect::{Assessment, Detector, LoopId, OpenLoop, Outcome, Progress, Recorded, Shape},
     enforce::{Ground, Review, Ruling, Why},
     finding::{
         model::{Action, Loop},
@@ -145,7 +145,7 @@ impl Recorder {
     }
 
     /// `None` for a loop that a rollout tells of, unless it has been announced already.
-    fn finding(&self, id: LoopId, found: &detect::OpenLoop, moment: Moment<'_>) -> Option<Loop> {
+    fn finding(&self, id: LoopId, found: &OpenLoop, moment: Moment<'_>) -> Option<Loop> {
         let mut found = self.records.get(&id)?.finding(found, moment);
         if found.shape == Shape::Fight {
             found.chain = self.rollouts.of_fight(&found);
@@ -172,11 +172,7 @@ impl Recorder {
     }
 
     /// Says what has changed since the last call, given the loops that have `closed` meanwhile.
-    pub fn tick(
-        &mut self,
-        closed: &[(LoopId, detect::OpenLoop)],
-        moment: Moment<'_>,
-    ) -> Vec<Transition> {
+    pub fn tick(&mut self, closed: &[(LoopId, OpenLoop)], moment: Moment<'_>) -> Vec<Transition> {
         let mut transitions = Vec::new();
         for (id, found) in closed {
             let Some(found) = self.finding(*id, found, moment) else { continue };

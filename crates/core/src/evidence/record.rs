@@ -4,6 +4,7 @@
 use std::{cmp::Reverse, mem::discriminant, time::Duration};
 
 use humantime::format_duration;
+use itertools::Itertools;
 
 use super::{
     counts::{LoopCounts, field_in_loop},
@@ -11,8 +12,9 @@ use super::{
 };
 use crate::{
     change::Write,
-    detect::{self, Assessment, Decided, Detector, Direction, Rival, Shape, Spared, Undo},
-    enforce::{self, Extent, Ground, Review, Ruling, UndoLimit, Why},
+    detect::{Assessment, Decided, Detector, Direction, OpenLoop, Shape, Undo},
+    enforce,
+    enforce::{Extent, Ground, Review, Ruling, Spared, UndoLimit, Why},
     finding::{
         model::{Action, Loop},
         notice::Notice,
@@ -68,12 +70,12 @@ impl Record {
 
     /// Takes in what its WriteLoop says. A rejected writer may not be back for minutes, and until
     /// then nothing else would show that an operator has overruled the rejection.
-    pub fn on_stored(&mut self, found: &detect::OpenLoop) {
+    pub fn on_stored(&mut self, found: &OpenLoop) {
         if self.decision.as_ref() != found.decision() {
             self.decision = found.decision().cloned();
             self.keepers.retain(|(_, named_by)| *named_by == NamedBy::Policy);
             self.is_allowed = false;
-            self.rulings.forget_rejections();
+            self.rulings.rejections.clear();
         }
     }
 
@@ -129,23 +131,19 @@ impl Record {
     pub fn notice(
         &self,
         Review { write, step, .. }: Review<'_>,
-        found: &detect::OpenLoop,
+        found: &OpenLoop,
         ruling: Ruling,
     ) -> Notice {
         let mut writers = Vec::new();
         if self.counts.namespaces.is_only(write.object.namespace) {
-            let mut sides: Vec<_> = self.sides.iter().collect();
-            sides.sort_by_key(|side| Reverse(side.last_seen()));
-            writers.extend(sides.iter().take(MAX_SIDES).map(|side| side.party(grouping(found))));
+            let latest = self.sides.iter().sorted_by_key(|side| Reverse(side.last_seen()));
+            writers.extend(latest.take(MAX_SIDES).map(|side| side.party(grouping(found))));
         } else {
             // The loop's other writers may be other tenants', so these are the object's own.
-            let party = |user: &str, manager, pod| Party {
-                value: None,
-                ..Party::new((user, manager), pod, Direction::Both, grouping(found))
-            };
-            writers.push(party(write.writer.user(), write.writer.manager(), write.writer.pod()));
-            for Rival { name, .. } in step.undo.iter().flat_map(|undo| &undo.rivals) {
-                writers.push(party(&name.user, name.manager.as_deref(), name.pod.as_deref()));
+            let rivals = step.undo.iter().flat_map(|undo| &undo.rivals);
+            for writer in rivals.map(|rival| rival.name.writer()).chain([write.writer]) {
+                let party = Party::new(writer, Direction::Both, grouping(found));
+                writers.push(Party { value: None, ..party });
             }
         }
         writers.sort();
@@ -156,7 +154,7 @@ impl Record {
             _ => None,
         };
         let is_rate_limited = match ruling {
-            Ruling::Reject(ground) => matches!(ground, Ground::RateLimit(_)),
+            Ruling::Reject(ground) => ground.extent().is_some(),
             _ => self.rate_limit(write.time).is_some(),
         };
         Notice {
@@ -172,14 +170,10 @@ impl Record {
     }
 
     fn rate_limit(&self, now: Time) -> Option<Extent> {
-        let extents = self.rulings.rejections(now).filter_map(|run| match run.ground {
-            Ground::RateLimit(extent) => Some(extent),
-            _ => None,
-        });
-        extents.max()
+        self.rulings.rejections(now).filter_map(|run| run.ground.extent()).max()
     }
 
-    fn action(&self, found: &detect::OpenLoop, moment: Moment<'_>) -> Action {
+    fn action(&self, found: &OpenLoop, moment: Moment<'_>) -> Action {
         let mode = self.rulings.mode();
         let enforced = self.rulings.rejections(moment.now).map(|run| run.are_enforced).max();
         let is_allowed = self.is_allowed || self.decision == Some(Decided::Allow);
@@ -195,17 +189,13 @@ impl Record {
     }
 
     /// The part of a finding whose change is worth a line in the log.
-    pub fn standing(
-        &self,
-        found: &detect::OpenLoop,
-        moment: Moment<'_>,
-    ) -> (Action, Option<Party>) {
+    pub fn standing(&self, found: &OpenLoop, moment: Moment<'_>) -> (Action, Option<Party>) {
         let is_named = self.keeper_names().next().is_some();
         let keeper = is_named.then(|| self.keeper(found, &self.sides(found, moment.now)));
         (self.action(found, moment), keeper.flatten().map(|keeper| keeper.party))
     }
 
-    fn sides(&self, found: &detect::OpenLoop, now: Time) -> Vec<Side> {
+    fn sides(&self, found: &OpenLoop, now: Time) -> Vec<Side> {
         let sides = self.sides.iter().map(|side| side.finding(found.shape(), now));
         Side::combine(found.shape(), sides.collect())
     }
@@ -218,7 +208,7 @@ impl Record {
         decided.into_iter().chain(self.keepers.iter().map(|(name, named_by)| (name, *named_by)))
     }
 
-    fn keeper(&self, found: &detect::OpenLoop, sides: &[Side]) -> Option<Keeper> {
+    fn keeper(&self, found: &OpenLoop, sides: &[Side]) -> Option<Keeper> {
         let shape = found.shape();
         let mut names = self.keeper_names().filter(|_| shape.can_have_a_keeper());
         names.find_map(|(name, named_by)| Keeper::named(name, named_by, shape, sides))
@@ -233,7 +223,7 @@ impl Record {
         names.next().filter(|_| finding.has_sides() && !is_a_side).map(|(name, _)| name.to_string())
     }
 
-    pub fn finding(&self, found: &detect::OpenLoop, moment: Moment<'_>) -> Loop {
+    pub fn finding(&self, found: &OpenLoop, moment: Moment<'_>) -> Loop {
         let now = moment.now;
         let sides = self.sides(found, now);
         let paused = (Mode::Audit, &ModeSource::Pause);
@@ -304,23 +294,13 @@ struct Rejections {
     pub are_enforced: bool,
     pub ground: Ground,
     pub since: Time,
+    /// It is quiet once the rejected writer has had time to come back, and has not.
     pulse: Pulse,
-}
-
-impl Rejections {
-    /// Whether the rejected writer has had time to come back, and has not.
-    fn are_over(&self, gap: Duration, now: Time) -> bool {
-        self.pulse.is_quiet(gap, now)
-    }
 }
 
 impl Rulings {
     pub fn on_policy(&mut self) {
         self.former_mode = self.mode.take().or(self.former_mode);
-    }
-
-    pub fn forget_rejections(&mut self) {
-        self.rejections.clear();
     }
 
     pub fn on_write(&mut self, settings: &Settings<'_>) {
@@ -338,18 +318,13 @@ impl Rulings {
     pub fn on_rejection(&mut self, mode: Mode, ground: Ground, round: Duration, now: Time) -> bool {
         let are_enforced = mode == Mode::Enforce;
         let gap = self.thresholds.gap;
-        self.rejections.retain(|run| !run.are_over(gap, now));
+        self.rejections.retain(|run| !run.pulse.is_quiet(gap, now));
         let same = self.rejections.iter_mut().find(|run| {
             run.are_enforced == are_enforced && discriminant(&run.ground) == discriminant(&ground)
         });
         if let Some(run) = same {
             run.pulse.beat(now.since(run.pulse.last()), now);
-            run.ground = match (run.ground, ground) {
-                (Ground::RateLimit(known), Ground::RateLimit(new)) => {
-                    Ground::RateLimit(known.max(new))
-                }
-                _ => ground,
-            };
+            run.ground = run.ground.extent().max(ground.extent()).map_or(ground, Ground::RateLimit);
             return false;
         }
         // A keeper's rival may be a sync, which comes back only at its next interval.
@@ -370,7 +345,7 @@ impl Rulings {
 
     /// The runs of rejections that go on.
     pub fn rejections(&self, now: Time) -> impl Iterator<Item = &Rejections> {
-        self.rejections.iter().filter(move |run| !run.are_over(self.thresholds.gap, now))
+        self.rejections.iter().filter(move |run| !run.pulse.is_quiet(self.thresholds.gap, now))
     }
 }
 

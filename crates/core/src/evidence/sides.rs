@@ -3,10 +3,13 @@
 use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 use crate::{
-    change::{Operation, Outline, Write, Writer},
-    detect::{Blanks, CountedWrite, Direction, Lead, OpenLoop, Outcome, Shape, Spared},
-    enforce::{Ruling, Why},
-    finding::side::{self, Grouping, MAX_PODS, Origin, Party, Wrote},
+    change::{Operation, Outline, User, Write, Writer},
+    detect::{Blanks, CountedWrite, Direction, Lead, OpenLoop, Outcome, Shape},
+    enforce::{Ruling, Spared, Why},
+    finding::{
+        side,
+        side::{Grouping, MAX_PODS, Origin, Party, Wrote},
+    },
     meter::{Median, Meter, Share},
     policy::Settings,
     time::{Time, millis},
@@ -153,7 +156,9 @@ impl SideEvidence {
     }
 
     pub fn party(&self, grouping: Grouping) -> Party {
-        Party::new((&self.user, self.manager.as_deref()), self.pod(), self.direction, grouping)
+        let user =
+            User { name: &self.user, uid: None, pod: self.pod(), manager: self.manager.as_deref() };
+        Party::new(Writer::new(user), self.direction, grouping)
     }
 
     fn on_write(&mut self, seen: SeenWrite<'_>) {

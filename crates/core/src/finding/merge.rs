@@ -7,7 +7,7 @@ use super::{
         Action, ChainStep, KindName, Loop, MAX_OTHER_FIELDS, MAX_SAMPLES, MAX_TURNS, Totals, Turn,
         keep_smallest,
     },
-    sample::{Namespace, Sample},
+    places::{Namespace, Sample},
     side::Side,
 };
 use crate::{
@@ -17,6 +17,7 @@ use crate::{
     text::sorted_set,
 };
 use foldhash::{HashSet, quality::FixedState};
+use itertools::Itertools;
 use std::hash::BuildHasher;
 
 /// The objects of one loop that are told apart. Past it, one may count twice.
@@ -36,7 +37,7 @@ impl Evidence {
     /// present holds.
     pub fn add(&mut self, part: Loop) {
         let hasher = FixedState::default();
-        let objects = part.sample_objects.iter().map(|it| (&it.resource, &it.namespace, &it.name));
+        let objects = part.sample_objects.iter().map(|it| it.object().place());
         let namespaces = part.namespaces().iter().map(|it| &it.name);
         self.merge(Self {
             objects: objects.map(|name| hasher.hash_one(name)).collect(),
@@ -205,14 +206,8 @@ impl Loop {
 /// Joins each two of `all` that take turns with each other and with no third. More are on one
 /// timer.
 pub fn join_pairs(all: &[Loop]) -> Vec<Loop> {
-    let only_partner = |found: &Loop| {
-        let mut partners = (0..all.len()).filter(|&at| found.takes_turns_with(&all[at]));
-        match (partners.next(), partners.next()) {
-            (only, None) => only,
-            _ => None,
-        }
-    };
-    let partners: Vec<_> = all.iter().map(only_partner).collect();
+    let partners_of = |one| all.iter().positions(move |other| Loop::takes_turns_with(one, other));
+    let partners = all.iter().map(|found| partners_of(found).exactly_one().ok()).collect_vec();
     let joined = |(at, found): (usize, &Loop)| match partners[at] {
         Some(other) if partners[other] == Some(at) && other < at => None,
         Some(other) if partners[other] == Some(at) => Some(join(found.clone(), all[other].clone())),

@@ -63,7 +63,7 @@ impl Loop {
                 format!("{writers} keep{s} creating objects under new names: {objects}")
             }
             Shape::Churn if self.has_detail(Difference::InTurns) => {
-                let both = listed(self.sample_objects.iter().map(ToString::to_string));
+                let both = listed(self.sample_objects.iter());
                 let objects = if self.object_count == 2 { both } else { objects };
                 format!(
                     "{writers} rewrite {objects} in strict turns, as if each answered the other"
@@ -92,7 +92,7 @@ impl Loop {
                 )
             }
             Shape::Churn => format!("{writers} keep{s} rewriting {fields} in {objects}"),
-            Shape::Rollout => return printable(&self.rollouts(&objects)).into_owned(),
+            Shape::Rollout => return printable(&self.rollout_headline(&objects)).into_owned(),
             Shape::Recreate => format!("{writers} keep{s} deleting and creating {objects}"),
             Shape::NoOp => format!("{writers} keep{s} sending unchanged updates of {objects}"),
         };
@@ -236,7 +236,7 @@ impl ChainStep {
     fn in_words(&self, action: String, evidence: Option<String>) -> StepText {
         let difference =
             self.difference().map(|it| format!("; {}", clause(it.sentence()))).unwrap_or_default();
-        let rivals = match listed(self.rivals.iter().map(ToString::to_string)) {
+        let rivals = match listed(self.rivals.iter()) {
             none if none.is_empty() => none,
             rivals => format!(", for {rivals} in turn"),
         };
@@ -292,7 +292,7 @@ impl Chain {
             object.object().is_secret() && first.difference() == Some(Difference::NewEveryTime);
         match advice.and_then(|advice| advice.cause_and_fix) {
             _ if !first.rivals.is_empty() => {
-                let rivals = listed(first.rivals.iter().map(ToString::to_string));
+                let rivals = listed(first.rivals.iter());
                 format!("give {rivals} an object each, or remove one of them.")
             }
             _ if first.writers.len() > 1 => format!("give {object} one writer."),
@@ -309,7 +309,7 @@ impl Chain {
 
 impl Loop {
     /// The headline of a loop of rollouts, which are of `objects`.
-    pub(crate) fn rollouts(&self, objects: &str) -> String {
+    pub(crate) fn rollout_headline(&self, objects: &str) -> String {
         let count = self.chain.as_ref().map_or(self.totals.writes, |chain| chain.rollouts);
         let (times, lasted) = (counted(count, "time"), span(self.last_seen.since(self.first_seen)));
         let (has, its) = if self.object_count > 1 { (", have", "their") } else { (" has", "its") };
@@ -335,7 +335,7 @@ impl Loop {
     pub fn own_origins(&self, side: &Side) -> Option<String> {
         let shared = self.origins.as_deref().unwrap_or_default();
         let own = side.origins.iter().flatten().filter(|origin| !shared.contains(origin));
-        Some(listed(own.map(ToString::to_string))).filter(|words| !words.is_empty())
+        Some(listed(own)).filter(|words| !words.is_empty())
     }
 
     /// A side in short, with its own origins.

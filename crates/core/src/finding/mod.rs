@@ -10,8 +10,7 @@ mod merge;
 mod message;
 pub mod model;
 pub mod notice;
-mod places;
-pub mod sample;
+pub mod places;
 pub mod side;
 pub mod stored;
 #[cfg(test)]
@@ -27,7 +26,7 @@ pub use self::{
     message::{StepText, keep_command},
     model::{Action, Chain, Loop, Loops, MAX_SAMPLES, State, Totals, Turn, keep_smallest},
     notice::{Cause, Verdict},
-    sample::{MAX_NAMESPACES, Namespace, Sample},
+    places::{MAX_NAMESPACES, Namespace, Sample},
     side::{Grouping, Keeper, MAX_SIDES, Party, Side, Webhook, Wrote},
     stored::StoredLoop,
     top::{Stats, Top},

@@ -9,12 +9,13 @@ use serde_with::skip_serializing_none;
 
 use super::{
     difference::Difference,
-    sample::{Namespace, Sample},
+    places::{Namespace, Sample},
     side::{Grouping, Keeper, MAX_SIDES, Origin, Party, Side, Webhook},
 };
 use crate::{
-    change::{AccountId, FieldId, Kind, Path},
-    detect::{self, LoopKey, Outcome, Place, Shape},
+    change::{FieldId, Kind, Path},
+    detect,
+    detect::{LoopKey, Outcome, Place, Shape},
     text::sorted_set,
     time::{MINUTE, Time},
 };
@@ -160,8 +161,7 @@ impl Loop {
     }
 
     pub fn key(&self) -> LoopKey {
-        let accounts =
-            self.sides.iter().map(|side| AccountId::named(&side.user, side.manager.as_deref()));
+        let accounts = self.sides.iter().map(|side| side.writer().account());
         LoopKey::new(self.shape, self.parsed_fields().map(FieldId::of), accounts)
     }
 

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Write as _};
 
-use super::{message::keep_command, sample::Sample, side::Party};
+use super::{message::keep_command, places::Sample, side::Party};
 use crate::{
     detect::{Outcome, Shape},
     enforce::Limit,

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use crate::{
-    change,
-    detect::{Direction, Shape, Spared},
-    enforce::Naming,
+    change::{OriginRef, User, Writer},
+    detect::{Direction, Shape},
+    enforce::{Naming, Spared},
     meter::Period,
     policy::{Glob, NamedBy},
     text::account,
@@ -62,6 +62,7 @@ pub(crate) fn writer_name<'a>(user: &'a str, manager: Option<&str>) -> Cow<'a, s
 }
 
 /// Names a side.
+#[skip_serializing_none]
 #[derive(
     Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
@@ -69,26 +70,18 @@ pub struct Party {
     /// Empty where no one has authenticated the writer.
     pub user: String,
     /// The field manager, where that has to stand for the user.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub manager: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pod: Option<String>,
     /// In a self-fight: A for the value that sorts later, B for the other.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub value: Option<String>,
 }
 
 impl Party {
-    pub(crate) fn new(
-        (user, manager): (&str, Option<&str>),
-        pod: Option<&str>,
-        direction: Direction,
-        grouping: Grouping,
-    ) -> Self {
+    pub(crate) fn new(writer: Writer<'_>, direction: Direction, grouping: Grouping) -> Self {
         Self {
-            user: user.into(),
-            manager: manager.filter(|_| user.is_empty()).map(Into::into),
-            pod: pod.filter(|_| grouping == Grouping::Pod).map(Into::into),
+            user: writer.user().into(),
+            manager: writer.manager().filter(|_| writer.user().is_empty()).map(Into::into),
+            pod: writer.pod().filter(|_| grouping == Grouping::Pod).map(Into::into),
             value: (grouping == Grouping::Value).then(|| direction.letter().into()),
         }
     }
@@ -106,9 +99,9 @@ impl Party {
     }
 }
 
-impl From<change::Writer<'_>> for Party {
-    fn from(writer: change::Writer<'_>) -> Self {
-        Self::new((writer.user(), writer.manager()), None, Direction::Both, Grouping::Account)
+impl From<Writer<'_>> for Party {
+    fn from(writer: Writer<'_>) -> Self {
+        Self::new(writer, Direction::Both, Grouping::Account)
     }
 }
 
@@ -159,7 +152,7 @@ pub struct Side {
 
 impl Side {
     /// A side of which only its stored `writes` are known.
-    pub fn of(writer: change::Writer<'_>, writes: Period) -> Self {
+    pub fn of(writer: Writer<'_>, writes: Period) -> Self {
         Self {
             user: writer.user().into(),
             manager: writer.manager().map(Into::into),
@@ -181,13 +174,13 @@ impl Side {
         self.manager.as_deref().filter(|_| self.user.is_empty()).unwrap_or(&self.user)
     }
 
+    pub fn writer(&self) -> Writer<'_> {
+        let pod = self.pods.last().map(String::as_str);
+        Writer::new(User { name: &self.user, uid: None, pod, manager: self.manager.as_deref() })
+    }
+
     pub fn party(&self, grouping: Grouping) -> Party {
-        Party::new(
-            (&self.user, self.manager.as_deref()),
-            self.pods.last().map(String::as_str),
-            self.direction,
-            grouping,
-        )
+        Party::new(self.writer(), self.direction, grouping)
     }
 
     pub fn is_same_as(&self, other: &Self, grouping: Grouping) -> bool {
@@ -244,8 +237,8 @@ pub struct Origin {
     pub name: String,
 }
 
-impl From<change::OriginRef<'_>> for Origin {
-    fn from(change::OriginRef { source, kind, namespace, name }: change::OriginRef<'_>) -> Self {
+impl From<OriginRef<'_>> for Origin {
+    fn from(OriginRef { source, kind, namespace, name }: OriginRef<'_>) -> Self {
         let namespace = (!namespace.is_empty()).then(|| namespace.into());
         Self { source: source.into(), kind: kind.into(), namespace, name: name.into() }
     }

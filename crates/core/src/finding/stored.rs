@@ -3,8 +3,8 @@
 use super::model::Loop;
 use crate::{
     change::{AccountId, Keys, ObjectId},
-    detect::{AdoptedLoop, Decided, Spared},
-    enforce::Extent,
+    detect::{AdoptedLoop, Decided},
+    enforce::{Extent, Spared},
 };
 
 /// One WriteLoop, as the store reads it.

@@ -25,8 +25,7 @@ pub struct ObjectRate {
 
 impl ObjectRate {
     pub fn object(&self) -> ObjectRef<'_> {
-        let Self { resource, namespace, name, .. } = self;
-        ObjectRef { uid: "", resource, namespace, name }
+        ObjectRef::named(&self.resource, &self.namespace, &self.name)
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Keeper, Loop, Sample};
 use crate::{
-    change::{Keys, Operation, Request, Subresource, User, Write, Writer},
+    change::{Keys, Request, Write, Writer},
     policy::{Glob, Labels, Mode, NamedBy, Policy, Rule},
     text::{account, listed},
 };
@@ -32,13 +32,7 @@ impl Loop {
     /// A write by `writer` that changes the loop's fields in `object`, with made-up values.
     pub fn typical_write<'a>(&'a self, writer: Writer<'a>, object: &'a Sample) -> Write<'a> {
         let keys = Keys::default();
-        let request = Request {
-            operation: Operation::Update,
-            object: object.object(),
-            subresource: Subresource::Object,
-            writer,
-            dry_run: false,
-        };
+        let request = Request { writer, ..Request::update(object.object()) };
         let mut write = Write::bare(request, &keys, self.last_seen);
         for path in self.parsed_fields() {
             write.assume_change(path, ["a", "b"], &keys);
@@ -49,11 +43,7 @@ impl Loop {
     /// One for each side on each known object.
     fn typical_writes(&self) -> impl Iterator<Item = Write<'_>> {
         self.objects().known.into_iter().flat_map(|object| {
-            self.sides.iter().map(|side| {
-                let user =
-                    User { name: &side.user, manager: side.manager.as_deref(), ..User::default() };
-                self.typical_write(Writer::new(user), object)
-            })
+            self.sides.iter().map(|side| self.typical_write(side.writer(), object))
         })
     }
 }

@@ -1,5 +1,6 @@
 //! The policy file's format, and what to say when a file does not have it or has been cut short.
 
+use itertools::Itertools;
 use std::io::Read;
 
 use schemars::JsonSchema;
@@ -60,12 +61,10 @@ enum PolicyKind {
 impl File {
     /// `text` is as [`decode`] gives it.
     pub fn read(text: &str) -> Result<Self, Error> {
-        let mut documents: Vec<Self> = serde_saphyr::from_multiple(text)?;
-        if documents.len() > 1 {
-            let cause = "the file holds several YAML documents: join their rules in one".into();
-            return Err(Error { line: None, cause });
-        }
-        documents.pop().unwrap_or_default().validated()
+        let documents: Vec<Self> = serde_saphyr::from_multiple(text)?;
+        let cause = "the file holds several YAML documents: join their rules in one".into();
+        let only = documents.into_iter().at_most_one().map_err(|_| Error { line: None, cause })?;
+        only.unwrap_or_default().validated()
     }
 
     /// Checks what the types cannot.

@@ -26,10 +26,7 @@ pub use self::{
 };
 use self::{file::File, rule::WriteLimit};
 use crate::{
-    change::{
-        Content, Keys, Object, ObjectRef, Operation, Request, Subresource, Write, Writer,
-        service_account,
-    },
+    change::{Content, Keys, Object, ObjectRef, Request, Subresource, Write, service_account},
     text::{clipped, printable},
     time::Time,
 };
@@ -37,7 +34,7 @@ use crate::{
 /// The built-in rules, as a policy file.
 pub const BUILTIN: &str = include_str!("builtin.yaml");
 
-/// Five times the ConfigMaps and Secrets of a large cluster, in under 96 MiB.
+/// Five times the ConfigMaps and Secrets of a large cluster, in about 100 MiB.
 const DEFAULT_CAPACITY: usize = 100_000;
 
 /// The resources of nearly every review. Which rules are for them is decided at load.
@@ -293,12 +290,10 @@ impl<'p> Settings<'p> {
     }
 }
 
+/// Whether the built-in rules take a stored object for a leader lock.
 pub fn is_lock(resource: &str, json: &str) -> bool {
     let Some(stored) = Object::parse(json, resource, Subresource::Object) else { return false };
-    let object =
-        ObjectRef { uid: "", resource, namespace: stored.namespace(), name: stored.name() };
-    let (operation, part, writer) = (Operation::Update, Subresource::Object, Writer::Unknown);
-    let request = Request { operation, object, subresource: part, writer, dry_run: true };
+    let request = Request::update(ObjectRef::named(resource, stored.namespace(), stored.name()));
     let write = Write::of_objects(request, [Some(&stored); 2], &Keys::default(), Time::default());
     let rules = File::read(BUILTIN).expect("the built-in rules are valid").rules;
     let mut locks = rules.iter().flatten().take_while(|rule| rule.exempt == Some(true));

@@ -3,6 +3,7 @@
 #[cfg(test)]
 mod tests;
 
+use itertools::Itertools;
 use std::{borrow::Cow, cmp::Ordering, collections::BTreeMap};
 
 use serde::{Deserialize, Serialize};
@@ -164,20 +165,15 @@ impl<'a> Change<'a> {
         old: impl Iterator<Item = (Path<'a>, V)>,
         new: impl Iterator<Item = (Path<'a>, V)>,
     ) -> Vec<Self> {
-        let (mut old, mut new, mut changes) = (old.peekable(), new.peekable(), Vec::new());
-        loop {
-            let (path, order) = match (old.peek(), new.peek()) {
-                (Some((a, _)), Some((b, _))) => (*a.min(b), a.cmp(b)),
-                (Some((a, _)), None) => (*a, Ordering::Less),
-                (None, Some((b, _))) => (*b, Ordering::Greater),
-                (None, None) => return changes,
-            };
-            let from = old.next_if(|_| order.is_le()).map(|(_, value)| value);
-            let to = new.next_if(|_| order.is_ge()).map(|(_, value)| value);
+        let mut changes = Vec::new();
+        for field in old.merge_join_by(new, |(one, _), (other, _)| one.cmp(other)) {
+            let path = field.as_ref().reduce(|old, _| old).0;
+            let (from, to) = field.map_any(|(_, old)| old, |(_, new)| new).left_and_right();
             if from.map(V::order) != to.map(V::order) {
                 changes.push(Self::new(path.section, path.key.into(), from, to));
             }
         }
+        changes
     }
 }
 

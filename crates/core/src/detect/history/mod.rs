@@ -1,11 +1,7 @@
 //! What one change means on one field, given the changes before it.
 //!
-//! A [`History`] is all that is remembered of one object. It has a track for each of a few
-//! fields, and a track has that field's last few moves.
-//!
-//! A writer that reports a measurement now and then finds it as it was. That is work, so each of
-//! its real changes cancels some of its no-ops. A *restamp* is no real change: its writer keeps
-//! sending the time of day, which differs only when the second has turned.
+//! A [`History`] is all that is remembered of one object. It has a track for each of a few fields,
+//! and a track has that field's last few moves.
 
 mod moves;
 #[cfg(test)]
@@ -28,7 +24,7 @@ use crate::{
     time::{MINUTE, SECOND, Stamp, TEN_MINUTES, TEN_SECONDS, Time},
 };
 
-// How many of each a history has. With these, a full table stays under 96 MiB.
+// How many of each a history has. With these, a full table takes about 100 MiB.
 const TRACKS: usize = 3;
 const WRITERS: usize = 4;
 const LINKS: usize = 3;
@@ -55,6 +51,7 @@ pub enum Progress {
     Overtaken,
 }
 
+#[derive(Default)]
 pub struct History {
     last: Time,
     before_last: Stamp,
@@ -70,6 +67,7 @@ pub struct History {
 }
 
 /// One account's recent updates of the object.
+#[derive(Default)]
 struct AccountUpdates {
     account: AccountId,
     minute: Window,
@@ -84,17 +82,7 @@ impl AccountUpdates {
 
 impl History {
     pub fn new(now: Time) -> Self {
-        Self {
-            last: now,
-            before_last: now.stamp(),
-            version: None,
-            is_version_taken: false,
-            tracks: Few::default(),
-            writers: Few::default(),
-            links: Few::default(),
-            rewrites: Default::default(),
-            no_ops: None,
-        }
+        Self { last: now, before_last: now.stamp(), ..Self::default() }
     }
 
     fn has_rested(&self, now: Time) -> bool {
@@ -168,11 +156,7 @@ impl History {
     /// Counts an update, and gives its account's counts for the last minute and the last ten.
     pub fn count_update(&mut self, write: &Write<'_>) -> [u32; 2] {
         let (account, now) = (write.writer_id.account, write.time.stamp());
-        let new = || AccountUpdates {
-            account,
-            minute: Window::default(),
-            ten_minutes: Window::default(),
-        };
+        let new = || AccountUpdates { account, ..AccountUpdates::default() };
         let usage = self.writers.touch(|usage| usage.account == account, new);
         usage.minute.add(MINUTE, now);
         usage.ten_minutes.add(TEN_MINUTES, now);
@@ -271,6 +255,9 @@ impl Linked for History {
 /// How far the balance goes either way, so that neither chance nor the distant past decides.
 const REACH: i8 = 2 * NO_OPS_OF_A_HABIT.cast_signed();
 
+/// The balance of an object's no-ops. A writer that reports a measurement now and then finds it as
+/// it was, so each real change cancels some no-ops. A *restamp* is no real change: its writer keeps
+/// sending the time of day, which differs only when the second has turned.
 struct NoOps {
     /// Who sent the last one, to which part, and when.
     sender: (AccountId, Subresource),

@@ -2,7 +2,9 @@
 //! keys. This one rule matches a write to its loop, a loop to its WriteLoop, and two findings to
 //! each other.
 
+use crate::text::slug;
 use foldhash::HashMap;
+use itertools::Itertools;
 use smallvec::SmallVec;
 
 use crate::{
@@ -18,7 +20,7 @@ pub const MAX_FIELDS: usize = 8;
 /// How many of a loop's accounts it is known by.
 const MAX_ACCOUNTS: usize = 32;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct LoopKey {
     shape: Shape,
     fields: SmallVec<[FieldId; 4]>,
@@ -38,7 +40,7 @@ impl LoopKey {
         fields: impl IntoIterator<Item = FieldId>,
         accounts: impl IntoIterator<Item = AccountId>,
     ) -> Self {
-        let mut key = Self { shape, fields: SmallVec::new(), accounts: SmallVec::new() };
+        let mut key = Self { shape, ..Self::default() };
         fields.into_iter().take(MAX_FIELDS).for_each(|field| _ = key.add_field(field));
         accounts.into_iter().for_each(|account| _ = key.add_account(account));
         key
@@ -143,16 +145,12 @@ pub fn loop_name<'a>(
         format!("{}\n{}", field.map(|f| f.to_string()).unwrap_or_default(), users.join("\n"));
     let digest = format!("{:06x}", fnv(&identity) >> 8);
     let parts = [shape.to_string(), hint, digest];
-    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("-")
+    parts.into_iter().filter(|part| !part.is_empty()).join("-")
 }
 
 /// The readable part of a name, from what follows the last `separator` of a key or a user.
 fn hint(source: &str, separator: char) -> String {
-    let end = source.rsplit(separator).next().unwrap_or_default();
-    let words = end.split(|c: char| !c.is_ascii_alphanumeric());
-    let mut hint = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
-    hint.truncate(MAX_HINT);
-    hint.trim_end_matches('-').to_lowercase()
+    slug(source.rsplit(separator).next().unwrap_or_default(), MAX_HINT)
 }
 
 /// The name to tell a tenant who knows only these fields and users. If its readable part comes from

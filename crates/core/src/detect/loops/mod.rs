@@ -16,7 +16,7 @@ use super::{
     shapes::{Level, LoopId, Membership, ObjectCounts, Shape, Spread},
 };
 use crate::{
-    change::{AccountId, FieldId, ObjectId, Path, Write},
+    change::{FieldId, ObjectId, Path, Write},
     meter::{Pulse, Window},
     policy::Glob,
     table::Lru,
@@ -230,6 +230,7 @@ impl OpenLoops {
     }
 }
 
+#[derive(Default)]
 pub struct OpenLoop {
     key: LoopKey,
     /// The names of the key's fields, and of its accounts as far as they have written.
@@ -252,20 +253,8 @@ pub struct OpenLoop {
 
 impl OpenLoop {
     fn new(shape: Shape, gap: Duration) -> Self {
-        Self {
-            key: LoopKey::new(shape, [], []),
-            paths: Vec::new(),
-            accounts: Vec::new(),
-            name: None,
-            objects: ObjectCounts::new(gap),
-            first_write: None,
-            writes: 0,
-            last_minute: Window::default(),
-            pulse: Pulse::default(),
-            gap,
-            awaits_a_writer: false,
-            stored: None,
-        }
+        let key = LoopKey::new(shape, [], []);
+        Self { key, objects: ObjectCounts::new(gap), gap, ..Self::default() }
     }
 
     pub fn key(&self) -> &LoopKey {
@@ -304,7 +293,7 @@ impl OpenLoop {
     }
 
     pub fn has_writer(&self, write: &Write<'_>) -> bool {
-        self.key.accounts().contains(&AccountId::named(write.writer.user(), write.writer.manager()))
+        self.key.accounts().contains(&write.writer.account())
     }
 
     /// Whether it is reported, and writes of it have been seen and not just a WriteLoop.
@@ -360,7 +349,7 @@ impl OpenLoop {
     }
 
     pub(super) fn add_account(&mut self, name: &Name) {
-        if self.key.add_account(name.account_id()) {
+        if self.key.add_account(name.writer().account()) {
             self.accounts.push(name.account().into());
         }
     }

@@ -212,6 +212,7 @@ impl Linked for Option<Membership> {
 }
 
 /// How many objects a loop has now, and has ever had.
+#[derive(Default)]
 pub struct ObjectCounts {
     epoch_length: Duration,
     epoch: u16,
@@ -222,7 +223,7 @@ pub struct ObjectCounts {
 
 impl ObjectCounts {
     pub fn new(epoch_length: Duration) -> Self {
-        Self { epoch_length, epoch: 0, counts: Default::default(), total: 0 }
+        Self { epoch_length, ..Self::default() }
     }
 
     pub fn count(&mut self, link: &mut Membership, level: Level, now: Time) {

@@ -12,11 +12,12 @@ pub use self::sources::Sight;
 use self::sources::Sources;
 use crate::{
     change::{Keys, Operation, Write, is_workload},
-    detect::{Shape, Spared},
+    detect::Shape,
+    enforce::Spared,
     finding::{
         Evidence,
         model::{Action, Chain, ChainStep, Link, Loop, Tie, Turn},
-        sample::Sample,
+        places::Sample,
         side::{Side, Wrote},
         stored::StoredLoop,
     },

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     change::Path,
-    detect::Spared,
+    enforce::Spared,
     text::{account, percent, shell},
 };
 
@@ -69,7 +69,7 @@ impl Loop {
     fn keeping(&self, choice: &Choice<'_>) -> String {
         let mut text = format!("Keep {}. {}", self.party_name(&choice.party), choice.evidence());
         for rival in self.choices().iter().filter(|rival| rival.party != choice.party) {
-            if rival.side.spared.is_some_and(|shield| shield != Spared::RequiresKeeper) {
+            if rival.side.spared.is_some_and(|why| why != Spared::RequiresKeeper) {
                 text +=
                     &format!(" The guard never refuses {}, so it goes on.", rival.party.short());
             }
