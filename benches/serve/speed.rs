@@ -26,10 +26,8 @@ const REVIEWS_PER_TURN: u64 = 1 << 16;
 type Make = Box<dyn Fn(u64, &mut Vec<u8>)>;
 
 pub async fn per_review() {
-    println!(
-        "\n| Reviews | Server | CPU each | Times the floor | A second | p50 | p99 \
-         |\n|---|---|---|---|---|---|---|"
-    );
+    println!("\n| Reviews | Floor | loopguard | Times the floor | OPA | A second | p50 | p99 |");
+    println!("|---|---|---|---|---|---|---|---|");
     // Each connection plays both sides of a fight on an object of its own.
     let turns = (0..CONNECTIONS * 2).map(|n| Review::turn(n % CONNECTIONS, n / CONNECTIONS));
     let loads: [(&str, Make); 7] = [
@@ -46,21 +44,18 @@ pub async fn per_review() {
         for _ in 0..ROUNDS {
             rounds.push(round(&make).await);
         }
-        let ratio = |runs: &[Run], at: usize| runs[at].cpu_micros() / runs[0].cpu_micros();
-        rounds.sort_by(|a, b| ratio(a, 1).total_cmp(&ratio(b, 1)));
+        rounds.sort_by(|a, b| ratio(a).total_cmp(&ratio(b)));
         let median = &rounds[ROUNDS / 2];
-        for (at, (name, run)) in ALL.iter().zip(median).enumerate() {
-            assert_eq!(run.shed, 0);
-            println!(
-                "| {load} | {name} | {:.0} µs | {:.2} | {:.0} | {:.2} ms | {:.2} ms |",
-                run.cpu_micros(),
-                ratio(median, at),
-                run.per_second(),
-                run.millis(50.0),
-                run.millis(99.0)
-            );
-        }
+        assert!(median.iter().all(|run| run.shed == 0));
+        let [floor, ours, opa] = [0, 1, 2].map(|at| format!("{:.0} µs", median[at].cpu_micros()));
+        let [p50, p99] = [50.0, 99.0].map(|at| format!("{:.2} ms", median[1].millis(at)));
+        let (ratio, rate) = (ratio(median), median[1].per_second());
+        println!("| {load} | {floor} | {ours} | {ratio:.2} | {opa} | {rate:.0} | {p50} | {p99} |");
     }
+}
+
+fn ratio(runs: &[Run]) -> f64 {
+    runs[1].cpu_micros() / runs[0].cpu_micros()
 }
 
 /// Starts each server afresh, and gives its run.

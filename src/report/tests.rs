@@ -158,10 +158,8 @@ fn it_says_who_would_be_refused_where_and_gives_a_policy_that_loads() {
     let report = ClusterReport::of(survey(write_loop()), SINCE, NOW);
     let [refusal] = &report.refusals[..] else { panic!() };
     let writers: Vec<_> = refusal.writers.iter().map(Party::short).collect();
-    assert_eq!(
-        (writers, refusal.namespace.as_deref(), refusal.would_refuse),
-        (vec!["x:b".into()], Some("shop"), 9)
-    );
+    let expected = (vec!["x:b".into()], Some("shop"), 9);
+    assert_eq!((writers, refusal.namespace.as_deref(), refusal.would_refuse), expected);
     let policy = report.policy;
     assert_eq!(Policy::parse(policy.as_bytes()).unwrap().own_rules, 1);
     assert!(policy.ends_with("namespace:\n        - \"web\"\n    mode: enforce\n"), "{policy}");

@@ -301,15 +301,11 @@ fn each_namespace_is_told_once_of_its_own_objects_and_reminded_before_that_expir
     };
     let (two, three) = (&["shop", "web"][..], &["shop", "web", "zoo"][..]);
     let before = write_loop(two, Action::Reported, 20);
-    assert_eq!(
-        told(&WriteLoop { status: None, ..before.clone() }, &before),
-        "shop Found, web Found"
-    );
+    let expected = "shop Found, web Found";
+    assert_eq!(told(&WriteLoop { status: None, ..before.clone() }, &before), expected);
     assert_eq!(told(&before, &write_loop(two, Action::Reported, 29)), "");
     assert_eq!(told(&before, &write_loop(three, Action::Reported, 21)), "zoo Found");
     assert_eq!(told(&before, &write_loop(two, Action::Refusing, 21)), "shop Refused, web Refused");
-    assert_eq!(
-        told(&before, &write_loop(two, Action::Reported, 30)),
-        "shop Continues, web Continues"
-    );
+    let expected = "shop Continues, web Continues";
+    assert_eq!(told(&before, &write_loop(two, Action::Reported, 30)), expected);
 }

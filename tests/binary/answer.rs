@@ -1,9 +1,10 @@
 //! A report leads with its answer, fits a screen, and keeps the rest for `--details`.
 
 use serde_json::json;
-use testbed::{ROOT, Scratch, assert_has, assert_is_a_short_answer, stdout, under};
+use testbed::{Scratch, assert_has, assert_is_a_short_answer, stdout, under};
 
 use super::*;
+use crate::{SAMPLE, printed};
 
 /// The log of a minute in which two `accounts` put their own value into one ConfigMap.
 fn fight(accounts: [&str; 2]) -> String {
@@ -65,8 +66,7 @@ fn what_could_not_be_read_is_in_the_first_lines_and_in_the_last() {
 
 #[test]
 fn the_worst_of_several_findings_is_named_and_a_gitops_tool_is_pointed_out() {
-    let sample = format!("{ROOT}/examples/audit.log.gz");
-    let text = stdout(Command::new(BINARY).args(["scan", &sample]));
+    let text = printed(&["scan", SAMPLE]);
     let verdict = "Found 1 suspected loop and 1 list storm. The worst is from certs:cert-operator.";
     assert_is_a_short_answer(&text, verdict);
     assert_has(&text, &["Not visible: the fields of 593 updates."]);

@@ -82,10 +82,8 @@ async fn stalled_handshakes_and_slow_bodies_time_out_and_keep_nobody_out() {
     })
     .await;
     assert_eq!(stalled[0].read(&mut [0]).unwrap_or(0), 0);
-    assert_has(
-        &String::from_utf8_lossy(&slow.wait_with_output().unwrap().stdout),
-        &["408", "limit of 5 s"],
-    );
+    let said = String::from_utf8(slow.wait_with_output().unwrap().stdout).unwrap();
+    assert_has(&said, &["408", "limit of 5 s"]);
 }
 
 /// `serve` under a shell, with its log on a pipe that the test holds.

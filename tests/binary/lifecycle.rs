@@ -1,5 +1,6 @@
 //! Starting, reloading the policy, and stopping.
 
+use crate::printed;
 use testbed::{Process, Scratch, Signal, assert_has, eventually, free_port, stdout, until};
 
 use super::*;
@@ -58,17 +59,13 @@ fn a_bad_file_stops_start_up_and_is_named() {
 #[test]
 fn the_built_in_rules_print_as_a_valid_policy_and_completions_know_the_commands() {
     let scratch = Scratch::default();
-    let rules = String::from_utf8(loopguard(&["policy", "builtin"]).stdout).unwrap();
+    let rules = printed(&["policy", "builtin"]);
     let (file, count) = (scratch.write("builtin.yaml", &rules), rules.matches("- name: ").count());
     assert!(count >= 20, "{rules}");
-    assert_has(
-        &stdout(Command::new(BINARY).args(["policy", "check"]).arg(file)),
-        &[&format!("is valid: {count} rules")],
-    );
-    assert_has(
-        &stdout(Command::new(BINARY).args(["completion", "bash"])),
-        &["explain", "--kubeconfig"],
-    );
+    let said = stdout(Command::new(BINARY).args(["policy", "check"]).arg(file));
+    assert_has(&said, &[&format!("is valid: {count} rules")]);
+    let said = printed(&["completion", "bash"]);
+    assert_has(&said, &["explain", "--kubeconfig"]);
 }
 
 #[tokio::test]

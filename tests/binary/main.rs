@@ -19,6 +19,8 @@ use testbed::{Authority, Http, Replica, Review, Serve};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_loopguard");
 
+const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/audit.log.gz");
+
 /// A policy under which a fight need not last ten seconds to be rejected.
 const IMPATIENT: &str = "thresholds: {refuseAfter: 100ms}";
 
@@ -66,6 +68,12 @@ async fn refuses_a_fight(hooks: &Http, object: u64) -> bool {
 
 fn loopguard(args: &[&str]) -> Output {
     Command::new(BINARY).args(args).output().unwrap()
+}
+
+/// What a command that must succeed prints.
+#[track_caller]
+fn printed(args: &[&str]) -> String {
+    testbed::stdout(Command::new(BINARY).args(args))
 }
 
 /// What a command that must fail with `code` says.

@@ -3,32 +3,32 @@
 use std::fs::File;
 
 use serde_json::json;
-use testbed::{ROOT, Scratch, assert_has, stdout};
+use testbed::{Scratch, assert_has, stdout};
 
 use super::*;
+use crate::{SAMPLE, printed};
 
 #[test]
 fn a_file_a_directory_and_standard_input_give_one_report() {
-    let (sample, scratch) = (format!("{ROOT}/examples/audit.log.gz"), Scratch::default());
+    let scratch = Scratch::default();
     let scan = |path: &str| {
         stdout(
             Command::new(BINARY)
                 .args(["scan", "--details", path])
-                .stdin(File::open(&sample).unwrap()),
+                .stdin(File::open(SAMPLE).unwrap()),
         )
     };
-    let report = scan(&sample);
+    let report = scan(SAMPLE);
     let (_, traffic) = report.split_once("\nFrom ").unwrap();
     insta::assert_snapshot!("sample_traffic", traffic);
     assert_has(&report, &["list storm", "suspected fight"]);
     assert!(report.lines().all(|line| line.chars().count() <= 80), "{report}");
     assert_eq!(scan("-"), report);
-    let short = stdout(Command::new(BINARY).args(["scan", &sample]));
+    let short = printed(&["scan", SAMPLE]);
     testbed::assert_documented("docs/find.md", "$ loopguard scan", &short);
 
     for node in ["one", "two"] {
-        scratch
-            .write(&format!("audit_logs/kube-apiserver/{node}"), std::fs::read(&sample).unwrap());
+        scratch.write(&format!("audit_logs/kube-apiserver/{node}"), std::fs::read(SAMPLE).unwrap());
     }
     scratch.write("audit_logs/notes.txt", "taken during the outage");
     // Only the count of what was read may differ.
@@ -42,7 +42,7 @@ fn a_file_a_directory_and_standard_input_give_one_report() {
                 .replace('\n', " ")
     };
     assert_eq!(findings(&scan(scratch.path().to_str().unwrap())), findings(&report));
-    assert_eq!(loopguard(&["scan", "--fail-on-findings", &sample]).status.code(), Some(3));
+    assert_eq!(loopguard(&["scan", "--fail-on-findings", SAMPLE]).status.code(), Some(3));
 }
 
 /// A fight that a guard limits, a list storm that follows it, and a writer that is stuck.
@@ -83,10 +83,8 @@ fn an_incident_reads_from_its_cause() {
 
     let span = ["scan", "--since=2025-03-01T10:00:10Z", "--until=2025-03-01 10:00:20"];
     let narrowed = stdout(Command::new(BINARY).args(span).arg("-owide").arg(&log));
-    assert_has(
-        &narrowed,
-        &["only the requests from 2025-03-01T10:00:10Z until 2025-03-01T10:00:20Z"],
-    );
+    let said = narrowed;
+    assert_has(&said, &["only the requests from 2025-03-01T10:00:10Z until 2025-03-01T10:00:20Z"]);
     let narrowed: Value =
         serde_json::from_str(&stdout(Command::new(BINARY).args(span).arg("-ojson").arg(&log)))
             .unwrap();
@@ -149,24 +147,23 @@ fn a_report_on_little_of_a_log_does_not_say_that_there_is_no_loop() {
     let report = stdout(Command::new(BINARY).args(["scan", "--resource=cm"]).arg(file));
     assert!(report.starts_with("No write in this log matches"), "{report}");
 
-    let sample = format!("{ROOT}/examples/audit.log.gz");
     let narrowed = |flags: &[&str]| {
         let mut scan = Command::new(BINARY);
         // This variable is for `doctor`.
         scan.env("LOOPGUARD_NAMESPACE", "elsewhere");
-        stdout(scan.args(["scan", "--details", &sample]).args(flags))
+        stdout(scan.args(["scan", "--details", SAMPLE]).args(flags))
     };
     assert!(narrowed(&["--resource=deploy"]).starts_with("Nothing in this log matches"));
     let two_kinds = narrowed(&["--resource=deploy", "--resource=ConfigMap"]);
     assert_has(&two_kinds, &["suspected fight", "checked only deploy and configmap."]);
     assert_has(&narrowed(&["-nblue", "-ojson"]), &["the namespace blue"]);
     assert!(!narrowed(&["-n", "blue"]).contains("green/"));
-    assert_has(&complaint(&["scan", &sample, "--resource=apps/v1"], 2), &["is not a resource"]);
+    assert_has(&complaint(&["scan", SAMPLE, "--resource=apps/v1"], 2), &["is not a resource"]);
 }
 
 #[test]
 fn a_look_that_was_incomplete_and_found_nothing_fails() {
-    let (sample, scratch) = (format!("{ROOT}/examples/audit.log.gz"), Scratch::default());
+    let scratch = Scratch::default();
     let calm = String::from_iter((0..2000).map(|n| {
         let (object, time) =
             (format!(r#"{{"resource":"secrets","name":"{n}"}}"#), 1_740_823_200 + n);
@@ -185,7 +182,7 @@ fn a_look_that_was_incomplete_and_found_nothing_fails() {
         (&[cut], 1, "1 record cut short"),
         (&[short], 1, "too short"),
         (&[logs], 1, "1 file in a binary form"),
-        (&[&sample, "-n", "bleu", "--resource=secrets"], 1, "Nothing in this log matches"),
+        (&[SAMPLE, "-n", "bleu", "--resource=secrets"], 1, "Nothing in this log matches"),
     ] {
         let output = loopguard(&[&["scan", "--fail-on-findings"], args].concat());
         let text = String::from_utf8(output.stdout).unwrap();
@@ -200,9 +197,7 @@ fn a_look_that_was_incomplete_and_found_nothing_fails() {
 
 #[test]
 fn the_sample_is_drawn_in_one_file() {
-    let sample = format!("{ROOT}/examples/audit.log.gz");
-    let scan =
-        |format| stdout(Command::new(BINARY).args(["scan", "--details", &sample, "-o", format]));
+    let scan = |format| printed(&["scan", "--details", SAMPLE, "-o", format]);
     assert_has(&scan("markdown"), &["## list storm", "| `blue:ca-publisher` |"]);
     let html = scan("html");
     assert_has(&html, &["Turns of green:ca-publisher", "Writes over time", "Lists over time"]);
@@ -211,7 +206,7 @@ fn the_sample_is_drawn_in_one_file() {
     for outside in ["<script", "<link", "src=", "url(", "@import"] {
         assert!(!html.contains(outside), "{outside}");
     }
-    assert_has(&complaint(&["scan", &sample, "-oyaml"], 2), &["markdown, html"]);
+    assert_has(&complaint(&["scan", SAMPLE, "-oyaml"], 2), &["markdown, html"]);
     assert_has(&complaint(&["report", "--since=soon"], 2), &["--since"]);
     assert_has(&complaint(&["report", "--kubeconfig=nowhere"], 1), &["cannot read the kubeconfig"]);
 }

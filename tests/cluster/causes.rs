@@ -169,10 +169,8 @@ async fn an_object_that_the_write_loop_does_not_list_is_found_by_its_annotation(
     let unlisted =
         names.clone().find(|name| !write_loop.to_string().contains(&format!("{name}\""))).unwrap();
     let object = format!("shop/{unlisted}");
-    assert_has(
-        &loopguard(cluster, &["explain", &object]).await,
-        &["It is filled and emptied.", "placeholder"],
-    );
+    let said = loopguard(cluster, &["explain", &object]).await;
+    assert_has(&said, &["It is filled and emptied.", "placeholder"]);
     let doubt = failure(cluster, &["explain", "shop/other"]).await;
     assert_has(
         &doubt,

@@ -159,10 +159,8 @@ fn only_configmaps_and_secrets_go_to_the_mutating_hook() {
     }
     let secrets = json!(["", ["secrets"]]);
     let deployments = json!(["apps", ["deployments", "deployments/status", "deployments/scale"]]);
-    assert_eq!(
-        sent("deployments.apps,secrets"),
-        json!({"validate": [secrets, deployments], "mutate": [secrets]})
-    );
+    let expected = json!({"validate": [secrets, deployments], "mutate": [secrets]});
+    assert_eq!(sent("deployments.apps,secrets"), expected);
     assert_eq!(sent("deployments.v1.apps,deployments.apps"), json!({"validate": [deployments]}));
 }
 

@@ -11,10 +11,8 @@ use crate::{
 async fn an_operator_reads_and_steers_a_loop_on_every_replica() {
     let cluster = Cluster::start().await;
     let serve = reporting_to(&cluster, "enforce", NO_RULES).await;
-    assert_has(
-        &loopguard(&cluster, &["status"]).await,
-        &["No guard is reporting", "loopguard scan", "loopguard watch"],
-    );
+    let said = loopguard(&cluster, &["status"]).await;
+    assert_has(&said, &["No guard is reporting", "loopguard scan", "loopguard watch"]);
     let stage = Stage::on(cluster, "default", &serve).await;
     let cluster = &stage.cluster;
     assert_has(&loopguard(cluster, &["status"]).await, &["A guard is reporting, in enforce mode"]);
@@ -43,19 +41,13 @@ async fn an_operator_reads_and_steers_a_loop_on_every_replica() {
     let rule = loopguard(cluster, &["keep", &name, "default:b", "--print-rule"]).await;
     assert_has(&rule, &["name: \"shared\"", "data.k", "keeper: \"default:b\""]);
     let file = cluster.scratch().write("rule.yaml", rule);
-    assert_has(
-        &loopguard(cluster, &["policy", "check", file.to_str().unwrap()]).await,
-        &["1 rule"],
-    );
-    assert_has(
-        &failure(cluster, &["allow", &name, "-nother"]).await,
-        &["not known to be in other"],
-    );
+    let said = loopguard(cluster, &["policy", "check", file.to_str().unwrap()]).await;
+    assert_has(&said, &["1 rule"]);
+    let said = failure(cluster, &["allow", &name, "-nother"]).await;
+    assert_has(&said, &["not known to be in other"]);
     assert_has(&failure(cluster, &["explain", "nothing"]).await, &["no loop is named `nothing`"]);
-    assert_has(
-        &failure(cluster, &["keep", &name, "nobody"]).await,
-        &["whose writers are", "default:b"],
-    );
+    let said = failure(cluster, &["keep", &name, "nobody"]).await;
+    assert_has(&said, &["whose writers are", "default:b"]);
     let top = loopguard(cluster, &["top", &replicas[0].admin_url, &replicas[1].admin_url]).await;
     assert_eq!(top.matches("default/shared").count(), 2, "{top}");
     until("an Event", async || {
@@ -114,6 +106,7 @@ async fn a_planted_secret_value_is_found_nowhere() {
     stage.a.post(&path_in("default", "secrets"), json!({"metadata": {"name": NAME}})).await;
     let mut said = String::new();
     for (account, value) in [&stage.a, &stage.b].into_iter().zip(values).cycle().take(60) {
+        next_turn().await;
         let patch = json!({"stringData": {"password": value}});
         said += &match account.send("PATCH", &path_in("default", "secrets/shared"), &patch).await {
             Ok(secret) => secret["metadata"]["annotations"].to_string(),

@@ -41,10 +41,8 @@ async fn any_group_and_any_scope_reaches_the_guard() {
 
     send("deployment.apps,widgets.example.com,statefulsets.apps,namespaces");
     healthy(&cluster).await;
-    assert_has(
-        &loopguard(&cluster, &["doctor"]).await,
-        &["warn  resources", "deployment.apps", "widgets.example.com"],
-    );
+    let said = loopguard(&cluster, &["doctor"]).await;
+    assert_has(&said, &["warn  resources", "deployment.apps", "widgets.example.com"]);
     pod.process.kill();
     assert_has(&failure(&cluster, &["doctor"]).await, &["FAIL  validate hook: did not answer"]);
 }

@@ -23,10 +23,8 @@ async fn their_fight_is_reported_then_annotated_then_limited() {
     assert_eq!(mark(&maps.get(ROOT_CA).await.unwrap()), None);
     assert_eq!(audit.metric("loopguard_verdicts_total", &["\"refused\""]).await, 0.0);
     assert_has(&cluster.audit_text(), &[r#"validate.loopguard.dev/verdict":"would-refuse""#]);
-    assert_has(
-        &audit.process.log(),
-        &["loop started", "data.ca.crt", "blue:ca-publisher", "green:ca-publisher"],
-    );
+    let said = audit.process.log();
+    assert_has(&said, &["loop started", "data.ca.crt", "blue:ca-publisher", "green:ca-publisher"]);
     assert!(audit.process.log().lines().count() < 12, "{}", audit.process.log());
 
     let annotate = start("annotate").await;

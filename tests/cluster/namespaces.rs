@@ -121,12 +121,8 @@ async fn a_viewer_reads_every_form(cluster: &Cluster, viewer: &Account, name: &s
         let listing = documents(&status(&[format]).await).remove(0);
         assert_eq!(listing["loops"][0]["namespaces"][4]["name"], "zoo");
     }
-    assert_has(
-        &said_to(cluster, viewer, &["report", "-omarkdown", "--details"]).await,
-        &[name, "zoo"],
-    );
-    assert_has(
-        &said_to(cluster, viewer, &["explain", name, "-otext"]).await,
-        &["Keep apps:a", "Keep apps:b"],
-    );
+    let said = said_to(cluster, viewer, &["report", "-omarkdown", "--details"]).await;
+    assert_has(&said, &[name, "zoo"]);
+    let said = said_to(cluster, viewer, &["explain", name, "-otext"]).await;
+    assert_has(&said, &["Keep apps:a", "Keep apps:b"]);
 }

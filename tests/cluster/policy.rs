@@ -194,10 +194,8 @@ async fn doctor_and_status_show_a_policy_that_is_not_what_was_written() {
     };
     let said = String::from_utf8(piped(&[]).stdout).unwrap();
     assert_has(&said, &["warning: line 6: keeper", "NAMESPACE:ACCOUNT", "ConfigMap", "is valid"]);
-    assert_eq!(
-        [piped(&[]), piped(&["--strict"])].map(|said| said.status.code()),
-        [Some(0), Some(1)]
-    );
+    let expected = [Some(0), Some(1)];
+    assert_eq!([piped(&[]), piped(&["--strict"])].map(|said| said.status.code()), expected);
 }
 
 #[tokio::test]
@@ -250,15 +248,11 @@ async fn a_policy_is_tried_on_the_clusters_namespaces_accounts_and_loops() {
     assert!(!passes, "{text}");
     assert_has(&text, &["`defualt` matches no namespace", "Nothing, for the loops"]);
     assert_has(&text, &["`default:aa` matches no service account"]);
-    assert_has(
-        &check("rules: [{match: {writer: 'default:*'}, exempt: true}]").await.1,
-        &["Accounts default:a and default:b", "would be exempt."],
-    );
+    let said = check("rules: [{match: {writer: 'default:*'}, exempt: true}]").await.1;
+    assert_has(&said, &["Accounts default:a and default:b", "would be exempt."]);
     // The chart's values set the install's mode too.
     let values = async |mode| check(&format!("{{mode: {mode}, policy: {{rules: []}}}}")).await.1;
-    assert_has(
-        &values("annotate").await,
-        &["would be in annotate mode", "mode is annotate, and no rule"],
-    );
+    let said = values("annotate").await;
+    assert_has(&said, &["would be in annotate mode", "mode is annotate, and no rule"]);
     assert_has(&values("audit").await, &["Nothing, for the loops"]);
 }

@@ -17,7 +17,7 @@ async fn without_its_crd_or_its_api_server_it_goes_on_and_catches_up() {
     let fight = async |object: u64, verdict: &str| {
         let mut last = Value::Null;
         for version in 0..60 {
-            tokio::time::sleep(Duration::from_millis(10)).await;
+            next_turn().await;
             let turn = Review::turn(object, version);
             let review = Review { account: format!("{}{object}", turn.account), ..turn };
             last = serde_json::from_str(&hook.post("/validate", review.body()).await.unwrap().1)
@@ -201,10 +201,8 @@ async fn a_loop_that_gets_no_write_loop_fails_doctor() {
         stage.guard.metric("loopguard_dropped_reports_total", &[]).await > 0.0
     })
     .await;
-    assert_has(
-        &failure(&stage.cluster, &["doctor", "-nshop"]).await,
-        &["FAIL  reports: some loops got no WriteLoop"],
-    );
+    let said = failure(&stage.cluster, &["doctor", "-nshop"]).await;
+    assert_has(&said, &["FAIL  reports: some loops got no WriteLoop"]);
 }
 
 #[tokio::test]

@@ -55,6 +55,7 @@ async fn an_apply_that_conflicts_is_unseen_and_forced_ones_fight() {
     assert_eq!(calls(&stage).await, [1, 1]);
     let mut refused = BTreeSet::new();
     for side in (1..30).map(|turn| turn % 2) {
+        next_turn().await;
         refused.extend(apply(side, true).await.err().map(|_| side));
     }
     assert_eq!(refused.len(), 1);

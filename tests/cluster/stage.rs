@@ -20,6 +20,11 @@ pub const NAME: &str = "shared";
 /// A policy for tests that play a fixed number of turns, and are not about how long a fight lasts.
 pub const IMPATIENT: &str = "thresholds: {refuseAfter: 100ms}";
 
+/// Waits between two turns, so that twenty of them outlast what [`IMPATIENT`] waits for.
+pub async fn next_turn() {
+    tokio::time::sleep(Duration::from_millis(10)).await;
+}
+
 /// A policy that changes nothing. Without any policy, the guard only audits.
 pub const NO_RULES: &str = "rules: []";
 

@@ -129,10 +129,8 @@ async fn a_write_loop_that_cannot_be_written_shows_although_the_others_go_on() {
     }
     assert_ne!(cluster.writeloops().await, before);
     cluster.register(&stage.guard.webhook().only_in("default")).await;
-    assert_has(
-        &loopguard(cluster, &["status"]).await,
-        &["the guard has not reported on fight-bad-", "may be out of date"],
-    );
+    let said = loopguard(cluster, &["status"]).await;
+    assert_has(&said, &["the guard has not reported on fight-bad-", "may be out of date"]);
 
     set_status_schema(cluster, &any_status());
     write_loop_showing(cluster, "bad", "refusing").await;

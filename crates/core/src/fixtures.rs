@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::{
     change::{Keys, Object, ObjectRef, Request, Snapshot, Subresource, Write},
     detect::Direction,
-    finding::{model::Loop, places::Sample, side::Side},
+    finding::{model::Loop, sample::Sample, side::Side},
     time::{SECOND, Time},
 };
 

@@ -103,15 +103,11 @@ fn the_manifests_fail_open_and_say_who_made_them_when_and_why() {
     let [policy, binding] = &serde_saphyr::from_multiple::<Value>(&text).unwrap()[..] else {
         panic!("{text}")
     };
-    assert_eq!(
-        (&policy["metadata"], &policy["metadata"]["name"]),
-        (&binding["metadata"], &binding["spec"]["policyName"])
-    );
+    let expected = (&binding["metadata"], &binding["spec"]["policyName"]);
+    assert_eq!((&policy["metadata"], &policy["metadata"]["name"]), expected);
     assert_eq!(policy["spec"]["failurePolicy"], "Ignore");
-    assert_eq!(
-        policy["spec"]["matchConstraints"]["resourceRules"][0]["resourceNames"],
-        json!(["no"])
-    );
+    let expected = json!(["no"]);
+    assert_eq!(policy["spec"]["matchConstraints"]["resourceRules"][0]["resourceNames"], expected);
     assert_eq!(policy["metadata"]["labels"], json!({"loopguard.dev/block": "true"}));
     let notes = json!({
         "loopguard.dev/refuses": "ops:sync may not change data.ca.crt of configmaps/no in namespace own",

@@ -90,10 +90,8 @@ fn two_pods_of_one_account_are_named_and_without_names_it_fights_itself() {
         sim.stage(pods());
         sim.assert_limited(Shape::Fight);
         let writers = &sim.replicas.only_loop().writers;
-        assert_eq!(
-            writers.iter().flat_map(|writer| &writer.pods).collect::<Vec<_>>(),
-            ["new", "old"]
-        );
+        let expected = ["new", "old"];
+        assert_eq!(writers.iter().flat_map(|writer| &writer.pods).collect::<Vec<_>>(), expected);
     });
     play(SEEDS, |sim| {
         sim.stage(pods().map(|pod| Controller { pod: None, ..pod }));

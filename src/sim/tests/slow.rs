@@ -28,10 +28,8 @@ fn unchanged_updates_are_one_loop_at_any_steady_rate() {
             sim.stage_on(objects, [unchanged(period)]);
             sim.assert_only_reported(span, Shape::NoOp);
             sim.assert_only_reported(span * 2, Shape::NoOp);
-            assert_eq!(
-                (sim.replicas.log.len(), sim.replicas.only_loop().object_count),
-                (1, objects as u64)
-            );
+            let expected = (1, objects as u64);
+            assert_eq!((sim.replicas.log.len(), sim.replicas.only_loop().object_count), expected);
         });
     }
 }

@@ -59,10 +59,8 @@ fn a_damaged_status_hides_no_decision_from_a_new_decider_and_is_mended() {
                 assert!(tally.stored() > 0);
 
                 let found = sim.replicas.only_loop();
-                assert_eq!(
-                    (&found.name, found.shape, found.is_active()),
-                    (&name, Shape::Fight, true)
-                );
+                let expected = (&name, Shape::Fight, true);
+                assert_eq!((&found.name, found.shape, found.is_active()), expected);
                 assert!(
                     found.totals.writes < 10_000 && sim.now.since(found.first_seen) < MINUTE * 5
                 );

@@ -284,10 +284,8 @@ fn writes_and_lists_are_summed_by_resource() {
     let reading = MetricsPage::parse(page.concat().as_bytes()).unwrap();
     let ResourceCounts { version, counts } = &reading.resources["deployments.apps"];
     assert_eq!((&*reading.server, &**version), ("1.7e+09", "v1"));
-    assert_eq!(
-        [counts.writes(), counts.failed_writes(), counts.rejected_updates()],
-        [1_500_020, 115, 10]
-    );
+    let expected = [1_500_020, 115, 10];
+    assert_eq!([counts.writes(), counts.failed_writes(), counts.rejected_updates()], expected);
     let series =
         [Series::StatusWrites, Series::Lists, Series::ListBytes, Series::Requests(Verb::List, 200)];
     assert_eq!(series.map(|series| counts.get(series)), [20, 6, 8000, 76]);

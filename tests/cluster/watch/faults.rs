@@ -26,10 +26,8 @@ async fn each_missing_permission_costs_its_own_part_and_the_printed_role_grants_
     let admin = cluster.plain_account("shop", "admin").await;
     let output = run(&cluster, &["watch", &admin.flag()]).await;
     assert_eq!(output.status.code(), Some(1), "{output:?}");
-    assert_has(
-        &String::from_utf8(output.stdout).unwrap(),
-        &["Incomplete", "you lack permission", "--details prints the role"],
-    );
+    let said = String::from_utf8(output.stdout).unwrap();
+    assert_has(&said, &["Incomplete", "you lack permission", "--details prints the role"]);
     assert_has(&String::from_utf8(output.stderr).unwrap(), &["nothing could be watched"]);
 
     let kubectl = |line: &str| cluster.kubectl(&Vec::from_iter(line.split(' ')));
@@ -73,10 +71,8 @@ async fn each_missing_permission_costs_its_own_part_and_the_printed_role_grants_
         (&cluster.admin().token, "wrong", "rejects the kubeconfig's credentials"),
     ] {
         let file = cluster.scratch().write("broken", kubeconfig.replace(from, to));
-        assert_has(
-            &failure(&cluster, &["watch", "--kubeconfig", file.to_str().unwrap()]).await,
-            &[cause],
-        );
+        let said = failure(&cluster, &["watch", "--kubeconfig", file.to_str().unwrap()]).await;
+        assert_has(&said, &[cause]);
     }
 }
 
@@ -221,10 +217,8 @@ async fn an_old_server_that_restarts_is_watched_on_without_a_list() {
     some_rounds(&sides).await;
     let report = watching.stop().await;
     assert_eq!(fields(&report), ["data.k"]);
-    assert_has(
-        &report["watch"]["gaps"].to_string(),
-        &["Started again from the present 1 time", "Before Kubernetes 1.28"],
-    );
+    let said = report["watch"]["gaps"].to_string();
+    assert_has(&said, &["Started again from the present 1 time", "Before Kubernetes 1.28"]);
     // The present version is asked for at each start, and to catch up at the end.
     assert_eq!((ours("?limit=1"), ours("")), (3, 3 + ours("?watch=true")));
 }

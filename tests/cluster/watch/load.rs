@@ -113,8 +113,6 @@ async fn a_watch_of_one_object_shows_who_changes_which_field_and_no_other_object
     }
     let report = watching.ends_with(0, &["No loop. It watched configmap one-object/watched"]).await;
     assert_has(&squeezed(&report), &["data.a sync 2 ", "data.b helm 1 "]);
-    assert_has(
-        &failure(&cluster, &["watch", "cm/absent"]).await,
-        &["the cluster has no configmap default/absent"],
-    );
+    let said = failure(&cluster, &["watch", "cm/absent"]).await;
+    assert_has(&said, &["the cluster has no configmap default/absent"]);
 }

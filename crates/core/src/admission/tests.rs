@@ -194,10 +194,8 @@ fn dry_runs_that_would_be_a_fight_leave_no_trace() {
         let guard = guard(Mode::Enforce, "");
         let responses = fight(&guard, |request| request["dryRun"] = dry_run.into());
         let loops = guard.loops(Time::from_millis(1_020_000)).loops;
-        assert_eq!(
-            (is_refused(&responses), loops.len()),
-            if dry_run { (false, 0) } else { (true, 1) }
-        );
+        let expected = if dry_run { (false, 0) } else { (true, 1) };
+        assert_eq!((is_refused(&responses), loops.len()), expected);
     }
 }
 

@@ -7,10 +7,10 @@ use memchr::{memchr_iter, memmem::Finder};
 use smallvec::SmallVec;
 
 use super::{
-    document::Slicer,
     field::{FieldValue, Hashes, Ignored},
     path::Section,
     request::{Fingerprint, Keys},
+    slicer::Slicer,
 };
 
 /// Room for the base64 of any number or time. A longer value has no ordinal.

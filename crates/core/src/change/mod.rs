@@ -13,6 +13,7 @@ mod path;
 mod request;
 #[cfg(test)]
 pub mod script;
+mod slicer;
 mod snapshot;
 mod template;
 #[cfg(test)]

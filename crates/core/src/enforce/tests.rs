@@ -154,10 +154,8 @@ fn a_burst_and_a_late_undo_have_not_lasted() {
 #[test]
 fn a_wait_covers_neither_another_object_nor_a_passer_by() {
     let mut stage = Stage::limiting("");
-    assert_eq!(
-        stage.play("10ms c:a>b a:b>a c:a>b a:b>a b:a>b"),
-        [Allowed, Allowed, Allowed, Allowed, Refused]
-    );
+    let expected = [Allowed, Allowed, Allowed, Allowed, Refused];
+    assert_eq!(stage.play("10ms c:a>b a:b>a c:a>b a:b>a b:a>b"), expected);
     assert_eq!(stage.until_refused(8, |n| format!("@2 1s {}", repeating(n))), None);
 }
 
@@ -253,10 +251,8 @@ fn a_write_limit_spares_the_keeper() {
 fn a_named_keeper_holds_at_any_rate_and_lets_only_other_work_pass() {
     let mut stage = Stage::new("rules: [{keeper: 'ops:a'}]");
     assert_eq!(stage.until_refused(99, |n| format!("4s {}", with_new_values(n))), Some(40));
-    assert_eq!(
-        stage.play("11s b:a>new b:a>b,labels.at=x>y b:a>b,annotations.at=x>y"),
-        [Refused; 3]
-    );
+    let expected = [Refused; 3];
+    assert_eq!(stage.play("11s b:a>new b:a>b,labels.at=x>y b:a>b,annotations.at=x>y"), expected);
     assert_eq!(stage.play("b:a>b,password=p>q"), [Allowed]);
 
     let mut stage = Stage::new("rules: [{keeper: 'ops:*'}]");

@@ -3,16 +3,16 @@
 //! Objects are picked as writes arrive, so that listing them takes no pass over the table of
 //! objects.
 
-use itertools::Itertools;
 use std::{cmp::Reverse, time::Duration};
 
 use foldhash::HashMap;
+use itertools::Itertools;
 
 use crate::{
     change::{AccountId, ObjectId, Write, service_account},
     detect::{Histories, Name},
     finding::{
-        places::Sample,
+        sample::Sample,
         top::{ObjectRate, Top, WriterRate},
     },
     meter::Meter,

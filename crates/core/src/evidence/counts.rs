@@ -11,7 +11,7 @@ use crate::{
     finding::{
         difference::Difference,
         model::{KindName, Loop, MAX_OTHER_FIELDS, MAX_SAMPLES, MAX_TURNS, Rates, Totals, Turn},
-        places::{MAX_NAMESPACES, Namespace},
+        sample::{MAX_NAMESPACES, Namespace},
         side::{Grouping, Party, Wrote},
     },
     meter::{Meter, Share},

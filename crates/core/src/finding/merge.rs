@@ -1,13 +1,18 @@
 //! Findings that are shown as one: those on each object of a loop, two of the same loop, two
 //! accounts that answer each other, and a rollout with the loops that are only its steps or effects.
 
+use std::hash::BuildHasher;
+
+use foldhash::{HashSet, quality::FixedState};
+use itertools::Itertools;
+
 use super::{
     difference::Difference,
     model::{
         Action, ChainStep, KindName, Loop, MAX_OTHER_FIELDS, MAX_SAMPLES, MAX_TURNS, Totals, Turn,
         keep_smallest,
     },
-    places::{Namespace, Sample},
+    sample::{Namespace, Sample},
     side::Side,
 };
 use crate::{
@@ -16,9 +21,6 @@ use crate::{
     meter::Period,
     text::sorted_set,
 };
-use foldhash::{HashSet, quality::FixedState};
-use itertools::Itertools;
-use std::hash::BuildHasher;
 
 /// The objects of one loop that are told apart. Past it, one may count twice.
 const MAX_COUNTED: usize = 50_000;

@@ -10,7 +10,8 @@ mod merge;
 mod message;
 pub mod model;
 pub mod notice;
-pub mod places;
+mod places;
+pub mod sample;
 pub mod side;
 pub mod stored;
 #[cfg(test)]
@@ -26,7 +27,7 @@ pub use self::{
     message::{StepText, keep_command},
     model::{Action, Chain, Loop, Loops, MAX_SAMPLES, State, Totals, Turn, keep_smallest},
     notice::{Cause, Verdict},
-    places::{MAX_NAMESPACES, Namespace, Sample},
+    sample::{MAX_NAMESPACES, Namespace, Sample},
     side::{Grouping, Keeper, MAX_SIDES, Party, Side, Webhook, Wrote},
     stored::StoredLoop,
     top::{Stats, Top},

@@ -9,7 +9,7 @@ use serde_with::skip_serializing_none;
 
 use super::{
     difference::Difference,
-    places::{Namespace, Sample},
+    sample::{Namespace, Sample},
     side::{Grouping, Keeper, MAX_SIDES, Origin, Party, Side, Webhook},
 };
 use crate::{

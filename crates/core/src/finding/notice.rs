@@ -1,8 +1,11 @@
 //! What the guard says of one write, to its client and to the audit log.
 
-use std::fmt::{self, Display, Write as _};
+use std::{
+    fmt,
+    fmt::{Display, Write as _},
+};
 
-use super::{message::keep_command, places::Sample, side::Party};
+use super::{message::keep_command, sample::Sample, side::Party};
 use crate::{
     detect::{Outcome, Shape},
     enforce::Limit,

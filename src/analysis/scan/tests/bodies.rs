@@ -11,10 +11,8 @@ fn bodies_go_to_the_guard_and_its_policy_and_no_value_comes_out() {
     let soon = Policy::parse(b"thresholds: {refuseAfter: 100ms}").unwrap();
     let report = scan_bytes(log.as_bytes(), &soon, sort::MEMORY).unwrap();
     let [found] = &report.loops[..] else { panic!("{:?}", report.loops) };
-    assert_eq!(
-        (found.shape, found.suspected, &*found.fields[0]),
-        (Shape::Fight, false, "data.key")
-    );
+    let expected = (Shape::Fight, false, "data.key");
+    assert_eq!((found.shape, found.suspected, &*found.fields[0]), expected);
     assert!(found.totals.would_refuse > 30);
     assert!(!json!(report).to_string().contains("planted"));
     for log in [log, lines(&fight(), Value::to_string)] {

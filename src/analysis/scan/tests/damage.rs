@@ -43,10 +43,8 @@ fn damage_inside_one_long_export_spares_its_other_items() {
     for export in [json!({"events": items}).to_string(), format!("{:#}", json!({"events": items}))]
     {
         let log = scanned(&export).log;
-        assert_eq!(
-            (log.writes, json!(log.skipped_by_cause)),
-            (98, json!({"cut": 1, "foreign": 1}))
-        );
+        let expected = (98, json!({"cut": 1, "foreign": 1}));
+        assert_eq!((log.writes, json!(log.skipped_by_cause)), expected);
         let half = scanned(&export[..export.len() / 2]).log;
         assert!((45..50).contains(&half.writes) && half.skipped == 3, "{half:?}");
     }
@@ -112,10 +110,8 @@ fn a_request_counts_once_in_any_order_and_when_the_sort_spills() {
     let log = lines(&repeated, Value::to_string);
     for memory in [sort::MEMORY, 2000] {
         let report = scan_bytes(log.as_bytes(), &Policy::default(), memory).unwrap();
-        assert_eq!(
-            (report.log.writes, &report.loops[0].totals.writes),
-            (100, &plain(&events).loops[0].totals.writes)
-        );
+        let expected = (100, &plain(&events).loops[0].totals.writes);
+        assert_eq!((report.log.writes, &report.loops[0].totals.writes), expected);
     }
     let many: Vec<_> = (0..300).map(|n| event(n * 25, "update", A, SECRET)).collect();
     let log = lines(&many, Value::to_string);
@@ -169,8 +165,6 @@ fn an_arrival_in_the_api_servers_own_form_counts_only_without_its_answer() {
         &line(3, "ResponseComplete"),
     ];
     let log = scanned(log.concat()).log;
-    assert_eq!(
-        (log.events, log.writes, json!(log.skipped_by_cause)),
-        (4, 2, json!({"cut": 1, "unanswered": 1}))
-    );
+    let expected = (4, 2, json!({"cut": 1, "unanswered": 1}));
+    assert_eq!((log.events, log.writes, json!(log.skipped_by_cause)), expected);
 }

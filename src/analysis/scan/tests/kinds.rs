@@ -25,10 +25,8 @@ fn failures_and_dry_runs_are_not_stored_and_the_impersonated_user_is_the_writer(
     entries[0]["labels"] = json!({"command.gke.io/dryRun": "All"});
     entries[1]["protoPayload"]["status"]["code"] = 10.into();
     let report = plain(&entries);
-    assert_eq!(
-        (report.log.writes, report.log.failed_writes, report.visible.selectors),
-        (98, 1, false)
-    );
+    let expected = (98, 1, false);
+    assert_eq!((report.log.writes, report.log.failed_writes, report.visible.selectors), expected);
 }
 
 #[test]

@@ -50,10 +50,8 @@ fn a_webhook_that_undoes_each_update_is_its_other_side() {
     };
     let start =
         "ops:a keeps updating secret shop/tls, and the webhook labeller.io of defaults puts";
-    assert_eq!(
-        log(true, 1, |_| 0),
-        [format!("{start} metadata.labels.a.io/b back in each request")]
-    );
+    let expected = [format!("{start} metadata.labels.a.io/b back in each request")];
+    assert_eq!(log(true, 1, |_| 0), expected);
     assert_eq!(log(false, 1, |_| 0), [format!("{start} something back in each request")]);
     assert_eq!(log(true, 50, |_| 0), ["ops:a keeps sending unchanged updates of secret shop/tls"]);
     assert_eq!(log(true, 1, |n| n), ["ops:a keeps rewriting data.k in secret shop/tls"]);

@@ -107,10 +107,8 @@ fn an_unchanged_update_that_lacks_defaults_names_them() {
             .headline()
             .ends_with("without spec.sessionAffinity, which the API server fills in")
     );
-    assert_eq!(
-        report.loops[0].who_writes(),
-        loopguard_core::finding::cause::Writers::AgainstDefaults
-    );
+    let expected = loopguard_core::finding::cause::Writers::AgainstDefaults;
+    assert_eq!(report.loops[0].who_writes(), expected);
 }
 
 #[test]
@@ -124,8 +122,6 @@ fn a_value_grows_only_if_nearly_every_write_makes_it_longer() {
         }
         plain(&events).loops[0].difference.clone().unwrap()
     };
-    assert_eq!(
-        [difference(|n| n), difference(|n| n % 2), difference(|_| 1)],
-        ["grows", "new-every-time", "new-every-time"]
-    );
+    let expected = ["grows", "new-every-time", "new-every-time"];
+    assert_eq!([difference(|n| n), difference(|n| n % 2), difference(|_| 1)], expected);
 }

@@ -34,10 +34,8 @@ fn strict_turns_are_a_fight_however_late_the_answer() {
     ] {
         let report = plain(&rounds(count, round, |_| rng.u64(lags.clone())));
         let [found] = &report.loops[..] else { panic!("{round} {lags:?}: {:?}", report.loops) };
-        assert_eq!(
-            (found.shape, found.users(), found.totals.writes),
-            (Shape::Fight, vec![A, B], count * 2)
-        );
+        let expected = (Shape::Fight, vec![A, B], count * 2);
+        assert_eq!((found.shape, found.users(), found.totals.writes), expected);
     }
 }
 

@@ -36,10 +36,8 @@ fn samples_name_the_writer_of_a_secret_whose_data_is_not_sent() {
     let report = Run::rolled(8).report();
     let [found] = &report.loops[..] else { panic!("{:?}", report.loops) };
     let first = found.chain.as_ref().unwrap().in_words().remove(0);
-    assert_eq!(
-        (&*first.writers, &*first.action),
-        ("ops:issuer", "rewrites data in secret shop/tls")
-    );
+    let expected = ("ops:issuer", "rewrites data in secret shop/tls");
+    assert_eq!((&*first.writers, &*first.action), expected);
 }
 
 #[test]

@@ -17,7 +17,7 @@ use crate::{
     finding::{
         Evidence,
         model::{Action, Chain, ChainStep, Link, Loop, Tie, Turn},
-        places::Sample,
+        sample::Sample,
         side::{Side, Wrote},
         stored::StoredLoop,
     },

@@ -104,10 +104,8 @@ fn a_rule_matches_no_object_outside_its_loop() {
     let found = spread(fight(&["x:a", "x:b"]), 600, |at| format!("c{}", at % 2));
     let rules = pasted(&found).remove(0)["rules"].take();
     let place = |at: usize| json!([rules[at]["match"]["namespace"], rules[at]["match"]["name"]]);
-    assert_eq!(
-        [place(0), place(1)],
-        [json!([["n0", "n2", "n4"], "c0"]), json!([["n1", "n3"], "c1"])]
-    );
+    let expected = [json!([["n0", "n2", "n4"], "c0"]), json!([["n1", "n3"], "c1"])];
+    assert_eq!([place(0), place(1)], expected);
     assert_eq!(rules[2], Value::Null);
     assert!(found.fixes()[0].text.contains("It has 595 more objects"));
 
@@ -140,10 +138,8 @@ fn each_side_is_offered_as_the_keeper_with_a_word_on_a_rival_that_is_never_refus
     let name = &found.name;
     let commands = found.commands();
     let texts = Vec::from_iter(commands.iter().map(|fix| fix.text.replace(name, "LOOP")));
-    assert_eq!(
-        texts,
-        ["loopguard keep LOOP x:a", "loopguard keep LOOP x:b", "loopguard allow LOOP"]
-    );
+    let expected = ["loopguard keep LOOP x:a", "loopguard keep LOOP x:b", "loopguard allow LOOP"];
+    assert_eq!(texts, expected);
     assert!(commands[0].title.ends_with("The guard never refuses x:b, so it goes on"));
     assert!(commands[1].title.ends_with("in place 50% of the time"));
     let keepers = [0, 1].map(|at| pasted(&found)[at]["rules"][0]["keeper"].take());
@@ -256,10 +252,8 @@ fn a_gitops_tool_is_told_of_the_loops_objects_and_no_others() {
         let rules = pasted(&found)[0]["spec"]["ignore"].take();
         Value::from_iter(rules.as_array().unwrap().iter().map(|rule| rule["target"].clone()))
     };
-    assert_eq!(
-        targets(kustomize()),
-        json!([{"kind": "Secret", "namespace": "shop", "name": "tls"}])
-    );
+    let expected = json!([{"kind": "Secret", "namespace": "shop", "name": "tls"}]);
+    assert_eq!(targets(kustomize()), expected);
     let copies = spread(kustomize(), 600, |_| "ca.crt".into());
     assert_eq!(targets(copies), json!([{"kind": "ConfigMap", "name": r"ca\.crt"}]));
     let various = spread(kustomize(), 7, |at| format!("c{at}"));
