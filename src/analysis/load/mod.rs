@@ -59,6 +59,7 @@ const MAX_ROWS: usize = 120_000;
 static BUILT_IN_POLICY: LazyLock<Policy> = LazyLock::new(Policy::default);
 
 /// What the tally knows of a write's object and writer.
+#[derive(Clone, Copy)]
 pub struct KnownObject {
     /// The policy exempts this writer's writes to the object, as far as it can tell without a body.
     pub is_exempt: bool,

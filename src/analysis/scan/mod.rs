@@ -4,6 +4,7 @@
 //! records, in the order of their time, to every analysis.
 
 mod diagnosis;
+mod loops;
 #[cfg(test)]
 mod tests;
 

@@ -135,6 +135,11 @@ pub struct AuditEvent<'a> {
 }
 
 impl<'a> AuditEvent<'a> {
+    /// Appends its stored form.
+    pub fn encode(&self, bytes: &mut Vec<u8>) {
+        postcard::to_io(self, bytes).expect("an event is plain data");
+    }
+
     pub fn time(&self) -> Time {
         Time::from_millis(self.key.micros / 1000)
     }

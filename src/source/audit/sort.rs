@@ -38,7 +38,7 @@ pub struct Batch {
 impl Batch {
     pub fn push(&mut self, event: &AuditEvent<'_>) {
         let start = self.bytes.len() as u32;
-        postcard::to_io(event, &mut self.bytes).expect("an event is plain data");
+        event.encode(&mut self.bytes);
         self.index.push(((ClusterId::default(), event.key), start..self.bytes.len() as u32));
     }
 
