@@ -118,10 +118,8 @@ impl Storm {
             let plurals = plurals.join(", ");
             format!("\n        - {{verbs: [list], apiGroups: [{group}], resources: [{plurals}], clusterScope: true{namespaces}}}")
         });
-        let (name, rules) = (
-            format!("slow-lists-{:08x}", loopguard_core::finding::fnv(user)),
-            rules.collect::<String>(),
-        );
+        let name = format!("slow-lists-{:08x}", loopguard_core::finding::fnv(user));
+        let rules = rules.collect::<String>();
         format!(
             "# This caps the memory that its lists take at once. It does not limit their rate or their
 # size, and the lists that do not fit the queue get a 429.

@@ -1,10 +1,10 @@
 //! The time of day, for the parts that may ask.
 
 use std::time::{Duration, SystemTime};
-use tokio::time::Instant;
 
 use kube::api::ObjectMeta;
 use loopguard_core::time::Time;
+use tokio::time::Instant;
 
 /// How far a clock may be from the API server's. This is more than a request may take, so that a
 /// slow answer is not mistaken for a wrong clock.

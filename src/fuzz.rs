@@ -39,7 +39,8 @@ fn ask(guard: &Guard, hook: Hook, body: &[u8], now: Time) -> Option<Value> {
 
 /// One review a line, all of them four times over.
 fn reviews(input: &[u8]) {
-    let (guard, mut now) = (Guard::new(POLICY.clone(), Mode::Enforce), Time::from_millis(1 << 40));
+    let guard = Guard::new(POLICY.clone(), Mode::Enforce);
+    let mut now = Time::from_millis(1 << 40);
     for body in std::iter::repeat_n(input.split(|&byte| byte == b'\n').take(8), 4).flatten() {
         now = now + SECOND / 10;
         assert!(
@@ -64,7 +65,8 @@ fn annotation(input: &[u8]) {
         .split(|&byte| byte == b'\n')
         .map(serde_json::from_slice::<Option<std::collections::BTreeMap<String, String>>>);
     let (Some(Ok(before)), Some(Ok(after))) = (lines.next(), lines.next()) else { return };
-    let (guard, now) = (Guard::new(POLICY.clone(), Mode::Annotate), Time::from_millis(1 << 40));
+    let guard = Guard::new(POLICY.clone(), Mode::Annotate);
+    let now = Time::from_millis(1 << 40);
     for (version, (user, from, to)) in [("a", "b", "a"), ("b", "a", "b")]
         .repeat(4)
         .into_iter()
@@ -108,9 +110,11 @@ fn annotation(input: &[u8]) {
 fn differ(input: &[u8]) {
     let mut lines = input.split(|&byte| byte == b'\n').map(serde_json::from_slice::<Value>);
     let (Some(Ok(old)), Some(Ok(new))) = (lines.next(), lines.next()) else { return };
-    let (resource, part, keys) = ("widgets.example.com", Subresource::Object, Keys::default());
+    let resource = "widgets.example.com";
+    let subresource = Subresource::Object;
+    let keys = Keys::default();
     let texts = [old, new].map(|spec| json!({"spec": spec}).to_string());
-    let objects = texts.each_ref().map(|text| Object::parse(text, resource, part));
+    let objects = texts.each_ref().map(|text| Object::parse(text, resource, subresource));
     let request = Request::update(ObjectRef::named(resource, "", "n"));
     let objects = objects.each_ref().map(|object| Some(object.as_ref().expect("any JSON is read")));
     let write = Write::of_objects(request, objects, &keys, Time::default());

@@ -1,11 +1,10 @@
 //! CPU, throughput and latency.
 
-use k8s_openapi::api::core::v1::ConfigMap;
 use std::time::{Duration, Instant};
-use testbed::parse;
 
+use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
-use testbed::{Authority, Cluster, Edit, Moment, Review, Webhook};
+use testbed::{Authority, Cluster, Edit, Moment, Review, Webhook, parse};
 
 use crate::{
     kinds,

@@ -1,9 +1,8 @@
 //! What it costs that a review reaches a standby first.
 
 use std::time::{Duration, Instant};
-use testbed::until;
 
-use testbed::{Cluster, Signal};
+use testbed::{Cluster, Signal, until};
 
 use crate::{
     load::{Run, Until, distinct, drive, largest, of_size},

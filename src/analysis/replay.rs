@@ -4,10 +4,10 @@
 //! have come in between, nothing is compared: the history starts again from the object as it is
 //! now.
 
-use itertools::Itertools;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use itertools::Itertools;
 use loopguard_core::{
     change::{
         Content, Keys, ObjectRef, Operation, Orders, Outline, Request, Snapshot, Subresource, Write,
@@ -176,8 +176,9 @@ impl Replay {
         while self.size > self.memory
             && let Some((&oldest, state)) = self.states.peek_lru()
         {
-            self.forgotten +=
-                u64::from(now.since(state.written) < self.gap && !state.snapshot.is_empty());
+            if now.since(state.written) < self.gap && !state.snapshot.is_empty() {
+                self.forgotten += 1;
+            }
             self.take(oldest);
         }
     }

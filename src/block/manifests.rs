@@ -1,8 +1,8 @@
 //! A block as a policy and its binding.
 
-use itertools::Itertools;
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use loopguard_core::{
     change::{Content, Path, split},
     text::{printable, quoted},

@@ -1,8 +1,6 @@
 //! What one block rejects, and those conditions in CEL, the API server's expression language. Every
 //! name goes in as a string literal.
 
-use itertools::Itertools;
-use loopguard_core::text::slug;
 use std::{
     borrow::Cow,
     collections::{BTreeMap, BTreeSet},
@@ -11,10 +9,11 @@ use std::{
 };
 
 use derive_more::Display;
+use itertools::Itertools;
 use loopguard_core::{
     change::{Path, Section, Step},
     finding::{GitOps, fnv},
-    text::{account, listed, printable},
+    text::{account, listed, printable, slug},
     time::Time,
 };
 use serde_json::Value;
@@ -201,7 +200,8 @@ fn value(object: &str, path: Path<'_>) -> String {
 
 /// A path does not tell the number 80 from the string.
 fn has(key: &str, wanted: &str) -> String {
-    let (key, text) = (string(key), string(wanted));
+    let key = string(key);
+    let text = string(wanted);
     match serde_json::from_str::<Value>(wanted) {
         Ok(other) if other.is_boolean() || other.is_i64() || other.is_f64() => {
             format!(" && {key} in item && item[{key}] in [dyn({text}), dyn({other})]")

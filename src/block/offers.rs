@@ -3,12 +3,11 @@
 //! loopguard cannot know which value is right. Unless a person has named a keeper, it offers a
 //! block for every side of a fight, or for none.
 
-use loopguard_core::finding::model::MAX_OTHER_FIELDS;
 use std::collections::{BTreeMap, BTreeSet};
 
 use loopguard_core::{
     change::{Content, Path, Section, service_account},
-    finding::{Choice, Fix, Loop, MAX_FIELDS, Sample, Wrote},
+    finding::{Choice, Fix, Loop, MAX_FIELDS, Sample, Wrote, model::MAX_OTHER_FIELDS},
     text::{account, shell},
 };
 use serde::{Deserialize, Serialize};

@@ -2,10 +2,9 @@
 //! replicas answer to a dry-run write, and what is wrong with them. `doctor` and `status` both show
 //! this.
 
-use anyhow::Result;
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use futures::future::join_all;
 use k8s_openapi::{
     api::{
@@ -197,7 +196,8 @@ fn stranded(name: &str, reply: &CanaryReply) -> Option<Trouble> {
     if !reply.get("holder").is_empty() {
         lease += &format!(", held by {}", reply.get("holder"));
     }
-    let (cause, consequence) = (reason.cause(), reason.consequence());
+    let cause = reason.cause();
+    let consequence = reason.consequence();
     let detail = format!("{name} has no leader: {cause}. So {consequence}. {lease}");
     Some(Trouble::fatal("decider", detail, reason.fix()))
 }
@@ -357,7 +357,8 @@ pub fn stray_keeper(write_loop: &WriteLoop, now: Time) -> Option<Trouble> {
     if !found.is_active() {
         return None;
     }
-    let (name, grouping) = (write_loop.name_any(), found.grouping());
+    let name = write_loop.name_any();
+    let grouping = found.grouping();
     let is_no_side =
         |glob: &_| Keeper::named(glob, NamedBy::Operator, found.shape, &found.sides).is_none();
     let mut named = write_loop.decisions(now).filter_map(|made| write_loop.keeper_of(&made));

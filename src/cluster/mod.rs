@@ -51,7 +51,8 @@ impl Cluster {
 
 /// Says what of a WriteLoop this release cannot read, if anything.
 pub fn unreadable(write_loop: &WriteLoop) -> Option<String> {
-    let (name, path) = (write_loop.name_any(), write_loop.fault()?);
+    let name = write_loop.name_any();
+    let path = write_loop.fault()?;
     Some(format!(
         "{name} has a value in {path} that this release cannot read: \
          see `kubectl get writeloop {name} -o yaml`"

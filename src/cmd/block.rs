@@ -1,8 +1,8 @@
 //! `loopguard block`, and what other commands show of the blocks that are in place.
 
-use anyhow::Result;
 use std::{io::Write, time::Duration};
 
+use anyhow::Result;
 use loopguard_core::text::printable;
 
 use super::{

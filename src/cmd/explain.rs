@@ -1,9 +1,8 @@
 //! `loopguard explain`.
 
-use anyhow::Result;
 use std::cmp::Reverse;
 
-use anyhow::bail;
+use anyhow::{Result, bail};
 use kube::{
     ResourceExt,
     api::{ApiResource, GroupVersionKind},

@@ -1,9 +1,8 @@
 //! `loopguard watch --expect-quiet`, and its answer: a page for people, and JUnit XML for CI systems.
 
-use anyhow::Result;
 use std::{io::Write, path::PathBuf, process::ExitCode, time::Duration};
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use loopguard_core::text::span;
 
 use super::{

@@ -1,9 +1,8 @@
 //! What the commands that talk to a cluster share.
 
-use anyhow::Result;
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::{anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 
 use crate::{block::flag, cluster::Cluster, k8s::login::Login};
 

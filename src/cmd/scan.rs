@@ -1,9 +1,8 @@
 //! `loopguard scan`.
 
-use anyhow::Result;
 use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::ensure;
+use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use loopguard_core::{change::ResourcePattern, time::Time};
 

@@ -1,6 +1,5 @@
 //! `loopguard status`.
 
-use anyhow::Result;
 use std::{
     fmt::Debug,
     io::{IsTerminal, stdout},
@@ -9,7 +8,7 @@ use std::{
 };
 
 use anstream::{AutoStream, ColorChoice};
-use anyhow::bail;
+use anyhow::{Result, bail};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Event;
 use kube::{

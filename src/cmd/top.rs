@@ -3,13 +3,12 @@
 //! The pages that name Secrets answer on loopback only. So a replica in a cluster is reached by a
 //! port-forward, which the API server allows or forbids by the user's own permissions.
 
-use anyhow::Result;
 use std::{
     io::{self, Write},
     time::Duration,
 };
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use axum::{
     body::{Body, Bytes},
     http::{Request, Uri, header},

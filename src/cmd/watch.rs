@@ -1,9 +1,8 @@
 //! `loopguard watch`.
 
-use anyhow::Result;
 use std::{fs::File, io::Write, path::PathBuf, process::ExitCode, time::Duration};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use loopguard_core::{
     change::ResourcePattern,

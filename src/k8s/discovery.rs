@@ -1,12 +1,11 @@
 //! Discovery of the resources that a cluster serves.
 
-use loopguard_core::change::group_of;
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResource, APIResourceList};
 use loopguard_core::{
-    change::{Kind, ResourcePattern, join, split},
+    change::{Kind, ResourcePattern, group_of, join, split},
     text::listed,
 };
 

@@ -1,9 +1,8 @@
 //! Reaching the API server, and saying why not.
 
-use anyhow::Result;
 use std::{path::Path, sync::Arc, time::Duration};
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use kube::{
     Client, Config,
     client::{ConfigExt, middleware::AuthLayer},

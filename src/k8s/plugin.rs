@@ -1,17 +1,16 @@
 //! A kubeconfig's credential plugin, run as kubectl runs it: once, and again when what it gave has
 //! expired or is rejected. kube would run it three times for each client, and renew no certificate.
 
-use anyhow::Result;
-use itertools::Itertools;
 use std::{
     io::{self, ErrorKind, IsTerminal},
     process::{Command, Stdio},
     sync::Arc,
 };
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use axum::http::{Request, Response, StatusCode};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use itertools::Itertools;
 use jiff::Timestamp;
 use kube::{
     Client, Config,
@@ -106,7 +105,8 @@ impl Plugin {
 
 impl PluginRun {
     async fn of(exec: &ExecConfig, config: &Config) -> Result<Self> {
-        let (own, name) = (exec.clone(), exec.command.as_deref().unwrap_or_default());
+        let own = exec.clone();
+        let name = exec.command.as_deref().unwrap_or_default();
         let given = tokio::task::spawn_blocking(move || ask(&own)).await?;
         let given =
             given.with_context(|| format!("the kubeconfig's credential plugin `{name}`"))?;

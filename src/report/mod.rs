@@ -282,8 +282,8 @@ pub fn refusals(found: &Loop) -> Vec<Refusal> {
             && found.object_count <= found.sample_objects.len() as u64
             && found.sample_objects.iter().all(|sample| sample.namespace == **namespace)
     });
-    let (mut all, mut rest) =
-        (Vec::new(), refusal(only, found.totals.would_refuse, found.totals.refused));
+    let mut all = Vec::new();
+    let mut rest = refusal(only, found.totals.would_refuse, found.totals.refused);
     for namespace in found.namespaces() {
         rest.would_refuse = rest.would_refuse.saturating_sub(namespace.would_refuse);
         rest.refused = rest.refused.saturating_sub(namespace.refused);

@@ -320,10 +320,11 @@ fn the_series_of_loops_are_bounded_and_leave_no_loop_out() {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use axum::body::Body;
     use hyper::service::Service;
     use hyper_util::service::TowerToHyperService;
+
+    use super::*;
 
     #[tokio::test]
     async fn pages_that_name_secrets_answer_loopback_peers_only() {

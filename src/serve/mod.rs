@@ -27,7 +27,6 @@ mod shared;
 mod state;
 mod tls;
 
-use anyhow::Result;
 use std::{
     net::SocketAddr,
     path::Path,
@@ -36,7 +35,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, bail};
+use anyhow::{Context, Result, bail};
 use loopguard_core::{
     admission,
     finding::{Transition, TransitionKind},

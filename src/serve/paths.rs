@@ -4,10 +4,9 @@
 //! an install names no path in its webhooks, and a replica fills in a random one, much as
 //! cert-manager fills in `caBundle`. The path is stored nowhere else, and no manifest changes.
 
-use anyhow::Result;
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use anyhow::anyhow;
+use anyhow::{Result, anyhow};
 use futures::{StreamExt, TryStreamExt};
 use kube::{
     Api, Client, ResourceExt,

@@ -273,9 +273,9 @@ impl Outbox {
 #[test]
 fn each_namespace_is_told_once_of_its_own_objects_and_reminded_before_that_expires() {
     use kube::ResourceExt;
+    use loopguard_core::fixtures::fight;
 
     use super::status::Status;
-    use loopguard_core::fixtures::fight;
 
     let write_loop = |namespaces: &[&str], action, minutes: u32| {
         let mut summary = Loop { action, object_count: 9, ..fight(&["x:a", "x:b"]) };
@@ -292,14 +292,15 @@ fn each_namespace_is_told_once_of_its_own_objects_and_reminded_before_that_expir
     let told = |before: &WriteLoop, after: &WriteLoop| {
         let events = between(before, after, "replica", after.updated());
         let words = events.iter().map(|event| {
-            let (namespace, all) =
-                (event.namespace().unwrap(), serde_json::json!(event).to_string());
+            let namespace = event.namespace().unwrap();
+            let all = serde_json::json!(event).to_string();
             assert!(["shop", "web", "zoo"].iter().all(|n| all.contains(n) == (*n == namespace)));
             format!("{namespace} {}", event.reason.as_ref().unwrap().replace("WriteLoop", ""))
         });
         words.collect::<Vec<_>>().join(", ")
     };
-    let (two, three) = (&["shop", "web"][..], &["shop", "web", "zoo"][..]);
+    let two = &["shop", "web"][..];
+    let three = &["shop", "web", "zoo"][..];
     let before = write_loop(two, Action::Reported, 20);
     let expected = "shop Found, web Found";
     assert_eq!(told(&WriteLoop { status: None, ..before.clone() }, &before), expected);

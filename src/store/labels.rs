@@ -54,7 +54,8 @@ impl LabelWatch {
 
     /// Lists anew after each error, since only a list shows that the watch works again.
     async fn follow(&self, client: &Client, guard: &Guard) {
-        let (mut lost, mut has_warned) = (Instant::now(), false);
+        let mut lost = Instant::now();
+        let mut has_warned = false;
         for wait in DefaultBackoff::default() {
             let failure = self.reflect(client, guard).await.err();
             if self.is_up.swap(false, Relaxed) {

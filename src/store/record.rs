@@ -102,8 +102,9 @@ fn continued(mut run: Loop, mut earlier: Loop) -> Loop {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use loopguard_core::fixtures::fight;
+
+    use super::*;
 
     fn run(start: u32, writes: u64) -> Loop {
         let mut run = fight(&["x:a", "x:b"]);

@@ -140,7 +140,8 @@ impl Reporter {
     pub async fn finish(&self) {
         const AT_ONCE: usize = 8;
         let tasks = {
-            let (mut store, now) = (self.store.lock(), self.clock.now());
+            let mut store = self.store.lock();
+            let now = self.clock.now();
             store.sync(&self.guard, now);
             store.last_tasks(now)
         };
@@ -230,7 +231,8 @@ impl Reporter {
     async fn write(&self) {
         loop {
             let task = {
-                let (mut store, now) = (self.store.lock(), self.clock.now());
+                let mut store = self.store.lock();
+                let now = self.clock.now();
                 store.sync(&self.guard, now);
                 store.next_task(now)
             };

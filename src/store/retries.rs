@@ -83,7 +83,8 @@ fn waits_double_up_to_a_limit_and_only_routine_conflicts_are_no_failure() {
         (Failure::Outdated, [0, 0, 2, 4, 8, 16, 30], 5),
         (Failure::Unreachable, [0; 7], 0),
     ] {
-        let (mut retries, now) = (Retries::default(), Time::default());
+        let mut retries = Retries::default();
+        let now = Time::default();
         for (count, wait) in waits.into_iter().enumerate() {
             retries.failed("row".into(), failure, now);
             retries.succeeded("other");

@@ -22,8 +22,7 @@ use loopguard_core::{
 };
 
 use super::{
-    events,
-    events::{Lane, Outbox},
+    events::{self, Lane, Outbox},
     record::LoopRecord,
     resource::{PAUSED, Spec, WriteLoop},
     retries::{Failure, Retries},
@@ -328,7 +327,8 @@ impl Store {
         if write_loop.has_unreadable_spec() {
             return None;
         }
-        let (stored, age) = (write_loop.summary(), now.since(write_loop.updated()));
+        let stored = write_loop.summary();
+        let age = now.since(write_loop.updated());
         let write = |urgency, summary: &Loop| {
             Some((urgency, write_loop.updated(), self.update(write_loop, summary.clone(), now)))
         };

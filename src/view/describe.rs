@@ -110,7 +110,8 @@ pub fn shape(found: &Loop) -> String {
 }
 
 pub fn facts(page: &mut Page, found: &Loop) {
-    let (rates, totals) = (&found.rates, &found.totals);
+    let rates = &found.rates;
+    let totals = &found.totals;
     let volume = (rates.bytes_per_minute > 0)
         .then(|| format!("; {} a minute", bytes(rates.bytes_per_minute)));
     let mode =

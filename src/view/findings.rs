@@ -1,9 +1,9 @@
 //! The top of a report: its verdict, what was found, and what to do about it.
 
-use itertools::Itertools;
 use std::{collections::BTreeSet, time::Duration};
 
 use anstyle::Style;
+use itertools::Itertools;
 use loopguard_core::{
     finding::{Fix, Loop, Workloads},
     text::{account, counted, listed, percent, rate, shell, span},
@@ -466,7 +466,8 @@ fn audience(page: &mut Page, found: &Loop, cluster: Option<&str>, report: &Repor
         .filter(|reader| reader.hears.contains(&found.name))
         .map(|reader| account(&reader.user).to_owned());
     let followers = readers().filter_map(|reader| {
-        let (Reader { user, pods, .. }, lists) = (&**reader, reader.follows.get(&found.name)?);
+        let Reader { user, pods, .. } = &**reader;
+        let lists = reader.follows.get(&found.name)?;
         let pods = Workloads::default().describe(user, pods).map(|pods| format!(" from {pods}"));
         Some(format!("{} ({lists} lists{})", account(user), pods.unwrap_or_default()))
     });

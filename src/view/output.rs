@@ -1,8 +1,8 @@
 //! Writing to a terminal or a pipe.
 
-use anyhow::Result;
 use std::io::{self, Write};
 
+use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use loopguard_core::text::printable;
 use serde::Serialize;

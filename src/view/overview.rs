@@ -1,8 +1,8 @@
 //! The rest of a report: the traffic of the log or the cluster, and what could not be seen.
 
-use itertools::Itertools;
 use std::time::Duration;
 
+use itertools::Itertools;
 use loopguard_core::{
     finding::Sample,
     text::{account, counted, first_few, listed, percent, rate, span},
@@ -229,10 +229,8 @@ fn bursts_and_leases(page: &mut Page, report: &Report) {
     if !report.leases.is_empty() {
         page.heading("Leader-election renewals that failed or were slow");
         let rows = report.leases.iter().take(ROWS).map(|lease| {
-            let (codes, slowest) = (
-                listed(lease.codes.iter().map(u16::to_string)),
-                span(Duration::from_millis(lease.slowest_ms)),
-            );
+            let codes = listed(lease.codes.iter().map(u16::to_string));
+            let slowest = span(Duration::from_millis(lease.slowest_ms));
             [
                 placed(lease, &format!("{}/{}", lease.namespace, lease.name), report),
                 account(&lease.user).into(),
@@ -247,7 +245,8 @@ fn bursts_and_leases(page: &mut Page, report: &Report) {
 }
 
 fn limits(page: &mut Page, report: &Report) {
-    let (log, visible) = (&report.log, report.visible);
+    let log = &report.log;
+    let visible = report.visible;
     page.heading("This log");
     page.line(&format!(
         "  {}, with {} and {} that failed.",

@@ -1,8 +1,8 @@
 //! The answer of the quiet check, for people.
 
-use itertools::Itertools;
 use std::time::Duration;
 
+use itertools::Itertools;
 use loopguard_core::{
     finding::{
         Difference, Sample,

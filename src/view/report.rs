@@ -184,7 +184,8 @@ fn contexts_side_by_side(page: &mut Page, report: &ReadinessReport) {
 
 /// What the guard could not see, and what it has been told not to do.
 fn limits(page: &mut Page, cluster: &ClusterReport, report: &ReadinessReport, details: bool) {
-    let (context, lasted) = (&cluster.context, span(report.until.since(report.since)));
+    let context = &cluster.context;
+    let lasted = span(report.until.since(report.since));
     let end = if details { format!(", up to {}", report.until) } else { String::new() };
     let covers = format!("This looks back {lasted} in the context {context}{end}.");
     page.line(
@@ -222,7 +223,8 @@ fn in_short(page: &mut Page, cluster: &ClusterReport) {
     }
     for found in others {
         let is_open = cluster.unsettled.iter().any(|unsettled| unsettled.name == found.name);
-        let (name, state) = (&found.name, if is_open { ", to decide" } else { "" });
+        let name = &found.name;
+        let state = if is_open { ", to decide" } else { "" };
         page.line(&format!(
             "  {name}{state}: {}. {}",
             found.short_headline(),

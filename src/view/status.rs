@@ -1,14 +1,14 @@
 //! The page of `status`.
 
-use super::{describe::cell, page::terminal::WIDTH};
 use loopguard_core::{
     finding::{Action, Loop, Party, keep_command},
     text::{clipped, counted, listed, printable, rate, short_accounts, span},
 };
 
 use super::{
+    describe::cell,
     output::{DIM, Page, WARN},
-    page::terminal::Grid,
+    page::terminal::{Grid, WIDTH},
 };
 use crate::{
     cluster::listing::{Health, Listing, ListingSource},
@@ -198,7 +198,8 @@ impl Listing {
     /// Whose writes are rejected or would be, and how many have been, without a full stop.
     fn refusals(&self, found: &Loop) -> Option<String> {
         let (refused, would_refuse) = self.counts(found);
-        let (is_ended, writes) = (!found.is_active(), |count| counted(count, "write"));
+        let is_ended = !found.is_active();
+        let writes = |count| counted(count, "write");
         let (lead, count) = match found.action {
             _ if is_ended && refused > 0 => return Some(format!("It refused {}", writes(refused))),
             _ if is_ended && would_refuse > 0 => {

@@ -1,9 +1,9 @@
 //! Starting, reloading the policy, and stopping.
 
-use crate::printed;
 use testbed::{Process, Scratch, Signal, assert_has, eventually, free_port, stdout, until};
 
 use super::*;
+use crate::printed;
 
 /// Waits until `count` reloads of the policy have had this result.
 async fn reloads(guard: &Guard, result: &str, count: u32) {

@@ -46,7 +46,8 @@ pub fn request(resource: &str) -> Request<'_> {
 
 /// The changed fields, which objects and their snapshots must agree on.
 pub fn changed(subresource: Subresource, old: &Value, new: &Value) -> Vec<String> {
-    let (keys, request) = (Keys::seeded(1), Request { subresource, ..request(RESOURCE) });
+    let keys = Keys::seeded(1);
+    let request = Request { subresource, ..request(RESOURCE) };
     let texts = [old, new].map(Value::to_string);
     let objects = texts.each_ref().map(|text| Object::parse(text, RESOURCE, subresource).unwrap());
     let bytes = objects

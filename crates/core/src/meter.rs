@@ -339,7 +339,8 @@ mod tests {
 
     #[test]
     fn a_meter_shows_no_more_of_a_burst_than_there_was() {
-        let (mut meter, mut shown) = (Meter::default(), 0.0);
+        let mut meter = Meter::default();
+        let mut shown = 0.0;
         for (second, now) in times(3000, 1000).enumerate() {
             if second % 300 == 0 {
                 (0..8).for_each(|_| meter.add(now));

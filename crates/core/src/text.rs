@@ -1,12 +1,13 @@
 //! Other people's text, and our own figures, made fit to print.
 
-use itertools::Itertools;
 use std::{
     borrow::Cow,
     collections::BTreeSet,
     fmt::{self, Display, Write},
     time::Duration,
 };
+
+use itertools::Itertools;
 
 /// Characters that move the cursor, break the line, reorder text or hide.
 fn is_unprintable(c: char) -> bool {

@@ -112,7 +112,9 @@ impl Lists {
         };
         *count += 1;
         let is_again = self.span.count > 0 && now.since(self.span.last) < RELIST_INTERVAL;
-        self.counts.again += u64::from(is_again && !is_first);
+        if is_again && !is_first {
+            self.counts.again += 1;
+        }
         self.span.add(now);
         // A list that is denied, or of a resource that does not exist, reads nothing.
         if !is_first && ![401, 403, 404].contains(&event.code) {

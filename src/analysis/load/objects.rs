@@ -1,11 +1,10 @@
 //! Every written object with its writers, so that a loop that fits no rule is still in sight.
 
-use super::requests::Tally;
-use itertools::Itertools;
 use std::{cmp::Reverse, collections::BTreeMap, rc::Rc};
 
 use derive_more::AddAssign;
 use foldhash::HashMap;
+use itertools::Itertools;
 use loopguard_core::{
     change::{Keys, Operation, Request, Subresource},
     finding::{MAX_SIDES, Sample},
@@ -14,7 +13,10 @@ use loopguard_core::{
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::failures::{ObjectFailures, UserFailures};
+use super::{
+    failures::{ObjectFailures, UserFailures},
+    requests::Tally,
+};
 use crate::analysis::tables::{Names, make_room};
 
 #[derive(Debug, Serialize, Deserialize)]

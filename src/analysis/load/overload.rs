@@ -1,9 +1,9 @@
 //! Load that is no loop and no list: a storm of GETs, a large object that keeps being rewritten,
 //! and objects that keep being created and are not deleted.
 
-use itertools::Itertools;
 use std::time::Duration;
 
+use itertools::Itertools;
 use loopguard_core::{
     change::{Keys, ObjectRef, Operation, Request, Writer, WriterId},
     finding::{Loop, Party, Sample},

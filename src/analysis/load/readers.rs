@@ -3,8 +3,6 @@
 //! In a fast loop every list comes soon after some write. So a reader *follows* a writer only if
 //! its lists are immediate replies that chance and a timer of its own do not explain.
 
-use derive_more::AddAssign;
-use itertools::Itertools;
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet, BinaryHeap},
@@ -12,7 +10,9 @@ use std::{
     time::Duration,
 };
 
+use derive_more::AddAssign;
 use foldhash::HashMap;
+use itertools::Itertools;
 use loopguard_core::{
     change::Keys,
     finding::{Loop, keep_smallest},

@@ -3,10 +3,7 @@ use std::convert::Infallible;
 use axum::{Router, body::Body, http::Uri, routing::get};
 use futures::{StreamExt, stream};
 use loopguard_core::{
-    change::{
-        Operation,
-        Operation::{Create, Delete, Update},
-    },
+    change::Operation::{self, Create, Delete, Update},
     finding::Difference,
     policy::Policy,
     time::{MINUTE, SECOND, Time},

@@ -1,8 +1,8 @@
 //! Records the writes that count, and describes the objects that were still written too late.
 
-use itertools::Itertools;
 use std::{cmp::Reverse, collections::BTreeMap};
 
+use itertools::Itertools;
 use loopguard_core::{
     change::{Change, Effect, Object, Operation, Path, Section, WORKLOADS, Write, split},
     finding::{Difference, Loop, cause::Writers},

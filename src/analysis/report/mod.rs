@@ -4,10 +4,10 @@ pub mod found;
 pub mod live;
 pub mod saved;
 
-use itertools::Itertools;
 use std::{cmp::Reverse, time::Duration};
 
 use derive_more::Deref;
+use itertools::Itertools;
 use loopguard_core::{
     policy::Thresholds,
     text::{counted, sorted_set},
@@ -199,7 +199,8 @@ impl Report {
         let from = Some(seen.span.first).filter(|_| seen.span.count > 0);
         let to = from.and(Some(seen.span.last));
         let clusters = seen.clusters.values().cloned().sorted().collect();
-        let (events, skipped_by_cause) = (seen.events, seen.skipped.clone());
+        let events = seen.events;
+        let skipped_by_cause = seen.skipped.clone();
         Self {
             visible: seen.visible,
             log: Log { events, skipped_by_cause, clusters, from, to, ..Log::default() },
@@ -214,13 +215,18 @@ impl Report {
     }
 
     pub(super) fn count_write(&mut self, event: &AuditEvent<'_>) {
-        let (step, is_stored) = (self.step(event), event.is_stored_write());
-        self.chart.writes[step] += u64::from(is_stored);
-        self.log.writes += u64::from(is_stored);
-        self.log.updates_without_body +=
-            u64::from(is_stored && event.verb == Verb::Update && event.body.is_none());
-        self.log.failed_writes += u64::from(event.failed());
-        self.log.skipped_by_cause.add(Skip::Unanswered, u64::from(event.code == 0));
+        let step = self.step(event);
+        if event.is_stored_write() {
+            self.chart.writes[step] += 1;
+            self.log.writes += 1;
+            if event.verb == Verb::Update && event.body.is_none() {
+                self.log.updates_without_body += 1;
+            }
+        } else if event.failed() {
+            self.log.failed_writes += 1;
+        } else if event.code == 0 {
+            self.log.skipped_by_cause.add(Skip::Unanswered, 1);
+        }
     }
 
     pub(super) fn count_list(&mut self, event: &AuditEvent<'_>) {
@@ -275,7 +281,8 @@ impl Report {
 
     /// Why a log is too little to show a loop, if it is.
     fn lack(&self, scope: &ScanScope, thresholds: &Thresholds) -> Option<String> {
-        let (log, lasted) = (&self.log, self.log.span());
+        let log = &self.log;
+        let lasted = self.log.span();
         if log.writes + log.failed_writes == 0 {
             let words = match (scope.is_narrowed(), log.from) {
                 (true, None) => "Nothing in this log matches the flags that narrow it.",

@@ -1,9 +1,8 @@
 //! The file of `watch --save`. It holds the report, which has no value and no hash of one.
 
-use anyhow::Result;
 use std::{fs, io::Read, path::Path};
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use indicatif::ProgressBar;
 use serde::Serialize;
 

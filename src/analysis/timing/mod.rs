@@ -284,7 +284,8 @@ impl RevisionMatcher {
             && let Some(update) = updates.pop(&keys.long((event.namespace, name)))
             && event.time().since(update.time) < MINUTE
         {
-            let (pod, manager) = (update.pod.as_deref(), update.manager.as_deref());
+            let pod = update.pod.as_deref();
+            let manager = update.manager.as_deref();
             let request = Request {
                 operation: Operation::Update,
                 object: ObjectRef { resource: &update.resource, name, ..request.object },

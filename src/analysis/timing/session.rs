@@ -67,8 +67,11 @@ pub struct Order {
 
 impl Order {
     fn add(&mut self, is_same_writer: bool, has_written: bool) {
-        self.doubles += u32::from(is_same_writer);
-        self.returns += u32::from(!is_same_writer && has_written);
+        if is_same_writer {
+            self.doubles += 1;
+        } else if has_written {
+            self.returns += 1;
+        }
     }
 }
 
@@ -211,9 +214,15 @@ impl Session {
                 let is_immediate =
                     before.is_some_and(|b| lag * IMMEDIATE_RATIO <= last.time.since(b.time));
                 let counts = self.counts(write);
-                counts.prompt += u32::from(lag <= ANSWER);
-                counts.immediate += u32::from(is_immediate);
-                counts.answers += u32::from(lag <= ANSWER && is_immediate);
+                if lag <= ANSWER {
+                    counts.prompt += 1;
+                }
+                if is_immediate {
+                    counts.immediate += 1;
+                }
+                if lag <= ANSWER && is_immediate {
+                    counts.answers += 1;
+                }
             }
         }
         self.counts(write).writes += 1;

@@ -19,16 +19,15 @@ use loopguard_core::{
 use super::{
     gaps::Polled,
     listers::{Age, Listers},
-    naming,
-    naming::{MatchedRequest, RequestMatcher, SampledRequest},
+    naming::{self, MatchedRequest, RequestMatcher, SampledRequest},
 };
 use crate::{
     analysis::{
-        history,
-        history::{EventReader, MAX_OBJECTS, Manager, ObservedObjects, Undecided, Visibility},
-        load,
+        history::{
+            self, EventReader, MAX_OBJECTS, Manager, ObservedObjects, Undecided, Visibility,
+        },
         load::{
-            WrittenObjects,
+            self, WrittenObjects,
             overload::{OverloadKind, Overloads},
             requests::Tally,
         },

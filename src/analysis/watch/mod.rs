@@ -10,7 +10,6 @@ mod naming;
 #[cfg(test)]
 pub mod tests;
 
-use anyhow::Result;
 use std::{
     collections::{BTreeMap, BTreeSet},
     num::NonZeroU64,
@@ -18,7 +17,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::bail;
+use anyhow::{Result, bail};
 use loopguard_core::{
     change::{ResourcePattern, WORKLOADS},
     finding::Sample,

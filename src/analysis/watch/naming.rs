@@ -4,7 +4,6 @@
 //! The next event of a sampled object is most often that account's, though not if its write failed.
 //! So one match proves little, and many are counted.
 
-use itertools::Itertools;
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, VecDeque},
@@ -13,6 +12,7 @@ use std::{
 };
 
 use foldhash::HashMap;
+use itertools::Itertools;
 use loopguard_core::{
     change::{FieldId, ObjectRef},
     finding::{Action, Chain, Loop, Party, Shape, Side},

@@ -8,8 +8,7 @@ use loopguard_core::{
 use parking_lot::Mutex;
 
 use super::{
-    event,
-    event::{AuditEvent, Mutation, Stage, stable_hash},
+    event::{self, AuditEvent, Mutation, Stage, stable_hash},
     json::Raw,
     seen::{ClusterId, Error, LogFacts, ScanScope, Skip},
     sort::{Batch, Sorter},

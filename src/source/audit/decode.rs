@@ -8,8 +8,7 @@ use super::{
     collect::Collector,
     event::{AuditEvent, Key, Query, Stage, Start, is_lock, stable_hash},
     json::{Raw, pick},
-    record,
-    record::{AuditRecord, EventFormat, Member, Remark},
+    record::{AuditRecord, EventFormat, Member, Remark, mutating_webhook},
     seen::Skip,
 };
 use crate::source::{FEW_ITEMS, Verb};
@@ -117,7 +116,7 @@ fn api_server(record: &AuditRecord<'_>, collector: &mut Collector<'_>) -> Result
     };
     let annotations = get(Member::Annotations).unquoted();
     let remark = Remark::find(&annotations, complaint);
-    let webhook = if verb == Verb::Update { record::find(&annotations) } else { None };
+    let webhook = if verb == Verb::Update { mutating_webhook(&annotations) } else { None };
     let has_selector = query.has_selector || !target.name.is_empty();
     let event = AuditEvent {
         subresource,
@@ -181,7 +180,7 @@ fn cloud_logging(record: &AuditRecord<'_>, collector: &mut Collector<'_>) -> Res
     let is_open = verb == Verb::Watch && last.0 != b"true";
     let [dry_run] = parts(&labels, ["command.gke.io/dryRun"])?;
     let remark = Remark::find(&labels, complaint);
-    let webhook = if verb == Verb::Update { record::find(&labels) } else { None };
+    let webhook = if verb == Verb::Update { mutating_webhook(&labels) } else { None };
     let stage = if is_open { Stage::Started } else { Stage::Complete };
     let has_selector = !target.name.is_empty();
     let query = Query { dry_run: !dry_run.is_absent(), has_selector, ..Query::default() };
@@ -309,7 +308,8 @@ impl<'a> RequestTarget<'a> {
         };
         let [plural, name, subresource] =
             [0, 1, 2].map(|at| Cow::from(rest.get(at).copied().unwrap_or_default()));
-        let (group, namespace) = (group.into(), namespace.into());
+        let group = group.into();
+        let namespace = namespace.into();
         Self { group, plural, subresource, namespace, name, version: None }.scoped()
     }
 
@@ -341,7 +341,8 @@ impl<'a> RequestTarget<'a> {
 
 /// What `uri` asks of a request with this verb, and the field manager that it names.
 pub fn query(uri: &str, verb: Verb) -> (Query, Option<Cow<'_, str>>) {
-    let (mut query, mut manager) = (Query::default(), None);
+    let mut query = Query::default();
+    let mut manager = None;
     let mut version = "";
     let mut initial_events = None;
     let mut asks_for_a_few = false;

@@ -299,7 +299,9 @@ impl<'i, 'r> JsonStream<'i, 'r> {
     #[inline]
     pub fn take(&mut self, byte: u8) -> bool {
         let is_next = self.peek() == Some(byte);
-        self.at += usize::from(is_next);
+        if is_next {
+            self.at += 1;
+        }
         is_next
     }
 
@@ -376,8 +378,9 @@ impl<'i, 'r> JsonStream<'i, 'r> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use serde_json::json;
+
+    use super::*;
 
     #[test]
     fn a_value_ends_where_a_parser_says_and_no_start_of_it_does() {
@@ -387,7 +390,8 @@ mod tests {
             let text: String = (0..rng.usize(..30)).filter_map(|_| rng.choice(&letters)).collect();
             for value in [json!(text), json!({&text: [text, 1.5, {"b": null}]})] {
                 let written = format!("{value:#}, 1");
-                let (bytes, end) = (written.as_bytes(), written.len() - 3);
+                let bytes = written.as_bytes();
+                let end = written.len() - 3;
                 assert_eq!(value_end(bytes, 0, Layout::Indented), Ok(end), "{written}");
                 for cut in 0..end {
                     let start = value_end(&bytes[..cut], 0, Layout::Indented);

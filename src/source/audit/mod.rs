@@ -10,7 +10,6 @@ pub mod sort;
 pub mod table;
 mod walk;
 
-use loopguard_core::policy::Policy;
 use std::{
     fs::{self, File},
     io::{self, BufRead, BufReader, Cursor, Read},
@@ -22,7 +21,10 @@ use std::{
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 use indicatif::ProgressBar;
-use loopguard_core::change::{Keys, Orders};
+use loopguard_core::{
+    change::{Keys, Orders},
+    policy::Policy,
+};
 use parking_lot::Mutex;
 
 pub use self::collect::FirstPass;

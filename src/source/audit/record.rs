@@ -1,9 +1,9 @@
 //! The members of an object that may tell of an audit event, under every name that exports use, and
 //! what a guard, a block or a mutating webhook noted in it. No patch's value is kept.
 
-use itertools::Itertools;
 use std::{borrow::Cow, sync::LazyLock};
 
+use itertools::Itertools;
 use json_patch::jsonptr::Pointer;
 use loopguard_core::{
     change::{Path, Section, Step},
@@ -227,7 +227,7 @@ const PATCHES: &str = "patch.webhook.admission.k8s.io/";
 const MAX_FIELDS: usize = 4;
 const MAX_NAME: usize = 400;
 
-static FINDER: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(CALLS));
+static CALLS_KEY: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(CALLS));
 
 #[derive(Deserialize)]
 struct PatchStep {
@@ -235,9 +235,10 @@ struct PatchStep {
 }
 
 /// The first [`Webhook`] that changed the object, as the JSON of a [`Mutation`].
-pub fn find(annotations: &[u8]) -> Option<String> {
-    FINDER.find(annotations)?;
-    let (mut calls, mut patches) = (Vec::new(), Vec::new());
+pub fn mutating_webhook(annotations: &[u8]) -> Option<String> {
+    CALLS_KEY.find(annotations)?;
+    let mut calls = Vec::new();
+    let mut patches = Vec::new();
     members(annotations, |key, value| {
         calls.extend(key.strip_prefix(CALLS.as_bytes()).map(|call| (call, value)));
         patches.extend(key.strip_prefix(PATCHES.as_bytes()).map(|call| (call, value)));

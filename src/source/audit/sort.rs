@@ -2,8 +2,7 @@
 
 use std::{
     fs::File,
-    io,
-    io::{BufRead, BufReader, BufWriter, Read, Seek, Write},
+    io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write},
     ops::Range,
 };
 
@@ -168,7 +167,8 @@ fn next_record(run: &mut BufReader<File>) -> io::Result<Option<(ClusterId, Key, 
     if run.fill_buf()?.is_empty() {
         return Ok(None);
     }
-    let (mut cluster, mut length) = ([0; 8], [0; 4]);
+    let mut cluster = [0; 8];
+    let mut length = [0; 4];
     run.read_exact(&mut cluster)?;
     run.read_exact(&mut length)?;
     let mut record = vec![0; u32::from_le_bytes(length) as usize];

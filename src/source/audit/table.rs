@@ -61,7 +61,9 @@ pub fn csv(input: impl Read, delimiter: u8, collector: &mut Collector<'_>) -> io
     let mut format = csv::ReaderBuilder::new();
     format.delimiter(delimiter).has_headers(false).flexible(true);
     let mut reader = format.from_reader(input.take(MAX_EVENT as u64));
-    let (mut row, mut header, mut has_data) = (csv::ByteRecord::new(), Vec::new(), false);
+    let mut row = csv::ByteRecord::new();
+    let mut header = Vec::new();
+    let mut has_data = false;
     while !collector.has_failed() && reader.read_byte_record(&mut row).map_err(into_io)? {
         if reader.get_ref().limit() == 0 {
             return Err(io::Error::other("a row has no end: is a quote missing?"));
@@ -104,7 +106,9 @@ fn into_io(error: csv::Error) -> io::Error {
 
 /// Each document is parsed alone, so that a damaged one costs only itself.
 pub fn yaml(input: impl Read, collector: &mut Collector<'_>) -> io::Result<()> {
-    let (mut input, mut document, mut line) = (BufReader::new(input), Vec::new(), Vec::new());
+    let mut input = BufReader::new(input);
+    let mut document = Vec::new();
+    let mut line = Vec::new();
     while !collector.has_failed() {
         line.clear();
         let read = input.by_ref().take(MAX_EVENT as u64).read_until(b'\n', &mut line);

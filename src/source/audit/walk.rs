@@ -4,13 +4,13 @@
 //! any other object, array or string is searched for one. No byte is read again after damage, so
 //! the time is linear in the text.
 
-use super::decode::decode;
 use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
 
 use super::{
     collect::Collector,
+    decode::decode,
     json::{Damage, JsonStream, Layout, Raw},
     record::{Member, Places},
     seen::Skip,
@@ -121,7 +121,8 @@ struct EventSearch<'w, 'i, 'r, 'c> {
 
 impl EventSearch<'_, '_, '_, '_> {
     fn lines(&mut self, depth: u8, until: ReadUntil) -> EventsFound {
-        let (mut all, mut line) = (EventsFound::default(), LineState::Blank);
+        let mut all = EventsFound::default();
+        let mut line = LineState::Blank;
         while let Some(byte) = self.stream.peek() {
             let starts_value = match (byte, self.stream.ahead(3)) {
                 (b'{', [_] | [_, b'"' | b'}' | b' ' | b'\t' | b'\r' | b'\n', ..]) => true,
@@ -152,14 +153,18 @@ impl EventSearch<'_, '_, '_, '_> {
                 // `aws logs tail --format json` puts each event's prefix on a line of its own.
                 (b'\n', LineState::Text, [b'{', b'\n' | b'\r']) => LineState::Blank,
                 (b'\n', line, _) => {
-                    all.foreign += u64::from(line == LineState::Text);
+                    if line == LineState::Text {
+                        all.foreign += 1;
+                    }
                     LineState::Blank
                 }
                 (_, LineState::Blank, _) if byte.is_ascii_alphanumeric() => LineState::Text,
                 (_, line, _) => line,
             };
         }
-        all.foreign += u64::from(line == LineState::Text);
+        if line == LineState::Text {
+            all.foreign += 1;
+        }
         all
     }
 
@@ -209,7 +214,8 @@ impl EventSearch<'_, '_, '_, '_> {
                 });
                 if let Some(text) = quoted.and_then(Raw::text) {
                     let stream = &mut JsonStream::new(text.into_owned().into_bytes(), None);
-                    let (collector, quotings) = (&mut *self.collector, self.quotings + 1);
+                    let collector = &mut *self.collector;
+                    let quotings = self.quotings + 1;
                     let mut inner = EventSearch { stream, collector, quotings, open_lines: 0 };
                     *content = inner.lines(depth, ReadUntil::End);
                 }
@@ -230,13 +236,17 @@ impl EventSearch<'_, '_, '_, '_> {
             if is_line && self.open_lines > 0 {
                 return Err(Damage::Cut);
             }
-            self.open_lines += u64::from(is_line);
+            if is_line {
+                self.open_lines += 1;
+            }
             let mut item = EventsFound::default();
             let result = self.value(depth, Layout::OneLine, true, &mut item);
             let is_record = !is_row && matches!(first, Some(b'{' | b'[' | b'"'));
             content.add_item(&item, result.is_ok() && is_record);
             result?;
-            self.open_lines -= u64::from(is_line);
+            if is_line {
+                self.open_lines -= 1;
+            }
             self.collector.on_item(start);
             self.separator(b']')?;
         }
@@ -254,7 +264,8 @@ impl EventSearch<'_, '_, '_, '_> {
     }
 
     fn object(&mut self, depth: u8, content: &mut EventsFound) -> Result<(), Damage> {
-        let (start, mut places) = (self.collector.mark(), Places::default());
+        let start = self.collector.mark();
+        let mut places = Places::default();
         let offset = self.stream.offset();
         self.stream.skip(1);
         let mut is_indented = self.stream.skip_space();

@@ -10,10 +10,9 @@ pub mod observation;
 pub mod requests;
 pub mod servers;
 
-use anyhow::Result;
 use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, Result, bail};
 use loopguard_core::{
     change::{Content, Operation},
     finding::Sample,

@@ -60,7 +60,8 @@ impl Table {
 
 /// The parts of prose, each with whether it is one of our commands, which come in backticks.
 pub fn commands(text: &str) -> Vec<(&str, bool)> {
-    let (mut parts, mut rest) = (Vec::new(), text);
+    let mut parts = Vec::new();
+    let mut rest = text;
     while let Some(start) =
         ["`loopguard ", "`kubectl "].iter().filter_map(|start| rest.find(start)).min()
         && let Some((command, after)) = rest[start + 1..].split_once('`')
@@ -100,8 +101,8 @@ impl Chart {
     /// The chart as rows of block characters.
     pub(super) fn in_blocks(&self) -> Vec<Vec<String>> {
         let row = |(label, counts): &(&str, Vec<u64>)| {
-            let (blocks, peak) =
-                (['.', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'], peak(counts).max(1));
+            let blocks = ['.', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+            let peak = peak(counts).max(1);
             let bars = counts.iter().map(|count| blocks[(count * 8).div_ceil(peak) as usize]);
             vec![(*label).into(), bars.collect(), self.peak_rate(counts)]
         };

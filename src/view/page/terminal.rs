@@ -65,7 +65,9 @@ fn width(text: &str) -> usize {
 /// The pieces between which a line may break: after spaces, and after a comma. A command in
 /// backticks is one piece, and so is a name with its count in brackets.
 fn words(text: &str) -> Box<dyn Iterator<Item = Word<'_>> + '_> {
-    let (mut words, mut start, mut quoted_until) = (Vec::new(), 0, 0);
+    let mut words = Vec::new();
+    let mut start = 0;
+    let mut quoted_until = 0;
     for (at, c) in text.char_indices() {
         if at < quoted_until {
             continue;
@@ -107,7 +109,8 @@ impl Grid {
     /// The lines of each row. Cells wrap at their spaces. The first cell of a row that `may_stack`
     /// takes a line to itself where that saves lines, or saves cutting a word.
     pub fn lines(&self, room: usize, may_stack: bool) -> Vec<Vec<String>> {
-        let (natural, words) = (self.measure(width), self.measure(longest_word));
+        let natural = self.measure(width);
+        let words = self.measure(longest_word);
         let needed = |widths: &[usize], gap: usize| {
             widths.iter().sum::<usize>() + gap * widths.len().saturating_sub(1)
         };

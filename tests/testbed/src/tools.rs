@@ -1,9 +1,11 @@
 //! The pinned programs, as `tool.sh` and `venv.sh` find or fetch them.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
-use std::process::Command;
-use std::sync::{Mutex, PoisonError};
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    process::Command,
+    sync::{Mutex, PoisonError},
+};
 
 /// The top of the source tree.
 pub const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");

@@ -1,16 +1,17 @@
 //! Registering a server on loopback as an admission webhook.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use k8s_openapi::api::admissionregistration::v1::{
-    MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
+use k8s_openapi::api::{
+    admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
+    core::v1::ServiceAccount,
 };
-use k8s_openapi::api::core::v1::ServiceAccount;
-use kube::Api;
-use kube::api::{DeleteParams, PostParams};
+use kube::{
+    Api,
+    api::{DeleteParams, PostParams},
+};
 use serde_json::{Value, json};
 
-use crate::cluster::put;
-use crate::{Cluster, parse, until};
+use crate::{Cluster, cluster::put, parse, until};
 
 /// Where the API server sends its reviews. The server's certificate must come from
 /// [`Cluster::authority`].

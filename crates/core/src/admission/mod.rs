@@ -196,8 +196,8 @@ impl<'a> Response<'a> {
     pub fn judged(uid: &'a str, verdict: &'a Verdict) -> Self {
         let mut response = Self::allow(uid);
         let Some(cause) = &verdict.cause else { return response };
-        let (refused, would_refuse) =
-            (verdict.outcome == Outcome::Refused, verdict.outcome == Outcome::WouldRefuse);
+        let refused = verdict.outcome == Outcome::Refused;
+        let would_refuse = verdict.outcome == Outcome::WouldRefuse;
         let message = match cause {
             Cause::Loop(notice) if refused => notice.refusal(),
             Cause::Loop(notice) => notice.remark(would_refuse),

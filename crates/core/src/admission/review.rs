@@ -184,7 +184,8 @@ impl<'a> AdmissionReview<'a> {
 
     /// `None` for an action, such as a connection or an eviction.
     pub fn request(&self) -> Result<Option<Request<'_>>, Error> {
-        let (heading, resource) = (&self.heading, &*self.resource);
+        let heading = &self.heading;
+        let resource = &*self.resource;
         let operation = heading.operation.as_deref().ok_or(Error::Missing("request.operation"))?;
         let (operation, subresource) = match (operation, heading.subresource()) {
             ("CREATE", Some(subresource)) => (Operation::Create, subresource),
@@ -203,8 +204,8 @@ impl<'a> AdmissionReview<'a> {
         let subject = self.old_object.as_ref().or(self.object.as_ref());
         let name =
             heading.name.as_deref().filter(|name| !name.is_empty()).or(subject.map(Object::name));
-        let (namespace, name) =
-            (heading.namespace.as_deref().unwrap_or_default(), name.unwrap_or_default());
+        let namespace = heading.namespace.as_deref().unwrap_or_default();
+        let name = name.unwrap_or_default();
         let uid = subject.map_or("", Object::uid);
         let names = [resource, namespace, name, uid, user.name]
             .into_iter()

@@ -69,7 +69,8 @@ impl<'a> Document<'a> {
 
     /// `None` if `json` is no map.
     fn map<'s>(&self, json: &'s str) -> Option<JsonMap<'s>> {
-        let (mut children, mut members) = (self.slicer.children(json), Vec::new());
+        let mut children = self.slicer.children(json);
+        let mut members = Vec::new();
         json.starts_with('{').then_some(())?;
         while let Some((key, value)) = children.next().zip(children.next()) {
             members.push((serde_json::from_str(key).ok()?, value));

@@ -13,10 +13,7 @@ use super::{
     request::{Keys, Subresource},
     template::Template,
 };
-use crate::{
-    json,
-    json::{JsonFault, JsonReader, JsonText, Members},
-};
+use crate::json::{self, JsonFault, JsonReader, JsonText, Members};
 
 /// A map of strings.
 type StringMap<'a> = json::Entries<'a, JsonText<'a>>;

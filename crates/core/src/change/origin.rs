@@ -123,7 +123,8 @@ fn application<'a>(
     is_by_argo: impl Fn(Path<'_>) -> Option<bool>,
 ) -> Option<OriginRef<'a>> {
     let labelled = |key| {
-        let (app, path) = (text(Section::Labels, key)?, Path { section: Section::Labels, key });
+        let app = text(Section::Labels, key)?;
+        let path = Path { section: Section::Labels, key };
         if is_by_argo(path).unwrap_or(key == ARGO_INSTANCE) { Some(app) } else { None }
     };
     let app = match text(Section::Annotations, TRACKING_ID) {
@@ -269,7 +270,8 @@ mod tests {
             "kind": "ClusterRole",
             "metadata": {"name": "a:b", "annotations": {TRACKING_ID: id}},
         });
-        let (role, resource) = (role.to_string(), "clusterroles.rbac.authorization.k8s.io");
+        let role = role.to_string();
+        let resource = "clusterroles.rbac.authorization.k8s.io";
         assert_eq!(
             Object::parse(&role, resource, Subresource::Object).unwrap().origins()[0].name,
             "web"

@@ -4,9 +4,9 @@
 //! `spec.containers[name=app].resources.limits["nvidia.com/gpu"]`. Whatever could be taken for
 //! punctuation is a JSON string, so a path has one reading.
 
-use itertools::Itertools;
 use std::{borrow::Cow, fmt};
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

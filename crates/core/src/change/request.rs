@@ -280,7 +280,8 @@ impl Version {
 
     /// Whether both are numbers, and this one is the higher. The numbers wrap.
     pub fn is_after(self, other: Self) -> bool {
-        let (this, other) = (self.0.get(), other.0.get());
+        let this = self.0.get();
+        let other = other.0.get();
         (this | other) & Self::OPAQUE == 0 && (this.wrapping_sub(other) << 1).cast_signed() > 0
     }
 }

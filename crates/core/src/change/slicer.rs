@@ -43,7 +43,9 @@ impl Slicer {
 
     /// Reads the map or list at the start of `json` to its end.
     fn measure(&self, json: &[u8]) -> Option<usize> {
-        let (mut starts, mut depth, mut at) = ([0; MAX_DEPTH], 0, 0);
+        let mut starts = [0; MAX_DEPTH];
+        let mut depth = 0;
+        let mut at = 0;
         loop {
             at += 1;
             match json.get(at - 1)? {

@@ -67,7 +67,8 @@ impl Template {
     /// Reads the `spec` of a workload in `namespace`.
     pub(super) fn read(spec: &str, namespace: &str, keys: &Keys) -> Option<Self> {
         let workload: WorkloadSpec<'_> = serde_json::from_str(spec).ok()?;
-        let (mut images, mut sources) = (BTreeSet::new(), BTreeSet::new());
+        let mut images = BTreeSet::new();
+        let mut sources = BTreeSet::new();
         let mut parts = vec![&workload.template.spec];
         while let Some(part) = parts.pop() {
             let PodSpecNode { containers, init_containers, volumes, env, env_from, .. } = part;

@@ -3,8 +3,7 @@
 use derive_more::Deref;
 
 use super::{
-    field,
-    field::{Change, Effect},
+    field::{self, Change, Effect},
     kinds::is_workload,
     literal::Literal,
     managed::Owner,

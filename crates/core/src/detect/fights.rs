@@ -178,8 +178,8 @@ impl Fights {
         if counts && step.readings.iter().any(|one| one.rival.is_some() || one.is_undo()) {
             self.writers.on_overwrite(write);
         }
-        let (pause, mut turns) =
-            (history.since_undo(write.time), SmallVec::<[CountedWrite; 2]>::new());
+        let pause = history.since_undo(write.time);
+        let mut turns = SmallVec::<[CountedWrite; 2]>::new();
         for reading in &step.readings {
             let mut track = match is_refused {
                 true => reading.refused(write, &mut self.crowd),
@@ -224,7 +224,9 @@ impl Fights {
     fn note(&self, noted: Noted<'_>, history: &mut History, loops: &mut OpenLoops) {
         let Noted { write, settings, reading, track, pause, is_first } = noted;
         let Some(id) = track.fight else { return };
-        let (thresholds, now, undos) = (&settings.thresholds, write.time, track.undos.count.into());
+        let thresholds = &settings.thresholds;
+        let now = write.time;
+        let undos = track.undos.count.into();
         let effect = write.changes[reading.change].effect;
         let is_loop = loops.update(id, |found| {
             // A field that has fought before may open a loop, but one write shows only one side.

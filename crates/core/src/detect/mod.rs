@@ -128,7 +128,8 @@ impl Detector {
         }
         let mut recorded = Recorded::default();
         if write.operation != Operation::Update && !write.is_exempt {
-            let (loops, thresholds) = (&mut self.loops, &settings.thresholds);
+            let loops = &mut self.loops;
+            let thresholds = &settings.thresholds;
             let id = self.sideless.on_create_or_delete(LoopWrite {
                 loops,
                 write,

@@ -63,8 +63,9 @@ impl Histories {
     pub fn on_update(&mut self, id: ObjectId, now: Time) -> &mut History {
         if !self.histories.contains(&id)
             && let Some((_, evicted)) = self.histories.push(id, History::new(now))
+            && now.since(evicted.last()) < self.gap
         {
-            self.early_evictions += u64::from(now.since(evicted.last()) < self.gap);
+            self.early_evictions += 1;
         }
         let history = self.histories.get_mut(&id).expect("it was just found or added");
         history.forget_idle(self.gap * GAPS_REMEMBERED, now);

@@ -6,8 +6,7 @@ use super::{
     history::History,
     loops::{LoopKey, MAX_FIELDS, OpenLoop, OpenLoops},
     objects::Name,
-    shapes,
-    shapes::{Level, Linked, LoopId, Membership, Shape},
+    shapes::{self, Level, Linked, LoopId, Membership, Shape},
 };
 use crate::{
     change::{AccountId, Keys, ObjectId, Operation, Request, Write},
@@ -124,7 +123,8 @@ impl Sideless {
         updates: u32,
         joined: Option<LoopId>,
     ) -> Option<LoopId> {
-        let (thresholds, now) = (entry.thresholds, entry.write.time);
+        let thresholds = entry.thresholds;
+        let now = entry.write.time;
         let (lasted, in_ten_seconds) =
             history.count_rewrite(thresholds.churn_writes_per_second, now);
         let is_loop = shapes::is_fast_churn(lasted, in_ten_seconds, thresholds)

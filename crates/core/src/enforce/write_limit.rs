@@ -43,7 +43,8 @@ impl WriteLimits {
         if matches!(ruling, Ruling::Reject(_)) {
             return;
         }
-        let (write, [per_object, per_account]) = (review.write, rates(review));
+        let write = review.write;
+        let [per_object, per_account] = rates(review);
         if let Some(rate) = per_object {
             self.objects.get_or_insert_mut(write.object_id, Pace::default).spend(rate, write.time);
         }

@@ -108,7 +108,9 @@ impl Accounts {
         let account = self.0.get_or_insert_mut(write.writer_id.account, new);
         account.rate.add(write.time);
         account.writes += 1;
-        account.undos += u64::from(is_undo);
+        if is_undo {
+            account.undos += 1;
+        }
     }
 
     pub fn top(&self, mut usage: Vec<Usage<'_>>, now: Time) -> Top {

@@ -92,7 +92,8 @@ impl LoopCounts {
     }
 
     pub fn on_write(&mut self, seen: SeenWrite<'_>, side: &SideEvidence) {
-        let (SeenWrite { write, turn, outcome, .. }, shape) = (seen, seen.found.shape());
+        let SeenWrite { write, turn, outcome, .. } = seen;
+        let shape = seen.found.shape();
         if self.timeline.is_empty() {
             self.facts.first_seen = write.time;
         }

@@ -13,8 +13,7 @@ use super::{
 use crate::{
     change::Write,
     detect::{Assessment, Decided, Detector, Direction, OpenLoop, Shape, Undo},
-    enforce,
-    enforce::{Extent, Ground, Review, Ruling, Spared, UndoLimit, Why},
+    enforce::{self, Extent, Ground, Review, Ruling, Spared, UndoLimit, Why},
     finding::{
         model::{Action, Loop},
         notice::Notice,

@@ -6,10 +6,7 @@ use crate::{
     change::{Operation, Outline, User, Write, Writer},
     detect::{Blanks, CountedWrite, Direction, Lead, OpenLoop, Outcome, Shape},
     enforce::{Ruling, Spared, Why},
-    finding::{
-        side,
-        side::{Grouping, MAX_PODS, Origin, Party, Wrote},
-    },
+    finding::side::{self, Grouping, MAX_PODS, Origin, Party, Wrote},
     meter::{Median, Meter, Share},
     policy::Settings,
     time::{Time, millis},
@@ -99,8 +96,9 @@ impl Sides {
 
     /// Adds a write to its side. A new side takes the place of the one that acted longest ago.
     pub fn on_write(&mut self, seen: SeenWrite<'_>) -> &mut SideEvidence {
-        let (writer, direction, grouping) =
-            (seen.write.writer, seen.direction(), grouping(seen.found));
+        let writer = seen.write.writer;
+        let direction = seen.direction();
+        let grouping = grouping(seen.found);
         let is_its = |side: &SideEvidence| {
             *side.user == *writer.user()
                 && (!side.user.is_empty() || side.manager.as_deref() == writer.manager())

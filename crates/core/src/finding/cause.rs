@@ -315,7 +315,8 @@ mod tests {
 
     /// The loop that so many rounds make. `#` in a round is its number, and `%` the one before.
     fn found(rounds: u32, round: &str) -> Loop {
-        let (guard, mut player) = (Guard::new(Policy::default(), Mode::Audit), Player::default());
+        let guard = Guard::new(Policy::default(), Mode::Audit);
+        let mut player = Player::default();
         for n in 11..11 + rounds {
             let round =
                 round.replace('#', &format!("{n:03}")).replace('%', &format!("{:03}", n - 1));
@@ -376,10 +377,8 @@ mod tests {
 
     #[test]
     fn sides_are_named_by_their_origins_only_where_those_differ() {
-        let (name, app) = (
-            "annotations.cert-manager.io/certificate-name",
-            "labels.argocd.argoproj.io/instance=web>web",
-        );
+        let name = "annotations.cert-manager.io/certificate-name";
+        let app = "labels.argocd.argoproj.io/instance=web>web";
         let rivals =
             found(30, &format!("a:>k#,{name}=plain>java,{app} a:k#>,{name}=java>plain,{app}"));
         assert!(rivals.headline().ends_with(": Certificate java against Certificate plain"));

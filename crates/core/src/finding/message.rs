@@ -240,7 +240,8 @@ impl ChainStep {
             none if none.is_empty() => none,
             rivals => format!(", for {rivals} in turn"),
         };
-        let (writers, object) = (self.names(), self.object.to_string());
+        let writers = self.names();
+        let object = self.object.to_string();
         StepText { writers, object, action: action + &difference + &rivals, evidence }
     }
 
@@ -256,7 +257,8 @@ impl ChainStep {
 
 impl Link {
     fn in_words(&self) -> StepText {
-        let (step, rollouts) = (&self.step, counted(self.rollouts, "rollout"));
+        let step = &self.step;
+        let rollouts = counted(self.rollouts, "rollout");
         let action = match &step.fields[..] {
             [] => format!("write{} {}", step.s(), step.object),
             fields => format!("rewrite{} {} in {}", step.s(), listed(fields), step.object),
@@ -272,7 +274,8 @@ impl Link {
 
 impl Chain {
     pub fn in_words(&self) -> Vec<StepText> {
-        let (stamp, then) = (&self.stamp, if self.causes.is_empty() { "" } else { "then " });
+        let stamp = &self.stamp;
+        let then = if self.causes.is_empty() { "" } else { "then " };
         let action = match &stamp.fields[..] {
             [] => format!("{then}update{} {}, which rolls", stamp.s(), stamp.object),
             fields => format!("{then}change{} {} in {}", stamp.s(), listed(fields), stamp.object),
@@ -311,7 +314,8 @@ impl Loop {
     /// The headline of a loop of rollouts, which are of `objects`.
     pub(crate) fn rollout_headline(&self, objects: &str) -> String {
         let count = self.chain.as_ref().map_or(self.totals.writes, |chain| chain.rollouts);
-        let (times, lasted) = (counted(count, "time"), span(self.last_seen.since(self.first_seen)));
+        let times = counted(count, "time");
+        let lasted = span(self.last_seen.since(self.first_seen));
         let (has, its) = if self.object_count > 1 { (", have", "their") } else { (" has", "its") };
         let image = if self.suspected {
             format!("the log does not show whether {its} image has changed")

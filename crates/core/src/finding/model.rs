@@ -14,8 +14,7 @@ use super::{
 };
 use crate::{
     change::{FieldId, Kind, Path},
-    detect,
-    detect::{LoopKey, Outcome, Place, Shape},
+    detect::{self, LoopKey, Outcome, Place, Shape},
     text::sorted_set,
     time::{MINUTE, Time},
 };

@@ -1,9 +1,6 @@
 //! What the guard says of one write, to its client and to the audit log.
 
-use std::{
-    fmt,
-    fmt::{Display, Write as _},
-};
+use std::fmt::{self, Display, Write as _};
 
 use super::{message::keep_command, sample::Sample, side::Party};
 use crate::{

@@ -32,7 +32,8 @@ impl Workloads {
         let workloads = sorted_set(pods_of(user, pods).filter_map(workload));
         let of = if workloads.is_empty() { "" } else { ", of " };
         let s = if pods.len() > 1 { "s" } else { "" };
-        let (names, workloads) = (pods.join(", "), crate::text::listed(workloads));
+        let names = pods.join(", ");
+        let workloads = crate::text::listed(workloads);
         (!pods.is_empty()).then(|| format!("pod{s} {names}{of}{workloads}"))
     }
 }

@@ -187,7 +187,8 @@ impl<'a> JsonReader<'a> {
         if self.next_if(&[Peek::Object])?.is_none() {
             return Ok(None);
         }
-        let (json, start) = (self.json, self.jiter.current_index());
+        let json = self.json;
+        let start = self.jiter.current_index();
         let mut next = self.jiter.known_object()?.map(|key| keep(json, key));
         self.depth += 1;
         self.deepest = self.deepest.max(self.depth);

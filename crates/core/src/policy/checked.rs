@@ -1,6 +1,5 @@
 //! A policy with its warnings, read from its own file or from a file that carries it.
 
-use super::scalar::Mode;
 use serde::Deserialize;
 
 use super::{
@@ -8,6 +7,7 @@ use super::{
     file::{Error, File, decode},
     lint::{self, Warning},
     outline::YamlNode,
+    scalar::Mode,
 };
 
 /// The key under which both installs keep the policy in its ConfigMap.

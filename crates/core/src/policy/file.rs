@@ -1,8 +1,8 @@
 //! The policy file's format, and what to say when a file does not have it or has been cut short.
 
-use itertools::Itertools;
 use std::io::Read;
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_saphyr::Error as Yaml;

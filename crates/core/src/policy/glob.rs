@@ -283,7 +283,9 @@ fn the_shortcut_matches_what_the_plain_algorithm_does() {
         (0..random.usize(..6)).map(|_| letters[random.usize(..letters.len())]).collect()
     };
     for _ in 0..20_000 {
-        let (wide, narrow, text) = (word("aé*?"), word("aé*?"), word("aé"));
+        let wide = word("aé*?");
+        let narrow = word("aé*?");
+        let text = word("aé");
         let matches = WildMatch::new(&narrow).matches(&text);
         assert_eq!(Glob::new(&narrow).matches(&text), matches, "{narrow} {text}");
         if matches && Glob::new(&wide).includes(&Glob::new(&narrow)) {

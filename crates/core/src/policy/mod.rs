@@ -176,7 +176,8 @@ impl Policy {
         ceiling: Mode,
     ) -> Settings<'p> {
         let user = write.writer.user();
-        let (mut rules, mut asked) = (SmallVec::<[&Rule; 8]>::new(), None);
+        let mut rules = SmallVec::<[&Rule; 8]>::new();
+        let mut asked = None;
         for (at, rule) in self.rules_for(write.object.resource) {
             if rule.matcher.matches(write, user, namespace.as_ref()) {
                 rules.push(rule);

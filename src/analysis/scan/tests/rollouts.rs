@@ -1,9 +1,5 @@
 //! Loops that roll pods, and rollouts that are work.
 
-use crate::view::{
-    describe::answer,
-    page::{Format, Page},
-};
 use std::fmt::Display;
 
 use loopguard_core::{
@@ -13,6 +9,10 @@ use loopguard_core::{
 };
 
 use super::*;
+use crate::view::{
+    describe::answer,
+    page::{Format, Page},
+};
 
 const CONTROLLER: &str = "system:serviceaccount:kube-system:deployment-controller";
 const STAMP: &str = "spec.template.metadata.annotations.stamp";

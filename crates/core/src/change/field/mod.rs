@@ -3,9 +3,9 @@
 #[cfg(test)]
 mod tests;
 
-use itertools::Itertools;
 use std::{borrow::Cow, cmp::Ordering, collections::BTreeMap};
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -261,7 +261,8 @@ impl TreeDiff<'_> {
     /// Adds the changes within two nodes. `None` if the node itself is a field that changes.
     fn descend<N: Node>(&mut self, (old, new): (N, N), depth: usize) -> Option<()> {
         let parts = |node: N| node.parts(&self.path).filter(|parts| parts.fit(&self.path, depth));
-        let (old, new) = (parts(old)?, parts(new)?);
+        let old = parts(old)?;
+        let new = parts(new)?;
         if old.is_list != new.is_list {
             return None;
         }

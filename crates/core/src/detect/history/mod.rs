@@ -155,7 +155,8 @@ impl History {
 
     /// Counts an update, and gives its account's counts for the last minute and the last ten.
     pub fn count_update(&mut self, write: &Write<'_>) -> [u32; 2] {
-        let (account, now) = (write.writer_id.account, write.time.stamp());
+        let account = write.writer_id.account;
+        let now = write.time.stamp();
         let new = || AccountUpdates { account, ..AccountUpdates::default() };
         let usage = self.writers.touch(|usage| usage.account == account, new);
         usage.minute.add(MINUTE, now);

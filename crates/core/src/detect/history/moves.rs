@@ -30,8 +30,8 @@ pub struct Move {
 
 impl Move {
     pub fn new(writer: WriterId, change: &Change<'_>, rest: u32) -> Self {
-        let (adds_field, adds_items) =
-            (change.from.is_absent(), change.effect == Effect::AddsItems);
+        let adds_field = change.from.is_absent();
+        let adds_items = change.effect == Effect::AddsItems;
         Self {
             account: writer.account,
             pod: writer.pod,
@@ -97,7 +97,8 @@ impl Moves {
     /// The place goes to the oldest move whose writer has a later one, so each writer keeps one.
     fn store(&mut self, new: Move) {
         let is_spare = |at: &usize| {
-            let (writer, later) = (self.stored[*at].writer(), &self.stored[at + 1..]);
+            let writer = self.stored[*at].writer();
+            let later = &self.stored[at + 1..];
             writer.is_none() || later.iter().chain([&new]).any(|made| made.writer() == writer)
         };
         let place = (0..KEPT).find(is_spare).unwrap_or(0);

@@ -164,7 +164,9 @@ impl Track {
         gap: Duration,
         has_rested: bool,
     ) -> Reading {
-        let (change, writer, now) = (&write.changes[index], write.writer_id, write.time.stamp());
+        let change = &write.changes[index];
+        let writer = write.writer_id;
+        let now = write.time.stamp();
         let mut track = self.clone();
         let attempt = track.moves.settle(writer, change.from).unwrap_or_else(|| {
             // A write was not seen, so the history starts again from the value that is there.
@@ -296,7 +298,8 @@ impl Reading {
 
     /// The track once the change has been let through. `rest` is [`Move::rest`].
     pub fn let_through(&self, write: &Write<'_>, rest: u32, crowd: &mut Crowd) -> Track {
-        let (mut track, now) = (self.track.clone(), write.time.stamp());
+        let mut track = self.track.clone();
+        let now = write.time.stamp();
         let this = Move::new(write.writer_id, &write.changes[self.change], rest);
         track.moves.add_tried(this, write.version.is_some() && track.version == write.version);
         track.version = write.version;

@@ -2,7 +2,6 @@
 //! keys. This one rule matches a write to its loop, a loop to its WriteLoop, and two findings to
 //! each other.
 
-use crate::text::slug;
 use foldhash::HashMap;
 use itertools::Itertools;
 use smallvec::SmallVec;
@@ -10,7 +9,7 @@ use smallvec::SmallVec;
 use crate::{
     change::{AccountId, FieldId, Path},
     detect::shapes::{LoopId, Shape},
-    text::sorted_set,
+    text::{slug, sorted_set},
 };
 
 /// How many fields a loop has at most. It bounds the size of a WriteLoop. So many fights that
@@ -60,7 +59,8 @@ impl LoopKey {
 
     /// Whether `other` is of the same loop.
     pub fn matches(&self, other: &Self, place: Place) -> bool {
-        let (common, is_here) = (self.common_accounts(other), place == Place::SameObject);
+        let common = self.common_accounts(other);
+        let is_here = place == Place::SameObject;
         let has_any = |size: fn(&Self) -> usize| size(self).max(size(other)) >= MAX_FIELDS;
         match self.shape {
             _ if self.shape != other.shape => false,
@@ -253,7 +253,8 @@ mod tests {
             (Churn, "k a", "j a", false, true),
             (NoOp, " a", " a", true, true),
         ] {
-            let (a, b) = (key(shape, one), key(shape, other));
+            let a = key(shape, one);
+            let b = key(shape, other);
             for (a, b) in [(&a, &b), (&b, &a)] {
                 let found = [Place::Elsewhere, Place::SameObject].map(|place| a.matches(b, place));
                 assert_eq!(found, [elsewhere, on_the_same_object], "{one} and {other}");

@@ -117,7 +117,9 @@ impl OpenLoops {
         };
         let parts =
             like(LoopKey::has_the_rivals_of).or_else(|| like(LoopKey::has_a_side_and_field_of));
-        let (id, mut whole, mut writes) = (self.open(key, gap), OpenLoop::new(key.shape(), gap), 0);
+        let id = self.open(key, gap);
+        let mut whole = OpenLoop::new(key.shape(), gap);
+        let mut writes = 0;
         for part in parts.into_iter().flatten() {
             if let Some(found) = self.get(part) {
                 whole.absorb(found);

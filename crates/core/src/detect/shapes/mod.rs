@@ -256,8 +256,8 @@ impl ObjectCounts {
 
 #[test]
 fn an_object_counts_once_and_drops_out_when_quiet() {
-    let (mut all, mut links) =
-        (ObjectCounts::new(crate::time::SECOND), [Membership::to(LoopId::default()); 2]);
+    let mut all = ObjectCounts::new(crate::time::SECOND);
+    let mut links = [Membership::to(LoopId::default()); 2];
     let mut count = |object: usize, level, millis| {
         all.count(&mut links[object], level, Time::from_millis(millis));
         (all.at_least(Level::Some), all.at_least(Level::Full), all.total)

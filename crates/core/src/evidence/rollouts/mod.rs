@@ -97,7 +97,8 @@ impl Rollouts {
     }
 
     fn on_rollout(&mut self, write: &Write<'_>, settings: &Settings<'_>, sight: Sight) {
-        let (key, gap) = (write.object.name_key(&self.keys), settings.thresholds.gap);
+        let key = write.object.name_key(&self.keys);
+        let gap = settings.thresholds.gap;
         let workload = self.workloads.get_or_insert_mut(key, Workload::default);
         if workload.until < write.time {
             *workload = Workload::default();
