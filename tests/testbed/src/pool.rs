@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::{Http, list, plane::Plane};
@@ -43,9 +44,14 @@ impl Reusable {
             let Some((200, body)) = answer else { panic!("etcd answered {answer:?}") };
             serde_json::from_str(&body).expect("JSON from etcd")
         };
-        // A range from one zero byte to another, in base64, is every key.
-        let first = self.clean_revision + 1;
-        let range = json!({"key": "AA==", "range_end": "AA==", "keys_only": true, "min_create_revision": first});
+        // Objects have keys that start with `/registry/`. An API server crashes at its next
+        // compaction if it loses its other key, `compact_rev_key`.
+        let range = json!({
+            "key": BASE64_STANDARD.encode("/registry/"),
+            "range_end": BASE64_STANDARD.encode("/registry0"),
+            "keys_only": true,
+            "min_create_revision": self.clean_revision + 1,
+        });
         let found = call("range", range).await;
         let entries = found.get("kvs").map_or(&[][..], list);
         for entry in entries {
