@@ -109,7 +109,7 @@ async fn a_watch_that_could_not_see_does_not_say_that_there_is_no_loop() {
 
 #[tokio::test]
 async fn a_stalled_connection_or_a_stopped_process_is_no_silence() {
-    let cluster = &Cluster::shared().await;
+    let cluster = &Cluster::start().await;
     cluster.namespace("stalled").await;
     cluster.admin().create("stalled", "a", &Edit::nothing()).await;
     let network = Relay::to(cluster.port());
@@ -176,7 +176,7 @@ async fn a_403_that_passes_blinds_no_watch() {
 
 #[tokio::test]
 async fn a_secret_fight_under_one_manager_name_is_a_finding_without_its_data() {
-    let cluster = Cluster::shared().await;
+    let cluster = Cluster::start().await;
     let [a, b] = cluster.accounts("one-name", ["a", "b"]).await;
     cluster.kubectl(&["-none-name", "create", "secret", "generic", "tls", "--from-literal=ca=x"]);
     let path = path_in("one-name", "secrets/tls?fieldManager=manager");

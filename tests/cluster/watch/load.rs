@@ -98,7 +98,7 @@ async fn watch_and_scan_name_each_kind_of_load_and_no_cheap_list() {
 
 #[tokio::test]
 async fn a_watch_of_one_object_shows_who_changes_which_field_and_no_other_object() {
-    let cluster = Cluster::shared().await;
+    let cluster = Cluster::start().await;
     let account = cluster.account("one-object", "a").await;
     for name in ["watched", "other"] {
         account.create("one-object", name, &Edit::set("data.other", "kept")).await;

@@ -69,6 +69,7 @@ impl Cluster {
 
     /// The control plane that this process's tests share, which saves seconds of CPU for each.
     /// Keep to a namespace of your own, and limit your [`Webhook`](crate::Webhook) to it.
+    /// It is unfit for `watch`, which reads counters that include the other tests' requests.
     pub async fn shared() -> Self {
         static SHARED: LazyLock<Arc<Plane>> =
             LazyLock::new(|| Arc::new(Plane::spawn(Options::default(), Reach::Loopback)));
