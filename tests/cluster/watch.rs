@@ -17,6 +17,9 @@ use futures::{StreamExt, stream};
 use self::writers::*;
 use crate::stage::*;
 
+/// Held by each test that keeps an API server busy. Two at once starve each other on two cores.
+static HEAVY_LOAD: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
 const HOOKS: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
 
 /// A `loopguard watch` that has started its watches.

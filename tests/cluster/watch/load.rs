@@ -15,6 +15,7 @@ async fn repeat<T>(per_second: f64, request: impl AsyncFn(u32) -> T) {
 
 #[tokio::test]
 async fn watch_and_scan_name_each_kind_of_load_and_no_cheap_list() {
+    let _alone = HEAVY_LOAD.lock().await;
     let rules = "{level: RequestResponse, users: ['system:serviceaccount:ops:bulky'], verbs: [patch]},{level: Metadata}";
     let cluster = Cluster::audited(rules).await;
     let names = ["stuck", "poller", "bulky", "hoarder", "streamer", "probe", "agent"];
@@ -47,10 +48,12 @@ async fn watch_and_scan_name_each_kind_of_load_and_no_cheap_list() {
             kube::Api::<Service>::all(streamer.client.clone()).watch(&params, "0").await.unwrap();
         events.take(40).count().await
     };
+    // Five pollers keep up their rate together even if the API server answers slowly.
+    let poll = async |_| poller.get("/api/v1/namespaces/ops/services/app-1").await;
     let others = async {
         tokio::join!(
             repeat(20.0, async |_| stuck.send("POST", &path_in("ops", "pods"), &invalid).await),
-            repeat(100.0, async |_| poller.get("/api/v1/namespaces/ops/services/app-1").await),
+            futures::future::join_all((0..5).map(|_| repeat(20.0, poll))),
             repeat(0.8, rewrite),
             repeat(1.5, stream),
             repeat(2.0, async |_| probe.get("/api/v1/serviceaccounts?limit=1").await),

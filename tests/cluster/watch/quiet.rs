@@ -103,6 +103,7 @@ async fn judge(cluster: &Cluster, name: &'static str, expected: &str) -> JoinSet
 
 #[tokio::test]
 async fn broken_operators_fail_and_sound_ones_pass_side_by_side() {
+    let _alone = HEAVY_LOAD.lock().await;
     let cluster = &Cluster::start().await;
     define(cluster, "Widget");
     cluster.namespace("blocked").await;
