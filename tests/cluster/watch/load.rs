@@ -67,10 +67,14 @@ async fn watch_and_scan_name_each_kind_of_load_and_no_cheap_list() {
     let watch = async {
         let watching =
             Watching::start(&cluster, admin, &["--for=40s", "--details", "--save", saved]).await;
-        tokio::select! {
-        report = watching.ends_with(0, &[]) => report,
-        _ = others => unreachable!(),
-        }
+        let report = tokio::select! {
+            report = watching.ends_with(0, &[]) => report,
+            _ = others => unreachable!(),
+        };
+        // A request that was just cancelled is logged with status 504, so it must not be the last.
+        pause(1).await;
+        stuck.send("POST", &path_in("ops", "pods"), &invalid).await.unwrap_err();
+        report
     };
     // A log shows a growing count only after a minute and a half.
     let (watched, _) = tokio::join!(watch, tokio::time::timeout(Duration::from_secs(100), hoard));
