@@ -1,5 +1,6 @@
 //! Entry points for fuzzing the parsers. Each takes any bytes, and panics only on a broken promise.
 
+use itertools::Itertools;
 use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -64,7 +65,7 @@ fn annotation(input: &[u8]) {
     let mut lines = input
         .split(|&byte| byte == b'\n')
         .map(serde_json::from_slice::<Option<std::collections::BTreeMap<String, String>>>);
-    let (Some(Ok(before)), Some(Ok(after))) = (lines.next(), lines.next()) else { return };
+    let Some([Ok(before), Ok(after)]) = lines.next_array() else { return };
     let guard = Guard::new(POLICY.clone(), Mode::Annotate);
     let now = Time::from_millis(1 << 40);
     for (version, (user, from, to)) in [("a", "b", "a"), ("b", "a", "b")]
@@ -109,7 +110,7 @@ fn annotation(input: &[u8]) {
 /// Two lines of JSON: the spec of a custom resource before and after a write.
 fn differ(input: &[u8]) {
     let mut lines = input.split(|&byte| byte == b'\n').map(serde_json::from_slice::<Value>);
-    let (Some(Ok(old)), Some(Ok(new))) = (lines.next(), lines.next()) else { return };
+    let Some([Ok(old), Ok(new)]) = lines.next_array() else { return };
     let resource = "widgets.example.com";
     let subresource = Subresource::Object;
     let keys = Keys::default();

@@ -22,3 +22,7 @@ mod store;
 mod view;
 
 pub use cmd::run;
+
+/// The system allocator was an eighth of a small review's cost.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

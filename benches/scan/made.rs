@@ -61,7 +61,8 @@ pub fn wide_fight(path: &Path, updates: u64, has_bodies: bool) {
     for id in (0..updates).rev() {
         let (user, value) = &sides[(id / OBJECTS % 2) as usize];
         let value = has_bodies.then_some(&**value);
-        let (object, version) = (id % OBJECTS, 1 + id / OBJECTS);
+        let object = id % OBJECTS;
+        let version = 1 + id / OBJECTS;
         Update { id, millis: id * 25, user, object, version, value }.write(&mut log);
     }
     log.flush().unwrap();
@@ -71,8 +72,10 @@ pub fn wide_fight(path: &Path, updates: u64, has_bodies: bool) {
 pub fn slow_loops(path: &Path, loops: u64) {
     let mut log = BufWriter::new(File::create(path).unwrap());
     for id in 0..86_400 {
-        let (object, side) = (id % loops, ["blue", "green"][(id / loops % 2) as usize]);
-        let (user, version) = (&format!("{side}-{object}"), 1 + id / loops);
+        let object = id % loops;
+        let side = ["blue", "green"][(id / loops % 2) as usize];
+        let user = &format!("{side}-{object}");
+        let version = 1 + id / loops;
         Update { id, millis: id * 1000, user, object, version, value: Some(side) }.write(&mut log);
     }
     log.flush().unwrap();

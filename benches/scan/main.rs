@@ -41,7 +41,8 @@ struct Run {
 
 fn run(command: &mut Command, scratch: &Scratch) -> Run {
     let output = scratch.write("output", "");
-    let (started, mut peak) = (Instant::now(), 0);
+    let started = Instant::now();
+    let mut peak = 0;
     let mut process = Process::spawn(command.current_dir(scratch.path()), &output);
     let status = loop {
         if let Some(status) = process.exit_status() {
@@ -77,7 +78,8 @@ fn duckdb() -> PathBuf {
 }
 
 fn queries(scratch: &Scratch) {
-    let (duckdb, runtime) = (duckdb(), tokio::runtime::Runtime::new().unwrap());
+    let duckdb = duckdb();
+    let runtime = tokio::runtime::Runtime::new().unwrap();
     println!(
         "\n| 290 MB from a real API server | `scan` | Its peak memory | DuckDB | Times DuckDB | `jq` \
          |\n|---|---|---|---|---|---|"
@@ -88,7 +90,8 @@ fn queries(scratch: &Scratch) {
         // In turns, so that both meet the same noise.
         let pair = |_| (scan(scratch), run(Command::new(&duckdb).args(["-c", COUNT]), scratch));
         let (ours, theirs) = (0..RUNS).map(pair).unzip();
-        let (ours, theirs) = (median(ours), median(theirs));
+        let ours = median(ours);
+        let theirs = median(theirs);
         assert_has(&ours.output, &["fight", "blue:ca-publisher"]);
         assert_has(&theirs.output, &["kube-root-ca.crt"]);
         let jq = run(Command::new("jq").args(["-c", SELECT, "audit.log"]), scratch);

@@ -71,7 +71,8 @@ pub fn extend(log: &str, bytes: usize, path: &Path) {
     let events: Vec<_> = log.lines().filter_map(|line| Some((line, times(line)?))).collect();
     let length =
         events[events.len() - 1].1[1].duration_since(events[0].1[0]) + SignedDuration::from_secs(1);
-    let (mut file, mut written) = (BufWriter::new(File::create(path).unwrap()), 0);
+    let mut file = BufWriter::new(File::create(path).unwrap());
+    let mut written = 0;
     for (copy, (line, times)) in
         (0..).flat_map(|copy| events.iter().map(move |event| (copy, event)))
     {

@@ -33,10 +33,8 @@ async fn allow(Json(review): Json<Review>) -> Json<Value> {
 }
 
 pub fn serve(port: u16) {
-    let (cert, key) = (
-        CertificateDer::from_pem_file("tls.crt").unwrap(),
-        PrivateKeyDer::from_pem_file("tls.key").unwrap(),
-    );
+    let cert = CertificateDer::from_pem_file("tls.crt").unwrap();
+    let key = PrivateKeyDer::from_pem_file("tls.key").unwrap();
     let mut config = rustls::ServerConfig::builder_with_provider(crate::provider())
         .with_safe_default_protocol_versions()
         .unwrap()
@@ -51,7 +49,8 @@ pub fn serve(port: u16) {
     let accept = async move {
         let listener = TcpListener::bind(("127.0.0.1", port)).await.unwrap();
         while let Ok((stream, _)) = listener.accept().await {
-            let (acceptor, routes) = (acceptor.clone(), routes.clone());
+            let acceptor = acceptor.clone();
+            let routes = routes.clone();
             tokio::spawn(async move {
                 stream.set_nodelay(true)?;
                 // The same socket buffer as loopguard's, or the floor would be higher than it is.

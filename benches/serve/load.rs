@@ -65,13 +65,16 @@ pub async fn drive(
     until: Until,
     make: impl Fn(u64, &mut Vec<u8>),
 ) -> Run {
-    let (start, cpu) = (Instant::now(), subject.process.cpu());
+    let start = Instant::now();
+    let cpu = subject.process.cpu();
     let goes_on = |n: &u64| match until {
         Until::Count(count) => *n < count,
         Until::Elapsed(span) => start.elapsed() < span,
     };
     let client = async |first: u64| {
-        let (mut stream, mut body, mut answers) = (connect(subject).await, Vec::new(), Vec::new());
+        let mut stream = connect(subject).await;
+        let mut body = Vec::new();
+        let mut answers = Vec::new();
         for n in (first..).step_by(connections as usize).take_while(goes_on) {
             make(n, &mut body);
             let sent = Instant::now();
@@ -85,7 +88,8 @@ pub async fn drive(
         answers
     };
     let answers = futures::future::join_all((0..connections).map(client)).await.concat();
-    let (elapsed, cpu) = (start.elapsed(), subject.process.cpu() - cpu);
+    let elapsed = start.elapsed();
+    let cpu = subject.process.cpu() - cpu;
     let mut latencies: Vec<_> = answers.iter().copied().flatten().collect();
     latencies.sort();
     Run { shed: answers.len() - latencies.len(), latencies, elapsed, cpu }

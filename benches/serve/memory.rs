@@ -56,7 +56,8 @@ pub async fn all() {
     let subject = Subject::loopguard().await;
     for (from, to) in [(0, 250_000), (250_000, 1_000_000)] {
         drive(&subject, 8, Until::Count((to - from) * 3), |n, body| {
-            let (object, step) = (from + n / 24 * 8 + n % 8, n / 8 % 3);
+            let object = from + n / 24 * 8 + n % 8;
+            let step = n / 8 % 3;
             let mut review = Review::turn(object, step).json();
             review["request"]["operation"] = ["CREATE", "UPDATE", "DELETE"][step as usize].into();
             review["request"]["userInfo"]["extra"] =
@@ -78,7 +79,8 @@ pub async fn all() {
         report(&format!("500 ConfigMaps of {label}"), &subject).await;
     }
 
-    let (subject, large) = (Subject::loopguard().await, largest());
+    let subject = Subject::loopguard().await;
+    let large = largest();
     let run = drive(&subject, 64, Until::Count(256), |_, body| body.clone_from(&large)).await;
     let peak = subject.process.peak_kib() as f64 / 1024.0;
     println!(

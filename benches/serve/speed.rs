@@ -48,7 +48,8 @@ pub async fn per_review() {
         assert!(median.iter().all(|run| run.shed == 0));
         let [floor, ours, opa] = [0, 1, 2].map(|at| format!("{:.0} µs", median[at].cpu_micros()));
         let [p50, p99] = [50.0, 99.0].map(|at| format!("{:.2} ms", median[1].millis(at)));
-        let (ratio, rate) = (ratio(median), median[1].per_second());
+        let ratio = ratio(median);
+        let rate = median[1].per_second();
         println!("| {load} | {floor} | {ours} | {ratio:.2} | {opa} | {rate:.0} | {p50} | {p99} |");
     }
 }
@@ -120,7 +121,8 @@ pub async fn scaling() {
     }
 
     println!("\n| 1 KiB reviews, one at a time | p50 | p99 |\n|---|---|---|");
-    let (subject, large) = (Subject::loopguard().await, largest());
+    let subject = Subject::loopguard().await;
+    let large = largest();
     for (label, connections) in [("Alone", 0), ("Beside a stream of 12.5 MB reviews", 1)] {
         let small = drive(&subject, 1, Until::Elapsed(RUN), distinct(&of_size(1024)));
         let flood = drive(&subject, connections, Until::Elapsed(RUN), |n, body| {

@@ -66,7 +66,8 @@ pub async fn all() {
 
 /// Prints a row for each replica, and gives the milliseconds that the standby adds at the median.
 async fn latency(replicas: &[Subject; 2], load: &str, size: usize, connections: u64) -> f64 {
-    let (make, mut runs) = (distinct(&of_size(size)), [Run::default(), Run::default()]);
+    let make = distinct(&of_size(size));
+    let mut runs = [Run::default(), Run::default()];
     for turn in 0..TURNS * 2 {
         let at = turn as usize % 2;
         let next = |n, body: &mut Vec<u8>| make((turn << 16) + n, body);

@@ -41,7 +41,9 @@ impl Subject {
     }
 
     async fn start_with(name: &str, authority: &Authority, flags: &[String]) -> Self {
-        let (scratch, pair, port) = (Scratch::default(), authority.serving(), free_port());
+        let scratch = Scratch::default();
+        let pair = authority.serving();
+        let port = free_port();
         for (file, content) in
             [("tls.crt", &*pair.cert), ("tls.key", &pair.key), ("allow.rego", ALLOW_ALL)]
         {

@@ -39,7 +39,8 @@ impl Feed {
         };
         let routes = Router::new().route("/api/v1/configmaps", get(collection));
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (port, mut server) = (listener.local_addr().unwrap().port(), JoinSet::new());
+        let port = listener.local_addr().unwrap().port();
+        let mut server = JoinSet::new();
         server.spawn(axum::serve(listener, routes).into_future());
         Self { port, _server: server }
     }

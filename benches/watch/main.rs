@@ -49,8 +49,9 @@ async fn report(mut process: Process) -> Value {
 
 /// The event of a ConfigMap with 1 KiB of data, in which two managers take turns over one key.
 fn turn(object: u64, round: u64) -> String {
-    let (manager, namespace, rest) =
-        (["a", "b"][round as usize % 2], object % 600, "x".repeat(1024));
+    let manager = ["a", "b"][round as usize % 2];
+    let namespace = object % 600;
+    let rest = "x".repeat(1024);
     let metadata = format!(
         r#""name":"application-settings-{object}","namespace":"team-{namespace}","uid":"{object:036}","resourceVersion":"{round}""#
     );
@@ -74,13 +75,15 @@ async fn events() {
         let scratch = Scratch::default();
         let feed = Feed::start(per_second, per_second * seconds, event).await;
         let kubeconfig = scratch.write("kubeconfig", feed.kubeconfig());
-        let (process, mut resident) = (start(&kubeconfig, &scratch, &["cm"]).await, Vec::new());
+        let process = start(&kubeconfig, &scratch, &["cm"]).await;
+        let mut resident = Vec::new();
         for _ in 0..3 {
             sleep(Duration::from_secs(seconds / 3)).await;
             resident.push(format!("{:.1}", process.resident_kib() as f64 / MIB));
         }
         sleep(Duration::from_millis(500)).await;
-        let (cpu, report) = (process.cpu(), report(process).await);
+        let cpu = process.cpu();
+        let report = report(process).await;
         let taken = report["log"]["events"].as_f64().unwrap();
         println!(
             "| {load} | {per_second} | {taken} of {} | {:.0} µs | {} MiB | {} |",
@@ -97,7 +100,8 @@ async fn cost_to_the_server() {
     println!("\n| The API server's CPU, in cores | Alone | With `watch` |\n|---|---|---|");
     let cluster = Cluster::start().await;
     let cores = async || {
-        let (since, before) = (Instant::now(), cluster.api_server().cpu());
+        let since = Instant::now();
+        let before = cluster.api_server().cpu();
         sleep(Duration::from_secs(20)).await;
         (cluster.api_server().cpu() - before).div_duration_f64(since.elapsed())
     };

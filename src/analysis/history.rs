@@ -7,11 +7,13 @@
 //! loop. An object that is rewritten too slowly or too briefly for a finding is *undecided*.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, VecDeque},
     rc::Rc,
     time::Duration,
 };
 
+use itertools::Itertools;
 use loopguard_core::{
     change::{
         FieldId, Fingerprint, Keys, Object, ObjectRef, Operation, Orders, Outline, Request,
@@ -23,8 +25,10 @@ use loopguard_core::{
     table::Lru,
     time::{SECOND, TEN_SECONDS, Time},
 };
+use smallvec::SmallVec;
 
 use super::{
+    load::{BusyObject, ObjectWriter},
     replay::{Replay, StoredWrite},
     tables::Names,
 };
@@ -83,8 +87,10 @@ pub struct ObjectHistory {
     pub created: Option<Rc<ObservedWrite>>,
     /// The oldest comes first.
     pub latest: VecDeque<Rc<ObservedWrite>>,
-    /// Every manager that the object has shown.
-    pub managers: Vec<Rc<str>>,
+    /// The policy has exempted one of its writes.
+    has_exempt_writes: bool,
+    /// Every manager that the object has shown, with its writes.
+    managers: SmallVec<[(Manager, u64); 2]>,
 }
 
 pub struct ObservedObjects {
@@ -116,13 +122,13 @@ impl ObservedObjects {
             let all = Period { count: 0, first: write.time, last: write.time };
             Box::new(ObjectHistory { object: write.object.into(), all, ..ObjectHistory::default() })
         });
-        for manager in stored.managers().map(|name| self.names.get(&name)) {
-            if history.managers.len() < MAX_SIDES && !history.managers.contains(&manager) {
-                history.managers.push(manager);
-            }
-        }
         let observed = Rc::new(history.observe(write, visibility, &mut self.names));
         history.count(write, &observed);
+        for name in stored.managers() {
+            if history.managers.len() < MAX_SIDES && !history.managers().contains(&*name) {
+                history.managers.push((Some(self.names.get(&name)), 0));
+            }
+        }
         if visibility == Visibility::HiddenData && observed.is_guarded {
             history.hidden.get_or_insert_default().add(&observed);
         }
@@ -132,9 +138,54 @@ impl ObservedObjects {
         history.latest.push_back(Rc::clone(&observed));
         observed
     }
+
+    /// The `count` objects that rank first.
+    pub fn busiest(&self, count: usize) -> impl Iterator<Item = BusyObject> {
+        let all = self.objects.iter().map(|(_, history)| &**history);
+        let ranked = all.k_smallest_by_key(count, |&history| {
+            (history.is_exempt(), Reverse(history.all.count), &history.object)
+        });
+        ranked.map(|history| BusyObject {
+            object: history.object.clone(),
+            writes: history.all.count,
+            failed_writes: 0,
+            first_seen: history.all.first,
+            last_seen: history.all.last,
+            exempt: history.is_exempt(),
+            guarded_writes: history.guarded_writes,
+            writers: writers([history]),
+        })
+    }
+
+    pub fn writers(&self) -> Vec<ObjectWriter> {
+        writers(self.objects.iter().map(|(_, history)| &**history))
+    }
+}
+
+/// The managers that have written some objects, the busiest first.
+fn writers<'a>(objects: impl IntoIterator<Item = &'a ObjectHistory>) -> Vec<ObjectWriter> {
+    let mut writers = BTreeMap::<_, ObjectWriter>::new();
+    let managers = objects.into_iter().flat_map(|history| &history.managers);
+    for (manager, writes) in managers.filter(|(_, writes)| *writes > 0) {
+        let writer = writers.entry(manager).or_insert_with(|| ObjectWriter {
+            manager: manager.as_deref().map(Into::into),
+            ..ObjectWriter::default()
+        });
+        writer.writes += writes;
+    }
+    writers.into_values().sorted_by_key(|writer| Reverse(writer.writes)).collect()
 }
 
 impl ObjectHistory {
+    pub fn managers(&self) -> impl Iterator<Item = &str> {
+        self.managers.iter().filter_map(|(manager, _)| manager.as_deref())
+    }
+
+    /// A first update has nothing to be compared with, so it is neither guarded nor exempt.
+    fn is_exempt(&self) -> bool {
+        self.has_exempt_writes && self.guarded_writes == 0
+    }
+
     fn has_had(&self, field: FieldId, value: Fingerprint) -> bool {
         let mut changes = self.latest.iter().flat_map(|write| &write.changes);
         changes.any(|change| change.field == field && change.from == value)
@@ -177,6 +228,14 @@ impl ObjectHistory {
         self.all.add(write.time);
         if observed.is_guarded {
             self.guarded_writes += 1;
+        }
+        self.has_exempt_writes |= write.is_exempt;
+        if let Some((_, writes)) = self.managers.iter_mut().find(|it| it.0 == observed.manager) {
+            *writes += 1;
+        } else {
+            self.managers.sort_by_key(|(_, writes)| Reverse(*writes));
+            self.managers.truncate(MAX_SIDES - 1);
+            self.managers.push((observed.manager.clone(), 1));
         }
         let rival = self.latest.back().filter(|last| last.manager != observed.manager);
         let overrules = write.guarded().any(|(_, change)| {

@@ -220,7 +220,8 @@ fn collect(all: &mut HashMap<String, Loop>, mut found: Loop) {
     }
     // How the loop stood as it ended says nothing of its height.
     if found.totals.would_refuse > 0 && found.has_sides() {
-        (found.action, found.reason) = (Action::WouldRefuse, None);
+        found.action = Action::WouldRefuse;
+        found.reason = None;
     }
     make_room(all, MAX_LOOPS, |found| (found.totals.writes, found.last_seen));
     all.insert(found.name.clone(), found);

@@ -95,7 +95,8 @@ impl Plugin {
                 Ok(new) => *run = new,
                 Err(error) => {
                     run.ended = Timestamp::now();
-                    (run.failure, run.next) = (Some(format!("{error:#}")), run.ended + TEN_SECONDS);
+                    run.failure = Some(format!("{error:#}"));
+                    run.next = run.ended + TEN_SECONDS;
                 }
             }
         }

@@ -30,10 +30,6 @@ use self::{
     store::{Answer, Attempt, Store},
 };
 
-/// The binary's allocator, with which the simulator runs faster too.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 const START: Time = Time::from_millis(1_740_823_200_000);
 
 /// From admission to etcd. Another write can win the version meanwhile.

@@ -59,7 +59,8 @@ impl LabelWatch {
         for wait in DefaultBackoff::default() {
             let failure = self.reflect(client, guard).await.err();
             if self.is_up.swap(false, Relaxed) {
-                (lost, has_warned) = (Instant::now(), false);
+                lost = Instant::now();
+                has_warned = false;
             }
             if lost.elapsed() >= TRUSTED {
                 guard.on_namespaces(|known| known.retain(|_| false));

@@ -110,7 +110,8 @@ mod tests {
         let mut run = fight(&["x:a", "x:b"]);
         run.first_seen = Time::default() + MINUTE * start;
         run.last_seen = run.first_seen + MINUTE;
-        (run.totals.writes, run.rates.writes_per_minute) = (writes, 60.0);
+        run.totals.writes = writes;
+        run.rates.writes_per_minute = 60.0;
         run
     }
 

@@ -57,7 +57,8 @@ impl Status {
 
     /// Defaults are no ground for a rejection. An ended summary only says which loop this is.
     fn with_fault(mut self, path: String) -> Self {
-        (self.summary.state, self.summary.keeper) = (State::Ended, None);
+        self.summary.state = State::Ended;
+        self.summary.keeper = None;
         Self { fault: Some(path), ..self }
     }
 

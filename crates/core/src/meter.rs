@@ -252,7 +252,8 @@ impl Meter {
     }
 
     pub fn per_second(&self, now: Time) -> f64 {
-        let (Some(started), level) = (self.started, self.level_at(now)) else { return 0.0 };
+        let Some(started) = self.started else { return 0.0 };
+        let level = self.level_at(now);
         // A few events far apart say more than what is left of them. A burst that is over does not.
         if let [Some(last), .., Some(fourth_last)] = self.latest
             && level < 3.0

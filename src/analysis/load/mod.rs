@@ -12,6 +12,7 @@ pub mod overload;
 mod readers;
 pub mod requests;
 
+use self::objects::{WriteCounts, WrittenObjects};
 use std::{collections::BTreeMap, sync::LazyLock};
 
 use foldhash::HashMap;
@@ -33,7 +34,7 @@ use self::{
 pub use self::{
     failures::StuckWriter,
     lists::{ListKind, ListPace, SEATS, SLICES, STORM_LISTS_PER_MINUTE, Storm, per_minute},
-    objects::{BusyObject, WriteCounts, WrittenObjects},
+    objects::{BusyObject, ObjectWriter},
     readers::Reader,
 };
 pub use super::report::found::Logged;
@@ -48,9 +49,6 @@ use crate::source::{
         seen::Error,
     },
 };
-
-/// Objects that are counted at a time.
-const MAX_OBJECTS: usize = 50_000;
 
 /// Pairs of an account and a resource that it lists or watches. The largest clusters have 5,000
 /// nodes, each with an account that reads a few resources.
@@ -70,7 +68,7 @@ pub struct KnownObject {
 pub struct Load {
     policy: Policy,
     keys: Keys,
-    objects: WrittenObjects<MAX_OBJECTS>,
+    objects: WrittenObjects,
     /// By user and resource.
     reads: BTreeMap<String, HashMap<String, Box<ResourceReads>>>,
     read_resources: usize,
@@ -179,9 +177,10 @@ impl Load {
 
     /// Names what changed most updates of a writer that has no other rival.
     pub fn add_mutation(&self, found: &mut Loop) {
-        let (Shape::NoOp | Shape::Churn, [user]) = (found.shape, &found.users()[..]) else {
+        let [user] = found.users()[..] else { return };
+        if !matches!(found.shape, Shape::NoOp | Shape::Churn) {
             return;
-        };
+        }
         let writes_per_object = found.totals.writes / found.object_count.max(1);
         let mut mutations =
             found.sample_objects.iter().filter_map(|object| self.objects.mutations(user, object));

@@ -71,9 +71,7 @@ impl WriteCounts {
 /// One writer's requests to an object, or to one of its subresources.
 #[derive(Default)]
 pub struct WriterCounts {
-    /// A user, or else a field manager, or else empty.
-    name: Rc<str>,
-    is_user: bool,
+    user: Rc<str>,
     subresource: Subresource,
     /// The policy has exempted all of them.
     pub is_exempt: bool,
@@ -107,15 +105,17 @@ impl WrittenObject {
     }
 }
 
-/// Past `LIMIT` objects, the less busy half start again from zero.
+/// The objects that are counted at a time. Past it, the less busy half start again from zero.
+const MAX_OBJECTS: usize = 50_000;
+
 #[derive(Default)]
-pub struct WrittenObjects<const LIMIT: usize> {
+pub struct WrittenObjects {
     keys: Keys,
     entries: HashMap<u64, Box<WrittenObject>>,
     names: Names,
 }
 
-impl<const LIMIT: usize> WrittenObjects<LIMIT> {
+impl WrittenObjects {
     /// Counts `writes`, and gives their object with the place of their writer among its shares.
     /// `is_exempt` is asked about a writer's first.
     pub fn count(
@@ -126,7 +126,7 @@ impl<const LIMIT: usize> WrittenObjects<LIMIT> {
         is_exempt: impl FnOnce() -> bool,
     ) -> (&mut WrittenObject, usize) {
         let Request { operation, object, subresource, writer, .. } = *request;
-        make_room(&mut self.entries, LIMIT, |entry| (entry.writes.total(), entry.last));
+        make_room(&mut self.entries, MAX_OBJECTS, |entry| (entry.writes.total(), entry.last));
         let entry = self.entries.entry(object.name_key(&self.keys)).or_insert_with(|| {
             Box::new(WrittenObject {
                 object: object.into(),
@@ -137,21 +137,17 @@ impl<const LIMIT: usize> WrittenObjects<LIMIT> {
         entry.writes += writes;
         entry.last = now;
 
-        let is_user = !writer.user().is_empty();
-        let name = if is_user { writer.user() } else { writer.manager().unwrap_or_default() };
         let shares = &mut entry.shares;
-        let known = shares.iter().position(|it| {
-            it.subresource == subresource && it.is_user == is_user && *it.name == *name
-        });
+        let known = shares
+            .iter()
+            .position(|it| it.subresource == subresource && *it.user == *writer.user());
         let at = known.unwrap_or_else(|| {
             if shares.len() == MAX_SIDES {
                 shares.sort_by_key(|share| Reverse(share.writes.total()));
                 shares.pop();
             }
-            let name = self.names.get(name);
             shares.push(WriterCounts {
-                name,
-                is_user,
+                user: self.names.get(writer.user()),
                 subresource,
                 is_exempt: is_exempt(),
                 ..WriterCounts::default()
@@ -183,19 +179,14 @@ impl<const LIMIT: usize> WrittenObjects<LIMIT> {
             last_seen: entry.last,
             exempt: entry.is_exempt(),
             guarded_writes: entry.guarded_writes(),
-            writers: writers(&entry.shares),
+            writers: writers(entry.shares.iter().map(|share| (&*share.user, share.writes))),
         };
         ranked.map(|entry| busy(entry)).collect()
     }
 
-    /// The writers of all objects, the busiest first.
-    pub fn writers(&self) -> Vec<ObjectWriter> {
-        writers(self.entries.values().flat_map(|entry| &entry.shares))
-    }
-
     pub(super) fn mutations(&self, user: &str, object: &Sample) -> Option<&(Rc<str>, u64)> {
         let entry = self.entries.get(&object.object().name_key(&self.keys))?;
-        entry.shares.iter().filter(|it| *it.name == *user).find_map(|it| it.mutations.as_deref())
+        entry.shares.iter().filter(|it| *it.user == *user).find_map(|it| it.mutations.as_deref())
     }
 
     /// By user and object.
@@ -203,26 +194,27 @@ impl<const LIMIT: usize> WrittenObjects<LIMIT> {
         let mut rows = Vec::new();
         for entry in self.entries.values() {
             let shares = entry.shares.iter().filter(|share| !share.failures.is_empty());
-            rows.extend(shares.map(|share| (&*share.name, &entry.object, &share.failures)));
+            rows.extend(shares.map(|share| (&*share.user, &entry.object, &share.failures)));
         }
         rows.sort_by_key(|(user, object, _)| (*user, *object));
         rows
     }
 }
 
-fn writers<'a>(shares: impl IntoIterator<Item = &'a WriterCounts>) -> Vec<ObjectWriter> {
-    let mut all = BTreeMap::<_, WriteCounts>::new();
-    for share in shares {
-        *all.entry((&*share.name, share.is_user)).or_default() += share.writes;
+/// Adds up each user's writes, and puts the busiest first.
+fn writers<'a>(all: impl Iterator<Item = (&'a str, WriteCounts)>) -> Vec<ObjectWriter> {
+    let mut by_user = BTreeMap::<_, WriteCounts>::new();
+    for (user, writes) in all {
+        *by_user.entry(user).or_default() += writes;
     }
-    let writer = |((name, is_user), writes): ((&str, bool), WriteCounts)| {
-        let (user, manager) = match name {
-            manager if !is_user && !manager.is_empty() => (String::new(), Some(manager.into())),
-            user => (user.into(), None),
-        };
-        ObjectWriter { user, manager, writes: writes.stored, failed_writes: writes.failed }
-    };
-    all.into_iter().map(writer).sorted_by_key(|it| Reverse(it.writes + it.failed_writes)).collect()
+    let ranked = by_user.into_iter().sorted_by_key(|(_, writes)| Reverse(writes.total()));
+    let writers = ranked.map(|(user, writes)| ObjectWriter {
+        user: user.into(),
+        manager: None,
+        writes: writes.stored,
+        failed_writes: writes.failed,
+    });
+    writers.collect()
 }
 
 /// Each account that has stored a write, from the tally of all requests.

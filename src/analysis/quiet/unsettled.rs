@@ -150,7 +150,7 @@ fn describe(history: &ObjectHistory, loops: &[Loop]) -> Unsettled {
     let mut writes = latest.iter().filter(|it| it.operation == Operation::Update || !only_updates);
     let managers = by_frequency(writes.clone().filter_map(|write| write.manager.as_deref()));
     let has_unnamed_writer = writes.any(|write| write.manager.is_none() && write.is_guarded);
-    let others = history.managers.iter().filter(|name| !managers.contains(&&***name));
+    let others = history.managers().filter(|name| !managers.contains(name));
     let mut fields = latest.iter().flat_map(|write| &write.changes);
     let names = by_frequency(fields.clone().map(|change| change.name.to_string()));
     let who = match found {

@@ -34,14 +34,20 @@ impl Diagnosis {
         }
     }
 
-    pub fn note(&mut self, event: &AuditEvent<'_>, report: &mut Report) -> Result<(), Error> {
+    /// Takes an event, and the bytes that it was read from.
+    pub fn note(
+        &mut self,
+        event: &AuditEvent<'_>,
+        encoded: &[u8],
+        report: &mut Report,
+    ) -> Result<(), Error> {
         self.now = event.time();
         self.load.on_request(event);
         match event.request() {
             Some(request) if !request.dry_run || event.is_rejection() => {
                 report.count_write(event);
                 if event.code != 0 {
-                    self.loops.push(event, self.load.on_write(event, request));
+                    self.loops.push(encoded, self.load.on_write(event, request));
                 }
             }
             None if event.verb != Verb::Get && self.load.on_read(event) => report.count_list(event),

@@ -35,14 +35,14 @@ const WAITING_BATCHES: usize = 4;
 struct WriteBatch {
     events: Vec<u8>,
     objects: Vec<KnownObject>,
-    /// The time that the log had reached when the batch was sent.
-    now: Time,
+    /// The last batch has the time of the log's last request.
+    end: Option<Time>,
 }
 
 pub struct LoopThread {
     batch: WriteBatch,
     sender: SyncSender<WriteBatch>,
-    thread: JoinHandle<LoopFindings>,
+    thread: JoinHandle<Option<LoopFindings>>,
 }
 
 pub struct LoopFindings {
@@ -60,24 +60,24 @@ impl LoopThread {
         Self { batch: WriteBatch::default(), sender, thread }
     }
 
-    pub fn push(&mut self, event: &AuditEvent<'_>, object: KnownObject) {
-        event.encode(&mut self.batch.events);
+    pub fn push(&mut self, encoded: &[u8], object: KnownObject) {
+        self.batch.events.extend_from_slice(encoded);
         self.batch.objects.push(object);
         if self.batch.events.len() >= BATCH {
-            self.send(event.time());
+            self.send();
         }
     }
 
-    fn send(&mut self, now: Time) {
-        let batch = WriteBatch { now, ..std::mem::take(&mut self.batch) };
+    fn send(&mut self) {
+        let batch = std::mem::take(&mut self.batch);
         self.sender.send(batch).expect("the search for loops does not end first");
     }
 
     /// `now` is the time of the log's last request.
     pub fn finish(mut self, now: Time) -> LoopFindings {
-        self.send(now);
-        drop(self.sender);
-        self.thread.join().expect("the search for loops does not panic")
+        self.batch.end = Some(now);
+        self.send();
+        self.thread.join().ok().flatten().expect("the search for loops does not panic")
     }
 }
 
@@ -98,8 +98,8 @@ impl LoopSearch {
         }
     }
 
-    fn run(mut self, batches: Receiver<WriteBatch>) -> LoopFindings {
-        let mut now = Time::default();
+    /// `None` if the scan has failed before its last batch.
+    fn run(mut self, batches: Receiver<WriteBatch>) -> Option<LoopFindings> {
         for batch in batches {
             let mut rest = &batch.events[..];
             for object in batch.objects {
@@ -107,9 +107,11 @@ impl LoopSearch {
                 self.on_write(&event, object);
                 rest = after;
             }
-            now = batch.now;
+            if let Some(end) = batch.end {
+                return Some(self.finish(end));
+            }
         }
-        self.finish(now)
+        None
     }
 
     fn on_write(&mut self, event: &AuditEvent<'_>, known: KnownObject) {

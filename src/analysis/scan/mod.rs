@@ -58,11 +58,11 @@ fn diagnose(reading: FirstPass, seen: &LogFacts) -> Result<Report, Error> {
             diagnosis.finish(seen.clusters.get(&cluster).map(String::as_str), report);
         }
     };
-    sorter.into_inner().drain(|cluster, event| {
+    sorter.into_inner().drain(|cluster, event, encoded| {
         finish(current.take_if(|(other, _)| *other != cluster), &mut report);
         let (_, diagnosis) =
             current.get_or_insert_with(|| (cluster, Diagnosis::new(&policy, &keys, &orders)));
-        diagnosis.note(event, &mut report)
+        diagnosis.note(event, encoded, &mut report)
     })?;
     finish(current, &mut report);
     report.close(&scope, &policy.thresholds);

@@ -19,15 +19,14 @@ use loopguard_core::{
 use super::{
     gaps::Polled,
     listers::{Age, Listers},
-    naming::{self, MatchedRequest, RequestMatcher, SampledRequest},
+    load, naming,
+    naming::{MatchedRequest, RequestMatcher, SampledRequest},
 };
 use crate::{
     analysis::{
-        history::{
-            self, EventReader, MAX_OBJECTS, Manager, ObservedObjects, Undecided, Visibility,
-        },
+        history,
+        history::{EventReader, MAX_OBJECTS, Manager, ObservedObjects, Undecided},
         load::{
-            self, WrittenObjects,
             overload::{OverloadKind, Overloads},
             requests::Tally,
         },
@@ -77,7 +76,7 @@ pub struct Analysis {
     longest_stall: Duration,
     pub writes: EventReader,
     history: ObservedObjects,
-    busiest: WrittenObjects<MAX_OBJECTS>,
+
     matcher: RequestMatcher,
     listers: Listers,
     chart: CountsOverTime,
@@ -111,7 +110,7 @@ impl Analysis {
             last_answer: started,
             longest_stall: Duration::ZERO,
             history: ObservedObjects::new(1),
-            busiest: WrittenObjects::default(),
+
             writes,
             matcher: RequestMatcher::default(),
             listers: Listers::new(window),
@@ -163,14 +162,9 @@ impl Analysis {
         }
         let keys = self.writes.keys.clone();
         self.writes.read(event, now, |write, stored, visibility| {
-            let one_write = load::WriteCounts { stored: 1, failed: 0 };
-            let (entry, at) = self.busiest.count(write, one_write, now, || true);
             let key = write.object.name_key(&keys);
             let previous = self.history.last_write(key);
             let observed = self.history.add(key, write, stored, visibility);
-            if visibility != Visibility::Nothing && (observed.is_guarded || write.is_exempt) {
-                entry.shares[at].is_exempt &= write.is_exempt;
-            }
             if observed.is_guarded {
                 self.overloads.on_write(write, write.bytes, now);
             }
@@ -276,8 +270,7 @@ impl Analysis {
         };
         let is_hidden = found.shape == Shape::Churn && found.suspected;
         let objects = listed.iter().filter_map(|key| self.history.objects.peek(key));
-        let managers: BTreeSet<&str> =
-            objects.flat_map(|it| &it.managers).map(|it| &**it).collect();
+        let managers: BTreeSet<&str> = objects.flat_map(|it| it.managers()).collect();
         let matches = self.matcher.matched.iter().filter(is_on_its_objects);
         let users = naming::name(&mut found, managers.len() == 1, matches);
         naming::name_steps(&mut found, |object| {
@@ -330,14 +323,14 @@ impl Analysis {
         for overload in &mut overloads {
             let is_large = overload.kind == OverloadKind::LargeWrites;
             let verb = if is_large { Verb::Update } else { Verb::Create };
-            if let Some(user) = super::load::sender(&self.caught, verb, &overload.object.resource) {
+            if let Some(user) = load::sender(&self.caught, verb, &overload.object.resource) {
                 overload.client = Party { user: user.into(), ..Party::default() };
             }
         }
         report.overloads.extend(InCluster::all(None, overloads));
-        super::load::add_to(&mut report, &self.traffic, &self.caught, thresholds, now);
-        report.objects = InCluster::all(None, self.busiest.objects(LISTED)).collect();
-        report.writers = InCluster::all(None, self.busiest.writers()).collect();
+        load::add_to(&mut report, &self.traffic, &self.caught, thresholds, now);
+        report.objects = InCluster::all(None, self.history.busiest(LISTED)).collect();
+        report.writers = InCluster::all(None, self.history.writers()).collect();
         report.rank();
         let events = watched.values().map(|coverage| coverage.events).sum();
         let log = &mut report.log;

@@ -155,9 +155,11 @@ fn sign(found: &mut Loop, users: &[Option<&str>]) {
     }
     for (side, user) in found.sides.iter_mut().zip(users) {
         // The guard took a writer without an account for a person.
-        (side.user, side.spared) = (user.unwrap_or_default().into(), None);
+        side.user = user.unwrap_or_default().into();
+        side.spared = None;
     }
-    (found.action, found.reason) = (Action::Reported, None);
+    found.action = Action::Reported;
+    found.reason = None;
     found.settle();
 }
 

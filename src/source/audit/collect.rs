@@ -1,14 +1,15 @@
 //! Takes one thread's events, turns their bodies into snapshots, and passes them to the sorter.
 
 use loopguard_core::{
-    change::{Keys, Object, Orders, Outline, Snapshot, Write},
+    change::{Keys, Object, Orders, Outline, Snapshot, Write, stable_hash},
     finding::MAX_FIELDS,
     policy::Policy,
 };
 use parking_lot::Mutex;
 
 use super::{
-    event::{self, AuditEvent, Mutation, Stage, stable_hash},
+    event,
+    event::{AuditEvent, Mutation, Stage},
     json::Raw,
     seen::{ClusterId, Error, LogFacts, ScanScope, Skip},
     sort::{Batch, Sorter},

@@ -2,11 +2,11 @@
 
 use std::borrow::Cow;
 
-use loopguard_core::change::Subresource;
+use loopguard_core::change::{Subresource, stable_hash};
 
 use super::{
     collect::Collector,
-    event::{AuditEvent, Key, Query, Stage, Start, is_lock, stable_hash},
+    event::{AuditEvent, Key, Query, Stage, Start, is_lock},
     json::{Raw, pick},
     record::{AuditRecord, EventFormat, Member, Remark, mutating_webhook},
     seen::Skip,

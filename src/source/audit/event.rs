@@ -1,11 +1,7 @@
 //! One request, in the form in which it is sorted. It holds no value.
 
-use std::{
-    hash::{BuildHasher, Hash},
-    time::Duration,
-};
+use std::time::Duration;
 
-use foldhash::quality::FixedState;
 use loopguard_core::{
     change::{ObjectRef, Operation, Request, Subresource, User, Writer},
     finding::Webhook,
@@ -31,13 +27,8 @@ pub fn is_lock(resource: &str, name: &str) -> bool {
             && (words().any(is_lock_word) || words().next_back() == Some("lock") || is_flinks())
 }
 
-/// A hash that is the same in every process, so that it may decide an order.
-pub fn stable_hash(value: impl Hash) -> u64 {
-    FixedState::default().hash_one(value)
-}
-
 /// Of one request's events, the one that sorts first knows most.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stage {
     CompleteWithBody,
     #[default]
@@ -47,12 +38,12 @@ pub enum Stage {
 }
 
 /// The order of events.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Key {
     /// When the request was received. A write that answers another is always received later.
-    #[serde(with = "postcard::fixint::le")]
+    #[serde(with = "postcard::fixint::be")]
     pub micros: u64,
-    #[serde(with = "postcard::fixint::le")]
+    #[serde(with = "postcard::fixint::be")]
     pub id: u64,
     pub stage: Stage,
 }
@@ -135,11 +126,6 @@ pub struct AuditEvent<'a> {
 }
 
 impl<'a> AuditEvent<'a> {
-    /// Appends its stored form.
-    pub fn encode(&self, bytes: &mut Vec<u8>) {
-        postcard::to_io(self, bytes).expect("an event is plain data");
-    }
-
     pub fn time(&self) -> Time {
         Time::from_millis(self.key.micros / 1000)
     }

@@ -362,7 +362,8 @@ impl<'i, 'r> JsonStream<'i, 'r> {
 
     fn forget(&mut self, count: usize) {
         self.window.drain(..count);
-        (self.at, self.forgotten) = (self.at - count, self.forgotten + count);
+        self.at -= count;
+        self.forgotten += count;
     }
 
     /// At least doubles what is left to pass, so that a long value is not scanned over and over.

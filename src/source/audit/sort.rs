@@ -1,8 +1,12 @@
 //! Puts events in order within a fixed amount of memory, and drops each request's repeats.
+//!
+//! A *record* is an event as it is stored: its cluster, and then the event, which starts with its
+//! [`Key`](super::event::Key). Those numbers are big-endian, so records sort as their bytes do.
 
 use std::{
     fs::File,
-    io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write},
+    io,
+    io::{BufRead, BufReader, BufWriter, Read, Seek, Write},
     ops::Range,
 };
 
@@ -10,7 +14,7 @@ use foldhash::HashSet;
 use itertools::Itertools;
 
 use super::{
-    event::{AuditEvent, Key},
+    event::AuditEvent,
     seen::{ClusterId, Error},
 };
 
@@ -27,62 +31,62 @@ const RECENT_IDS: usize = 100_000;
 /// The buffer of each run. All of them together are a quarter of [`MEMORY`].
 const BUFFER: usize = 64 << 10;
 
-/// Events in their stored form, each with its place in the order.
+/// The bytes at the start of a record that name its cluster, and those that name its request.
+const CLUSTER_BYTES: usize = 8;
+const REQUEST_BYTES: usize = 24;
+
+/// Records, and the place of each among their bytes.
 #[derive(Default)]
 pub struct Batch {
     bytes: Vec<u8>,
-    index: Vec<((ClusterId, Key), Range<u32>)>,
+    places: Vec<Range<u32>>,
+}
+
+fn record<'a>(bytes: &'a [u8], place: &Range<u32>) -> &'a [u8] {
+    &bytes[place.start as usize..place.end as usize]
 }
 
 impl Batch {
+    /// Adds an event, which has no cluster yet.
     pub fn push(&mut self, event: &AuditEvent<'_>) {
         let start = self.bytes.len() as u32;
-        event.encode(&mut self.bytes);
-        self.index.push(((ClusterId::default(), event.key), start..self.bytes.len() as u32));
+        self.bytes.extend([0; CLUSTER_BYTES]);
+        postcard::to_io(event, &mut self.bytes).expect("an event is plain data");
+        self.places.push(start..self.bytes.len() as u32);
     }
 
     pub fn len(&self) -> usize {
-        self.index.len()
+        self.places.len()
     }
 
     pub fn size(&self) -> usize {
-        self.bytes.len() + size_of_val(&self.index[..])
+        self.bytes.len() + size_of_val(&self.places[..])
     }
 
     /// Gives a cluster to the events from the `first` on that have none.
     pub fn place(&mut self, first: usize, cluster: ClusterId) {
-        let clusters = self.index[first..].iter_mut().map(|((cluster, _), _)| cluster);
-        clusters.filter(|own| **own == ClusterId::default()).for_each(|own| *own = cluster);
+        for place in &self.places[first..] {
+            let own = &mut self.bytes[place.start as usize..][..CLUSTER_BYTES];
+            if own == [0; CLUSTER_BYTES] {
+                own.copy_from_slice(&cluster.0.to_be_bytes());
+            }
+        }
     }
 
     pub fn clear(&mut self) {
         self.bytes.clear();
-        self.index.clear();
+        self.places.clear();
     }
 
-    fn record(&self, place: &Range<u32>) -> &[u8] {
-        &self.bytes[place.start as usize..place.end as usize]
-    }
-
-    /// Sorts, and drops the lesser events of a request. Most arrivals go here, on every core.
+    /// Sorts, and keeps only the first event of each request, which knows most.
     pub fn tidy(&mut self) {
-        self.sort();
-        self.index.dedup_by_key(|((cluster, key), _)| (*cluster, key.id));
-    }
-
-    fn sorted(&mut self) -> impl Iterator<Item = (ClusterId, &[u8])> {
-        self.sort();
-        self.index.iter().map(|((cluster, _), place)| (*cluster, self.record(place)))
-    }
-
-    /// Records with one key are ordered by their bytes, so the threads' race decides nothing.
-    fn sort(&mut self) {
-        let mut index = std::mem::take(&mut self.index);
         // A log is mostly in order already, which this sort makes use of.
-        index.sort_by(|(one, here), (other, there)| {
-            one.cmp(other).then_with(|| self.record(here).cmp(self.record(there)))
-        });
-        self.index = index;
+        self.places.sort_by_key(|place| record(&self.bytes, place));
+        self.places.dedup_by_key(|place| &record(&self.bytes, place)[..REQUEST_BYTES]);
+    }
+
+    fn records(&self) -> impl Iterator<Item = &[u8]> {
+        self.places.iter().map(|place| record(&self.bytes, place))
     }
 }
 
@@ -98,13 +102,13 @@ impl Sorter {
         Self { memory, held: Batch::default(), runs: Vec::new() }
     }
 
-    /// Takes a [tidy](Batch::tidy) batch.
+    /// Takes a batch. One that is [tidy](Batch::tidy) takes less room.
     pub fn add(&mut self, batch: &Batch) -> Result<(), Error> {
-        for (order, place) in &batch.index {
-            let Batch { bytes, index } = &mut self.held;
+        for record in batch.records() {
+            let Batch { bytes, places } = &mut self.held;
             let start = bytes.len() as u32;
-            bytes.extend_from_slice(batch.record(place));
-            index.push((*order, start..bytes.len() as u32));
+            bytes.extend_from_slice(record);
+            places.push(start..bytes.len() as u32);
             if self.held.size() >= self.memory {
                 self.spill()?;
             }
@@ -120,8 +124,8 @@ impl Sorter {
             )));
         }
         let mut run = BufWriter::with_capacity(BUFFER, tempfile::tempfile()?);
-        for (cluster, record) in self.held.sorted() {
-            run.write_all(&cluster.0.to_le_bytes())?;
+        self.held.tidy();
+        for record in self.held.records() {
             run.write_all(&(record.len() as u32).to_le_bytes())?;
             run.write_all(record)?;
         }
@@ -131,22 +135,25 @@ impl Sorter {
         Ok(())
     }
 
-    /// Shows each request once: cluster after cluster, and within one in the order of time.
+    /// Shows each request once: cluster after cluster, and within one in the order of time. Beside
+    /// the event, `visit` gets the bytes that it was read from.
     pub fn drain(
         mut self,
-        mut visit: impl FnMut(ClusterId, &AuditEvent<'_>) -> Result<(), Error>,
+        mut visit: impl FnMut(ClusterId, &AuditEvent<'_>, &[u8]) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let mut recent = RecentIds::default();
-        let mut visit = |(cluster, record): (ClusterId, &[u8])| {
-            // An event starts with its key, which is all that a repeat needs.
-            let key: Key = postcard::from_bytes(record).map_err(io::Error::other)?;
-            if !recent.is_new(key.id ^ cluster.0) {
+        let mut visit = |record: &[u8]| {
+            let (cluster, encoded) = record.split_first_chunk().expect("a record has a cluster");
+            let cluster = ClusterId(u64::from_be_bytes(*cluster));
+            let event: AuditEvent<'_> = postcard::from_bytes(encoded).map_err(io::Error::other)?;
+            if !recent.is_new(event.key.id ^ cluster.0) {
                 return Ok(());
             }
-            visit(cluster, &postcard::from_bytes(record).map_err(io::Error::other)?)
+            visit(cluster, &event, encoded)
         };
         if self.runs.is_empty() {
-            return self.held.sorted().try_for_each(visit);
+            self.held.tidy();
+            return self.held.records().try_for_each(visit);
         }
         self.spill()?;
         drop(self.held);
@@ -155,26 +162,20 @@ impl Sorter {
             std::iter::from_fn(move || next_record(&mut run).transpose())
         });
         // An error goes first, and so ends the merge.
-        for record in runs.kmerge_by(|one, other| one.as_ref().ok() < other.as_ref().ok()) {
-            let (cluster, _, record) = record?;
-            visit((cluster, &record))?;
-        }
-        Ok(())
+        let mut merged = runs.kmerge_by(|one, other| one.as_ref().ok() < other.as_ref().ok());
+        merged.try_for_each(|record| visit(&record?))
     }
 }
 
-fn next_record(run: &mut BufReader<File>) -> io::Result<Option<(ClusterId, Key, Vec<u8>)>> {
+fn next_record(run: &mut BufReader<File>) -> io::Result<Option<Vec<u8>>> {
     if run.fill_buf()?.is_empty() {
         return Ok(None);
     }
-    let mut cluster = [0; 8];
     let mut length = [0; 4];
-    run.read_exact(&mut cluster)?;
     run.read_exact(&mut length)?;
     let mut record = vec![0; u32::from_le_bytes(length) as usize];
     run.read_exact(&mut record)?;
-    let key = postcard::from_bytes(&record).map_err(io::Error::other)?;
-    Ok(Some((ClusterId(u64::from_le_bytes(cluster)), key, record)))
+    Ok(Some(record))
 }
 
 /// At least the last [`RECENT_IDS`] requests' ids, in two generations.

@@ -36,11 +36,14 @@ struct EventsFound {
 impl EventsFound {
     /// Adds a member of an object. One without events is just part of the wrapper.
     fn add_member(&mut self, member: Self) {
-        match (self.events, member.events) {
-            (0, 0) => self.cut += member.cut,
-            (_, 0) => {}
-            (0, _) => (self.cut, self.foreign) = (member.cut, member.foreign),
-            _ => (self.cut, self.foreign) = (self.cut + member.cut, self.foreign + member.foreign),
+        if self.events == 0 && member.events > 0 {
+            self.cut = member.cut;
+            self.foreign = member.foreign;
+        } else if member.events > 0 {
+            self.cut += member.cut;
+            self.foreign += member.foreign;
+        } else if self.events == 0 {
+            self.cut += member.cut;
         }
         self.events += member.events;
         self.cluster = self.cluster.take().or(member.cluster);
@@ -292,7 +295,8 @@ impl EventSearch<'_, '_, '_, '_> {
         if form.is_some() || places.may_name_a_cluster() {
             let record = places.record(offset, self.stream);
             if let Some(form) = form {
-                (content.events, content.cut) = (1, 0);
+                content.events = 1;
+                content.cut = 0;
                 decode(form, record.as_ref(), self.collector);
             }
             content.cluster = record.and_then(|record| record.cluster()).or(content.cluster.take());

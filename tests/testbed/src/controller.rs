@@ -48,7 +48,8 @@ impl Controller {
 
 impl Account {
     pub fn control(&self, namespace: &str, name: &str, wakes: Wakes, edit: Edit) -> Controller {
-        let (api, counts) = (self.api::<ConfigMap>(namespace), Arc::<Mutex<Counts>>::default());
+        let api = self.api::<ConfigMap>(namespace);
+        let counts = Arc::<Mutex<Counts>>::default();
         let (sender, mut cache) = watch::channel(None);
         let config = watcher::Config::default().fields(&format!("metadata.name={name}"));
         let mut tasks = JoinSet::new();

@@ -42,7 +42,8 @@ impl Edit {
         next: impl Fn(Option<&str>, Moment) -> Option<String> + Send + Sync + 'static,
     ) -> Self {
         let (section, key) = field.split_once('.').expect("SECTION.KEY");
-        let (section, key) = (section.to_owned(), key.to_owned());
+        let section = section.to_owned();
+        let key = key.to_owned();
         Self::new(move |object, moment| {
             let map = section_of(object, &section);
             match next(map.get(&key).map(String::as_str), moment) {

@@ -1,6 +1,7 @@
 //! The etcd and kube-apiserver processes.
 
 use std::{
+    ffi::OsStr,
     process::Command,
     sync::{Mutex, MutexGuard, PoisonError},
 };
@@ -82,7 +83,8 @@ impl Plane {
         let scratch = Scratch::default();
         let authority = Authority::new("testbed");
         let admin_token = format!("{:032x}", fastrand::u128(..));
-        let (port, etcd_url) = (free_port(), format!("http://127.0.0.1:{}", free_port()));
+        let port = free_port();
+        let etcd_url = format!("http://127.0.0.1:{}", free_port());
         let etcd = Process::spawn(&mut etcd(&scratch, &etcd_url), &scratch.join("etcd.log"));
 
         let serving = authority.issue_for(&["127.0.0.1", "localhost", node::API_SERVICE]);
@@ -94,7 +96,7 @@ impl Plane {
         let tokens = format!("{admin_token},admin,admin,system:masters\n");
         scratch.write("tokens.csv", tokens);
 
-        let mut command = Command::new(match &options.version {
+        let mut command = go_program(match &options.version {
             Some(version) => tool(&format!("kube-apiserver={version}")),
             None => tool("kube-apiserver"),
         });
@@ -117,8 +119,7 @@ impl Plane {
                 "--audit-log-maxsize=100000",
             ]);
         }
-        // Go's default spends a third of the start-up collecting garbage.
-        command.args(reach.flags()).args(options.flags).env("GOGC", "300");
+        command.args(reach.flags()).args(options.flags);
 
         Self {
             api_server: Process::spawn(&mut command, &scratch.join("apiserver.log")).into(),
@@ -145,9 +146,9 @@ impl Plane {
     /// One more API server on the same etcd, at `port`.
     pub(crate) fn spawn_api_server(&self, port: u16) -> Process {
         let first = lock(&self.command);
-        let mut command = Command::new(first.get_program());
+        let mut command = go_program(first.get_program());
         command.current_dir(self.scratch.path()).args(first.get_args());
-        command.arg(format!("--secure-port={port}")).env("GOGC", "300");
+        command.arg(format!("--secure-port={port}"));
         Process::spawn(&mut command, &self.scratch.join(&format!("apiserver-{port}.log")))
     }
 
@@ -157,9 +158,16 @@ impl Plane {
     }
 }
 
+/// By default, Go spends a third of a server's start-up collecting garbage.
+fn go_program(path: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(path);
+    command.env("GOGC", "300");
+    command
+}
+
 fn etcd(scratch: &Scratch, url: &str) -> Command {
     let peer = format!("http://127.0.0.1:{}", free_port());
-    let mut command = Command::new(tool("etcd"));
+    let mut command = go_program(tool("etcd"));
     command.current_dir(scratch.path()).args([
         &format!("--listen-client-urls={url}"),
         &format!("--advertise-client-urls={url}"),

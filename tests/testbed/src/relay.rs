@@ -38,7 +38,8 @@ impl Relay {
                     continue;
                 };
                 let Ok(callee) = TcpStream::connect(("127.0.0.1", target)) else { continue };
-                let (caller, callee) = (Arc::new(caller), Arc::new(callee));
+                let caller = Arc::new(caller);
+                let callee = Arc::new(callee);
                 for (from, to) in [(caller.clone(), callee.clone()), (callee, caller)] {
                     let state = state.clone();
                     thread::spawn(move || {

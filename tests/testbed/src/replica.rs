@@ -77,7 +77,8 @@ impl Serve {
     /// The same with a key pair that the other replicas do not have.
     pub async fn start_with(&self, authority: &Authority, pair: &KeyPair) -> Replica {
         let scratch = Scratch::default();
-        let (port, admin_port) = (self.port.unwrap_or_else(free_port), free_port());
+        let port = self.port.unwrap_or_else(free_port);
+        let admin_port = free_port();
         mount_certificate(&scratch, pair);
         mount_policy(&scratch, &self.policy);
 

@@ -27,10 +27,8 @@ impl Review {
     }
 
     pub fn json(&self) -> Value {
-        let (namespace, name) = (
-            format!("team-{}", self.object % 600),
-            format!("application-settings-{}", self.object),
-        );
+        let namespace = format!("team-{}", self.object % 600);
+        let name = format!("application-settings-{}", self.object);
         let object = |data: &Value| {
             let keys = data
                 .as_object()

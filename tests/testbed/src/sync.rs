@@ -39,8 +39,10 @@ impl Account {
     /// `collection` is a path such as `/apis/apps/v1/namespaces/shop/deployments`.
     pub fn sync(&self, collection: &str, manifest: Value) -> Syncer {
         let path = format!("{collection}/{}", manifest["metadata"]["name"].as_str().unwrap());
-        let (account, answers) = (self.clone(), Arc::<Mutex<Answers>>::default());
-        let (mut task, tally) = (JoinSet::new(), Arc::clone(&answers));
+        let account = self.clone();
+        let answers = Arc::<Mutex<Answers>>::default();
+        let mut task = JoinSet::new();
+        let tally = Arc::clone(&answers);
         task.spawn(async move {
             let mut left_at = None;
             loop {

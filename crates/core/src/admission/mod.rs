@@ -211,7 +211,8 @@ impl<'a> Response<'a> {
         }
         if refused {
             let status = refusal(cause, verdict.refusal_code, message.clone());
-            (response.allowed, response.status) = (false, Some(status));
+            response.allowed = false;
+            response.status = Some(status);
         }
         response.audit_annotations = Some(AuditAnnotations::new(verdict.outcome, cause, message));
         response

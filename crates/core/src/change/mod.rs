@@ -30,7 +30,8 @@ pub use self::{
     path::{Path, Section, Step},
     request::{
         AccountId, FieldId, Fingerprint, Keys, ObjectId, ObjectRef, Operation, Request,
-        Subresource, User, Version, Writer, WriterId, is_name, service_account, user_of,
+        Subresource, User, Version, Writer, WriterId, is_name, service_account, stable_hash,
+        user_of,
     },
     snapshot::{Orders, Snapshot},
     write::{FieldSet, Write},

@@ -141,7 +141,8 @@ impl Identity<'_> {
     fn tracked_by<'a>(&self, id: &'a str) -> Option<&'a str> {
         let (app, rest) = id.split_once(':')?;
         let (kind, place) = rest.split_once(':')?;
-        let (kind, (namespace, name)) = (kind.split_once('/')?, place.split_once('/')?);
+        let kind = kind.split_once('/')?;
+        let (namespace, name) = place.split_once('/')?;
         let is_this = name == self.name
             && (self.namespace.is_empty() || namespace == self.namespace)
             && self.kind.is_none_or(|own| own == kind);
@@ -186,7 +187,8 @@ mod tests {
 
     /// The origins of a Secret `x/tls`, which its snapshot must give too.
     fn read(mut metadata: Value) -> String {
-        (metadata["namespace"], metadata["name"]) = ("x".into(), "tls".into());
+        metadata["namespace"] = "x".into();
+        metadata["name"] = "tls".into();
         let json = json!({"metadata": metadata}).to_string();
         let object = Object::parse(&json, "secrets", Subresource::Object).unwrap();
         let snapshot = Snapshot::take(&object, "secrets", &Keys::default(), &Default::default());

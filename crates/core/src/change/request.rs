@@ -195,8 +195,13 @@ pub fn is_name(text: &str) -> bool {
         && text.chars().all(|c| is_plain(c) || "-.".contains(c))
 }
 
+/// A hash that is the same in every process of one build. Names that are stored use `fnv`.
+pub fn stable_hash(value: impl Hash) -> u64 {
+    FixedState::default().hash_one(value)
+}
+
 fn unkeyed(name: impl Hash) -> u32 {
-    FixedState::default().hash_one(name) as u32
+    stable_hash(name) as u32
 }
 
 /// One object. It includes the uid, so a review that lacks the real one cannot touch its history.

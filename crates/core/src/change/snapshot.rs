@@ -2,12 +2,8 @@
 //!
 //! `scan` keeps a snapshot until the object's next write, and may spill it to disk.
 
-use std::{
-    hash::{BuildHasher, Hash},
-    sync::Arc,
-};
+use std::{hash::Hash, sync::Arc};
 
-use foldhash::quality::FixedState;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
@@ -21,6 +17,7 @@ use super::{
     origin::OriginRef,
     path::{Path, Section},
     request::{Fingerprint, Keys},
+    stable_hash,
     template::Template,
 };
 use crate::table::Lru;
@@ -311,7 +308,7 @@ pub(super) fn rank(value: &[u8], salt: u64, keys: &Keys) -> Vec<u8> {
     let (start, rest) = value.split_at(value.len().min(RANKED_BYTES));
     let mut ranked = SmallVec::<[u8; RANKED_BYTES + 4]>::from_slice(start);
     if !rest.is_empty() {
-        ranked.extend((FixedState::default().hash_one(rest) as u32).to_be_bytes());
+        ranked.extend((stable_hash(rest) as u32).to_be_bytes());
     }
     shifted(&ranked, salt, keys)
 }

@@ -192,7 +192,8 @@ impl Fights {
                 && let Some(key) = self.key(write, reading)
             {
                 let (id, writes) = loops.open_fight(&key, settings.thresholds.gap);
-                (track.fight, earlier) = (Some(id), earlier + writes);
+                track.fight = Some(id);
+                earlier += writes;
             }
             if let Some(id) = track.fight {
                 let is_first = counts && turns.iter().all(|turn| turn.loop_id != id);

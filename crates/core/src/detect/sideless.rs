@@ -255,7 +255,8 @@ impl Rounds {
             return false;
         }
         self.count = if self.closes_a_round(write) { self.count + 1 } else { 1 };
-        (self.last, self.created) = (write.time, None);
+        self.last = write.time;
+        self.created = None;
         true
     }
 

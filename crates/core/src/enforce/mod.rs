@@ -126,6 +126,10 @@ impl Enforcer {
 
     /// Takes in a write, and what was ruled about it.
     pub fn record(&mut self, review: Review<'_>, ruling: Ruling) {
+        // A watch names no user, so nobody in its loops can be rejected.
+        if review.write.writer.user().is_empty() {
+            return;
+        }
         let outcome = ruling.outcome(review.settings.mode);
         self.deleters.record(review.write, outcome);
         self.write_limits.record(review, ruling);

@@ -1,9 +1,7 @@
 //! Findings that are shown as one: those on each object of a loop, two of the same loop, two
 //! accounts that answer each other, and a rollout with the loops that are only its steps or effects.
 
-use std::hash::BuildHasher;
-
-use foldhash::{HashSet, quality::FixedState};
+use foldhash::HashSet;
 use itertools::Itertools;
 
 use super::{
@@ -16,7 +14,7 @@ use super::{
     side::Side,
 };
 use crate::{
-    change::{Path, REVISIONS},
+    change::{Path, REVISIONS, stable_hash},
     detect::{MAX_FIELDS, Shape},
     meter::Period,
     text::sorted_set,
@@ -38,12 +36,11 @@ impl Evidence {
     /// Adds a finding that [`Loop::of_object`] has made. It is the latest, so what it says of the
     /// present holds.
     pub fn add(&mut self, part: Loop) {
-        let hasher = FixedState::default();
         let objects = part.sample_objects.iter().map(|it| it.object().place());
         let namespaces = part.namespaces().iter().map(|it| &it.name);
         self.merge(Self {
-            objects: objects.map(|name| hasher.hash_one(name)).collect(),
-            namespaces: namespaces.map(|name| hasher.hash_one(name)).collect(),
+            objects: objects.map(stable_hash).collect(),
+            namespaces: namespaces.map(stable_hash).collect(),
             found: Some(part),
         });
     }
@@ -230,7 +227,8 @@ fn join(mut found: Loop, other: Loop) -> Loop {
     found.held_since = None;
     found.absorb(other);
     for turn in &mut found.timeline {
-        (turn.writer.value, turn.value) = (None, Turn::UNKNOWN.into());
+        turn.writer.value = None;
+        turn.value = Turn::UNKNOWN.into();
     }
     found.sides.iter_mut().for_each(|side| side.reaction_ms = None);
     found.average_rates();

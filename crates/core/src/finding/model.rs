@@ -235,7 +235,9 @@ impl Loop {
 
     /// Marks it ended, with rates over its whole life. Nothing is being done about it any more.
     pub fn end(&mut self) {
-        (self.state, self.reason, self.limit) = (State::Ended, None, None);
+        self.state = State::Ended;
+        self.reason = None;
+        self.limit = None;
         self.held_since = None;
         self.rate_limited = false;
         if matches!(self.action, Action::Refusing | Action::Annotated | Action::Paused) {

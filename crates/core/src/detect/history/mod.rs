@@ -167,7 +167,8 @@ impl History {
     /// Counts an update that undoes nothing. Gives how long those have kept up this rate, and how
     /// many came in the last ten seconds.
     pub fn count_rewrite(&mut self, per_second: f64, now: Time) -> (Duration, u32) {
-        let ((streak, latest), now) = (&mut self.rewrites, now.stamp());
+        let (streak, latest) = &mut self.rewrites;
+        let now = now.stamp();
         latest.add(TEN_SECONDS, now);
         (streak.extend(per_second, now), latest.count(TEN_SECONDS, now))
     }

@@ -307,7 +307,8 @@ impl Reading {
         if self.attempt != Attempt::First {
             return track;
         }
-        (track.turns, track.moved) = (self.turns(), now);
+        track.turns = self.turns();
+        track.moved = now;
         track.is_challenged &= self.meaning == Meaning::MovesOn;
         track.moves_in_turn = match self.starts_a_turn {
             true => 0,
@@ -317,7 +318,8 @@ impl Reading {
         track.changes = track.changes.saturating_add(barren);
         let undos = &mut track.undos;
         if self.is_undo() {
-            (undos.count, undos.last) = (undos.count.saturating_add(1), now);
+            undos.count = undos.count.saturating_add(1);
+            undos.last = now;
             undos.minute.add(MINUTE, now);
         }
         undos.uncounted = undos.uncounted.saturating_add(u8::from(undos.count > 0));

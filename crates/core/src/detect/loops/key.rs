@@ -172,12 +172,8 @@ pub fn name_for_tenant<'a>(
 
 /// Whether `short` is `name` without its readable part.
 pub fn is_short_for(short: &str, name: &str) -> bool {
-    let (Some((shape, digest)), Some((start, end))) =
-        (short.rsplit_once('-'), name.rsplit_once('-'))
-    else {
-        return false;
-    };
-    digest == end && start.starts_with(shape)
+    let Some((shape, digest)) = short.rsplit_once('-') else { return false };
+    name.rsplit_once('-').is_some_and(|(start, end)| end == digest && start.starts_with(shape))
 }
 
 /// FNV-1a, because names are stored: no release or platform may hash them differently.

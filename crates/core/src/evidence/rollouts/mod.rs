@@ -105,7 +105,8 @@ impl Rollouts {
         }
         let images = write.templates.as_deref().map(|[old, new]| [old.images, new.images]);
         if images.is_some_and(|images| workload.ships(images)) {
-            (workload.run, workload.until) = (None, write.time + gap);
+            workload.run = None;
+            workload.until = write.time + gap;
             return;
         }
         let is_guarded = write.guarded().any(|(_, change)| change.path().is_in_template());
@@ -256,7 +257,8 @@ impl Run {
         } else if write.time.since(self.weighed) >= SECOND {
             // Several Secrets that are renewed together each have the workload stamped.
             let weight = if is_by_hand(write, settings) { 1 } else { BY_HAND };
-            (self.weight, self.weighed) = (self.weight.saturating_add(weight), write.time);
+            self.weight = self.weight.saturating_add(weight);
+            self.weighed = write.time;
         }
         let changes = write.guarded().map(|(_, change)| change);
         self.stamp.on_write(write, changes.filter(|it| it.path().is_in_template()), sight);
@@ -362,7 +364,8 @@ impl Suspects {
                 self.all.len() - 1
             });
             let suspect = &mut self.all[at];
-            (suspect.tie, suspect.written) = (tie, written);
+            suspect.tie = tie;
+            suspect.written = written;
             suspect.followed += 1;
             suspect.answered += u64::from(write.time.since(written) <= soon);
         }
