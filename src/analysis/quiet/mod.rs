@@ -221,6 +221,10 @@ impl<'a> QuietCheck<'a> {
         if watches.values().any(|one| one.fault == Some(Fault::Forbidden)) {
             gaps.push("Get list and watch on those, or name the kinds to check.".into());
         }
+        // Writes that store nothing may be the very reason why the counters could not be read.
+        if self.unstored.fault.as_ref().is_some_and(|fault| !fault.is_refusal()) {
+            gaps.push("Run the check again, to count the writes that store nothing.".into());
+        }
         if watches.is_empty() && gaps.is_empty() {
             gaps.push("The policy exempts every kind that you named.".into());
         }

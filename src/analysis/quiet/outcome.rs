@@ -3,6 +3,7 @@
 //! The API server's counters know no namespace. So each kind is watched in all namespaces, and the
 //! successful writes that no event accounts for have changed nothing.
 
+use futures::future::OptionFuture;
 use std::time::Duration;
 
 use futures::future::try_join_all;
@@ -177,10 +178,10 @@ async fn measure(
 ) -> Result<Traffic, Fault> {
     stream.read_until(Coverage::is_settled, PATIENCE, |_, _, _| {}).await;
     let clock = stream.sender.clock;
-    let servers = match login {
-        Some(login) => servers::find(login).await,
-        None => vec![stream.api.clone()],
-    };
+    let mut servers = OptionFuture::from(login.map(servers::find)).await.unwrap_or_default();
+    if servers.is_empty() {
+        servers.push(stream.api.clone());
+    }
     let read_all = async || {
         let all = servers.iter().map(|api| counters::read(api, counters::PATH));
         Ok::<_, Fault>((try_join_all(all).await?, clock.now()))

@@ -1,3 +1,4 @@
+use axum::http::StatusCode;
 use std::convert::Infallible;
 
 use axum::{Router, body::Body, http::Uri, routing::get};
@@ -112,7 +113,8 @@ fn a_deployments_revision_counts_only_if_someone_strips_it() {
 }
 
 /// An API server that has only Secrets, one of which is written after each of these `seconds`.
-fn server(seconds: &'static [u32]) -> Api {
+/// It answers a request for its counters with the status `metrics`.
+fn server(seconds: &'static [u32], metrics: StatusCode) -> Api {
     let started = Instant::now();
     let due = move |second: &u32| started + SECOND * *second;
     let secrets = async move |uri: Uri| {
@@ -135,10 +137,21 @@ fn server(seconds: &'static [u32]) -> Api {
     let resource =
         json!({"name": "secrets", "kind": "Secret", "namespaced": true, "verbs": ["watch"]});
     let routes = Router::new()
+        .route("/metrics", get(metrics))
         .route("/apis", get(async || "{}"))
         .route("/api/v1", get(json!({"groupVersion": "v1", "resources": [resource]}).to_string()))
         .route("/api/v1/secrets", get(secrets));
     Api::new(kube::Client::new(routes, "default"))
+}
+
+/// The verdict of a check for a minute of silence within two, and the seconds that it took.
+async fn check(api: Api) -> (QuietVerdict, u32) {
+    let stream = LiveStream::new(api, ObjectAccess::AllButSecretData);
+    let options = Options { span: MINUTE, ..Options::default() };
+    let mut check = QuietCheck::start(None, stream, options, MINUTE * 2).await.unwrap();
+    check.run().await;
+    let outcome = check.outcome();
+    (outcome.verdict, outcome.seconds as u32)
 }
 
 #[tokio::test(start_paused = true)]
@@ -150,11 +163,18 @@ async fn a_minute_of_silence_must_begin_within_two() {
         (&[50, 100, 121], QuietVerdict::NotQuiet, 180),
         (&[50, 100, 159], QuietVerdict::NotQuiet, 180),
     ] {
-        let stream = LiveStream::new(server(writes), ObjectAccess::AllButSecretData);
-        let options = Options { span: MINUTE, ..Options::default() };
-        let mut check = QuietCheck::start(None, stream, options, MINUTE * 2).await.unwrap();
-        check.run().await;
-        let outcome = check.outcome();
-        assert_eq!((outcome.verdict, outcome.seconds as u32), (verdict, seconds), "{writes:?}");
+        let outcome = check(server(writes, StatusCode::NOT_FOUND)).await;
+        assert_eq!(outcome, (verdict, seconds), "{writes:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn counters_that_fail_leave_the_verdict_open_and_forbidden_ones_do_not() {
+    for (metrics, verdict) in [
+        (StatusCode::FORBIDDEN, QuietVerdict::Quiet),
+        (StatusCode::TOO_MANY_REQUESTS, QuietVerdict::Incomplete),
+        (StatusCode::GATEWAY_TIMEOUT, QuietVerdict::Incomplete),
+    ] {
+        assert_eq!(check(server(&[], metrics)).await.0, verdict, "{metrics}");
     }
 }
