@@ -46,18 +46,27 @@ impl<'a, 'k> Literal<'a, 'k> {
         self.decode(self.text.as_bytes())
     }
 
+    #[inline]
     fn decode(self, text: &'a [u8]) -> Cow<'a, [u8]> {
-        let decoded = if self.is_base64 { BASE64_STANDARD.decode(text).ok() } else { None };
-        decoded.map_or(text.into(), Cow::Owned)
+        if self.is_base64
+            && let Ok(decoded) = BASE64_STANDARD.decode(text)
+        {
+            return decoded.into();
+        }
+        text.into()
     }
 
-    /// The content of each value around the place where the two first differ.
-    fn near_first_difference(self, other: Self) -> [Cow<'a, [u8]>; 2] {
-        let texts = [self.text.as_bytes(), other.text.as_bytes()];
-        let chunks = texts[0].chunks(REACH).zip(texts[1].chunks(REACH));
-        let same = chunks.take_while(|(own, others)| own == others).count() * REACH;
-        let start = same.saturating_sub(REACH);
-        texts.map(|text| self.decode(&text[start..text.len().min(same + 2 * REACH)]))
+    /// Where it first differs from `other`, rounded down to a multiple of [`REACH`].
+    fn first_difference(self, other: Self) -> usize {
+        let (own, _) = self.text.as_bytes().as_chunks::<REACH>();
+        let (others, _) = other.text.as_bytes().as_chunks::<REACH>();
+        own.iter().zip(others).take_while(|(own, others)| own == others).count() * REACH
+    }
+
+    /// Its content around such a place.
+    fn content_near(self, place: usize) -> Cow<'a, [u8]> {
+        let end = self.text.len().min(place + 2 * REACH);
+        self.decode(&self.text.as_bytes()[place.saturating_sub(REACH)..end])
     }
 }
 
@@ -120,7 +129,9 @@ impl FieldValue for Literal<'_, '_> {
                     && byte_sum(&self.content()) == byte_sum(&other.content())
             }
             Ignored::WhiteSpace => {
-                let [own, others] = self.near_first_difference(other);
+                let place = self.first_difference(other);
+                let own = self.content_near(place);
+                let others = other.content_near(place);
                 let same = own.iter().zip(&*others).take_while(|(a, b)| a == b).count();
                 let [own, others] = [&own[same..], &others[same..]];
                 let has_space = [own, others]
@@ -131,7 +142,8 @@ impl FieldValue for Literal<'_, '_> {
             }
             // Base64 is less than twice as long as what it stands for.
             Ignored::Times => {
-                self.text.len() < 2 * MAX_VALUE && has_any(&self.near_first_difference(other)[0])
+                ("12:00:00".len()..2 * MAX_VALUE).contains(&self.text.len())
+                    && !times(&self.content_near(self.first_difference(other))).is_empty()
             }
         }
     }
@@ -261,10 +273,6 @@ const MAX_VALUE: usize = 16 << 10;
 const SEPARATORS: &[u8] = b"-_./: Tt";
 
 static CENTURY: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new("20"));
-
-pub fn has_any(text: &[u8]) -> bool {
-    !times(text).is_empty()
-}
 
 /// A hash of what is around a value's times. Zero if it has none.
 pub fn hash_without(text: &[u8], keys: &Keys) -> u32 {

@@ -203,8 +203,8 @@ fn mark_stored_version(changes: &mut [Change<'_>], version: &str, keys: &Keys) {
 pub struct FieldSet(u64);
 
 impl FieldSet {
-    pub fn of(fields: impl Iterator<Item = FieldId>) -> Self {
-        Self(fields.fold(0, |bits, field| bits | field.bit()))
+    pub fn add(&mut self, field: FieldId) {
+        self.0 |= field.bit();
     }
 
     pub fn is_empty(self) -> bool {

@@ -96,14 +96,18 @@ impl Fights {
         let against = fought.clone().filter(is_against);
         let Some(first) = against.clone().next() else { return };
 
-        let is_rest = |(index, change): &(usize, &Change<'_>)| {
-            !is_stamp(change) && fought.clone().all(|one| one.change != *index)
-        };
-        let rest = write.changes.iter().enumerate().filter(is_rest).map(|(_, change)| change);
-        let hash = |change: &Change<'_>| self.keys.short((change.field, change.to));
-        step.rest = rest.clone().map(hash).fold(0, u32::wrapping_add);
-        let others = rest.filter(|change| !is_metadata(change) && !found.has_field(change.field));
-
+        let fought_changes =
+            SmallVec::<[usize; 4]>::from_iter(fought.clone().map(|one| one.change));
+        let mut other_fields = FieldSet::default();
+        for (index, change) in write.changes.iter().enumerate() {
+            if is_stamp(change) || fought_changes.contains(&index) {
+                continue;
+            }
+            step.rest = step.rest.wrapping_add(self.keys.short((change.field, change.to)));
+            if !is_metadata(change) && !found.has_field(change.field) {
+                other_fields.add(change.field);
+            }
+        }
         let undone = against.clone().map(|one| &write.changes[one.change]);
         let all = write.changes.iter().filter(|change| !is_stamp(change));
         let lead = Lead {
@@ -121,7 +125,7 @@ impl Fights {
                 .map_or_else(|| Name::of(write.writer).into(), |known| Arc::clone(&known.name)),
             rivals: self.rivals(write, &against),
             attempt: first.attempt,
-            other_fields: FieldSet::of(others.map(|change| change.field)),
+            other_fields,
             has_fought: history.links().iter().any(|link| link.loop_id == id),
             is_passing_by: first.own.is_none() || !is_a_side,
         });
