@@ -47,7 +47,7 @@ pub struct Registered {
 pub async fn registered(cluster: &Cluster) -> Result<Vec<Registered>> {
     let mut ours = Vec::new();
     for hook in Hook::ALL {
-        let api = canary::webhook_configurations(&cluster.0, hook);
+        let api = canary::webhook_configurations(&cluster.client, hook);
         for configuration in api.list(&ListParams::default()).await.map_err(|e| failed(&e))? {
             let is_named = configuration.name_any() == "loopguard";
 
@@ -107,14 +107,14 @@ pub async fn try_a_write(
     let candidates = sent.iter().filter(|resource| is_annotated(resource) == both_hooks);
     let mut causes = Vec::new();
     for resource in candidates {
-        match canary::send(&cluster.0, resource, namespace).await {
+        match canary::send(&cluster.client, resource, namespace).await {
             Ok(replies) => return Ok(replies),
             Err(cause) => causes.push(cause),
         }
     }
     causes.dedup();
     match sent {
-        [] => canary::send(&cluster.0, canary::USUAL, namespace).await,
+        [] => canary::send(&cluster.client, canary::USUAL, namespace).await,
         _ => Err(causes.join("; ")),
     }
 }
@@ -166,15 +166,15 @@ impl<'a> Replicas<'a> {
         all
     }
 
-    pub fn troubles(&self) -> Vec<Trouble> {
-        let mut troubles: Vec<_> =
+    pub fn problems(&self) -> Vec<Problem> {
+        let mut problems: Vec<_> =
             self.stranded.iter().filter_map(|(name, reply)| stranded(name, reply)).collect();
         if self.leaders.len() > 1 {
             let detail = format!("{} each judge a share of the writes", listed(&self.leaders));
             let fix = "unless a handover is under way, give them one cluster and one --lease";
-            troubles.push(Trouble::new("decider", detail, fix));
+            problems.push(Problem::new("decider", detail, fix));
         }
-        troubles
+        problems
     }
 
     /// The names of those `pods` that are none of these replicas.
@@ -190,7 +190,7 @@ impl<'a> Replicas<'a> {
     }
 }
 
-fn stranded(name: &str, reply: &CanaryReply) -> Option<Trouble> {
+fn stranded(name: &str, reply: &CanaryReply) -> Option<Problem> {
     let reason: NoLeader = reply.get("lack").parse().ok()?;
     let mut lease = format!("The Lease is {}", reply.get("lease"));
     if !reply.get("holder").is_empty() {
@@ -199,13 +199,13 @@ fn stranded(name: &str, reply: &CanaryReply) -> Option<Trouble> {
     let cause = reason.cause();
     let consequence = reason.consequence();
     let detail = format!("{name} has no leader: {cause}. So {consequence}. {lease}");
-    Some(Trouble::fatal("decider", detail, reason.fix()))
+    Some(Problem::fatal("decider", detail, reason.fix()))
 }
 
 /// The guard's running pods in the namespace `home`.
 pub async fn pods(cluster: &Cluster, home: &str) -> Result<Vec<Pod>> {
     let running = ListParams::default().labels(SELECTOR).fields("status.phase=Running");
-    let found = Api::<Pod>::namespaced(cluster.0.clone(), home).list(&running).await;
+    let found = Api::<Pod>::namespaced(cluster.client.clone(), home).list(&running).await;
     let found = found.map_err(|error| failed(&error));
     Ok(found.with_context(|| format!("cannot find the replicas in {home}"))?.items)
 }
@@ -218,7 +218,7 @@ fn is_serving(pod: &Pod) -> bool {
 }
 
 #[derive(Serialize)]
-pub struct Trouble {
+pub struct Problem {
     pub name: &'static str,
     pub detail: String,
     pub fix: String,
@@ -227,7 +227,7 @@ pub struct Trouble {
     pub is_fatal: bool,
 }
 
-impl Trouble {
+impl Problem {
     pub fn new(name: &'static str, detail: String, fix: impl Into<String>) -> Self {
         Self { name, detail, fix: fix.into(), is_fatal: false }
     }
@@ -264,18 +264,18 @@ impl<'a> Configured<'a> {
     }
 
     /// `home` is the guard's namespace.
-    pub fn troubles(&self, home: &str) -> Vec<Trouble> {
+    pub fn problems(&self, home: &str) -> Vec<Problem> {
         let check = format!(
             "run `kubectl -n {home} get cm loopguard-policy -o yaml` and pipe it to \
              `loopguard policy check -`"
         );
-        let mut troubles = Vec::new();
+        let mut problems = Vec::new();
         if let Some(replicas) = self.replicas_with(PolicyLoad::Failed) {
             let detail = format!(
                 "the policy's reload failed on {replicas}, so the last good one is in force, and a \
                  new pod would not have it"
             );
-            troubles.push(Trouble::fatal("policy", detail, &check));
+            problems.push(Problem::fatal("policy", detail, &check));
         }
         if let Some(replicas) = self.replicas_with(PolicyLoad::Missing) {
             let detail = format!(
@@ -285,27 +285,27 @@ impl<'a> Configured<'a> {
                 "put a policy in the ConfigMap {home}/loopguard-policy, under the key policy.yaml; \
                  `rules: []` applies the install's mode everywhere"
             );
-            troubles.push(Trouble::fatal("policy", detail, fix));
+            problems.push(Problem::fatal("policy", detail, fix));
         }
         let digests = self.policies().map(|(replica, policy)| (replica, policy.digest.as_str()));
         if let Some(groups) = differences(digests) {
             let fix =
                 "a kubelet takes a minute or two to pass an edit on; after that, restart them";
             let detail = format!("the replicas' policies differ: {groups}");
-            troubles.push(Trouble::new("policy", detail, fix));
+            problems.push(Problem::new("policy", detail, fix));
         }
         if let Some(groups) = differences(self.0.iter().map(|(name, (mode, _))| (*name, *mode))) {
             let detail = format!(
                 "the replicas' modes differ, so a new leader may act differently: {groups}"
             );
             let fix = "finish the rollout, or give every replica the same --mode";
-            troubles.push(Trouble::new("mode", detail, fix));
+            problems.push(Problem::new("mode", detail, fix));
         }
         if let Some(count @ 1..) = self.policies().map(|(_, policy)| policy.warnings).max() {
             let detail = format!("the policy has {}", counted(count as u64, "warning"));
-            troubles.push(Trouble::new("policy", detail, check));
+            problems.push(Problem::new("policy", detail, check));
         }
-        troubles
+        problems
     }
 }
 
@@ -323,7 +323,7 @@ fn differences<'a>(values: impl Iterator<Item = (&'a str, &'a str)>) -> Option<S
 }
 
 /// The things that a leader cannot read, each of which makes it only audit.
-pub fn unread(replies: &[CanaryReply]) -> Vec<Trouble> {
+pub fn unread(replies: &[CanaryReply]) -> Vec<Problem> {
     let causes = [
         (
             "decisions",
@@ -336,23 +336,23 @@ pub fn unread(replies: &[CanaryReply]) -> Vec<Trouble> {
             "its log says why; apply manifests/base/rbac.yaml, or upgrade the chart",
         ),
     ];
-    let troubles = causes.into_iter().filter_map(|(name, cause, fix)| {
+    let problems = causes.into_iter().filter_map(|(name, cause, fix)| {
         let replica = replies.iter().find(|reply| reply.get(name) == "unknown")?.get("replica");
-        Some(Trouble::new(name, format!("{replica} {cause}, so it only audits"), fix))
+        Some(Problem::new(name, format!("{replica} {cause}, so it only audits"), fix))
     });
-    troubles.collect()
+    problems.collect()
 }
 
 /// A leader that has dropped a report within the last hour.
-pub fn dropped_reports(replies: &[CanaryReply], now: Time) -> Option<Trouble> {
+pub fn dropped_reports(replies: &[CanaryReply], now: Time) -> Option<Problem> {
     let last = replies.iter().filter_map(|reply| Time::parse(reply.get("dropped"))).max()?;
     let detail = format!("some loops got no WriteLoop or no Event, most recently at {last}");
     let fix = "the guard's log names each loop; end or allow the worst, or exempt harmless ones";
-    (now.since(last) < MINUTE * 60).then(|| Trouble::fatal("reports", detail, fix))
+    (now.since(last) < MINUTE * 60).then(|| Problem::fatal("reports", detail, fix))
 }
 
 /// A keeper that is named for an active loop and is none of its sides, and so has no effect.
-pub fn stray_keeper(write_loop: &WriteLoop, now: Time) -> Option<Trouble> {
+pub fn stray_keeper(write_loop: &WriteLoop, now: Time) -> Option<Problem> {
     let found = write_loop.finding(now)?;
     if !found.is_active() {
         return None;
@@ -371,5 +371,5 @@ pub fn stray_keeper(write_loop: &WriteLoop, now: Time) -> Option<Trouble> {
         "{who} names `{keeper}` as the keeper of {name}, but that is no side of it: its sides \
          are {sides}"
     );
-    Some(Trouble::new("keeper", detail, fix))
+    Some(Problem::new("keeper", detail, fix))
 }

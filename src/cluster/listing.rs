@@ -15,7 +15,7 @@ use serde::Serialize;
 use super::{
     Cluster,
     health::{
-        Configured, Replicas, Trouble, ask_the_replicas, dropped_reports, home, registered, sent,
+        Configured, Problem, Replicas, ask_the_replicas, dropped_reports, home, registered, sent,
         stray_keeper, unread,
     },
     unreadable,
@@ -40,7 +40,7 @@ impl GuardReplies {
     pub async fn ask(cluster: &Cluster, namespace: Option<&str>) -> Self {
         // Whoever may not read the webhooks' rules asks with a ConfigMap.
         let registered = registered(cluster).await.unwrap_or_default();
-        let namespace = namespace.unwrap_or(cluster.0.default_namespace());
+        let namespace = namespace.unwrap_or(cluster.client.default_namespace());
         let mut replies = ask_the_replicas(cluster, &sent(&registered), namespace).await;
         replies
             .iter_mut()
@@ -102,12 +102,12 @@ pub struct Listing {
     /// With a namespace: the active loops that are in more namespaces than they list.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub perhaps_here: Vec<String>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub troubles: Vec<Trouble>,
+    #[serde(rename = "troubles", skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<Problem>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub paused: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub decider: Option<String>,
+    #[serde(rename = "decider", skip_serializing_if = "Option::is_none")]
+    pub leader: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub standbys: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -152,8 +152,8 @@ impl Listing {
     fn empty(origin: ListingSource, namespace: Option<&str>, answers: &GuardReplies) -> Self {
         let replicas = Replicas::of(answers.replies());
         Self {
-            troubles: replicas.troubles(),
-            decider: replicas.leaders.first().map(ToString::to_string),
+            problems: replicas.problems(),
+            leader: replicas.leaders.first().map(ToString::to_string),
             standbys: replicas.standbys.into_keys().map(Into::into).collect(),
             context: answers.context.clone(),
             origin,
@@ -179,12 +179,12 @@ impl Listing {
             namespace.is_none_or(|name| found.known_namespaces().contains(&name))
         });
 
-        let mut troubles = std::mem::take(&mut empty.troubles);
-        troubles.extend(Configured::of(answers.replies()).troubles(&answers.home));
-        troubles.extend(unread(answers.replies()));
-        troubles.extend(dropped_reports(answers.replies(), now));
+        let mut problems = std::mem::take(&mut empty.problems);
+        problems.extend(Configured::of(answers.replies()).problems(&answers.home));
+        problems.extend(unread(answers.replies()));
+        problems.extend(dropped_reports(answers.replies(), now));
         let is_here = |it: &&WriteLoop| here.iter().any(|found| found.name == it.name_any());
-        troubles.extend(write_loops.iter().filter(is_here).filter_map(|it| stray_keeper(it, now)));
+        problems.extend(write_loops.iter().filter(is_here).filter_map(|it| stray_keeper(it, now)));
         let shown = write_loops.iter().filter(|it| namespace.is_none() || is_here(it));
         let decisions = pause.iter().chain(shown).flat_map(|it| it.decisions(now)).collect();
         let unlisted = elsewhere.into_iter().filter(|f| f.is_active() && f.may_be_elsewhere());
@@ -193,7 +193,7 @@ impl Listing {
             incomplete: write_loops.iter().filter_map(Incomplete::of).collect(),
             perhaps_here: unlisted.map(|found| found.name).collect(),
             has_faults: write_loops.iter().any(|it| it.fault().is_some()),
-            troubles,
+            problems,
             paused,
             decisions,
             ..empty
@@ -247,8 +247,8 @@ impl Listing {
     /// Says that the watch behind it has failed, if it has.
     pub fn interrupted_by(mut self, error: Option<String>) -> Self {
         let detail = error.map(|error| format!("this list may be out of date: {error}"));
-        self.troubles
-            .extend(detail.map(|detail| Trouble::new("watch", detail, "wait, it retries")));
+        self.problems
+            .extend(detail.map(|detail| Problem::new("watch", detail, "wait, it retries")));
         self
     }
 }

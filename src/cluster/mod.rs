@@ -15,12 +15,15 @@ use crate::{
     store::{WriteLoop, resource::Decision},
 };
 
-/// A client, and the flags with which loopguard and kubectl reach the same cluster.
-pub struct Cluster(pub Client, pub Vec<String>);
+pub struct Cluster {
+    pub client: Client,
+    /// The flags with which loopguard and kubectl reach the same cluster.
+    pub flags: Vec<String>,
+}
 
 impl Cluster {
     pub fn api<K: Resource<DynamicType = ()>>(&self) -> Api<K> {
-        Api::all(self.0.clone())
+        Api::all(self.client.clone())
     }
 
     /// The loops' WriteLoops, and the pause if one is in force.

@@ -69,12 +69,12 @@ impl Cluster {
             "spec.serviceAccountName={account},status.phase!=Succeeded,status.phase!=Failed"
         );
         let params = ListParams::default().fields(&selector).limit(limit as u32);
-        let pods = Api::namespaced(self.0.clone(), namespace).list(&params).await.ok()?;
+        let pods = Api::namespaced(self.client.clone(), namespace).list(&params).await.ok()?;
         Some((namespace, pods.items))
     }
 
     pub async fn version(&self) -> Option<String> {
-        let info = tokio::time::timeout(PATIENCE, self.0.apiserver_version()).await;
+        let info = tokio::time::timeout(PATIENCE, self.client.apiserver_version()).await;
         Some(info.ok()?.ok()?.git_version)
     }
 
@@ -107,7 +107,7 @@ impl Cluster {
     ) -> Option<ObjectMeta> {
         // The names may come from a finding, and go into a URL.
         (is_name(namespace) && is_name(name)).then_some(())?;
-        let api = Api::<DynamicObject>::namespaced_with(self.0.clone(), namespace, kind);
+        let api = Api::<DynamicObject>::namespaced_with(self.client.clone(), namespace, kind);
         Some(api.get_metadata(name).await.ok()?.metadata)
     }
 
@@ -118,7 +118,7 @@ impl Cluster {
         let found = stream::iter(sides.take(MAX_SIDES))
             .filter_map(async |side| Some((side.user.clone(), self.scalable(side).await?)))
             .take_until(sleep(PATIENCE / 2));
-        let api = k8s::Api::new(self.0.clone());
+        let api = k8s::Api::new(self.client.clone());
         let (workloads, blocks) = futures::join!(found.collect(), InstalledBlock::all(&api));
         let blocks_unknown = blocks.as_ref().err().map(|fault| match fault {
             Fault::Forbidden => {
@@ -127,7 +127,7 @@ impl Cluster {
             other => other.to_string(),
         });
         ClusterContext {
-            flags: self.1.clone(),
+            flags: self.flags.clone(),
             workloads,
             blocks: blocks.unwrap_or_default(),
             blocks_unknown,
@@ -157,7 +157,7 @@ impl Cluster {
             return None;
         }
         let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("apps", "v1", &owner.kind));
-        let api = Api::<DynamicObject>::namespaced_with(self.0.clone(), namespace, &kind);
+        let api = Api::<DynamicObject>::namespaced_with(self.client.clone(), namespace, &kind);
         let replicas = api.get_scale(&owner.name).await.ok()?.spec?.replicas?;
         Some(ScalableWorkload {
             kind: kind.kind,

@@ -65,7 +65,7 @@ impl Args {
             return self.request.unchecked("default", None);
         }
         match remote.cluster().await {
-            Ok(cluster) => self.request.checked(&cluster.0).await,
+            Ok(cluster) => self.request.checked(&cluster.client).await,
             Err(error) if remote.kubeconfig.is_none() && remote.context.is_empty() => {
                 self.request.unchecked("default", Some(&format!("{error:#}")))
             }

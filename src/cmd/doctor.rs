@@ -18,7 +18,7 @@ use crate::{
     cluster::{
         Cluster,
         health::{
-            Configured, Registered, Replicas, Trouble, ask_the_replicas, dropped_reports, home,
+            Configured, Problem, Registered, Replicas, ask_the_replicas, dropped_reports, home,
             is_annotated, pods, registered, sent, stray_keeper, unread,
         },
         unreadable,
@@ -83,10 +83,10 @@ impl HealthChecks {
         self.add(Grade::Failed, name, detail.into(), Some(fix));
     }
 
-    fn troubles(&mut self, troubles: impl IntoIterator<Item = Trouble>) {
-        for trouble in troubles {
-            let grade = if trouble.is_fatal { Grade::Failed } else { Grade::Warning };
-            self.add(grade, trouble.name, trouble.detail, Some(&trouble.fix));
+    fn problems(&mut self, problems: impl IntoIterator<Item = Problem>) {
+        for problem in problems {
+            let grade = if problem.is_fatal { Grade::Failed } else { Grade::Warning };
+            self.add(grade, problem.name, problem.detail, Some(&problem.fix));
         }
     }
 }
@@ -177,7 +177,7 @@ impl Args {
 
 /// The API server takes a rule for any name, so a misspelt one silently matches nothing.
 async fn check_resources(report: &mut HealthChecks, cluster: &Cluster, sent: &[String]) {
-    let api = crate::k8s::Api::new(cluster.0.clone());
+    let api = crate::k8s::Api::new(cluster.client.clone());
     let found = join_all(sent.iter().map(|resource| Resource::find(&api, resource))).await;
     let unknown = sent.iter().zip(found).filter(|(_, found)| matches!(found, Ok(None)));
     let unknown = listed(unknown.map(|(resource, _)| resource));
@@ -199,14 +199,14 @@ fn check_policy(
     home: &str,
 ) {
     let configured = Configured::of(replies);
-    let troubles = configured.troubles(home);
-    if let Some(summary) = configured.summary().filter(|_| troubles.is_empty()) {
+    let problems = configured.problems(home);
+    if let Some(summary) = configured.summary().filter(|_| problems.is_empty()) {
         report.ok("policy", summary);
     }
-    report.troubles(troubles);
-    report.troubles(unread(replies));
-    report.troubles(dropped_reports(replies, clock::now()));
-    report.troubles(write_loops.iter().filter_map(|it| stray_keeper(it, clock::now())));
+    report.problems(problems);
+    report.problems(unread(replies));
+    report.problems(dropped_reports(replies, clock::now()));
+    report.problems(write_loops.iter().filter_map(|it| stray_keeper(it, clock::now())));
 }
 
 /// Just after a rollout, old pods still answer and the Lease changes hands. That is no fault.
@@ -251,7 +251,7 @@ async fn check_replicas(
     home: &str,
 ) {
     let replicas = Replicas::of(replies);
-    report.troubles(replicas.troubles());
+    report.problems(replicas.problems());
     let Some(leader) = replies.iter().find(|reply| reply.get("role") == "decider") else { return };
     check_reporting(report, leader);
     report.ok("decider", listed(&replicas.leaders));

@@ -13,7 +13,7 @@ use kube::{ResourceExt, api::ListParams};
 use loopguard_core::{
     change::user_of,
     finding::{Loop, trial::Inventory},
-    policy::{BUILTIN, Carrier, Checked, Mode, Policy},
+    policy::{BUILTIN, Checked, Mode, Policy, PolicySource},
     text::{counted, first_few},
 };
 
@@ -70,16 +70,16 @@ fn check(file: &Path, is_strict: bool, remote: Option<&Remote>) -> Result<()> {
     }
     let (Checked { policy, warnings }, carrier) = Checked::any(&bytes).context(name.clone())?;
     let subject = match carrier {
-        Carrier::File if !is_piped => name,
-        Carrier::File => format!("The policy in {name}"),
-        Carrier::ConfigMap => format!("The policy of the ConfigMap in {name}"),
-        Carrier::HelmValues(_) => format!("The policy of the Helm values in {name}"),
+        PolicySource::File if !is_piped => name,
+        PolicySource::File => format!("The policy in {name}"),
+        PolicySource::ConfigMap => format!("The policy of the ConfigMap in {name}"),
+        PolicySource::HelmValues(_) => format!("The policy of the Helm values in {name}"),
     };
     let rules = counted(policy.own_rules as u64, "rule");
     let mut warnings = Vec::from_iter(warnings.iter().map(ToString::to_string));
     if let Some(remote) = remote {
         let mut inventory = remote.run(self::inventory)?;
-        if let Carrier::HelmValues(mode) = carrier {
+        if let PolicySource::HelmValues(mode) = carrier {
             inventory.ceiling = mode;
         }
         print(&Format::Text.render(&(), |page| trial(page, &policy, &inventory, &mut warnings))?)?;
@@ -141,9 +141,12 @@ async fn inventory(cluster: &Cluster) -> Result<Inventory> {
     let registered = health::registered(cluster).await?;
     let write_loops =
         if registered.is_empty() { Vec::new() } else { cluster.write_loops().await?.0 };
-    let replies =
-        health::try_a_write(cluster, &health::sent(&registered), cluster.0.default_namespace())
-            .await;
+    let replies = health::try_a_write(
+        cluster,
+        &health::sent(&registered),
+        cluster.client.default_namespace(),
+    )
+    .await;
     let ceiling = replies.ok().and_then(|replies| replies.first()?.get("mode").parse().ok());
     let labels = namespaces.iter().map(|it| (it.name_any(), it.labels().clone().into()));
     let users =

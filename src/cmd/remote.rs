@@ -38,7 +38,7 @@ impl Remote {
     pub async fn connect(&self, login: &Login) -> Result<Cluster> {
         let file = self.kubeconfig.iter().map(|path| flag("--kubeconfig", &path.to_string_lossy()));
         let context = self.context.iter().map(|name| flag("--context", name));
-        Ok(Cluster(login.client().await?, file.chain(context).collect()))
+        Ok(Cluster { client: login.client().await?, flags: file.chain(context).collect() })
     }
 }
 

@@ -135,7 +135,7 @@ async fn lease(
 ) -> Option<Lease> {
     let told = reply.and_then(|reply| reply.get("lease").split_once('/'));
     let (namespace, name) = told.unwrap_or((home(hooks), "loopguard"));
-    Api::namespaced(cluster.0.clone(), namespace).get(name).await.ok()
+    Api::namespaced(cluster.client.clone(), namespace).get(name).await.ok()
 }
 
 /// Whether any of `hooks` gets each namespace's writes.
@@ -161,7 +161,7 @@ async fn ask(
     hooks: &[Registered],
     namespaces: Option<&BTreeMap<String, Listed>>,
 ) -> Result<CanaryReply, String> {
-    let own = cluster.0.default_namespace();
+    let own = cluster.client.default_namespace();
     let guarded = namespaces.into_iter().flatten().filter(|(_, listed)| listed.is_guarded);
     let namespace = guarded.map(|(name, _)| &**name).min_by_key(|name| *name != own).unwrap_or(own);
     let replies = try_a_write(cluster, &sent(hooks), namespace).await;

@@ -117,7 +117,7 @@ impl Args {
         let write_loops = cluster.api::<DeserializeGuard<WriteLoop>>();
         match (list(&write_loops).await?, &self.namespace) {
             (Err(kube::Error::Api(status)), Some(namespace)) if status.is_forbidden() => {
-                let events = Api::<Event>::namespaced(cluster.0.clone(), namespace);
+                let events = Api::<Event>::namespaced(cluster.client.clone(), namespace);
                 let first = list(&events).await?;
                 self.show_from(cluster, events, first).await
             }
@@ -188,7 +188,7 @@ impl Args {
                 }
                 _ = ticks.tick(), if is_listed => {}
                 _ = probes.tick(), if is_listed => {
-                    hangs = timeout(PROBE, cluster.0.apiserver_version()).await.is_err();
+                    hangs = timeout(PROBE, cluster.client.apiserver_version()).await.is_err();
                 }
             }
             if asked.elapsed() >= ASK_AGAIN && !hangs {
@@ -202,8 +202,8 @@ impl Args {
                 asked = Instant::now();
             }
             let all = store.state().into_iter().map(Arc::unwrap_or_clone).collect();
-            let trouble = if hangs { Some(NO_ANSWER.into()) } else { lost.clone() };
-            let listing = K::listing(all, namespace, &answers).interrupted_by(trouble);
+            let problem = if hangs { Some(NO_ANSWER.into()) } else { lost.clone() };
+            let listing = K::listing(all, namespace, &answers).interrupted_by(problem);
             let data = Some(serde_json::to_value(&listing)?);
             let lead = match format {
                 _ if redraws => CLEAR,

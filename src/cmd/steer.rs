@@ -57,7 +57,7 @@ fn reason(text: &str) -> Result<String, String> {
 
 impl Conditions {
     async fn terms(&self, cluster: &Cluster) -> Terms {
-        let (by, _) = who_am_i(&cluster.0).await;
+        let (by, _) = who_am_i(&cluster.client).await;
         let now = clock::now();
         Terms {
             by,

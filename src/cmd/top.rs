@@ -86,7 +86,7 @@ impl Args {
                 None => {
                     // Whoever may not read the webhooks may still send a dry run to a guard.
                     let namespace =
-                        self.namespace.as_deref().unwrap_or(cluster.0.default_namespace());
+                        self.namespace.as_deref().unwrap_or(cluster.client.default_namespace());
                     let reason =
                         match health::try_a_write(&cluster, &[], namespace).await.as_deref() {
                             Ok([]) => "Found no guard",
@@ -322,7 +322,7 @@ impl AdminPort {
         // Whoever may not read the webhooks tries the usual namespace.
         let registered = registered(cluster).await.unwrap_or_default();
         let namespace = home(&registered);
-        let pods = Api::<Pod>::namespaced(cluster.0.clone(), namespace);
+        let pods = Api::<Pod>::namespaced(cluster.client.clone(), namespace);
         let found = health::pods(cluster, namespace).await;
         if registered.is_empty() && !found.as_ref().is_ok_and(|pods| !pods.is_empty()) {
             return Ok(None);

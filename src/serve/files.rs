@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use loopguard_core::policy::{self, Checked, Cut, Mode, Policy};
+use loopguard_core::policy::{self, Checked, Mode, Policy, Truncation};
 use tracing::{error, info, warn};
 
 use super::{
@@ -23,7 +23,7 @@ pub enum Error {
     #[error("{}: {cause}", path.display())]
     Policy { path: PathBuf, cause: policy::Error },
     #[error("{}: {cause}", path.display())]
-    Cut { path: PathBuf, cause: Cut },
+    Truncation { path: PathBuf, cause: Truncation },
 }
 
 /// As logs and metrics name the files.
@@ -91,8 +91,8 @@ impl Files {
     pub fn reload(&mut self, shared: &Shared) {
         let Shared { replica, tls, .. } = shared;
         let reloaded = refresh(POLICY, &mut self.policy, shared, |[file]| {
-            Cut::check(&self.in_force, &file.bytes)
-                .map_err(|cause| Error::Cut { path: file.path.clone(), cause })?;
+            Truncation::check(&self.in_force, &file.bytes)
+                .map_err(|cause| Error::Truncation { path: file.path.clone(), cause })?;
             let (policy, version) = load_policy(file, replica.mode)?;
             self.in_force.clone_from(&file.bytes);
             replica.set_policy(policy, version);
@@ -129,7 +129,7 @@ fn load_policy(file: &FileContent, mode: Mode) -> Result<(Policy, PolicyVersion)
     }
     let version = PolicyVersion::of(&file.bytes, warnings.len());
     if mode != Mode::Audit
-        && let Err(cause) = Cut::check_alone(&file.bytes)
+        && let Err(cause) = Truncation::check_alone(&file.bytes)
     {
         error!(path = %file.path.display(), %cause, "only auditing until there is a policy");
         let audit = Checked::file(b"mode: audit").expect("a valid policy").policy;

@@ -139,7 +139,7 @@ async fn run(
     let hooks = Port::webhook(&shared, &hooks);
     let accepting = tokio::spawn(Arc::clone(&hooks).accept(listener));
     tokio::spawn(Port::admin(&shared).accept(admin_listener));
-    start_chores(&shared, files)?;
+    start_background_tasks(&shared, files)?;
 
     let stop = signals.next().await;
     shared.stop();
@@ -170,8 +170,8 @@ fn bind(address: SocketAddr) -> Result<TcpListener> {
     port::bind(address).with_context(|| format!("cannot listen on {address}"))
 }
 
-/// Each chore has its own thread, so that a hung file system cannot keep a loop from ending.
-fn start_chores(shared: &Arc<Shared>, mut files: Files) -> std::io::Result<()> {
+/// Each task has its own thread, so that a hung file system cannot keep a loop from ending.
+fn start_background_tasks(shared: &Arc<Shared>, mut files: Files) -> std::io::Result<()> {
     every(shared, "reload", SECOND, move |shared| files.reload(shared))?;
     every(shared, "tick", SECOND / 4, |shared| {
         if let Some(active) = shared.replica.active() {
@@ -191,12 +191,12 @@ fn every(
     shared: &Arc<Shared>,
     name: &str,
     period: Duration,
-    mut chore: impl FnMut(&Shared) + Send + 'static,
+    mut task: impl FnMut(&Shared) + Send + 'static,
 ) -> std::io::Result<()> {
     let shared = Arc::clone(shared);
     let repeat = move || loop {
         thread::sleep(period);
-        shared.contain(|| chore(&shared));
+        shared.contain(|| task(&shared));
     };
     thread::Builder::new().name(name.into()).spawn(repeat).map(drop)
 }

@@ -44,8 +44,8 @@ impl Listing {
         for decision in &self.decisions {
             page.line(&decision.describe(self.now).to_string());
         }
-        for row in &self.incomplete {
-            page.styled(WARN, "Incomplete:", &format!(" {}.", row.reason));
+        for incomplete in &self.incomplete {
+            page.styled(WARN, "Incomplete:", &format!(" {}.", incomplete.reason));
         }
         if !self.perhaps_here.is_empty() {
             let names = listed(&self.perhaps_here);
@@ -53,9 +53,9 @@ impl Listing {
                 "Perhaps here too, since not all their namespaces are listed: {names}."
             ));
         }
-        for trouble in &self.troubles {
-            page.styled(WARN, "Warning:", &format!(" {}.", trouble.detail));
-            page.line(&format!("  fix: {}", trouble.fix));
+        for problem in &self.problems {
+            page.styled(WARN, "Warning:", &format!(" {}.", problem.detail));
+            page.line(&format!("  fix: {}", problem.fix));
         }
         if !self.all.loops.iter().any(Loop::is_active) {
             let place =
@@ -73,9 +73,9 @@ impl Listing {
             page.styled(WARN, "This list may be out of date.", "");
             page.line(&self.describe_health());
         }
-        if let Some(decider) = &self.decider {
+        if let Some(leader) = &self.leader {
             let standbys = counted(self.standbys.len() as u64, "standby");
-            page.styled(DIM, &format!("The leader is {decider}, with {standbys}."), "");
+            page.styled(DIM, &format!("The leader is {leader}, with {standbys}."), "");
         }
         if self.origin == ListingSource::Events {
             page.line(

@@ -11,9 +11,9 @@ use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use crate::{
     change::{Keys, Write},
-    detect::{Assessment, Detector, Handling, Outcome, Progress, Shape},
-    enforce::{Enforcer, Ground, Mark, Marks, Review, Ruling},
-    finding::{Loop, Loops, Moment, Recorder, Stats, StoredLoop, Top, Transition, Verdict},
+    detect::{Assessment, Detector, Outcome, Progress, RulingFacts, Shape},
+    enforce::{Enforcer, Mark, Marks, RejectReason, Review, Ruling},
+    finding::{CoreView, Loop, Loops, Recorder, Stats, StoredLoop, Top, Transition, Verdict},
     policy::{DecisionRule, Mode, ModeSource, Namespaces, Policy, Settings},
     time::Time,
 };
@@ -43,8 +43,8 @@ struct Core {
 
 impl Core {
     fn judge(&mut self, write: &Write<'_>, settings: &Settings<'_>) -> Verdict {
-        let (step, ruling) = self.decide(write, settings);
-        let review = review(write, settings, &step, &self.detector);
+        let (assessment, ruling) = self.decide(write, settings);
+        let review = review(write, settings, &assessment, &self.detector);
         let verdict = self.recorder.verdict(review, ruling);
         // Flux sends a dry run first, and nothing more if that is rejected. So a rejection counts.
         if write.dry_run && verdict.outcome != Outcome::Refused {
@@ -53,49 +53,54 @@ impl Core {
         if verdict.warn {
             self.recorder.on_warned(review, verdict.outcome);
         }
-        self.record(write, settings, &step, ruling);
+        self.record(write, settings, &assessment, ruling);
         verdict
     }
 
     fn decide(&self, write: &Write<'_>, settings: &Settings<'_>) -> (Assessment, Ruling) {
-        let step = self.detector.read(write, settings);
-        let ruling = self.enforcer.rule(review(write, settings, &step, &self.detector));
-        (step, ruling)
+        let assessment = self.detector.read(write, settings);
+        let ruling = self.enforcer.rule(review(write, settings, &assessment, &self.detector));
+        (assessment, ruling)
     }
 
     fn record(
         &mut self,
         write: &Write<'_>,
         settings: &Settings<'_>,
-        step: &Assessment,
+        assessment: &Assessment,
         ruling: Ruling,
     ) {
-        if step.progress == Progress::Overtaken {
+        if assessment.progress == Progress::Overtaken {
             return;
         }
-        let handling = Handling {
+        let handling = RulingFacts {
             is_refused: ruling.outcome(settings.mode) == Outcome::Refused,
-            is_over_limit: matches!(ruling, Ruling::Reject(Ground::WriteLimit(_))),
+            is_over_limit: matches!(ruling, Ruling::Reject(RejectReason::WriteLimit(_))),
         };
-        let recorded = self.detector.record(write, settings, step, handling);
-        let review = review(write, settings, step, &self.detector);
+        let recorded = self.detector.record(write, settings, assessment, handling);
+        let review = review(write, settings, assessment, &self.detector);
         self.enforcer.record(review, ruling);
         self.marks.record(review, &self.detector);
         self.recorder.note(review, ruling, &recorded, &self.detector);
     }
 
-    fn moment(&self, is_paused: bool, now: Time) -> Moment<'_> {
-        Moment { detector: &self.detector, is_paused, now }
+    fn view(&self, is_paused: bool, now: Time) -> CoreView<'_> {
+        CoreView { detector: &self.detector, is_paused, now }
     }
 }
 
 fn review<'a>(
     write: &'a Write<'a>,
     settings: &'a Settings<'a>,
-    step: &'a Assessment,
+    assessment: &'a Assessment,
     detector: &'a Detector,
 ) -> Review<'a> {
-    Review { write, settings, step, found: step.subject.and_then(|id| detector.loops().get(id)) }
+    Review {
+        write,
+        settings,
+        assessment,
+        found: assessment.subject.and_then(|id| detector.loops().get(id)),
+    }
 }
 
 impl Guard {
@@ -147,8 +152,8 @@ impl Guard {
     /// counts what `enforce` would have done.
     pub fn observe(&self, write: Write<'_>) {
         self.with(write, Mode::Audit, |core, write, settings| {
-            let (step, ruling) = core.decide(write, settings);
-            core.record(write, settings, &step, ruling);
+            let (assessment, ruling) = core.decide(write, settings);
+            core.record(write, settings, &assessment, ruling);
         });
     }
 
@@ -209,7 +214,7 @@ impl Guard {
         let closed = detector.tick(now);
         enforcer.tick(detector, now);
         marks.tick(detector);
-        recorder.tick(&closed, Moment { detector, is_paused: self.is_paused(), now })
+        recorder.tick(&closed, CoreView { detector, is_paused: self.is_paused(), now })
     }
 
     /// Replaces the policy's rules. Operators' decisions stay.
@@ -272,7 +277,7 @@ impl Guard {
         let mut core = self.core.lock();
         let mut all = Vec::from_iter(core.recorder.open_rollouts());
         for id in core.detector.loops().iter().map(|(id, _)| id).collect::<Vec<_>>() {
-            all.extend(core.recorder.open(id, core.moment(self.is_paused(), now)));
+            all.extend(core.recorder.open(id, core.view(self.is_paused(), now)));
             MutexGuard::bump(&mut core);
         }
         all

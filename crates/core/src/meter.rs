@@ -166,20 +166,20 @@ impl<const N: usize> Median<N> {
 
 /// Tells when something that keeps happening has gone quiet.
 #[derive(Clone, Copy, Default)]
-pub struct Pulse {
+pub struct IdleTimer {
     last: Time,
     /// The longest of its recent pauses.
     pause: Duration,
 }
 
-impl Pulse {
+impl IdleTimer {
     /// How many of its own pauses it must miss. A rejected client doubles each one.
     const MISSED_PAUSES: u32 = 4;
 
     /// The least silence that counts. A controller's restart takes less.
     const LEAST_SILENCE: Duration = SECOND.saturating_mul(30);
 
-    pub fn beat(&mut self, pause: Duration, now: Time) {
+    pub fn reset(&mut self, pause: Duration, now: Time) {
         let remembered = self.pause.saturating_sub(now.since(self.last) / Self::MISSED_PAUSES);
         *self = Self { last: now, pause: pause.max(remembered) };
     }
@@ -201,12 +201,12 @@ impl Pulse {
 
 /// A rate limit that lets one second's worth through at once.
 #[derive(Clone, Copy, Default)]
-pub struct Pace {
+pub struct TokenBucket {
     /// Microseconds, so that a limit of thousands a second is still exact.
     paid_until: u64,
 }
 
-impl Pace {
+impl TokenBucket {
     pub fn has_room(self, per_second: f64, now: Time) -> bool {
         let owed = self.paid_until.saturating_sub(now.millis() * 1000);
         owed == 0 || owed + Self::cost(per_second) <= 1_000_000
@@ -320,8 +320,8 @@ mod tests {
     #[test]
     fn a_pulse_is_quiet_after_four_of_its_pauses_within_bounds() {
         for (pause, expected) in [(1, 30), (60, 240), (600, 600)] {
-            let mut pulse = Pulse::default();
-            pulse.beat(SECOND * pause, Time::default());
+            let mut pulse = IdleTimer::default();
+            pulse.reset(SECOND * pause, Time::default());
             let is_quiet =
                 |seconds: &u32| pulse.is_quiet(TEN_MINUTES, pulse.last + SECOND * *seconds);
             assert_eq!((0..).find(is_quiet), Some(expected));
@@ -331,7 +331,7 @@ mod tests {
     #[test]
     fn a_pace_lets_its_rate_through() {
         for (rate, expected) in [(50.0, 549), (0.5, 5)] {
-            let mut pace = Pace::default();
+            let mut pace = TokenBucket::default();
             let passed = times(10_000, 1)
                 .filter(|&now| pace.has_room(rate, now).then(|| pace.spend(rate, now)).is_some());
             assert_eq!(passed.count(), expected);

@@ -183,7 +183,7 @@ impl StuckWriter {
 #[derive(Default)]
 pub struct ObjectFailures {
     run: Option<Box<FailureRun>>,
-    marked: Option<Box<Marked>>,
+    noted: Option<Box<NotedWrites>>,
 }
 
 #[derive(Default)]
@@ -194,7 +194,7 @@ struct FailureRun {
 
 /// Writes that bear a note from a guard or a block.
 #[derive(Default)]
-struct Marked {
+struct NotedWrites {
     name: Box<str>,
     is_block: bool,
     field: Box<str>,
@@ -203,22 +203,22 @@ struct Marked {
 
 impl ObjectFailures {
     pub fn is_empty(&self) -> bool {
-        self.run.is_none() && self.marked.is_none()
+        self.run.is_none() && self.noted.is_none()
     }
 
     /// Counts a write, and gives the run that it ends.
     pub fn on_write(&mut self, event: &AuditEvent<'_>, gap: Duration) -> Option<Failures> {
         if let Some(note) = event.note {
-            let marked = self.marked.get_or_insert_default();
-            if *marked.name != *note.name {
-                marked.name = note.name.into();
-                marked.is_block = note.verdict == LoggedVerdict::Blocked;
+            let noted = self.noted.get_or_insert_default();
+            if *noted.name != *note.name {
+                noted.name = note.name.into();
+                noted.is_block = note.verdict == LoggedVerdict::Blocked;
             }
-            if marked.field.is_empty() {
-                marked.field = note.field.into();
+            if noted.field.is_empty() {
+                noted.field = note.field.into();
             }
             if event.is_rejection() {
-                marked.rejections.add(Failures::of(event));
+                noted.rejections.add(Failures::of(event));
                 return None;
             }
         }
@@ -273,19 +273,19 @@ impl StuckWriters {
 pub fn attach_rejections(rows: &[UserFailures<'_>], loops: &mut [Found]) -> Vec<StuckWriter> {
     let mut writers = BTreeMap::<_, (StuckWriter, Vec<String>)>::new();
     for (user, object, failures) in rows {
-        let Some(marked) = &failures.marked else { continue };
-        if marked.field.is_empty() && marked.rejections.failures == 0 {
+        let Some(noted) = &failures.noted else { continue };
+        if noted.field.is_empty() && noted.rejections.failures == 0 {
             continue;
         }
-        let (writer, fields) = writers.entry((&marked.name, user, &object.resource)).or_default();
-        let name = Some(marked.name.to_string());
-        writer.logged = Some(match marked.is_block {
+        let (writer, fields) = writers.entry((&noted.name, user, &object.resource)).or_default();
+        let name = Some(noted.name.to_string());
+        writer.logged = Some(match noted.is_block {
             true => Logged { block: name, guard: None },
             false => Logged { guard: name, block: None },
         });
-        writer.add(user, object, marked.rejections);
-        if !marked.field.is_empty() {
-            keep_smallest(fields, marked.field.to_string(), MAX_FIELDS);
+        writer.add(user, object, noted.rejections);
+        if !noted.field.is_empty() {
+            keep_smallest(fields, noted.field.to_string(), MAX_FIELDS);
         }
     }
     let mut unexplained = Vec::new();

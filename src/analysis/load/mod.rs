@@ -28,7 +28,7 @@ use self::{
     failures::{StuckWriters, attach_rejections},
     leases::Leases,
     overload::Overloads,
-    readers::{Audiences, LatestWrites, ResourceReads, WriteKind},
+    readers::{LatestWrites, ReadHistory, ResourceReads, WriteKind},
     requests::Tally,
 };
 pub use self::{
@@ -72,7 +72,7 @@ pub struct Load {
     /// By user and resource.
     reads: BTreeMap<String, HashMap<String, Box<ResourceReads>>>,
     read_resources: usize,
-    audiences: Audiences,
+    read_history: ReadHistory,
     latest_writes: LatestWrites,
     stuck: StuckWriters,
     bursts: Bursts,
@@ -153,7 +153,7 @@ impl Load {
         if !known.is_exempt && kind != WriteKind::NoOp {
             self.overloads.on_write(&request, event.bytes, now);
         }
-        self.audiences.on_write(event);
+        self.read_history.on_write(event);
         known
     }
 
@@ -168,7 +168,7 @@ impl Load {
             self.read_resources += 1;
             Box::default()
         });
-        let is_list = self.audiences.on_read(event, reads);
+        let is_list = self.read_history.on_read(event, reads);
         if is_list {
             reads.answers.on_list(&self.latest_writes, event.time());
         }
@@ -204,7 +204,7 @@ impl Load {
         let mut stuck = self.stuck.finish(&failures, &self.policy.thresholds);
         stuck.extend(attach_rejections(&failures, &mut loops));
         for (user, reads) in &self.reads {
-            let reader = self.audiences.reader(user, reads, &loops, &self.latest_writes);
+            let reader = self.read_history.reader(user, reads, &loops, &self.latest_writes);
             report.readers.extend(InCluster::all(cluster, reader));
         }
         let bursts =

@@ -114,7 +114,7 @@ impl Reader {
 
 /// A number of writes and their bytes.
 #[derive(Clone, Copy, Default)]
-struct Volume {
+struct WriteVolume {
     writes: u64,
     bytes: u64,
 }
@@ -133,14 +133,14 @@ pub struct ResourceReads {
 
 /// One account's watches of all of a resource.
 #[derive(Default)]
-struct Listener {
+struct Watcher {
     /// While one is open: until when, and what had been written as it began.
-    open: Option<(Time, Volume)>,
-    heard: Volume,
+    open: Option<(Time, WriteVolume)>,
+    heard: WriteVolume,
 }
 
-impl Listener {
-    fn close(&mut self, written: Volume) {
+impl Watcher {
+    fn close(&mut self, written: WriteVolume) {
         if let Some((_, before)) = self.open.take() {
             self.heard.writes += written.writes - before.writes;
             self.heard.bytes += written.bytes - before.bytes;
@@ -150,22 +150,22 @@ impl Listener {
 
 /// The listeners of one resource. A write costs the same however many they are.
 #[derive(Default)]
-struct Audience {
-    listeners: HashMap<Rc<str>, Listener>,
-    written: Volume,
+struct ResourceWatchers {
+    by_user: HashMap<Rc<str>, Watcher>,
+    written: WriteVolume,
     /// For each open listener, a time up to which it is sure to listen.
     ends: BinaryHeap<Reverse<(Time, Rc<str>)>>,
 }
 
-impl Audience {
+impl ResourceWatchers {
     fn on_write(&mut self, event: &AuditEvent<'_>) {
         while self.ends.peek().is_some_and(|Reverse((end, _))| *end < event.time())
             && let Some(Reverse((end, user))) = self.ends.pop()
-            && let Some(listener) = self.listeners.get_mut(&user)
+            && let Some(watcher) = self.by_user.get_mut(&user)
         {
-            match listener.open {
+            match watcher.open {
                 Some((until, _)) if until > end => self.ends.push(Reverse((until, user))),
-                _ => listener.close(self.written),
+                _ => watcher.close(self.written),
             }
         }
         self.written.writes += 1;
@@ -173,8 +173,8 @@ impl Audience {
     }
 
     fn on_watch(&mut self, user: Rc<str>, until: Time) {
-        let listener = self.listeners.entry(Rc::clone(&user)).or_default();
-        let (end, _) = listener.open.get_or_insert_with(|| {
+        let watcher = self.by_user.entry(Rc::clone(&user)).or_default();
+        let (end, _) = watcher.open.get_or_insert_with(|| {
             self.ends.push(Reverse((until, user)));
             (until, self.written)
         });
@@ -188,17 +188,17 @@ fn hears_everything(event: &AuditEvent<'_>) -> bool {
 
 /// What is known of the readers beyond each one's own counts.
 #[derive(Default)]
-pub struct Audiences {
+pub struct ReadHistory {
     keys: Keys,
-    by_resource: HashMap<String, Audience>,
+    by_resource: HashMap<String, ResourceWatchers>,
     /// When each pod last listed each resource in each namespace.
     last_lists: Lru<u64, Time, MAX_PODS>,
 }
 
-impl Audiences {
+impl ReadHistory {
     pub fn on_write(&mut self, event: &AuditEvent<'_>) {
-        if let Some(audience) = self.by_resource.get_mut(event.resource) {
-            audience.on_write(event);
+        if let Some(watchers) = self.by_resource.get_mut(event.resource) {
+            watchers.on_write(event);
         }
     }
 
@@ -246,8 +246,8 @@ impl Audiences {
             *end = until.max(*end);
         }
         if event.namespace.is_empty() {
-            let audience = self.by_resource.entry(event.resource.into()).or_default();
-            audience.on_watch(event.user.into(), until);
+            let watchers = self.by_resource.entry(event.resource.into()).or_default();
+            watchers.on_watch(event.user.into(), until);
         }
     }
 
@@ -263,12 +263,12 @@ impl Audiences {
         reader.list_storm = by_resource.values().any(|reads| reads.lists.is_storm());
         for (resource, reads) in by_resource {
             reader.add(resource, reads);
-            if let Some(audience) = self.by_resource.get_mut(resource)
-                && let Some(listener) = audience.listeners.get_mut(user)
+            if let Some(watchers) = self.by_resource.get_mut(resource)
+                && let Some(watcher) = watchers.by_user.get_mut(user)
             {
-                listener.close(audience.written);
-                reader.writes_heard += listener.heard.writes;
-                reader.bytes_heard += listener.heard.bytes;
+                watcher.close(watchers.written);
+                reader.writes_heard += watcher.heard.writes;
+                reader.bytes_heard += watcher.heard.bytes;
             }
             for found in loops {
                 if hears(resource, reads, found) {
@@ -345,7 +345,7 @@ const MAX_WRITERS: usize = 20_000;
 const MAX_COMPARED: usize = 32;
 
 #[derive(Clone, Copy)]
-struct Latest {
+struct LatestWrite {
     time: Time,
     pause: Duration,
     number: u64,
@@ -363,7 +363,7 @@ pub enum WriteKind {
 #[derive(Default)]
 pub struct LatestWrites {
     keys: Keys,
-    latest: Lru<u64, Latest, MAX_WRITERS>,
+    latest: Lru<u64, LatestWrite, MAX_WRITERS>,
 }
 
 impl LatestWrites {
@@ -374,8 +374,9 @@ impl LatestWrites {
     pub fn note(&mut self, event: &AuditEvent<'_>, kind: WriteKind) {
         let key = self.key(event.user, event.resource, kind);
         let time = event.time();
-        let latest = self.latest.get_or_insert_mut(key, || Latest { time, pause: SOON, number: 0 });
-        *latest = Latest { time, pause: time.since(latest.time), number: latest.number + 1 };
+        let latest =
+            self.latest.get_or_insert_mut(key, || LatestWrite { time, pause: SOON, number: 0 });
+        *latest = LatestWrite { time, pause: time.since(latest.time), number: latest.number + 1 };
     }
 }
 

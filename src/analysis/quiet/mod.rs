@@ -1,8 +1,7 @@
 //! Whether writes stop, once a test has stopped changing things.
 //!
 //! A silence of `span` must begin within `settle`. So any stored write after that deadline fails,
-//! at whatever rate it comes. Writes that store nothing are counted during the silence
-//! .
+//! at whatever rate it comes. Writes that store nothing are counted during the silence.
 
 mod outcome;
 #[cfg(test)]

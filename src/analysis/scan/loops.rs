@@ -83,7 +83,7 @@ impl LoopThread {
 
 struct LoopSearch {
     replay: Replay,
-    sweeps: Sweeps,
+    deletes: CollectionDeletes,
     sessions: Sessions,
     rollouts: RevisionMatcher,
 }
@@ -93,7 +93,7 @@ impl LoopSearch {
         Self {
             sessions: Sessions::new(policy.thresholds),
             replay: Replay::new(policy, keys, orders, MEMORY),
-            sweeps: Sweeps::default(),
+            deletes: CollectionDeletes::default(),
             rollouts: RevisionMatcher::default(),
         }
     }
@@ -123,7 +123,7 @@ impl LoopSearch {
             return;
         }
         if event.verb == Verb::DeleteCollection {
-            self.sweeps.note(event);
+            self.deletes.note(event);
         } else if !known.is_exempt || event.body.is_some_and(|body| !body.is_empty()) {
             // What is exempt without a body may yet match a rule about labels or fields with one.
             self.play(event, request);
@@ -138,7 +138,7 @@ impl LoopSearch {
         let stored = StoredWrite { request, snapshot, bytes, time, built_on, stretch: 0 };
         if event.verb == Verb::Create
             && let Some(written) = self.replay.written(request.object)
-            && let Some(name) = self.sweeps.sweeper(event, written)
+            && let Some(name) = self.deletes.deleter(event, written)
         {
             let writer = Writer::named(name);
             let request = Request { operation: Operation::Delete, writer, ..request };
@@ -175,28 +175,29 @@ fn explains(known: &Loop, other: &Loop) -> bool {
 }
 
 /// Collections whose last deletion is remembered. It matters until their objects come back.
-const MAX_SWEEPS: usize = 10_000;
+const MAX_COLLECTIONS: usize = 10_000;
 
 /// Deletions of whole collections. The log does not say which objects went.
 #[derive(Default)]
-struct Sweeps {
+struct CollectionDeletes {
     keys: Keys,
     /// When each collection was last deleted, and by whom.
-    latest: Lru<u64, (Time, String), MAX_SWEEPS>,
+    latest: Lru<u64, (Time, String), MAX_COLLECTIONS>,
 }
 
-impl Sweeps {
+impl CollectionDeletes {
     fn key(&self, event: &AuditEvent<'_>) -> u64 {
         self.keys.long((event.resource, event.namespace))
     }
 
-    pub fn note(&mut self, sweep: &AuditEvent<'_>) {
-        let key = self.key(sweep);
-        self.latest.put(key, (sweep.time(), sweep.user.into()));
+    pub fn note(&mut self, delete: &AuditEvent<'_>) {
+        let key = self.key(delete);
+        self.latest.put(key, (delete.time(), delete.user.into()));
     }
 
-    /// Who has swept away the object that is being created again, and that was last `written` then.
-    pub fn sweeper(&self, create: &AuditEvent<'_>, written: Time) -> Option<&str> {
+    /// Who has deleted the collection of an object that is being created again, if that was after
+    /// the object was last `written`.
+    pub fn deleter(&self, create: &AuditEvent<'_>, written: Time) -> Option<&str> {
         match self.latest.peek(&self.key(create))? {
             (time, user) if *time >= written && !create.name.is_empty() => Some(user),
             _ => None,

@@ -24,7 +24,9 @@ use loopguard_core::{
     time::{MINUTE, SECOND, TEN_SECONDS, Time},
 };
 
-use self::session::{Ending, MANY_TURNS, Match, Session, Summary, TimingPattern, classify};
+use self::session::{
+    MANY_TURNS, PatternMatch, Session, SessionEnd, SessionSummary, TimingPattern, classify,
+};
 use super::tables::{Names, make_room};
 use crate::source::{Verb, audit::event::AuditEvent};
 
@@ -62,7 +64,7 @@ impl Sessions {
             Verb::Create | Verb::Delete if event.is_stored_write() => {
                 for key in [own, key(true)] {
                     let session = self.sessions.pop(&key);
-                    self.close(session, Ending::Deletion);
+                    self.close(session, SessionEnd::Deletion);
                 }
             }
             _ => {}
@@ -85,10 +87,10 @@ impl Sessions {
         // What makes way is the object's last session, or in a full table the stalest one.
         let displaced = self.sessions.push(key, session).map(|(_, session)| session);
         self.forgotten += u64::from(displaced.as_ref().is_some_and(is_open));
-        self.close(displaced, Ending::Rest);
+        self.close(displaced, SessionEnd::Rest);
     }
 
-    fn close(&mut self, session: Option<Session>, ending: Ending) {
+    fn close(&mut self, session: Option<Session>, ending: SessionEnd) {
         if let Some(session) = session {
             self.suspects.consider(&session.end(ending, &self.thresholds), &self.thresholds);
         }
@@ -97,7 +99,7 @@ impl Sessions {
     /// `end` is the time of the log's last event.
     pub fn finish(mut self, end: Time) -> Vec<Loop> {
         while let Some((_, session)) = self.sessions.pop_lru() {
-            self.close(Some(session), Ending::Rest);
+            self.close(Some(session), SessionEnd::Rest);
         }
         self.suspects.finish(&self.thresholds, end)
     }
@@ -111,7 +113,7 @@ const MAX_STRETCHES: usize = 64;
 
 /// What the sessions of a group have in common.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Likeness {
+struct GroupKey {
     pattern: TimingPattern,
     users: Vec<Rc<str>>,
     /// Rewrites count for each pod alone: an account's pods may each keep one heartbeat.
@@ -170,14 +172,14 @@ impl SessionGroup {
 }
 
 #[derive(Default)]
-struct SessionGroups(HashMap<Likeness, SessionGroup>);
+struct SessionGroups(HashMap<GroupKey, SessionGroup>);
 
 impl SessionGroups {
-    fn consider(&mut self, session: &Summary, thresholds: &Thresholds) {
+    fn consider(&mut self, session: &SessionSummary, thresholds: &Thresholds) {
         let Some(shown) = classify(session, thresholds) else { return };
         let users = sorted_set(shown.frequent.iter().map(|share| Rc::clone(&share.user)));
         let resource = &session.object.resource;
-        let likeness = Likeness {
+        let key = GroupKey {
             pattern: shown.pattern,
             users,
             pod: if matches!(shown.pattern, TimingPattern::Quick | TimingPattern::Rewrites) {
@@ -190,7 +192,7 @@ impl SessionGroups {
         make_room(&mut self.0, MAX_GROUPS, |group| {
             (group.is_evident, group.updates, group.stretches.last().copied())
         });
-        let group = self.0.entry(likeness).or_default();
+        let group = self.0.entry(key).or_default();
         group.is_evident |= shown.is_evident;
         group.returns += u64::from(shown.returns);
         group.add_load(shown.load);
@@ -200,7 +202,7 @@ impl SessionGroups {
     /// Groups of one shape and one set of accounts are one finding, since they have one name.
     fn finish(self, thresholds: &Thresholds, end: Time) -> Vec<Loop> {
         let loops =
-            self.0.into_iter().filter(|(like, group)| group.is_loop(like.pattern, thresholds));
+            self.0.into_iter().filter(|(key, group)| group.is_loop(key.pattern, thresholds));
         let mut named = BTreeMap::<_, Evidence>::new();
         for SessionGroup { evidence, .. } in BTreeMap::from_iter(loops).into_values() {
             let name = evidence.finding().map(Loop::natural_name).unwrap_or_default();
@@ -217,7 +219,7 @@ impl SessionGroups {
 }
 
 /// One session as a finding of its own.
-fn finding(session: &Summary, shown: &Match) -> Loop {
+fn finding(session: &SessionSummary, shown: &PatternMatch) -> Loop {
     let sides = shown.frequent.iter().map(|share| {
         let count = (share.counts.writes + share.counts.no_ops).into();
         Side::of(share.writer(), Period { count, ..session.all })

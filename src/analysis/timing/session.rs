@@ -6,7 +6,7 @@ use std::{rc::Rc, time::Duration};
 use derive_more::AddAssign;
 use loopguard_core::{
     change::{Subresource, User, Writer},
-    detect::{NO_OPS_FOR_A_CHANGE, NO_OPS_OF_A_HABIT, is_a_flood},
+    detect::{NO_OPS_FOR_A_CHANGE, NO_OPS_ON_ONE_OBJECT, is_a_flood},
     finding::{MAX_SIDES, Sample, Shape},
     meter::{Period, Streak, Window},
     policy::Thresholds,
@@ -58,14 +58,14 @@ pub struct UpdateCounts {
 
 /// How writes follow each other.
 #[derive(Clone, Copy, Default)]
-pub struct Order {
+pub struct WriteOrder {
     /// Writes by a writer who was overwritten since their last one.
     pub returns: u32,
     /// Writes by the writer of the one before.
     pub doubles: u32,
 }
 
-impl Order {
+impl WriteOrder {
     fn add(&mut self, is_same_writer: bool, has_written: bool) {
         if is_same_writer {
             self.doubles += 1;
@@ -103,7 +103,7 @@ pub struct Update {
 
 /// Why a session is over.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Ending {
+pub enum SessionEnd {
     #[default]
     Rest,
     Deletion,
@@ -111,26 +111,26 @@ pub enum Ending {
 
 /// All that is known of a session.
 #[derive(Default)]
-pub struct Summary {
+pub struct SessionSummary {
     pub object: Sample,
     /// The subresource through which its first update came.
     pub subresource: Subresource,
     pub created: Option<Time>,
-    pub ending: Ending,
+    pub ending: SessionEnd,
     pub all: Period,
     /// The stretch in which the object was written quickly.
     pub quick: Period,
     pub shares: SmallVec<[SessionWriter; 2]>,
     /// The last few writes, newest first.
     pub latest: [Option<Update>; 3],
-    pub by_account: Order,
-    pub by_pod: Order,
+    pub by_account: WriteOrder,
+    pub by_pod: WriteOrder,
     pub conflicts: u32,
     pub changes: ChangePace,
 }
 
 pub struct Session {
-    so_far: Summary,
+    so_far: SessionSummary,
     quickness: Window,
     /// The last update and the version that it built on. The next shows if it changed anything.
     pending: Option<(Update, Option<u64>)>,
@@ -138,11 +138,11 @@ pub struct Session {
 
 impl Session {
     pub fn new(event: &AuditEvent<'_>, created: Option<Time>) -> Self {
-        let so_far = Summary {
+        let so_far = SessionSummary {
             object: event.object().into(),
             subresource: event.subresource,
             created,
-            ..Summary::default()
+            ..SessionSummary::default()
         };
         Self { so_far, quickness: Window::default(), pending: None }
     }
@@ -173,11 +173,11 @@ impl Session {
         }
     }
 
-    pub fn end(mut self, ending: Ending, thresholds: &Thresholds) -> Summary {
+    pub fn end(mut self, ending: SessionEnd, thresholds: &Thresholds) -> SessionSummary {
         if let Some((last, _)) = self.pending.take() {
             self.count_write(last, thresholds);
         }
-        Summary { ending, ..self.so_far }
+        SessionSummary { ending, ..self.so_far }
     }
 
     fn counts(&mut self, update: Update) -> &mut UpdateCounts {
@@ -275,7 +275,7 @@ impl TimingPattern {
 }
 
 /// The pattern that one session shows.
-pub struct Match {
+pub struct PatternMatch {
     pub pattern: TimingPattern,
     /// It is a loop without any other session.
     pub is_evident: bool,
@@ -293,12 +293,12 @@ fn is_most(part: u32, whole: u32) -> bool {
 /// A session's writers: its accounts, or where there is only one, that account's pods.
 struct SessionWriters {
     frequent: SmallVec<[SessionWriter; 2]>,
-    order: Order,
+    order: WriteOrder,
     total: UpdateCounts,
 }
 
 impl SessionWriters {
-    fn of(session: &Summary) -> Self {
+    fn of(session: &SessionSummary) -> Self {
         let mut accounts = SmallVec::<[SessionWriter; 2]>::new();
         let mut total = UpdateCounts::default();
         for share in &session.shares {
@@ -354,7 +354,7 @@ impl SessionWriters {
 }
 
 /// `None` for a session that shows no pattern, or whose bodies show what it is.
-pub fn classify(session: &Summary, thresholds: &Thresholds) -> Option<Match> {
+pub fn classify(session: &SessionSummary, thresholds: &Thresholds) -> Option<PatternMatch> {
     let writers = SessionWriters::of(session);
     if !writers.any(|counts| counts.without_body > (counts.writes + counts.no_ops) / 2) {
         return None;
@@ -366,12 +366,12 @@ pub fn classify(session: &Summary, thresholds: &Thresholds) -> Option<Match> {
     let load = match pattern {
         TimingPattern::Quick => session.quick,
         TimingPattern::Unchanged => {
-            let count = writers.total.no_ops + 1 - u32::from(NO_OPS_OF_A_HABIT);
+            let count = writers.total.no_ops + 1 - u32::from(NO_OPS_ON_ONE_OBJECT);
             Period { count: count.into(), ..session.all }
         }
         _ => session.all,
     };
-    Some(Match {
+    Some(PatternMatch {
         pattern,
         is_evident,
         load,
@@ -381,12 +381,12 @@ pub fn classify(session: &Summary, thresholds: &Thresholds) -> Option<Match> {
 }
 
 fn turns(
-    session: &Summary,
+    session: &SessionSummary,
     writers: &SessionWriters,
     thresholds: &Thresholds,
 ) -> Option<(TimingPattern, bool)> {
     let is_new = session.created.is_some_and(|time| session.all.last.since(time) < SETTING_UP);
-    let is_life_cycle = is_new || session.ending == Ending::Deletion;
+    let is_life_cycle = is_new || session.ending == SessionEnd::Deletion;
     let needed = if is_life_cycle { LIFE_CYCLE_TURNS } else { thresholds.spread_undos };
     let is_fast = f64::from(session.changes.peak) >= 10.0 * thresholds.churn_writes_per_second;
     let returns = writers.order.returns;
@@ -399,22 +399,22 @@ fn turns(
     if has_turns { Some((TimingPattern::Turns, is_fast || is_answered)) } else { None }
 }
 
-fn flood(session: &Summary) -> Option<(TimingPattern, bool)> {
+fn flood(session: &SessionSummary) -> Option<(TimingPattern, bool)> {
     let is_flood =
         session.changes.was_sustained || is_a_flood(session.all.lasted(), session.changes.peak);
     if is_flood { Some((TimingPattern::Flood, true)) } else { None }
 }
 
 fn unchanged(writers: &SessionWriters) -> Option<(TimingPattern, bool)> {
-    let is_habit = |counts: UpdateCounts| {
+    let keeps_sending_no_ops = |counts: UpdateCounts| {
         let excused = counts.writes * u32::from(NO_OPS_FOR_A_CHANGE);
-        counts.no_ops >= excused + u32::from(NO_OPS_OF_A_HABIT)
+        counts.no_ops >= excused + u32::from(NO_OPS_ON_ONE_OBJECT)
     };
-    if writers.any(is_habit) { Some((TimingPattern::Unchanged, false)) } else { None }
+    if writers.any(keeps_sending_no_ops) { Some((TimingPattern::Unchanged, false)) } else { None }
 }
 
 fn rewrites(
-    session: &Summary,
+    session: &SessionSummary,
     writers: &SessionWriters,
     thresholds: &Thresholds,
 ) -> Option<(TimingPattern, bool)> {

@@ -17,7 +17,7 @@ use loopguard_core::{
 };
 
 use super::{
-    gaps::Polled,
+    gaps::PollResults,
     listers::{Age, Listers},
     load, naming,
     naming::{MatchedRequest, RequestMatcher, SampledRequest},
@@ -69,8 +69,8 @@ pub struct Analysis {
     pub schedule: Schedule,
     pub traffic: Traffic,
     pub servers: usize,
-    pub counters: Polled,
-    pub samples: Polled,
+    pub counters: PollResults,
+    pub samples: PollResults,
     pub samples_show_running: bool,
     last_answer: Time,
     longest_stall: Duration,
@@ -104,8 +104,8 @@ impl Analysis {
             schedule: Schedule::default(),
             traffic: Traffic::default(),
             servers: 0,
-            counters: Polled::default(),
-            samples: Polled::default(),
+            counters: PollResults::default(),
+            samples: PollResults::default(),
             samples_show_running: true,
             last_answer: started,
             longest_stall: Duration::ZERO,

@@ -19,7 +19,7 @@ const FEW_EVENTS: u64 = 6;
 
 /// How a source that is asked again and again has fared.
 #[derive(Debug, Default)]
-pub struct Polled {
+pub struct PollResults {
     pub answers: u64,
     /// How often the server was too busy to be asked.
     crowded: u64,
@@ -27,7 +27,7 @@ pub struct Polled {
     fault: Option<Fault>,
 }
 
-impl Polled {
+impl PollResults {
     pub fn note<T>(&mut self, answer: &Result<T, Fault>) {
         match answer {
             Ok(_) => self.answers += 1,
@@ -143,13 +143,13 @@ impl Gaps {
         }
     }
 
-    pub fn add_counters(&mut self, counters: &Polled) {
+    pub fn add_counters(&mut self, counters: &PollResults) {
         let cost = "So nothing shows which other resources are busy, how often lists come, or the \
                     writes that store nothing";
         self.add_paths(&[counters::PATH, counters::HEALTH_PATH], counters, cost);
     }
 
-    pub fn add_samples(&mut self, samples: &Polled, show_running: bool) {
+    pub fn add_samples(&mut self, samples: &PollResults, show_running: bool) {
         let cost = "So writers are known only by their field managers, and no lister is named";
         if samples.crowded > 0 {
             self.others.push(format!(
@@ -169,7 +169,7 @@ impl Gaps {
         }
     }
 
-    fn add_paths(&mut self, paths: &[&str], source: &Polled, cost: &str) {
+    fn add_paths(&mut self, paths: &[&str], source: &PollResults, cost: &str) {
         if source.fault == Some(Fault::Forbidden) {
             let rule = |path| format!("{{nonResourceURLs: [{path}], verbs: [get]}}");
             self.missing_rules.extend(paths.iter().map(rule));

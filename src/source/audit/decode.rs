@@ -8,7 +8,7 @@ use super::{
     collect::Collector,
     event::{AuditEvent, Key, Query, Stage, Start, is_lock},
     json::{Raw, pick},
-    record::{AuditRecord, EventFormat, Member, Remark, mutating_webhook},
+    record::{AuditRecord, EventFormat, Member, OwnedNote, mutating_webhook},
     seen::Skip,
 };
 use crate::source::{FEW_ITEMS, Verb};
@@ -115,7 +115,7 @@ fn api_server(record: &AuditRecord<'_>, collector: &mut Collector<'_>) -> Result
         }
     };
     let annotations = get(Member::Annotations).unquoted();
-    let remark = Remark::find(&annotations, complaint);
+    let remark = OwnedNote::find(&annotations, complaint);
     let webhook = if verb == Verb::Update { mutating_webhook(&annotations) } else { None };
     let has_selector = query.has_selector || !target.name.is_empty();
     let event = AuditEvent {
@@ -129,7 +129,7 @@ fn api_server(record: &AuditRecord<'_>, collector: &mut Collector<'_>) -> Result
         code: number(code)?.unwrap_or(if stage == Stage::Received { 0 } else { 200 }),
         took_ms: ended.map_or(0, |end| end.saturating_sub(start) / 1000),
         version: target.version,
-        note: remark.as_ref().map(Remark::note),
+        note: remark.as_ref().map(OwnedNote::note),
         mutation: webhook.as_deref(),
         key: Key { micros: start, id, stage },
         verb,
@@ -179,7 +179,7 @@ fn cloud_logging(record: &AuditRecord<'_>, collector: &mut Collector<'_>) -> Res
     };
     let is_open = verb == Verb::Watch && last.0 != b"true";
     let [dry_run] = parts(&labels, ["command.gke.io/dryRun"])?;
-    let remark = Remark::find(&labels, complaint);
+    let remark = OwnedNote::find(&labels, complaint);
     let webhook = if verb == Verb::Update { mutating_webhook(&labels) } else { None };
     let stage = if is_open { Stage::Started } else { Stage::Complete };
     let has_selector = !target.name.is_empty();
@@ -191,7 +191,7 @@ fn cloud_logging(record: &AuditRecord<'_>, collector: &mut Collector<'_>) -> Res
         name: &target.name,
         user: &user,
         code: http_status(number(code)?.unwrap_or(0)),
-        note: remark.as_ref().map(Remark::note),
+        note: remark.as_ref().map(OwnedNote::note),
         mutation: webhook.as_deref(),
         key: Key { micros, id, stage },
         verb,

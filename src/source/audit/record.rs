@@ -178,13 +178,13 @@ const MAX_LENGTH: usize = 1024;
 /// The end of the audit annotation's key that names a loop. It starts with the webhook's name.
 static LOOP_KEY: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new("/loop\""));
 
-pub struct Remark<'a> {
+pub struct OwnedNote<'a> {
     verdict: LoggedVerdict,
     name: Cow<'a, str>,
     field: Cow<'a, str>,
 }
 
-impl<'a> Remark<'a> {
+impl<'a> OwnedNote<'a> {
     /// An export may lack the annotations, and still have the `message` of a request that failed.
     pub fn find(annotations: &'a [u8], message: Raw<'a>) -> Option<Self> {
         let remark = Self::in_annotations(annotations).or_else(|| Self::in_message(message))?;

@@ -61,8 +61,8 @@ pub struct Sampler<'a> {
     widest_row: usize,
 }
 
-/// Says that there were few enough requests just now.
-pub struct Room(());
+/// Proves that there were few enough requests just now for a dump to be safe.
+pub struct DumpPermit(());
 
 impl<'a> Sampler<'a> {
     pub fn new(api: &'a Api) -> Self {
@@ -74,13 +74,17 @@ impl<'a> Sampler<'a> {
         std::io::read_to_string(page).map_err(|_| Fault::unreadable())
     }
 
-    pub async fn room(&self) -> Result<Room, Fault> {
+    pub async fn room(&self) -> Result<DumpPermit, Fault> {
         let requests = in_flight(&self.text(LEVELS).await?).ok_or(Fault::Absent)?;
-        if requests >= MAX_DUMP / self.widest_row { Err(Fault::Crowded) } else { Ok(Room(())) }
+        if requests >= MAX_DUMP / self.widest_row {
+            Err(Fault::Crowded)
+        } else {
+            Ok(DumpPermit(()))
+        }
     }
 
     /// `time` is when it is asked for.
-    pub async fn take(&mut self, _: Room, time: Time) -> Result<RequestDump, Fault> {
+    pub async fn take(&mut self, _: DumpPermit, time: Time) -> Result<RequestDump, Fault> {
         let text = self.text(&format!("{PATH}?includeRequestDetails=1")).await?;
         let sample = RequestDump::parse(&text, time)?;
         self.widest_row = text.lines().map(str::len).fold(self.widest_row, usize::max);

@@ -52,7 +52,7 @@ impl Error {
 }
 
 pub struct AdmissionReview<'a> {
-    heading: Heading<'a>,
+    info: RequestInfo<'a>,
     /// As kubectl writes it.
     resource: Cow<'a, str>,
     pub object: Option<Object<'a>>,
@@ -61,15 +61,15 @@ pub struct AdmissionReview<'a> {
 
 /// A review's `request`, as far as it has been read.
 #[derive(Default)]
-struct Sent<'a> {
-    heading: Heading<'a>,
+struct ReviewRequest<'a> {
+    info: RequestInfo<'a>,
     resource: Option<Cow<'a, str>>,
     object: Option<AnyObject<'a>>,
     old_object: Option<AnyObject<'a>>,
 }
 
 #[derive(Default)]
-struct Heading<'a> {
+struct RequestInfo<'a> {
     uid: Option<JsonText<'a>>,
     sub_resource: Option<JsonText<'a>>,
     namespace: Option<JsonText<'a>>,
@@ -87,18 +87,18 @@ struct UserInfo<'a> {
     pod: Option<JsonText<'a>>,
 }
 
-impl<'a> Members<'a> for Sent<'a> {
+impl<'a> Members<'a> for ReviewRequest<'a> {
     fn read(&mut self, key: JsonText<'a>, value: &mut JsonReader<'a>) -> json::Result {
-        let heading = &mut self.heading;
+        let info = &mut self.info;
         match &*key {
-            "uid" => heading.uid = value.text()?,
-            "subResource" => heading.sub_resource = value.text()?,
-            "namespace" => heading.namespace = value.text()?,
-            "name" => heading.name = value.text()?,
-            "operation" => heading.operation = value.text()?,
-            "userInfo" => heading.user = value.members()?.unwrap_or_default(),
-            "options" => heading.field_manager = value.member("fieldManager", JsonReader::text)?,
-            "dryRun" => heading.dry_run = value.flag()? == Some(true),
+            "uid" => info.uid = value.text()?,
+            "subResource" => info.sub_resource = value.text()?,
+            "namespace" => info.namespace = value.text()?,
+            "name" => info.name = value.text()?,
+            "operation" => info.operation = value.text()?,
+            "userInfo" => info.user = value.members()?.unwrap_or_default(),
+            "options" => info.field_manager = value.member("fieldManager", JsonReader::text)?,
+            "dryRun" => info.dry_run = value.flag()? == Some(true),
             "resource" => {
                 let GroupResource { group, plural } = value.members()?.unwrap_or_default();
                 self.resource = plural.map(|plural| join(plural.0, &group.unwrap_or_default()));
@@ -140,7 +140,7 @@ impl<'a> Members<'a> for UserInfo<'a> {
     }
 }
 
-impl Heading<'_> {
+impl RequestInfo<'_> {
     fn subresource(&self) -> Option<Subresource> {
         Subresource::of(self.sub_resource.as_deref().unwrap_or_default())
     }
@@ -159,35 +159,35 @@ impl<'a> AdmissionReview<'a> {
     pub fn parse(body: &'a [u8]) -> Result<Self, Error> {
         let error = |fault| Error::of(fault, body);
         let mut reader = reader(body)?;
-        let sent = reader.member("request", JsonReader::members::<Sent<'a>>);
+        let sent = reader.member("request", JsonReader::members::<ReviewRequest<'a>>);
         let resource = sent.as_ref().ok().and_then(|sent| sent.as_ref()?.resource.as_deref());
         if reader.deepest() > MAX_DEPTH && resource.map(Content::of) != Some(Content::Json) {
             return Err(Error::TooDeep);
         }
         let sent = sent.and_then(|sent| reader.finish().map(|()| sent)).map_err(error)?;
-        let Sent { heading, resource, object, old_object } =
+        let ReviewRequest { info, resource, object, old_object } =
             sent.ok_or(Error::Missing("request"))?;
-        if heading.uid.as_deref().is_none_or(str::is_empty) {
+        if info.uid.as_deref().is_none_or(str::is_empty) {
             return Err(Error::Missing("request.uid"));
         }
         let resource = resource.ok_or(Error::Missing("request.resource"))?;
         let of_kind = |object: Option<AnyObject<'a>>| {
-            let subresource = heading.subresource().unwrap_or(Subresource::Object);
+            let subresource = info.subresource().unwrap_or(Subresource::Object);
             object.map(|object| object.of_kind(&resource, subresource)).transpose().map_err(error)
         };
-        Ok(Self { object: of_kind(object)?, old_object: of_kind(old_object)?, heading, resource })
+        Ok(Self { object: of_kind(object)?, old_object: of_kind(old_object)?, info, resource })
     }
 
     pub fn uid(&self) -> &str {
-        self.heading.uid.as_deref().unwrap_or_default()
+        self.info.uid.as_deref().unwrap_or_default()
     }
 
     /// `None` for an action, such as a connection or an eviction.
     pub fn request(&self) -> Result<Option<Request<'_>>, Error> {
-        let heading = &self.heading;
+        let info = &self.info;
         let resource = &*self.resource;
-        let operation = heading.operation.as_deref().ok_or(Error::Missing("request.operation"))?;
-        let (operation, subresource) = match (operation, heading.subresource()) {
+        let operation = info.operation.as_deref().ok_or(Error::Missing("request.operation"))?;
+        let (operation, subresource) = match (operation, info.subresource()) {
             ("CREATE", Some(subresource)) => (Operation::Create, subresource),
             ("UPDATE", Some(subresource)) => (Operation::Update, subresource),
             ("DELETE", Some(subresource)) => (Operation::Delete, subresource),
@@ -199,12 +199,12 @@ impl<'a> AdmissionReview<'a> {
         if operation == Operation::Update && self.old_object.is_none() {
             return Err(Error::Missing("request.oldObject"));
         }
-        let user = heading.user().ok_or(Error::Missing("request.userInfo.username"))?;
+        let user = info.user().ok_or(Error::Missing("request.userInfo.username"))?;
         // Deleting a collection, or creating under a generated name, leaves the name to the object.
         let subject = self.old_object.as_ref().or(self.object.as_ref());
         let name =
-            heading.name.as_deref().filter(|name| !name.is_empty()).or(subject.map(Object::name));
-        let namespace = heading.namespace.as_deref().unwrap_or_default();
+            info.name.as_deref().filter(|name| !name.is_empty()).or(subject.map(Object::name));
+        let namespace = info.namespace.as_deref().unwrap_or_default();
         let name = name.unwrap_or_default();
         let uid = subject.map_or("", Object::uid);
         let names = [resource, namespace, name, uid, user.name]
@@ -219,7 +219,7 @@ impl<'a> AdmissionReview<'a> {
             object: ObjectRef { uid, resource, namespace, name },
             subresource,
             writer: Writer::new(user),
-            dry_run: heading.dry_run,
+            dry_run: info.dry_run,
         }))
     }
 }

@@ -30,7 +30,7 @@ pub struct Snapshot<'a> {
     #[serde(borrow)]
     labels: Vec<(&'a str, &'a str)>,
     #[serde(borrow)]
-    fields: Vec<(Path<'a>, Mask<'a>)>,
+    fields: Vec<(Path<'a>, ValueDigest<'a>)>,
     #[serde(borrow)]
     type_name: Option<TypeName<'a>>,
     #[serde(borrow)]
@@ -38,28 +38,28 @@ pub struct Snapshot<'a> {
     template: Option<Template>,
     /// All that an object of another kind holds.
     #[serde(borrow)]
-    members: Branches<'a>,
+    members: EncodedNodes<'a>,
 }
 
 /// The parts of a node, still encoded, since a write leaves most of them alone.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-struct Branches<'a>(#[serde(with = "serde_bytes")] &'a [u8]);
+struct EncodedNodes<'a>(#[serde(with = "serde_bytes")] &'a [u8]);
 
-/// What is left of a node of any JSON.
+/// The digest of a node of any JSON, and those of its children.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Branch<'a> {
+pub(super) struct NodeDigest<'a> {
     step: &'a str,
     /// A hash of its JSON, which unlike its fingerprint tells `{}` from `[]`.
     #[serde(with = "postcard::fixint::le")]
     text: u32,
-    mask: Mask<'a>,
+    digest: ValueDigest<'a>,
     /// Whether it is a list, and its parts.
-    parts: Option<(bool, Branches<'a>)>,
+    parts: Option<(bool, EncodedNodes<'a>)>,
 }
 
-/// What is left of one value.
+/// What is kept of one value: enough to compare it, and nothing that shows it.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Mask<'a> {
+pub(super) struct ValueDigest<'a> {
     #[serde(with = "postcard::fixint::le")]
     fingerprint: u32,
     /// The number or the time, shifted by a random amount.
@@ -72,7 +72,7 @@ pub(super) struct Mask<'a> {
 }
 
 /// Takes the values out of one object.
-struct Masker<'m> {
+struct Digester<'m> {
     object: &'m Object<'m>,
     keys: &'m Keys,
     orders: &'m Orders,
@@ -83,20 +83,20 @@ impl<'a> Snapshot<'a> {
     pub fn take(object: &'a Object<'a>, resource: &str, keys: &Keys, orders: &Orders) -> Vec<u8> {
         let values = || object.values(resource, keys);
         let labels = values().filter(|(path, _)| path.section == Section::Labels);
-        let masker = Masker { object, keys, orders };
+        let digester = Digester { object, keys, orders };
         let ranked: Vec<_> =
-            values().map(|(path, value)| (path, value, masker.rank(value, path, true))).collect();
-        let members = masker.branches(object.document(keys).parts(), "", 0);
+            values().map(|(path, value)| (path, value, digester.rank(value, path, true))).collect();
+        let members = digester.encode_nodes(object.document(keys).parts(), "", 0);
         let snapshot = Snapshot {
             type_name: object.type_name(),
             origins: object.origins(),
             template: if is_workload(resource) { object.template(keys) } else { None },
-            members: Branches(&members),
+            members: EncodedNodes(&members),
             uid: object.uid(),
             version: object.version(),
             is_being_deleted: object.is_being_deleted(),
             labels: labels.map(|(path, value)| (path.key, value.text)).collect(),
-            fields: ranked.iter().map(|(path, value, rank)| (*path, rank.mask(*value))).collect(),
+            fields: ranked.iter().map(|(path, value, rank)| (*path, rank.digest(*value))).collect(),
         };
         snapshot.to_bytes()
     }
@@ -104,7 +104,8 @@ impl<'a> Snapshot<'a> {
     /// This snapshot after a write to `/scale`, of which `scale` is the snapshot.
     pub fn scaled(&self, scale: &Self) -> Vec<u8> {
         let members = self.members.merged(scale.members);
-        Snapshot { version: scale.version, members: Branches(&members), ..self.clone() }.to_bytes()
+        Snapshot { version: scale.version, members: EncodedNodes(&members), ..self.clone() }
+            .to_bytes()
     }
 
     fn to_bytes(&self) -> Vec<u8> {
@@ -123,12 +124,12 @@ impl<'a> Snapshot<'a> {
     }
 
     /// Every field in order, each with what is left of its value.
-    pub(super) fn values(&self) -> impl Iterator<Item = (Path<'a>, Mask<'a>)> {
+    pub(super) fn values(&self) -> impl Iterator<Item = (Path<'a>, ValueDigest<'a>)> {
         self.fields.iter().copied()
     }
 
     /// All else that it holds.
-    pub(super) fn parts(&self) -> Parts<Branch<'a>> {
+    pub(super) fn parts(&self) -> Parts<NodeDigest<'a>> {
         self.members.parts(false)
     }
 }
@@ -137,28 +138,37 @@ fn encode(value: &impl Serialize, bytes: &mut Vec<u8>) {
     postcard::to_io(value, bytes).expect("a snapshot is plain data");
 }
 
-impl<'a> Branches<'a> {
-    fn iter(mut self) -> impl Iterator<Item = Branch<'a>> {
+impl<'a> EncodedNodes<'a> {
+    fn iter(mut self) -> impl Iterator<Item = NodeDigest<'a>> {
         std::iter::from_fn(move || {
-            let (branch, rest) = postcard::take_from_bytes(self.0).ok()?;
+            let (node_digest, rest) = postcard::take_from_bytes(self.0).ok()?;
             self.0 = rest;
-            Some(branch)
+            Some(node_digest)
         })
     }
 
-    fn parts(self, is_list: bool) -> Parts<Branch<'a>> {
-        Parts { is_list, steps: self.iter().map(|branch| (branch.step.into(), branch)).collect() }
+    fn parts(self, is_list: bool) -> Parts<NodeDigest<'a>> {
+        Parts {
+            is_list,
+            steps: self.iter().map(|node_digest| (node_digest.step.into(), node_digest)).collect(),
+        }
     }
 
-    /// These with the leaves of `patch` put in. Each node above them takes the patch's mask, and so
+    /// These with the leaves of `patch` put in. Each node above them takes the patch's digest, and so
     /// differs from what it was.
     fn merged(self, patch: Self) -> Vec<u8> {
         let mut bytes = Vec::new();
         for old in self.iter() {
             match (old.parts, patch.iter().find(|new| new.step == old.step)) {
-                (Some((is_list, parts)), Some(new @ Branch { parts: Some((_, patch)), .. })) => {
+                (
+                    Some((is_list, parts)),
+                    Some(new @ NodeDigest { parts: Some((_, patch)), .. }),
+                ) => {
                     let parts = parts.merged(patch);
-                    encode(&Branch { parts: Some((is_list, Branches(&parts))), ..new }, &mut bytes);
+                    encode(
+                        &NodeDigest { parts: Some((is_list, EncodedNodes(&parts))), ..new },
+                        &mut bytes,
+                    );
                 }
                 (_, new) => encode(&new.unwrap_or(old), &mut bytes),
             }
@@ -170,22 +180,23 @@ impl<'a> Branches<'a> {
     }
 }
 
-impl Masker<'_> {
+impl Digester<'_> {
     /// What is left of the parts of the node at `parent` and `depth`.
-    fn branches(&self, parts: Parts<Json<'_>>, parent: &str, depth: usize) -> Vec<u8> {
+    fn encode_nodes(&self, parts: Parts<Json<'_>>, parent: &str, depth: usize) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(128 * parts.steps.len());
         for (step, node) in parts.steps {
             let path = [parent, &step].concat();
             let parts = node.parts(&path).filter(|parts| parts.fit(&path, depth + 1));
-            let parts = parts.map(|parts| (parts.is_list, self.branches(parts, &path, depth + 1)));
+            let parts =
+                parts.map(|parts| (parts.is_list, self.encode_nodes(parts, &path, depth + 1)));
             let rank = self.rank(node.literal(), &path, parts.is_none());
-            let branch = Branch {
+            let node_digest = NodeDigest {
                 step: &step,
                 text: self.keys.short(node.text),
-                mask: rank.mask(node.literal()),
-                parts: parts.as_ref().map(|(is_list, parts)| (*is_list, Branches(parts))),
+                digest: rank.digest(node.literal()),
+                parts: parts.as_ref().map(|(is_list, parts)| (*is_list, EncodedNodes(parts))),
             };
-            encode(&branch, &mut bytes);
+            encode(&node_digest, &mut bytes);
         }
         bytes
     }
@@ -208,8 +219,8 @@ struct SortKey {
 }
 
 impl SortKey {
-    fn mask(&self, value: Literal<'_, '_>) -> Mask<'_> {
-        Mask {
+    fn digest(&self, value: Literal<'_, '_>) -> ValueDigest<'_> {
+        ValueDigest {
             fingerprint: value.fingerprint().0,
             ordinal: value.ordinal().map(|number| number.wrapping_add(self.salt.into())),
             rank: &self.bytes,
@@ -220,9 +231,9 @@ impl SortKey {
     }
 }
 
-impl Node for Branch<'_> {
+impl Node for NodeDigest<'_> {
     fn value(self) -> impl FieldValue {
-        self.mask
+        self.digest
     }
 
     fn is_same_as(self, other: Self) -> bool {
@@ -230,11 +241,11 @@ impl Node for Branch<'_> {
     }
 
     fn parts(self, _: &str) -> Option<Parts<Self>> {
-        self.parts.map(|(is_list, branches)| branches.parts(is_list))
+        self.parts.map(|(is_list, encode_nodes)| encode_nodes.parts(is_list))
     }
 }
 
-impl FieldValue for Mask<'_> {
+impl FieldValue for ValueDigest<'_> {
     fn order(self) -> impl Ord {
         self.rank
     }

@@ -5,11 +5,11 @@ use std::{sync::Arc, time::Duration};
 use smallvec::SmallVec;
 
 use super::{
-    history::{Attempt, Crowd, History, Meaning, Reading, Track},
+    assessment::{Assessment, Blanks, CountedWrite, LeadingChange, Rival, Undo},
+    history::{Attempt, History, LastMoves, Meaning, Reading, Track},
     loops::{LoopKey, OpenLoop, OpenLoops},
     objects::{KnownWriters, Name},
     shapes::{self, Linked, LoopId, Shape},
-    step::{Assessment, Blanks, CountedWrite, Lead, Rival, Undo},
 };
 use crate::{
     change::{AccountId, Change, Effect, FieldSet, Keys, ObjectId, Section, Write},
@@ -29,7 +29,7 @@ const CREATORS: usize = 20_000;
 #[derive(Default)]
 pub struct Fights {
     keys: Keys,
-    pub crowd: Crowd,
+    pub last_moves: LastMoves,
     writers: KnownWriters,
     creators: Lru<ObjectId, AccountId, CREATORS>,
 }
@@ -72,7 +72,7 @@ impl Fights {
     pub fn read_undo(
         &self,
         write: &Write<'_>,
-        step: &mut Assessment,
+        assessment: &mut Assessment,
         (id, found): (LoopId, &OpenLoop),
         history: &History,
     ) {
@@ -87,7 +87,7 @@ impl Fights {
             }
             _ => reading.is_undo() || reading.meaning == Meaning::Rise,
         };
-        let in_loop = step.readings.iter().filter(is_fought);
+        let in_loop = assessment.readings.iter().filter(is_fought);
         // While the fight is over data, a label or an annotation that changes too is only a stamp.
         let is_over_data =
             in_loop.clone().filter(is_against).any(|one| !is_metadata(&write.changes[one.change]));
@@ -103,22 +103,24 @@ impl Fights {
             if is_stamp(change) || fought_changes.contains(&index) {
                 continue;
             }
-            step.rest = step.rest.wrapping_add(self.keys.short((change.field, change.to)));
+            assessment.rest =
+                assessment.rest.wrapping_add(self.keys.short((change.field, change.to)));
             if !is_metadata(change) && !found.has_field(change.field) {
                 other_fields.add(change.field);
             }
         }
         let undone = against.clone().map(|one| &write.changes[one.change]);
         let all = write.changes.iter().filter(|change| !is_stamp(change));
-        let lead = Lead {
+        let lead = LeadingChange {
             is_new: fought.clone().any(|one| one.is_new),
             blanks: blanks(undone, all),
-            changes_more: step.rest != 0 && first.own.is_none_or(|own| own.rest != step.rest),
+            changes_more: assessment.rest != 0
+                && first.own.is_none_or(|own| own.rest != assessment.rest),
             ..self.lead(write, first)
         };
         let known = self.writers.get(write.writer_id);
         let is_a_side = known.is_some_and(|known| known.overwrites >= OVERWRITES_OF_A_SIDE);
-        step.undo = Some(Undo {
+        assessment.undo = Some(Undo {
             loop_id: id,
             lead,
             name: known
@@ -132,13 +134,13 @@ impl Fights {
     }
 
     /// What one change says, apart from the rest of its write.
-    fn lead(&self, write: &Write<'_>, reading: &Reading) -> Lead {
+    fn lead(&self, write: &Write<'_>, reading: &Reading) -> LeadingChange {
         let Reading { change, meaning, rival, is_new, age, stood, .. } = *reading;
         let is_a_side =
             |creator: &&AccountId| reading.track.writers().any(|id| id.account == **creator);
         let creator = self.creators.peek(&write.object_id).filter(is_a_side);
         let only = std::iter::once(&write.changes[change]);
-        Lead {
+        LeadingChange {
             change,
             meaning,
             rival,
@@ -172,22 +174,23 @@ impl Fights {
     /// Moves the tracks on, and counts the write in the loops of the fields that it changes.
     pub fn record(
         &mut self,
-        (write, settings, step): (&Write<'_>, &Settings<'_>, &Assessment),
+        (write, settings, assessment): (&Write<'_>, &Settings<'_>, &Assessment),
         is_refused: bool,
         history: &mut History,
         loops: &mut OpenLoops,
     ) -> SmallVec<[CountedWrite; 2]> {
         // A write that is tried again, or that contends with another, has been counted.
-        let counts = is_refused || step.readings.iter().all(|one| one.attempt == Attempt::First);
-        if counts && step.readings.iter().any(|one| one.rival.is_some() || one.is_undo()) {
+        let counts =
+            is_refused || assessment.readings.iter().all(|one| one.attempt == Attempt::First);
+        if counts && assessment.readings.iter().any(|one| one.rival.is_some() || one.is_undo()) {
             self.writers.on_overwrite(write);
         }
         let pause = history.since_undo(write.time);
         let mut turns = SmallVec::<[CountedWrite; 2]>::new();
-        for reading in &step.readings {
+        for reading in &assessment.readings {
             let mut track = match is_refused {
-                true => reading.refused(write, &mut self.crowd),
-                false => reading.let_through(write, step.rest, &mut self.crowd),
+                true => reading.refused(write, &mut self.last_moves),
+                false => reading.let_through(write, assessment.rest, &mut self.last_moves),
             };
             track.fight = self.loop_of(write, reading, history, loops);
             let mut earlier = u32::from(reading.track.undos.uncounted);
@@ -202,12 +205,12 @@ impl Fights {
             if let Some(id) = track.fight {
                 let is_first = counts && turns.iter().all(|turn| turn.loop_id != id);
                 self.note(
-                    Noted { write, settings, reading, track: &track, pause, is_first },
+                    ChangeInLoop { write, settings, reading, track: &track, pause, is_first },
                     history,
                     loops,
                 );
                 if is_first {
-                    let undo = step.undo.as_ref().filter(|undo| undo.loop_id == id);
+                    let undo = assessment.undo.as_ref().filter(|undo| undo.loop_id == id);
                     let own = reading.is_undo().then(|| self.lead(write, reading));
                     turns.push(CountedWrite {
                         loop_id: id,
@@ -220,14 +223,14 @@ impl Fights {
             history.replace(track);
         }
         if !is_refused {
-            history.follow_new_fields(write, &mut self.crowd, settings.thresholds.gap);
+            history.follow_new_fields(write, &mut self.last_moves, settings.thresholds.gap);
         }
         turns
     }
 
     /// Notes one change in its loop, and reports that if the evidence now goes that far.
-    fn note(&self, noted: Noted<'_>, history: &mut History, loops: &mut OpenLoops) {
-        let Noted { write, settings, reading, track, pause, is_first } = noted;
+    fn note(&self, change_in_loop: ChangeInLoop<'_>, history: &mut History, loops: &mut OpenLoops) {
+        let ChangeInLoop { write, settings, reading, track, pause, is_first } = change_in_loop;
         let Some(id) = track.fight else { return };
         let thresholds = &settings.thresholds;
         let now = write.time;
@@ -291,7 +294,7 @@ fn blanks<'a>(
 
 /// One change of a field that is in a loop.
 #[derive(Clone, Copy)]
-struct Noted<'a> {
+struct ChangeInLoop<'a> {
     write: &'a Write<'a>,
     settings: &'a Settings<'a>,
     reading: &'a Reading,

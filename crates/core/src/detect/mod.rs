@@ -4,34 +4,37 @@
 //! been ruled on. `history` says what each of its changes means, `loops` says which loop that
 //! belongs to, and `shapes` says when a loop is enough to report.
 
+mod assessment;
 mod fights;
 mod history;
 mod loops;
 mod objects;
 mod shapes;
 mod sideless;
-mod step;
 
 use std::time::Duration;
 
-use self::{
-    fights::Fights,
-    history::Reading,
-    loops::OpenLoops,
-    shapes::{Linked, Membership},
-    sideless::{LoopWrite, Sideless},
-};
 pub use self::{
+    assessment::{
+        Assessment, Blanks, CountedWrite, Direction, LeadingChange, Outcome, Recorded, Rival,
+        RulingFacts, Undo,
+    },
     history::{Attempt, Meaning, Progress},
     loops::{
         AdoptedLoop, Decided, LoopKey, MAX_FIELDS, OpenLoop, Place, fnv, is_short_for, loop_name,
         name_for_tenant,
     },
     objects::{Histories, Name},
-    shapes::{LoopId, NO_OPS_FOR_A_CHANGE, NO_OPS_OF_A_HABIT, NO_OPS_OF_A_LOOP, Shape, is_a_flood},
-    step::{
-        Assessment, Blanks, CountedWrite, Direction, Handling, Lead, Outcome, Recorded, Rival, Undo,
+    shapes::{
+        LoopId, NO_OPS_FOR_A_CHANGE, NO_OPS_OF_A_LOOP, NO_OPS_ON_ONE_OBJECT, Shape, is_a_flood,
     },
+};
+use self::{
+    fights::Fights,
+    history::Reading,
+    loops::OpenLoops,
+    shapes::{Linked, Membership},
+    sideless::{LoopWrite, Sideless},
 };
 pub use crate::enforce::ruling::Spared;
 use crate::{
@@ -72,22 +75,23 @@ impl Detector {
 
     /// Reads a write against what is known. Nothing changes, so a dry run and `/mutate` can too.
     pub fn read(&self, write: &Write<'_>, settings: &Settings<'_>) -> Assessment {
-        let mut step = Assessment::default();
+        let mut assessment = Assessment::default();
         if write.operation != Operation::Update {
             if !write.is_exempt
                 && let Some(links) = self.sideless.links(write)
             {
-                step.subject = self.joined(Shape::Recreate, write, links);
+                assessment.subject = self.joined(Shape::Recreate, write, links);
             }
-            return step;
+            return assessment;
         }
-        let Some(history) = self.objects.get(write.object_id) else { return step };
-        step.progress = history.progress(write);
-        if write.is_exempt || !write.is_live_update() || step.progress == Progress::Overtaken {
-            return step;
+        let Some(history) = self.objects.get(write.object_id) else { return assessment };
+        assessment.progress = history.progress(write);
+        if write.is_exempt || !write.is_live_update() || assessment.progress == Progress::Overtaken
+        {
+            return assessment;
         }
-        step.readings = history.read(write, &self.fights.crowd, settings.thresholds.gap);
-        for reading in &mut step.readings {
+        assessment.readings = history.read(write, &self.fights.last_moves, settings.thresholds.gap);
+        for reading in &mut assessment.readings {
             reading.track.fight = self.fights.loop_of(write, reading, history, &self.loops);
         }
         // Where it is in several, an undo of a rival goes before any other change.
@@ -95,17 +99,17 @@ impl Detector {
             let found = reading.track.fight.and_then(|id| self.loops.get(id));
             found.is_some_and(|found| reading.is_undo() || found.is_seen())
         };
-        let fought = step.readings.iter().filter(is_fought);
+        let fought = assessment.readings.iter().filter(is_fought);
         let lead = fought.min_by_key(|reading| (!reading.is_undo(), reading.rival.is_none()));
         let shape = if write.changes.is_empty() { Shape::NoOp } else { Shape::Churn };
         let fight = lead.and_then(|reading| reading.track.fight);
-        step.subject = fight.or_else(|| self.joined(shape, write, history.links()));
-        if let Some(id) = step.subject
+        assessment.subject = fight.or_else(|| self.joined(shape, write, history.links()));
+        if let Some(id) = assessment.subject
             && let Some(found) = self.loops.get(id)
         {
-            self.fights.read_undo(write, &mut step, (id, found), history);
+            self.fights.read_undo(write, &mut assessment, (id, found), history);
         }
-        step
+        assessment
     }
 
     /// The reported loop of this shape that both the object and the writer have already joined.
@@ -120,11 +124,11 @@ impl Detector {
         &mut self,
         write: &Write<'_>,
         settings: &Settings<'_>,
-        step: &Assessment,
-        handling: Handling,
+        assessment: &Assessment,
+        handling: RulingFacts,
     ) -> Recorded {
         if write.is_live_update() {
-            return self.record_update(write, settings, step, handling);
+            return self.record_update(write, settings, assessment, handling);
         }
         let mut recorded = Recorded::default();
         if write.operation != Operation::Update && !write.is_exempt {
@@ -155,24 +159,24 @@ impl Detector {
         &mut self,
         write: &Write<'_>,
         settings: &Settings<'_>,
-        step: &Assessment,
-        handling: Handling,
+        assessment: &Assessment,
+        handling: RulingFacts,
     ) -> Recorded {
         let Self { objects, loops, fights, sideless } = self;
-        let Handling { is_refused, is_over_limit } = handling;
+        let RulingFacts { is_refused, is_over_limit } = handling;
         let history = objects.on_update(write.object_id, write.time);
         let pause = history.on_update(write, !is_refused);
-        let is_counted = step.progress == Progress::New && !is_refused;
+        let is_counted = assessment.progress == Progress::New && !is_refused;
         let updates = is_counted.then(|| history.count_update(write));
         history.drop_exempt_fields(write);
-        let mut turns = fights.record((write, settings, step), is_refused, history, loops);
+        let mut turns = fights.record((write, settings, assessment), is_refused, history, loops);
 
         // A side's other changes to the object are part of its fight, and no churn.
         let is_its_fight = |(_, found): (LoopId, &OpenLoop)| {
             found.shape().has_sides() && found.name().is_some() && found.has_writer(write)
         };
         let is_fighting = loops.linked(history.links()).any(is_its_fight);
-        let churn = step
+        let churn = assessment
             .subject
             .filter(|id| loops.get(*id).is_some_and(|found| found.shape() == Shape::Churn));
         let entry = LoopWrite { loops, write, thresholds: &settings.thresholds, pause };
@@ -181,7 +185,7 @@ impl Detector {
                 sideless.on_over_limit(entry, history)
             }
             (_, Some(churn)) if is_refused => entry.refused(history, churn),
-            _ if write.is_exempt || settings.exempt_alone || step.undoes() => None,
+            _ if write.is_exempt || settings.exempt_alone || assessment.undoes() => None,
             (Some(_), _) if write.changes.is_empty() => entry.no_op(history),
             (Some([_, updates]), _) if !is_fighting => {
                 sideless.on_rewrite(entry, history, updates, churn)
@@ -189,10 +193,10 @@ impl Detector {
             _ => None,
         };
         if let Some(loop_id) = id {
-            let undo = step.undo.as_ref().filter(|undo| undo.loop_id == loop_id);
+            let undo = assessment.undo.as_ref().filter(|undo| undo.loop_id == loop_id);
             turns.push(CountedWrite { loop_id, lead: undo.map(|undo| undo.lead), earlier: 0 });
         }
-        if let Some(undo) = &step.undo {
+        if let Some(undo) = &assessment.undo {
             loops.update(undo.loop_id, |found| found.on_ruled(is_refused));
         }
         Recorded { turns, updates }

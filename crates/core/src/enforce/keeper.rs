@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use super::ruling::{Fight, Ground, KeptSide, Ruling, SideId, Why};
+use super::ruling::{AllowReason, Fight, KeptSide, RejectReason, Ruling, SideId};
 use crate::{
     change::Write,
     detect::{Attempt, Detector, Direction, LoopId, Name, Undo},
@@ -90,7 +90,7 @@ impl KeptSide {
     }
 
     /// Why the undo passes, if it is the keeper's own.
-    pub(super) fn spares(self, fight: Fight<'_>) -> Option<Why> {
+    pub(super) fn spares(self, fight: Fight<'_>) -> Option<AllowReason> {
         let Fight { write, undo, .. } = fight;
         let is_its_value = self.0.value.is_none_or(|value| value == undo.direction(write));
         if !self.0.has(write.writer_id) || !is_its_value {
@@ -100,7 +100,11 @@ impl KeptSide {
         let all_are_named = undone.all(|rival| {
             keeper_names(fight).any(|name| naming(fight, name, &rival.name, None).is_some())
         });
-        Some(if all_are_named && self.0.value.is_none() { Why::AllAreKeepers } else { Why::Keeper })
+        Some(if all_are_named && self.0.value.is_none() {
+            AllowReason::AllAreKeepers
+        } else {
+            AllowReason::Keeper
+        })
     }
 }
 
@@ -141,12 +145,12 @@ impl Probe {
 impl Probes {
     /// Rules on an undo by one of the keeper's rivals.
     pub fn rule(&self, keeper: KeptSide, fight: Fight<'_>) -> Ruling {
-        let rejection = Ruling::Reject(Ground::Keeper(keeper));
+        let rejection = Ruling::Reject(RejectReason::Keeper(keeper));
         let Some(probe) = self.0.get(&(fight.undo.loop_id, keeper)) else { return rejection };
         let now = fight.write.time;
         let silence = probe.unanswered.map_or(Duration::ZERO, |since| now.since(since));
         if silence > LONGEST_SILENCE.max(probe.round * 2) && !probe.is_answered(keeper, fight) {
-            return Ruling::Allow(Why::KeeperIsGone);
+            return Ruling::Allow(AllowReason::KeeperIsGone);
         }
         let interval = fight.settings.thresholds.longest_probe.max(probe.round * ROUNDS_PER_PROBE);
         if now.since(probe.last) >= interval { Ruling::Probe } else { rejection }

@@ -66,10 +66,10 @@ impl Marks {
             }
             // An undo is stored anyway, so the annotation adds no write.
             ([_, None], false)
-                if let step = detector.read(write, settings)
-                    && let Some(id) = step.subject.filter(|id| !self.is_unwelcome(*id))
+                if let assessment = detector.read(write, settings)
+                    && let Some(id) = assessment.subject.filter(|id| !self.is_unwelcome(*id))
                     && let Some(found) = detector.loops().get(id)
-                    && step.undoes()
+                    && assessment.undoes()
                     && found.shape().has_sides()
                     && !settings.is_allowed(write) =>
             {
@@ -91,13 +91,17 @@ impl Marks {
         self.strippings.get(&id).is_some_and(|count| *count >= MAX_STRIPPINGS)
     }
 
-    pub fn record(&mut self, Review { write, step, found, .. }: Review<'_>, detector: &Detector) {
+    pub fn record(
+        &mut self,
+        Review { write, assessment, found, .. }: Review<'_>,
+        detector: &Detector,
+    ) {
         if write.operation == Operation::Create {
             return;
         }
         let [old, new] = marks(write);
         let is_in_a_fight =
-            step.undo.is_some() && found.is_some_and(|found| found.shape().has_sides());
+            assessment.undo.is_some() && found.is_some_and(|found| found.shape().has_sides());
         if new.is_none() || !write.is_live_update() {
             self.marked.pop(&write.object_id);
         } else if is_in_a_fight {

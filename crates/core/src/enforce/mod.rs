@@ -30,7 +30,7 @@ use std::time::Duration;
 pub use self::{
     keeper::Naming,
     mark::{Mark, Marks},
-    ruling::{Extent, Ground, KeptSide, Limit, Review, Ruling, Spared, Why},
+    ruling::{AllowReason, Extent, KeptSide, Limit, RejectReason, Review, Ruling, Spared},
     throttle::UndoLimit,
 };
 use self::{
@@ -59,17 +59,17 @@ impl Enforcer {
         let Review { write, settings, found, .. } = review;
         let exceeded = self.write_limits.exceeded(review);
         if (found.is_some() || exceeded.is_some()) && settings.is_allowed(write) {
-            return Ruling::Allow(Why::Allowed);
+            return Ruling::Allow(AllowReason::Allowed);
         }
         let ruling = match review.fight() {
             Some(fight) if fight.found.name().is_some() => self.rule_on_undo(fight),
-            _ => Ruling::Allow(Why::NoFight),
+            _ => Ruling::Allow(AllowReason::NoFight),
         };
         match (ruling, exceeded) {
             (Ruling::Allow(why), Some(limit))
-                if why != Why::Keeper && !self.deleters.has_writer_of(write) =>
+                if why != AllowReason::Keeper && !self.deleters.has_writer_of(write) =>
             {
-                Ruling::Reject(Ground::WriteLimit(limit))
+                Ruling::Reject(RejectReason::WriteLimit(limit))
             }
             _ => ruling,
         }
@@ -78,34 +78,34 @@ impl Enforcer {
     fn rule_on_undo(&self, fight: Fight<'_>) -> Ruling {
         let keeper = KeptSide::of(fight);
         if keeper.is_none() && !fight.found.shape().has_sides() {
-            return Ruling::Allow(Why::NoFight);
+            return Ruling::Allow(AllowReason::NoFight);
         }
         if let Some(why) = keeper.and_then(|keeper| keeper.spares(fight)) {
             return Ruling::Allow(why);
         }
         if let Some(spared) = self.spared(fight, keeper) {
-            return Ruling::Allow(Why::Spared(spared));
+            return Ruling::Allow(AllowReason::Spared(spared));
         }
         if fight.write.subresource == Subresource::Status {
-            return Ruling::Allow(Why::Status);
+            return Ruling::Allow(AllowReason::Status);
         }
         if fight.undo.is_passing_by {
-            return Ruling::Allow(Why::PasserBy);
+            return Ruling::Allow(AllowReason::PasserBy);
         }
         if fight.undo.attempt == Attempt::Again {
-            return Ruling::Allow(Why::Retried);
+            return Ruling::Allow(AllowReason::Retried);
         }
         let ruling = match keeper {
             Some(keeper) => self.probes.rule(keeper, fight),
             None => self.rate_limits.rule(fight),
         };
         let changes_more = match ruling {
-            Ruling::Reject(Ground::Keeper(_)) => self.passes.changes_an_unusual_field(fight),
+            Ruling::Reject(RejectReason::Keeper(_)) => self.passes.changes_an_unusual_field(fight),
             Ruling::Reject(_) => fight.undo.lead.changes_more || self.rate_limits.is_unusual(fight),
             Ruling::Allow(_) | Ruling::Probe => false,
         };
         if changes_more && self.passes.is_due(fight) {
-            return Ruling::Allow(Why::OtherChange);
+            return Ruling::Allow(AllowReason::OtherChange);
         }
         ruling
     }
@@ -134,7 +134,7 @@ impl Enforcer {
         self.deleters.record(review.write, outcome);
         self.write_limits.record(review, ruling);
         let Some(fight) = review.fight() else { return };
-        if ruling == Ruling::Allow(Why::Allowed) {
+        if ruling == Ruling::Allow(AllowReason::Allowed) {
             return;
         }
         self.passes.record(fight, ruling);
@@ -238,7 +238,7 @@ impl Passes {
     fn record(&mut self, fight: Fight<'_>, ruling: Ruling) {
         let Fight { write, undo, .. } = fight;
         let key = (write.object_id, write.writer_id);
-        let is_used = ruling == Ruling::Allow(Why::OtherChange);
+        let is_used = ruling == Ruling::Allow(AllowReason::OtherChange);
         if !is_used && undo.other_fields.is_empty() && !self.0.contains(&key) {
             return;
         }

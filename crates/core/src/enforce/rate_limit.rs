@@ -9,7 +9,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::{
-    ruling::{Extent, Fight, Ground, Ruling, SideId, Why},
+    ruling::{AllowReason, Extent, Fight, RejectReason, Ruling, SideId},
     shares::{Rejectable, Shares, Waiting},
     throttle::{Throttle, UndoLimit},
 };
@@ -76,15 +76,15 @@ impl RateLimits {
             && object.shares.waited(&undo.lead, now) <= longest_wait
             && matches!(turn(), Some(Waiting::Waits | Waiting::MayWait))
         {
-            return Ruling::Reject(Ground::RateLimit(Extent::WholeLoop));
+            return Ruling::Reject(RejectReason::RateLimit(Extent::WholeLoop));
         }
         if object.throttle.is_waiting(now) && turn() == Some(Waiting::Waits) {
-            return Ruling::Reject(Ground::RateLimit(Extent::EachObject));
+            return Ruling::Reject(RejectReason::RateLimit(Extent::EachObject));
         }
         if whole.is_some_and(|whole| whole.trial_ends.is_some() && !whole.is_on_trial(fight)) {
-            return Ruling::Allow(Why::DrivenByTimers);
+            return Ruling::Allow(AllowReason::DrivenByTimers);
         }
-        Ruling::Allow(Why::Within(object.limit(fight)))
+        Ruling::Allow(AllowReason::Within(object.limit(fight)))
     }
 
     /// Whether the undo brings a new value from a writer that usually repeats itself.

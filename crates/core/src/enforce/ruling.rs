@@ -15,7 +15,7 @@ use crate::{
 pub struct Review<'a> {
     pub write: &'a Write<'a>,
     pub settings: &'a Settings<'a>,
-    pub step: &'a Assessment,
+    pub assessment: &'a Assessment,
     /// The loop that the write is part of.
     pub found: Option<&'a OpenLoop>,
 }
@@ -31,17 +31,17 @@ pub(super) struct Fight<'a> {
 
 impl<'a> Review<'a> {
     pub(super) fn fight(self) -> Option<Fight<'a>> {
-        let Self { write, settings, step, found } = self;
-        Some(Fight { write, settings, undo: step.undo.as_ref()?, found: found? })
+        let Self { write, settings, assessment, found } = self;
+        Some(Fight { write, settings, undo: assessment.undo.as_ref()?, found: found? })
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Ruling {
-    Allow(Why),
+    Allow(AllowReason),
     /// Let through, to see whether the keeper is still there.
     Probe,
-    Reject(Ground),
+    Reject(RejectReason),
 }
 
 impl Ruling {
@@ -58,13 +58,13 @@ impl Ruling {
 
 /// Why a write is rejected.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Ground {
+pub enum RejectReason {
     RateLimit(Extent),
     Keeper(KeptSide),
     WriteLimit(Limit),
 }
 
-impl Ground {
+impl RejectReason {
     /// `None` unless it is a rate limit.
     pub fn extent(self) -> Option<Extent> {
         if let Self::RateLimit(extent) = self { Some(extent) } else { None }
@@ -87,7 +87,7 @@ pub enum Limit {
 
 /// Why a write is allowed.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Why {
+pub enum AllowReason {
     /// It undoes nothing in a reported loop.
     NoFight,
     /// An operator has allowed it.

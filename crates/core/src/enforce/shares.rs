@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::{Ruling, ruling::SideId};
 use crate::{
-    detect::{Blanks, Lead},
+    detect::{Blanks, LeadingChange},
     meter::{Median, Share},
     time::Time,
 };
@@ -54,7 +54,7 @@ pub enum Rejectable {
 
 impl Rejectable {
     pub fn of(ruling: Ruling) -> Self {
-        use super::Why::*;
+        use super::AllowReason::*;
         let Ruling::Allow(why) = ruling else { return Self::Yes };
         match why {
             Spared(super::Spared::Rising) => Self::Rises,
@@ -107,12 +107,12 @@ impl Shares {
     }
 
     /// How long the value in place has had its rivals waiting.
-    pub fn waited(&self, lead: &Lead, now: Time) -> Duration {
+    pub fn waited(&self, lead: &LeadingChange, now: Time) -> Duration {
         if lead.stood.is_some() { Duration::ZERO } else { now.since(self.challenged) }
     }
 
     /// `None` until the lifetimes of both values are known.
-    pub fn turn(&self, [writer, holder]: [SideId; 2], lead: &Lead) -> Option<Waiting> {
+    pub fn turn(&self, [writer, holder]: [SideId; 2], lead: &LeadingChange) -> Option<Waiting> {
         let wanted = self.value(writer)?;
         let in_place = self.value(holder)?;
         let wanted_lifetime = seconds(wanted.lifetimes.get()?);
@@ -155,7 +155,7 @@ impl Shares {
     pub fn on_undo(
         &mut self,
         [writer, holder]: [SideId; 2],
-        lead: &Lead,
+        lead: &LeadingChange,
         rejectable: Rejectable,
         now: Time,
     ) {

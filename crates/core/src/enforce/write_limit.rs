@@ -7,7 +7,7 @@ use super::{
 use crate::{
     change::{AccountId, ObjectId},
     detect::Progress,
-    meter::Pace,
+    meter::TokenBucket,
     table::Lru,
 };
 
@@ -18,16 +18,17 @@ const ACCOUNTS: usize = 4096;
 
 #[derive(Default)]
 pub struct WriteLimits {
-    objects: Lru<ObjectId, Pace, OBJECTS>,
-    accounts: Lru<AccountId, Pace, ACCOUNTS>,
+    objects: Lru<ObjectId, TokenBucket, OBJECTS>,
+    accounts: Lru<AccountId, TokenBucket, ACCOUNTS>,
 }
 
 impl WriteLimits {
     /// The limit that the write would go over.
     pub fn exceeded(&self, review: Review<'_>) -> Option<Limit> {
         let write = review.write;
-        let is_over =
-            |pace: Option<&Pace>, rate| pace.is_some_and(|pace| !pace.has_room(rate, write.time));
+        let is_over = |pace: Option<&TokenBucket>, rate| {
+            pace.is_some_and(|pace| !pace.has_room(rate, write.time))
+        };
         match rates(review) {
             [Some(rate), _] if is_over(self.objects.peek(&write.object_id), rate) => {
                 Some(Limit::PerObject(rate))
@@ -46,11 +47,13 @@ impl WriteLimits {
         let write = review.write;
         let [per_object, per_account] = rates(review);
         if let Some(rate) = per_object {
-            self.objects.get_or_insert_mut(write.object_id, Pace::default).spend(rate, write.time);
+            self.objects
+                .get_or_insert_mut(write.object_id, TokenBucket::default)
+                .spend(rate, write.time);
         }
         if let Some(rate) = per_account {
             self.accounts
-                .get_or_insert_mut(write.writer_id.account, Pace::default)
+                .get_or_insert_mut(write.writer_id.account, TokenBucket::default)
                 .spend(rate, write.time);
         }
     }
@@ -58,9 +61,9 @@ impl WriteLimits {
 
 /// The limits on a write's object and account. Of the writes on one version, only the first has
 /// any.
-fn rates(Review { write, settings, step, .. }: Review<'_>) -> [Option<f64>; 2] {
+fn rates(Review { write, settings, assessment, .. }: Review<'_>) -> [Option<f64>; 2] {
     let is_limited = write.is_live_update()
-        && step.progress == Progress::New
+        && assessment.progress == Progress::New
         && write.guarded().next().is_some()
         && Spared::of(write, settings).is_none();
     if is_limited { settings.limit.rates() } else { [None; 2] }

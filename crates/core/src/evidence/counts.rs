@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::sides::{SeenWrite, SideEvidence};
 use crate::{
     change::{Kind, ObjectRef, Outline, Path, Section, TypeName, User, Write, Writer},
-    detect::{Direction, Lead, MAX_FIELDS, OpenLoop, Outcome, Shape, fnv},
+    detect::{Direction, LeadingChange, MAX_FIELDS, OpenLoop, Outcome, Shape, fnv},
     finding::{
         difference::Difference,
         model::{KindName, Loop, MAX_OTHER_FIELDS, MAX_SAMPLES, MAX_TURNS, Rates, Totals, Turn},
@@ -201,7 +201,7 @@ impl LoopCounts {
 /// The field by which `write` takes part in a loop.
 pub fn field_in_loop<'w>(
     write: &'w Write<'_>,
-    lead: Option<&Lead>,
+    lead: Option<&LeadingChange>,
     found: &OpenLoop,
 ) -> Option<Path<'w>> {
     let lead = lead.map(|lead| &write.changes[lead.change]);

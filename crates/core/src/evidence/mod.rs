@@ -10,17 +10,17 @@ use std::{collections::VecDeque, mem::replace, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 
-pub use self::record::Moment;
+pub use self::record::CoreView;
 use self::{
     busiest::{Accounts, Busiest},
     record::Record,
-    rollouts::{Rollouts, Sight},
+    rollouts::{Rollouts, WriteClass},
     sides::SeenWrite,
 };
 use crate::{
     change::{AccountId, Keys, Write},
     detect::{Assessment, Detector, LoopId, OpenLoop, Outcome, Progress, Recorded, Shape},
-    enforce::{Ground, Review, Ruling, Why},
+    enforce::{AllowReason, RejectReason, Review, Ruling},
     finding::{
         model::{Action, Loop},
         notice::{Cause, Verdict},
@@ -75,24 +75,24 @@ impl Recorder {
 
     /// What to tell a write's client and the audit log. Nothing changes.
     pub fn verdict(&self, review: Review<'_>, ruling: Ruling) -> Verdict {
-        let Review { write, settings, step, found } = review;
-        let record = step.subject.and_then(|id| self.records.get(&id));
+        let Review { write, settings, assessment, found } = review;
+        let record = assessment.subject.and_then(|id| self.records.get(&id));
         let reported = found.filter(|found| found.name().is_some()).zip(record);
         let cause = match ruling {
-            Ruling::Reject(Ground::WriteLimit(limit)) => Some(Cause::Limit(limit)),
-            Ruling::Allow(Why::Allowed) => None,
+            Ruling::Reject(RejectReason::WriteLimit(limit)) => Some(Cause::Limit(limit)),
+            Ruling::Allow(AllowReason::Allowed) => None,
             _ => reported
                 .map(|(found, record)| Cause::Loop(record.notice(review, found, ruling).into())),
         };
         let outcome = ruling.outcome(settings.mode);
         let warn = cause.is_some()
             && outcome != Outcome::Refused
-            && self.warnings.is_due(write, step.subject, outcome);
+            && self.warnings.is_due(write, assessment.subject, outcome);
         Verdict { outcome, cause, warn, refusal_code: settings.refusal_code }
     }
 
     pub fn on_warned(&mut self, review: Review<'_>, outcome: Outcome) {
-        self.warnings.on_warned(review.write, review.step.subject, outcome);
+        self.warnings.on_warned(review.write, review.assessment.subject, outcome);
     }
 
     /// Takes in a write, what was ruled about it, and the loops in which it counts.
@@ -103,11 +103,11 @@ impl Recorder {
         recorded: &Recorded,
         detector: &Detector,
     ) {
-        let Review { write, settings, step, .. } = review;
+        let Review { write, settings, assessment, .. } = review;
         let outcome = ruling.outcome(settings.mode);
-        if step.progress == Progress::New && outcome != Outcome::Refused {
-            self.accounts.on_write(write, step.undoes());
-            self.rollouts.on_write(write, settings, sight(step, recorded, detector));
+        if assessment.progress == Progress::New && outcome != Outcome::Refused {
+            self.accounts.on_write(write, assessment.undoes());
+            self.rollouts.on_write(write, settings, class(assessment, recorded, detector));
         }
         if let Some(updates) = recorded.updates {
             self.busiest.on_update(write, updates);
@@ -117,7 +117,7 @@ impl Recorder {
             let record = self.records.entry(turn.loop_id).or_default();
             let seen =
                 SeenWrite { write, settings, found, turn, outcome, max_objects: self.max_objects };
-            record.on_write(seen, step, ruling);
+            record.on_write(seen, assessment, ruling);
         }
         if self.records.len() > MAX_RECORDS {
             self.records
@@ -127,7 +127,7 @@ impl Recorder {
 
     /// Takes in a write whose changes are not known. It can only be a step of a chain.
     pub fn note_hidden(&mut self, write: &Write<'_>, settings: &Settings<'_>) {
-        self.rollouts.on_write(write, settings, Sight::Hidden);
+        self.rollouts.on_write(write, settings, WriteClass::Hidden);
     }
 
     /// Takes in the WriteLoops of rollouts, and what the detector has from the others.
@@ -145,8 +145,8 @@ impl Recorder {
     }
 
     /// `None` for a loop that a rollout tells of, unless it has been announced already.
-    fn finding(&self, id: LoopId, found: &OpenLoop, moment: Moment<'_>) -> Option<Loop> {
-        let mut found = self.records.get(&id)?.finding(found, moment);
+    fn finding(&self, id: LoopId, found: &OpenLoop, view: CoreView<'_>) -> Option<Loop> {
+        let mut found = self.records.get(&id)?.finding(found, view);
         if found.shape == Shape::Fight {
             found.chain = self.rollouts.of_fight(&found);
         }
@@ -172,21 +172,21 @@ impl Recorder {
     }
 
     /// Says what has changed since the last call, given the loops that have `closed` meanwhile.
-    pub fn tick(&mut self, closed: &[(LoopId, OpenLoop)], moment: Moment<'_>) -> Vec<Transition> {
+    pub fn tick(&mut self, closed: &[(LoopId, OpenLoop)], view: CoreView<'_>) -> Vec<Transition> {
         let mut transitions = Vec::new();
         for (id, found) in closed {
-            let Some(found) = self.finding(*id, found, moment) else { continue };
+            let Some(found) = self.finding(*id, found, view) else { continue };
             if self.announced.remove(id).is_none() {
                 transitions
                     .push(Transition { kind: TransitionKind::Started, found: found.clone() });
             }
             transitions.push(self.end(found));
         }
-        let loops = moment.detector.loops();
+        let loops = view.detector.loops();
         self.records.retain(|id, _| loops.get(*id).is_some());
         for (id, found) in loops.iter().filter(|(_, found)| found.is_seen()) {
             let Some(record) = self.records.get(&id) else { continue };
-            let standing = record.standing(found, moment);
+            let standing = record.standing(found, view);
             let kind = match self.announced.get_mut(&id).map(|said| replace(said, standing.clone()))
             {
                 None => TransitionKind::Started,
@@ -197,23 +197,23 @@ impl Recorder {
                 }
                 Some(_) => continue,
             };
-            if let Some(found) = self.finding(id, found, moment) {
+            if let Some(found) = self.finding(id, found, view) {
                 self.announced.insert(id, standing);
                 transitions.push(Transition { kind, found });
             }
         }
-        let [started, ended] = self.rollouts.tick(moment.now);
+        let [started, ended] = self.rollouts.tick(view.now);
         transitions.extend(
             started.into_iter().map(|found| Transition { kind: TransitionKind::Started, found }),
         );
         transitions.extend(ended.into_iter().map(|found| self.end(found)));
-        self.busiest.tick(moment.detector.objects(), moment.now);
+        self.busiest.tick(view.detector.objects(), view.now);
         transitions
     }
 
     /// The finding of a loop that goes on, if it is to be reported.
-    pub fn open(&self, id: LoopId, moment: Moment<'_>) -> Option<Loop> {
-        self.finding(id, moment.detector.loops().get(id).filter(|found| found.is_seen())?, moment)
+    pub fn open(&self, id: LoopId, view: CoreView<'_>) -> Option<Loop> {
+        self.finding(id, view.detector.loops().get(id).filter(|found| found.is_seen())?, view)
     }
 
     pub fn open_rollouts(&self) -> impl Iterator<Item = Loop> {
@@ -240,12 +240,16 @@ impl Recorder {
     }
 }
 
-fn sight(step: &Assessment, recorded: &Recorded, detector: &Detector) -> Sight {
-    if !step.undoes() {
-        return Sight::Plain;
+fn class(assessment: &Assessment, recorded: &Recorded, detector: &Detector) -> WriteClass {
+    if !assessment.undoes() {
+        return WriteClass::Plain;
     }
     let mut loops = recorded.turns.iter().filter_map(|turn| detector.loops().get(turn.loop_id));
-    if loops.any(|found| found.shape() == Shape::Fight) { Sight::Fights } else { Sight::GoesBack }
+    if loops.any(|found| found.shape() == Shape::Fight) {
+        WriteClass::UndoesRival
+    } else {
+        WriteClass::UndoesItself
+    }
 }
 
 /// The time between two warnings of one kind to one writer about one loop. Clients log each one.

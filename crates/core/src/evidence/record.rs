@@ -13,13 +13,13 @@ use super::{
 use crate::{
     change::Write,
     detect::{Assessment, Decided, Detector, Direction, OpenLoop, Shape, Undo},
-    enforce::{self, Extent, Ground, Review, Ruling, Spared, UndoLimit, Why},
+    enforce::{self, AllowReason, Extent, RejectReason, Review, Ruling, Spared, UndoLimit},
     finding::{
         model::{Action, Loop},
         notice::Notice,
         side::{Keeper, MAX_SIDES, Party, Side},
     },
-    meter::Pulse,
+    meter::IdleTimer,
     policy::{Glob, Mode, ModeSource, NamedBy, Settings, Thresholds},
     text::{counted, rate},
     time::Time,
@@ -30,7 +30,7 @@ const GAPS_OF_ABSENCE: u32 = 3;
 
 /// The core, at the time at which findings are made.
 #[derive(Clone, Copy)]
-pub struct Moment<'a> {
+pub struct CoreView<'a> {
     pub detector: &'a Detector,
     pub is_paused: bool,
     pub now: Time,
@@ -78,7 +78,7 @@ impl Record {
         }
     }
 
-    pub fn on_write(&mut self, seen: SeenWrite<'_>, step: &Assessment, ruling: Ruling) {
+    pub fn on_write(&mut self, seen: SeenWrite<'_>, assessment: &Assessment, ruling: Ruling) {
         let SeenWrite { write, settings, found, turn, .. } = seen;
         let now = write.time;
         self.on_stored(found);
@@ -102,15 +102,15 @@ impl Record {
         let told = found.stored().filter(|it| it.is_active).map_or(0.0, |it| it.per_minute);
         self.first_rate.get_or_insert_with(|| self.counts.attempts.per_minute(now).max(told));
         self.rulings.on_write(settings);
-        self.is_allowed = ruling == Ruling::Allow(Why::Allowed);
-        let is_undo = step.undo.as_ref().is_some_and(|undo| undo.loop_id == turn.loop_id);
+        self.is_allowed = ruling == Ruling::Allow(AllowReason::Allowed);
+        let is_undo = assessment.undo.as_ref().is_some_and(|undo| undo.loop_id == turn.loop_id);
         if is_undo {
             side.on_ruling(ruling);
         }
-        if let Ruling::Reject(ground) = ruling
-            && (is_undo || matches!(ground, Ground::WriteLimit(_)))
+        if let Ruling::Reject(reason) = ruling
+            && (is_undo || matches!(reason, RejectReason::WriteLimit(_)))
         {
-            let is_first = self.rulings.on_rejection(settings.mode, ground, found.pause(), now);
+            let is_first = self.rulings.on_rejection(settings.mode, reason, found.pause(), now);
             // The rates until rejections begin say nothing of what is stored from then on.
             if is_first && settings.mode == Mode::Enforce {
                 self.counts.restart_rates(now);
@@ -129,7 +129,7 @@ impl Record {
     /// What is said to the client of one write.
     pub fn notice(
         &self,
-        Review { write, step, .. }: Review<'_>,
+        Review { write, assessment, .. }: Review<'_>,
         found: &OpenLoop,
         ruling: Ruling,
     ) -> Notice {
@@ -139,7 +139,7 @@ impl Record {
             writers.extend(latest.take(MAX_SIDES).map(|side| side.party(grouping(found))));
         } else {
             // The loop's other writers may be other tenants', so these are the object's own.
-            let rivals = step.undo.iter().flat_map(|undo| &undo.rivals);
+            let rivals = assessment.undo.iter().flat_map(|undo| &undo.rivals);
             for writer in rivals.map(|rival| rival.name.writer()).chain([write.writer]) {
                 let party = Party::new(writer, Direction::Both, grouping(found));
                 writers.push(Party { value: None, ..party });
@@ -147,13 +147,15 @@ impl Record {
         }
         writers.sort();
         writers.dedup();
-        let field = field_in_loop(write, step.undo.as_ref().map(|undo| &undo.lead), found);
-        let keeper = match (ruling, &step.undo) {
-            (Ruling::Reject(Ground::Keeper(keeper)), Some(undo)) => party_of(keeper, write, undo),
+        let field = field_in_loop(write, assessment.undo.as_ref().map(|undo| &undo.lead), found);
+        let keeper = match (ruling, &assessment.undo) {
+            (Ruling::Reject(RejectReason::Keeper(keeper)), Some(undo)) => {
+                party_of(keeper, write, undo)
+            }
             _ => None,
         };
         let is_rate_limited = match ruling {
-            Ruling::Reject(ground) => ground.extent().is_some(),
+            Ruling::Reject(reason) => reason.extent().is_some(),
             _ => self.rate_limit(write.time).is_some(),
         };
         Notice {
@@ -169,17 +171,17 @@ impl Record {
     }
 
     fn rate_limit(&self, now: Time) -> Option<Extent> {
-        self.rulings.rejections(now).filter_map(|run| run.ground.extent()).max()
+        self.rulings.rejections(now).filter_map(|run| run.reason.extent()).max()
     }
 
-    fn action(&self, found: &OpenLoop, moment: Moment<'_>) -> Action {
+    fn action(&self, found: &OpenLoop, view: CoreView<'_>) -> Action {
         let mode = self.rulings.mode();
-        let enforced = self.rulings.rejections(moment.now).map(|run| run.are_enforced).max();
+        let enforced = self.rulings.rejections(view.now).map(|run| run.are_enforced).max();
         let is_allowed = self.is_allowed || self.decision == Some(Decided::Allow);
         let annotates = found.shape().has_sides() && mode > Mode::Audit;
         match enforced {
             None if is_allowed => Action::Allowed,
-            _ if moment.is_paused => Action::Paused,
+            _ if view.is_paused => Action::Paused,
             Some(true) if mode == Mode::Enforce => Action::Refusing,
             Some(_) => Action::WouldRefuse,
             None if annotates && !self.rulings.is_other_kind => Action::Annotated,
@@ -188,10 +190,10 @@ impl Record {
     }
 
     /// The part of a finding whose change is worth a line in the log.
-    pub fn standing(&self, found: &OpenLoop, moment: Moment<'_>) -> (Action, Option<Party>) {
+    pub fn standing(&self, found: &OpenLoop, view: CoreView<'_>) -> (Action, Option<Party>) {
         let is_named = self.keeper_names().next().is_some();
-        let keeper = is_named.then(|| self.keeper(found, &self.sides(found, moment.now)));
-        (self.action(found, moment), keeper.flatten().map(|keeper| keeper.party))
+        let keeper = is_named.then(|| self.keeper(found, &self.sides(found, view.now)));
+        (self.action(found, view), keeper.flatten().map(|keeper| keeper.party))
     }
 
     fn sides(&self, found: &OpenLoop, now: Time) -> Vec<Side> {
@@ -222,14 +224,14 @@ impl Record {
         names.next().filter(|_| finding.has_sides() && !is_a_side).map(|(name, _)| name.to_string())
     }
 
-    pub fn finding(&self, found: &OpenLoop, moment: Moment<'_>) -> Loop {
-        let now = moment.now;
+    pub fn finding(&self, found: &OpenLoop, view: CoreView<'_>) -> Loop {
+        let now = view.now;
         let sides = self.sides(found, now);
         let paused = (Mode::Audit, &ModeSource::Pause);
-        let mode = if moment.is_paused { Some(paused) } else { self.rulings.mode_in_force() };
+        let mode = if view.is_paused { Some(paused) } else { self.rulings.mode_in_force() };
         let rate_limit = self.rate_limit(now);
         let mut finding = Loop {
-            action: self.action(found, moment),
+            action: self.action(found, view),
             mode: mode.map(|(mode, _)| mode.to_string()),
             mode_set_by: mode.map(|(_, source)| source.to_string()),
             keeper: self.keeper(found, &sides),
@@ -241,8 +243,8 @@ impl Record {
         finding.difference = finding.difference_by(self.counts.difference());
         finding.stray_keeper = self.stray_keeper(&finding);
         for run in self.rulings.rejections(now) {
-            match run.ground {
-                Ground::WriteLimit(limit) => finding.limit = Some(limit.to_string()),
+            match run.reason {
+                RejectReason::WriteLimit(limit) => finding.limit = Some(limit.to_string()),
                 _ => _ = finding.held_since.get_or_insert(run.since),
             }
         }
@@ -257,7 +259,10 @@ impl Record {
     fn reason(&self, finding: &Loop) -> Option<String> {
         let ruled = self.sides.iter().filter_map(|side| Some((side, side.ruling?)));
         let (side, ruling) = ruled.max_by_key(|(side, ruling)| {
-            (matches!(ruling, Ruling::Allow(Why::Spared(_) | Why::Status)), side.last_seen())
+            (
+                matches!(ruling, Ruling::Allow(AllowReason::Spared(_) | AllowReason::Status)),
+                side.last_seen(),
+            )
         })?;
         reason(ruling, &side.user, finding, &self.rulings.thresholds)
     }
@@ -291,10 +296,10 @@ struct Rulings {
 struct Rejections {
     /// They are real, and not just what `enforce` would do.
     pub are_enforced: bool,
-    pub ground: Ground,
+    pub reason: RejectReason,
     pub since: Time,
     /// It is quiet once the rejected writer has had time to come back, and has not.
-    pulse: Pulse,
+    idle: IdleTimer,
 }
 
 impl Rulings {
@@ -314,22 +319,32 @@ impl Rulings {
     }
 
     /// Takes in a rejection in a loop whose rounds take `round`. Says whether it starts a run.
-    pub fn on_rejection(&mut self, mode: Mode, ground: Ground, round: Duration, now: Time) -> bool {
+    pub fn on_rejection(
+        &mut self,
+        mode: Mode,
+        reason: RejectReason,
+        round: Duration,
+        now: Time,
+    ) -> bool {
         let are_enforced = mode == Mode::Enforce;
         let gap = self.thresholds.gap;
-        self.rejections.retain(|run| !run.pulse.is_quiet(gap, now));
+        self.rejections.retain(|run| !run.idle.is_quiet(gap, now));
         let same = self.rejections.iter_mut().find(|run| {
-            run.are_enforced == are_enforced && discriminant(&run.ground) == discriminant(&ground)
+            run.are_enforced == are_enforced && discriminant(&run.reason) == discriminant(&reason)
         });
         if let Some(run) = same {
-            run.pulse.beat(now.since(run.pulse.last()), now);
-            run.ground = run.ground.extent().max(ground.extent()).map_or(ground, Ground::RateLimit);
+            run.idle.reset(now.since(run.idle.last()), now);
+            run.reason =
+                run.reason.extent().max(reason.extent()).map_or(reason, RejectReason::RateLimit);
             return false;
         }
         // A keeper's rival may be a sync, which comes back only at its next interval.
-        let mut pulse = Pulse::default();
-        pulse.beat(if matches!(ground, Ground::Keeper(_)) { round } else { Duration::ZERO }, now);
-        self.rejections.push(Rejections { are_enforced, ground, since: now, pulse });
+        let mut idle = IdleTimer::default();
+        idle.reset(
+            if matches!(reason, RejectReason::Keeper(_)) { round } else { Duration::ZERO },
+            now,
+        );
+        self.rejections.push(Rejections { are_enforced, reason, since: now, idle });
         true
     }
 
@@ -344,7 +359,7 @@ impl Rulings {
 
     /// The runs of rejections that go on.
     pub fn rejections(&self, now: Time) -> impl Iterator<Item = &Rejections> {
-        self.rejections.iter().filter(move |run| !run.pulse.is_quiet(self.thresholds.gap, now))
+        self.rejections.iter().filter(move |run| !run.idle.is_quiet(self.thresholds.gap, now))
     }
 }
 
@@ -359,21 +374,27 @@ pub fn reason(ruling: Ruling, user: &str, found: &Loop, thresholds: &Thresholds)
         Ruling::Reject(_) => return Some(format!("{user} is no longer trying")),
     };
     Some(match why {
-        Why::NoFight | Why::Allowed | Why::Keeper | Why::Retried | Why::OtherChange => return None,
-        Why::AllAreKeepers => "the named keeper covers every writer".into(),
-        Why::Spared(Spared::Person | Spared::SystemUser) => {
+        AllowReason::NoFight
+        | AllowReason::Allowed
+        | AllowReason::Keeper
+        | AllowReason::Retried
+        | AllowReason::OtherChange => return None,
+        AllowReason::AllAreKeepers => "the named keeper covers every writer".into(),
+        AllowReason::Spared(Spared::Person | Spared::SystemUser) => {
             format!("{user} is not a service account")
         }
-        Why::Spared(Spared::Rising) => format!("{user} raises a counter or a time"),
-        Why::Spared(Spared::RequiresKeeper) => {
+        AllowReason::Spared(Spared::Rising) => format!("{user} raises a counter or a time"),
+        AllowReason::Spared(Spared::RequiresKeeper) => {
             format!("{user} is refused only once someone has named the keeper")
         }
-        Why::Spared(Spared::Deletes) => format!("{user} deletes the object when it is refused"),
-        Why::PasserBy => format!("{user} has hardly taken part"),
-        Why::KeeperIsGone => "the keeper no longer undoes the other writer".into(),
-        Why::Status => format!("{user} writes the status, which is never refused"),
-        Why::DrivenByTimers => "timers drive it, and not the other side's writes".into(),
-        Why::Within(limit) => shortfall(limit, found, thresholds),
+        AllowReason::Spared(Spared::Deletes) => {
+            format!("{user} deletes the object when it is refused")
+        }
+        AllowReason::PasserBy => format!("{user} has hardly taken part"),
+        AllowReason::KeeperIsGone => "the keeper no longer undoes the other writer".into(),
+        AllowReason::Status => format!("{user} writes the status, which is never refused"),
+        AllowReason::DrivenByTimers => "timers drive it, and not the other side's writes".into(),
+        AllowReason::Within(limit) => shortfall(limit, found, thresholds),
     })
 }
 

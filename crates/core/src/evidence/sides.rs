@@ -4,8 +4,8 @@ use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 use crate::{
     change::{Operation, Outline, User, Write, Writer},
-    detect::{Blanks, CountedWrite, Direction, Lead, OpenLoop, Outcome, Shape},
-    enforce::{Ruling, Spared, Why},
+    detect::{Blanks, CountedWrite, Direction, LeadingChange, OpenLoop, Outcome, Shape},
+    enforce::{AllowReason, Ruling, Spared},
     finding::side::{self, Grouping, MAX_PODS, Origin, Party, Wrote},
     meter::{Median, Meter, Share},
     policy::Settings,
@@ -184,7 +184,7 @@ impl SideEvidence {
         }
     }
 
-    fn on_undo(&mut self, write: &Write<'_>, lead: &Lead) {
+    fn on_undo(&mut self, write: &Write<'_>, lead: &LeadingChange) {
         self.undos = self.undos.saturating_add(1);
         if let Some(stood) = lead.stood {
             self.reactions.add(stood);
@@ -202,11 +202,13 @@ impl SideEvidence {
     /// Takes in the ruling on one of its undos.
     pub fn on_ruling(&mut self, ruling: Ruling) {
         match ruling {
-            Ruling::Allow(Why::NoFight | Why::Retried | Why::OtherChange) => return,
-            Ruling::Allow(Why::Spared(spared)) => self.spared = Some(spared),
+            Ruling::Allow(
+                AllowReason::NoFight | AllowReason::Retried | AllowReason::OtherChange,
+            ) => return,
+            Ruling::Allow(AllowReason::Spared(spared)) => self.spared = Some(spared),
             _ => {}
         }
-        self.ruling = (ruling != Ruling::Allow(Why::Keeper)).then_some(ruling);
+        self.ruling = (ruling != Ruling::Allow(AllowReason::Keeper)).then_some(ruling);
     }
 
     fn on_writer(&mut self, writer: Writer<'_>) {

@@ -9,7 +9,7 @@ use serde::{
 
 use crate::{
     change::{Change, Effect, Operation, Write},
-    detect::Lead,
+    detect::LeadingChange,
 };
 
 /// Where a write has several, the first explains the others: a hash follows a shuffled list, and a
@@ -62,7 +62,7 @@ impl Difference {
     }
 
     /// That of a write in a loop, whose `lead` is the change that undoes another.
-    pub(crate) fn of_write(write: &Write<'_>, lead: Option<&Lead>) -> Option<Self> {
+    pub(crate) fn of_write(write: &Write<'_>, lead: Option<&LeadingChange>) -> Option<Self> {
         match lead {
             _ if write.operation == Operation::Create => Some(Self::NewNames),
             Some(lead) => Some(Self::of_change(&write.changes[lead.change], true)),

@@ -3,7 +3,7 @@
 use super::{
     cause::{Advice, Writers},
     difference::Difference,
-    model::{Action, Chain, ChainStep, Link, Loop, Tie},
+    model::{Action, Chain, ChainStep, Link, LinkEvidence, Loop},
     side::{Origin, Party, Side, writer_name},
 };
 use crate::{
@@ -264,9 +264,11 @@ impl Link {
             fields => format!("rewrite{} {} in {}", step.s(), listed(fields), step.object),
         };
         let evidence = match self.evidence {
-            Tie::Version => format!("the pod template holds its version, and {rollouts} followed"),
-            Tie::Name => format!("the pod template names it, and {rollouts} followed"),
-            Tie::Timing => format!("{rollouts} each came right after a write of it"),
+            LinkEvidence::Version => {
+                format!("the pod template holds its version, and {rollouts} followed")
+            }
+            LinkEvidence::Name => format!("the pod template names it, and {rollouts} followed"),
+            LinkEvidence::Timing => format!("{rollouts} each came right after a write of it"),
         };
         step.in_words(action, Some(format!("(linked since {evidence})")))
     }

@@ -1,7 +1,7 @@
 //! What the guard says of a loop: the JSON of `/loops`, `status` and `scan`, the status of a
 //! WriteLoop, and the wording of messages.
 //!
-//! `evidence` keeps what is only shown, and makes findings of it.
+//! The module `evidence` builds these findings from the writes that the guard sees.
 
 pub mod cause;
 pub mod difference;
@@ -35,5 +35,5 @@ pub use self::{
 };
 pub use crate::{
     detect::{MAX_FIELDS, Outcome, Shape, fnv},
-    evidence::{Moment, Recorder, Transition, TransitionKind},
+    evidence::{CoreView, Recorder, Transition, TransitionKind},
 };

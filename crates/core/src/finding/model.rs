@@ -408,7 +408,7 @@ pub struct ChainStep {
 pub struct Link {
     #[serde(flatten)]
     pub step: ChainStep,
-    pub evidence: Tie,
+    pub evidence: LinkEvidence,
     /// The rollouts that came after a write of it.
     pub rollouts: u64,
 }
@@ -418,7 +418,7 @@ pub struct Link {
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "kebab-case")]
-pub enum Tie {
+pub enum LinkEvidence {
     Timing,
     Name,
     Version,

@@ -30,7 +30,7 @@ const CHART_KEYS: [&str; 8] = [
 
 /// What a policy was found in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Carrier {
+pub enum PolicySource {
     File,
     ConfigMap,
     /// With the mode that they give the install.
@@ -53,7 +53,7 @@ impl Checked {
     }
 
     /// Reads a policy file, manifests among which is the policy's ConfigMap, or the chart's values.
-    pub fn any(bytes: &[u8]) -> Result<(Self, Carrier), Error> {
+    pub fn any(bytes: &[u8]) -> Result<(Self, PolicySource), Error> {
         let text = decode(bytes)?;
         let documents = YamlNode::documents(&text)?;
         let objects = documents.iter().flat_map(|all| all.get("items").unwrap_or(all).items());
@@ -63,7 +63,7 @@ impl Checked {
         let policies: Vec<_> =
             maps.iter().filter_map(|map| map.get("data")?.get(CONFIG_MAP_KEY)).collect();
         match (&policies[..], &maps[..], &documents[..]) {
-            ([policy], ..) => Ok((Self::embedded(policy, &text)?, Carrier::ConfigMap)),
+            ([policy], ..) => Ok((Self::embedded(policy, &text)?, PolicySource::ConfigMap)),
             ([_, second, ..], ..) => {
                 let cause = format!("a second ConfigMap has {CONFIG_MAP_KEY}: check one at a time");
                 Err(Error::at(second.line, cause))
@@ -76,10 +76,10 @@ impl Checked {
                 let mode = values.get("mode").and_then(|mode| mode.text()?.parse().ok());
                 Ok((
                     Self::in_values(values, &text)?,
-                    Carrier::HelmValues(mode.unwrap_or(Mode::Audit)),
+                    PolicySource::HelmValues(mode.unwrap_or(Mode::Audit)),
                 ))
             }
-            _ => Ok((Self::file(bytes)?, Carrier::File)),
+            _ => Ok((Self::file(bytes)?, PolicySource::File)),
         }
     }
 

@@ -134,7 +134,7 @@ fn suggestion(given: &str, known: &[&str]) -> String {
 /// A sign that a file has lost its end. Every key is optional, so most of a policy's beginnings are
 /// valid policies, which lack its exemptions and may enforce where it did not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Cut {
+pub enum Truncation {
     #[error("the file is empty: if you mean to have no rules, write `rules: []`")]
     Empty,
     #[error("the file ends before the value of its last key, so it may have been cut short")]
@@ -143,7 +143,7 @@ pub enum Cut {
     InALine,
 }
 
-impl Cut {
+impl Truncation {
     /// Whether `next` looks cut, given the policy that is in force.
     pub fn check(in_force: &[u8], next: &[u8]) -> Result<(), Self> {
         let old = decode(in_force).unwrap_or_default();
@@ -189,7 +189,7 @@ mod tests {
     fn of_all_cuts_only_those_after_a_whole_line_with_a_value_can_be_loaded() {
         let cuts = (0..=POLICY.len()).map(|length| &POLICY[..length]).filter(|cut| {
             let bytes = cut.as_bytes();
-            Policy::parse(bytes).is_ok() && Cut::check(POLICY.as_bytes(), bytes).is_ok()
+            Policy::parse(bytes).is_ok() && Truncation::check(POLICY.as_bytes(), bytes).is_ok()
         });
         let mut ends: Vec<_> = cuts.map(|cut| cut.lines().last().unwrap()).collect();
         ends.dedup();
@@ -200,8 +200,8 @@ mod tests {
     #[test]
     fn an_edit_is_no_cut() {
         for next in ["rules: []", "{}", "mode: enforce", "rules: null\n", "rules:\n# - match:\n"] {
-            assert_eq!(Cut::check(POLICY.as_bytes(), next.as_bytes()), Ok(()), "{next}");
+            assert_eq!(Truncation::check(POLICY.as_bytes(), next.as_bytes()), Ok(()), "{next}");
         }
-        assert_eq!(Cut::check(b"", b"# nothing yet\n"), Ok(()));
+        assert_eq!(Truncation::check(b"", b"# nothing yet\n"), Ok(()));
     }
 }

@@ -22,12 +22,12 @@ const WILDCARDS: [char; 2] = ['*', '?'];
 #[display("{text}")]
 pub struct Glob {
     text: String,
-    wild: Option<Wild>,
+    wild: Option<Wildcards>,
 }
 
 /// What a glob with a wildcard needs besides its text.
 #[derive(Clone, Debug, PartialEq)]
-struct Wild {
+struct Wildcards {
     /// Where its first wildcard starts and its last one ends. The text outside them rules most
     /// names out with two comparisons.
     span: std::ops::Range<usize>,
@@ -37,7 +37,8 @@ struct Wild {
 impl Glob {
     pub fn new(text: &str) -> Self {
         let span = text.find(WILDCARDS).zip(text.rfind(WILDCARDS));
-        let wild = |(first, last)| Wild { span: first..last + 1, pattern: WildMatch::new(text) };
+        let wild =
+            |(first, last)| Wildcards { span: first..last + 1, pattern: WildMatch::new(text) };
         Self { text: text.into(), wild: span.map(wild) }
     }
 
@@ -59,7 +60,7 @@ impl Glob {
     }
 
     pub fn matches(&self, text: &str) -> bool {
-        let Some(Wild { span, pattern }) = &self.wild else { return self.text == text };
+        let Some(Wildcards { span, pattern }) = &self.wild else { return self.text == text };
         text.starts_with(&self.text[..span.start])
             && text.ends_with(&self.text[span.end..])
             && pattern.matches(text)

@@ -17,9 +17,9 @@ use derive_more::Display;
 use smallvec::SmallVec;
 
 pub use self::{
-    checked::{Carrier, Checked},
+    checked::{Checked, PolicySource},
     decision::{DecisionRule, NamedBy, Objects, Scope},
-    file::{Cut, Error},
+    file::{Error, Truncation},
     glob::Glob,
     rule::{Labels, Namespaces, Rule, Thresholds, nothing_is_required},
     scalar::Mode,

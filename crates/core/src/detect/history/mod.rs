@@ -12,12 +12,12 @@ use std::{cmp::Reverse, time::Duration};
 
 use smallvec::SmallVec;
 
-use self::{moves::Few, track::Priority};
+use self::{moves::SmallLru, track::Priority};
 pub use self::{
-    moves::{Attempt, Crowd},
+    moves::{Attempt, LastMoves},
     track::{Meaning, Reading, Track},
 };
-use super::shapes::{Linked, LoopId, Membership, NO_OPS_FOR_A_CHANGE, NO_OPS_OF_A_HABIT};
+use super::shapes::{Linked, LoopId, Membership, NO_OPS_FOR_A_CHANGE, NO_OPS_ON_ONE_OBJECT};
 use crate::{
     change::{AccountId, FieldId, Subresource, Version, Write},
     meter::{Streak, Window},
@@ -58,9 +58,9 @@ pub struct History {
     /// The version that the last change built on, and whether one on it has been let through.
     version: Option<Version>,
     is_version_taken: bool,
-    tracks: Few<Track, TRACKS>,
-    writers: Few<AccountUpdates, WRITERS>,
-    links: Few<Membership, LINKS>,
+    tracks: SmallLru<Track, TRACKS>,
+    writers: SmallLru<AccountUpdates, WRITERS>,
+    links: SmallLru<Membership, LINKS>,
     /// The updates that undo nothing: how long they have kept up their rate, and the latest.
     rewrites: (Streak, Window),
     no_ops: Option<NoOps>,
@@ -118,10 +118,10 @@ impl History {
     }
 
     /// What each change of a followed field means, in the order of the fields.
-    pub fn read(&self, write: &Write<'_>, crowd: &Crowd, gap: Duration) -> Readings {
+    pub fn read(&self, write: &Write<'_>, last_moves: &LastMoves, gap: Duration) -> Readings {
         let followed = write.guarded().filter_map(|(index, change)| {
             let track = self.tracks.iter().find(|track| track.field == change.field)?;
-            Some(track.read(write, index, crowd, gap, self.has_rested(write.time)))
+            Some(track.read(write, index, last_moves, gap, self.has_rested(write.time)))
         });
         followed.take(TRACKS).collect()
     }
@@ -185,7 +185,7 @@ impl History {
         self.no_ops.as_ref().is_some_and(|no_ops| no_ops.keeps_restamping(write))
     }
 
-    /// Counts an update that changes nothing. Gives the time since the last, if those are a habit.
+    /// Counts an update that changes nothing. Gives the time since the last, once enough of those have come.
     pub fn count_no_op(&mut self, write: &Write<'_>, gap: Duration) -> Option<Duration> {
         self.no_ops.take_if(|no_ops| no_ops.idle(write.time.stamp()) >= gap);
         self.no_ops.get_or_insert_with(|| NoOps::new(write)).on_no_op(write)
@@ -207,7 +207,12 @@ impl History {
 
     /// Gives tracks to the fields of `write` that have none, as far as there is room. Where more
     /// fields change than there are tracks, each gets its turn until those with undos stay.
-    pub fn follow_new_fields(&mut self, write: &Write<'_>, crowd: &mut Crowd, gap: Duration) {
+    pub fn follow_new_fields(
+        &mut self,
+        write: &Write<'_>,
+        last_moves: &mut LastMoves,
+        gap: Duration,
+    ) {
         let now = write.time.stamp();
         let is_full = self.tracks.len() == TRACKS;
         let start =
@@ -219,8 +224,8 @@ impl History {
             if !self.make_room(gap, now) {
                 return;
             }
-            let first = Track::new(change, now).read(write, index, crowd, gap, false);
-            self.tracks.touch(|_| false, || first.let_through(write, 0, crowd));
+            let first = Track::new(change, now).read(write, index, last_moves, gap, false);
+            self.tracks.touch(|_| false, || first.let_through(write, 0, last_moves));
         }
     }
 
@@ -228,14 +233,14 @@ impl History {
         self.tracks.iter().any(|track| track.field == field)
     }
 
-    /// Frees a place for a track. One on probation keeps its place, so that other writers' keys
+    /// Frees a place for a track. A new one keeps its place, so that other writers' keys
     /// cannot push a field out between its first change and its first undo. Slow fights give up
     /// one place if they have them all, so that a fast one can still be found.
     fn make_room(&mut self, gap: Duration, now: Stamp) -> bool {
         let claim = |track: &Track| (track.claim(gap, now), Reverse(track.idle(now)));
         if self.tracks.len() == TRACKS
             && let Some(weakest) = self.tracks.iter().min_by_key(|track| claim(track))
-            && !matches!(claim(weakest).0, Priority::OnProbation | Priority::Undos)
+            && !matches!(claim(weakest).0, Priority::New | Priority::Undos)
         {
             let field = weakest.field;
             self.tracks.retain(|track| track.field != field);
@@ -255,7 +260,7 @@ impl Linked for History {
 }
 
 /// How far the balance goes either way, so that neither chance nor the distant past decides.
-const REACH: i8 = 2 * NO_OPS_OF_A_HABIT.cast_signed();
+const REACH: i8 = 2 * NO_OPS_ON_ONE_OBJECT.cast_signed();
 
 /// The balance of an object's no-ops. A writer that reports a measurement now and then finds it as
 /// it was, so each real change cancels some no-ops. A *restamp* is no real change: its writer keeps
@@ -276,17 +281,17 @@ impl NoOps {
         now.since(self.last)
     }
 
-    /// Gives the time since the last one, if they are a habit.
+    /// Gives the time since the last one, once enough of them have come.
     pub fn on_no_op(&mut self, write: &Write<'_>) -> Option<Duration> {
         let pause = self.idle(write.time.stamp());
         *self = Self { balance: REACH.min(self.balance + 1), ..Self::new(write) };
-        if self.balance >= NO_OPS_OF_A_HABIT.cast_signed() { Some(pause) } else { None }
+        if self.balance >= NO_OPS_ON_ONE_OBJECT.cast_signed() { Some(pause) } else { None }
     }
 
-    /// Whether `write` is a restamp by a writer whose no-ops are a habit.
+    /// Whether `write` is a restamp by a writer that keeps sending no-ops.
     pub fn keeps_restamping(&self, write: &Write<'_>) -> bool {
         sender(write) == self.sender
-            && self.balance >= NO_OPS_OF_A_HABIT.cast_signed()
+            && self.balance >= NO_OPS_ON_ONE_OBJECT.cast_signed()
             && self.is_restamp(write)
     }
 

@@ -13,8 +13,8 @@ use crate::{
 /// Stored moves that a field keeps.
 pub const KEPT: usize = 6;
 
-/// Moves that the [`Crowd`] keeps: dozens of writers in each of many fields.
-const CROWD: usize = 8192;
+/// Moves that the [`LastMoves`] keeps: dozens of writers in each of many fields.
+const MAX_LAST_MOVES: usize = 8192;
 
 /// One writer's change of a field. It holds the parts of a [`WriterId`], to stay at 16 bytes.
 #[derive(Clone, Copy)]
@@ -149,9 +149,9 @@ impl Moves {
 /// Each writer's last move in fields that several others write too. There may be more of them than
 /// a field has room for, such as every pod of a DaemonSet.
 #[derive(Default)]
-pub struct Crowd(Lru<(ObjectId, FieldId, WriterId), Move, CROWD>);
+pub struct LastMoves(Lru<(ObjectId, FieldId, WriterId), Move, MAX_LAST_MOVES>);
 
-impl Crowd {
+impl LastMoves {
     pub fn get(&self, object: ObjectId, field: FieldId, writer: WriterId) -> Option<Move> {
         self.0.peek(&(object, field, writer)).copied()
     }
@@ -165,15 +165,15 @@ impl Crowd {
 #[derive(Deref, DerefMut)]
 #[deref(forward)]
 #[deref_mut(forward)]
-pub struct Few<T, const N: usize>(Box<[T]>);
+pub struct SmallLru<T, const N: usize>(Box<[T]>);
 
-impl<T, const N: usize> Default for Few<T, N> {
+impl<T, const N: usize> Default for SmallLru<T, N> {
     fn default() -> Self {
         Self(Box::default())
     }
 }
 
-impl<T, const N: usize> Few<T, N> {
+impl<T, const N: usize> SmallLru<T, N> {
     /// Finds an item, or makes it in place of the one that was touched longest ago.
     pub fn touch(&mut self, is_it: impl Fn(&T) -> bool, new: impl FnOnce() -> T) -> &mut T {
         match self.0.iter().position(is_it) {

@@ -4,12 +4,14 @@ use super::{Attempt::*, Meaning::*, *};
 use crate::{change::script::Player, time::MINUTE};
 
 fn last(script: &str) -> Reading {
-    let (mut player, mut crowd, gap) = (Player::default(), Crowd::default(), MINUTE * 20);
+    let (mut player, mut last_moves, gap) = (Player::default(), LastMoves::default(), MINUTE * 20);
     let mut history = History::new(player.now);
     let mut readings = player.play(script, |write| {
-        let readings = history.read(&write, &crowd, gap);
-        readings.iter().for_each(|one| history.replace(one.let_through(&write, 0, &mut crowd)));
-        history.follow_new_fields(&write, &mut crowd, gap);
+        let readings = history.read(&write, &last_moves, gap);
+        readings
+            .iter()
+            .for_each(|one| history.replace(one.let_through(&write, 0, &mut last_moves)));
+        history.follow_new_fields(&write, &mut last_moves, gap);
         readings.into_iter().next()
     });
     readings.pop().flatten().expect("the last write changes a field that is followed")

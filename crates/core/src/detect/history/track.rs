@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use super::moves::{Attempt, Crowd, KEPT, Move, Moves};
+use super::moves::{Attempt, KEPT, LastMoves, Move, Moves};
 use crate::{
     change::{Change, Effect, FieldId, Subresource, Version, Write, WriterId},
     detect::shapes::LoopId,
@@ -17,11 +17,11 @@ use crate::{
 const TURNS_TO_A_HANDSHAKE: u32 = 5;
 
 /// Changes without an undo, after which another field may have the track's place.
-const BARREN_CHANGES: u8 = 4;
+const CHANGES_WITHOUT_AN_UNDO: u8 = 4;
 
 /// How long a new track keeps its place while it waits for its field's second change. That is the
 /// longest round of a fight that is fast enough to reject, with room for jitter.
-const PROBATION: Duration = TEN_SECONDS;
+const GRACE_PERIOD: Duration = TEN_SECONDS;
 
 /// What a change does to the moves before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,10 +79,10 @@ impl Undos {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
     /// Its field keeps changing without an undo, as a heartbeat does.
-    Barren,
+    NeverUndone,
     Idle,
     /// It has yet to see whether its field's next change is an undo.
-    OnProbation,
+    New,
     SlowUndos,
     Undos,
 }
@@ -146,9 +146,9 @@ impl Track {
     /// How strong its claim to its place is, when another field wants one.
     pub fn claim(&self, gap: Duration, now: Stamp) -> Priority {
         match (self.undos.count, self.idle(now)) {
-            (0, _) if self.changes >= BARREN_CHANGES => Priority::Barren,
-            (0, idle) if idle >= PROBATION => Priority::Idle,
-            (0, _) => Priority::OnProbation,
+            (0, _) if self.changes >= CHANGES_WITHOUT_AN_UNDO => Priority::NeverUndone,
+            (0, idle) if idle >= GRACE_PERIOD => Priority::Idle,
+            (0, _) => Priority::New,
             (_, idle) if idle >= gap => Priority::Idle,
             (_, idle) if idle >= MINUTE => Priority::SlowUndos,
             _ => Priority::Undos,
@@ -160,7 +160,7 @@ impl Track {
         &self,
         write: &Write<'_>,
         index: usize,
-        crowd: &Crowd,
+        last_moves: &LastMoves,
         gap: Duration,
         has_rested: bool,
     ) -> Reading {
@@ -175,7 +175,7 @@ impl Track {
         });
         let holder = track.moves.standing().writer();
         let own = track.moves.latest_by(|other| other == writer);
-        let own = own.or_else(|| crowd.get(write.object_id, self.field, writer));
+        let own = own.or_else(|| last_moves.get(write.object_id, self.field, writer));
         let repeats = own
             .is_some_and(|own| own.to == change.to || (own.adds_field && change.from.is_absent()));
         // A pod carries on for its account, unless it puts back what it has written itself.
@@ -287,23 +287,23 @@ impl Reading {
     }
 
     /// The track once the change has been rejected.
-    pub fn refused(&self, write: &Write<'_>, crowd: &mut Crowd) -> Track {
+    pub fn refused(&self, write: &Write<'_>, last_moves: &mut LastMoves) -> Track {
         let mut track = Track { is_challenged: true, ..self.track.clone() };
         track.undos.last = write.time.stamp();
         if let Some(own) = self.own {
-            self.remember(write, own, crowd);
+            self.remember(write, own, last_moves);
         }
         track
     }
 
     /// The track once the change has been let through. `rest` is [`Move::rest`].
-    pub fn let_through(&self, write: &Write<'_>, rest: u32, crowd: &mut Crowd) -> Track {
+    pub fn let_through(&self, write: &Write<'_>, rest: u32, last_moves: &mut LastMoves) -> Track {
         let mut track = self.track.clone();
         let now = write.time.stamp();
         let this = Move::new(write.writer_id, &write.changes[self.change], rest);
         track.moves.add_tried(this, write.version.is_some() && track.version == write.version);
         track.version = write.version;
-        self.remember(write, this, crowd);
+        self.remember(write, this, last_moves);
         if self.attempt != Attempt::First {
             return track;
         }
@@ -314,8 +314,8 @@ impl Reading {
             true => 0,
             false => track.moves_in_turn.saturating_add(u8::from(!self.track.is_challenged)),
         };
-        let barren = if self.meaning == Meaning::MovesOn { BARREN_CHANGES } else { 1 };
-        track.changes = track.changes.saturating_add(barren);
+        let changes = if self.meaning == Meaning::MovesOn { CHANGES_WITHOUT_AN_UNDO } else { 1 };
+        track.changes = track.changes.saturating_add(changes);
         let undos = &mut track.undos;
         if self.is_undo() {
             undos.count = undos.count.saturating_add(1);
@@ -326,10 +326,10 @@ impl Reading {
         track
     }
 
-    fn remember(&self, write: &Write<'_>, made: Move, crowd: &mut Crowd) {
+    fn remember(&self, write: &Write<'_>, made: Move, last_moves: &mut LastMoves) {
         let is_a_third = |other| other != write.writer_id && Some(other) != self.rival;
         if self.rival.is_some() && self.track.writers().any(is_a_third) {
-            crowd.put(write.object_id, self.track.field, write.writer_id, made);
+            last_moves.put(write.object_id, self.track.field, write.writer_id, made);
         }
     }
 }

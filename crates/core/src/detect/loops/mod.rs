@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     change::{FieldId, ObjectId, Path, Write},
-    meter::{Pulse, Window},
+    meter::{IdleTimer, Window},
     policy::Glob,
     table::Lru,
     time::{MINUTE, Time},
@@ -245,7 +245,7 @@ pub struct OpenLoop {
     writes: u64,
     last_minute: Window,
     /// The writes that keep it going, and the longest `gap` of their policies.
-    pulse: Pulse,
+    idle: IdleTimer,
     gap: Duration,
     /// Its last write was rejected, and a rejected client may wait 1,000 s whatever the loop's pace
     /// was.
@@ -313,7 +313,7 @@ impl OpenLoop {
 
     /// The longest that its objects have lately been left alone.
     pub fn pause(&self) -> Duration {
-        self.pulse.pause()
+        self.idle.pause()
     }
 
     pub fn in_the_last_minute(&self, now: Time) -> u32 {
@@ -334,8 +334,8 @@ impl OpenLoop {
     fn is_over(&self, now: Time) -> bool {
         match (self.first_write, &self.name) {
             (None, _) => !self.stored().is_some_and(AdoptedLoop::matters),
-            (Some(_), Some(_)) if !self.awaits_a_writer => self.pulse.is_quiet(self.gap, now),
-            (Some(_), _) => now.since(self.pulse.last()) >= self.gap,
+            (Some(_), Some(_)) if !self.awaits_a_writer => self.idle.is_quiet(self.gap, now),
+            (Some(_), _) => now.since(self.idle.last()) >= self.gap,
         }
     }
 
@@ -367,7 +367,7 @@ impl OpenLoop {
     /// Takes in a write that keeps it going, `pause` after the last on its object.
     pub(super) fn keep_alive(&mut self, pause: Duration, gap: Duration, now: Time) {
         // A pause after a rejection is of our own making.
-        self.pulse.beat(if self.awaits_a_writer { self.pause() } else { pause }, now);
+        self.idle.reset(if self.awaits_a_writer { self.pause() } else { pause }, now);
         self.gap = self.gap.max(gap);
     }
 

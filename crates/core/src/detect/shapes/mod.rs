@@ -28,7 +28,7 @@ const FLOOD: u32 = 100;
 
 /// The no-ops on one object from which they count, and how many must then count in all. A resync
 /// that touches each object a few times is no loop.
-pub const NO_OPS_OF_A_HABIT: u8 = 5;
+pub const NO_OPS_ON_ONE_OBJECT: u8 = 5;
 pub const NO_OPS_OF_A_LOOP: u64 = 30;
 
 /// The no-ops that one real change by the same writer excuses.

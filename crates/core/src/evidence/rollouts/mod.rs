@@ -8,15 +8,15 @@ mod sources;
 
 use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
-pub use self::sources::Sight;
 use self::sources::Sources;
+pub use self::sources::WriteClass;
 use crate::{
     change::{Keys, Operation, Write, is_workload},
     detect::Shape,
     enforce::Spared,
     finding::{
         Evidence,
-        model::{Action, Chain, ChainStep, Link, Loop, Tie, Turn},
+        model::{Action, Chain, ChainStep, Link, LinkEvidence, Loop, Turn},
         sample::Sample,
         side::{Side, Wrote},
         stored::StoredLoop,
@@ -82,21 +82,21 @@ impl Rollouts {
 
     /// Takes in a write that was let through. A hidden update of a workload is known to have rolled
     /// it.
-    pub fn on_write(&mut self, write: &Write<'_>, settings: &Settings<'_>, sight: Sight) {
+    pub fn on_write(&mut self, write: &Write<'_>, settings: &Settings<'_>, class: WriteClass) {
         let is_rollout = match &write.templates {
             Some(templates) => !templates[1].is_paused,
-            None => sight == Sight::Hidden && is_workload(write.object.resource),
+            None => class == WriteClass::Hidden && is_workload(write.object.resource),
         };
         if is_rollout {
-            self.on_rollout(write, settings, sight);
+            self.on_rollout(write, settings, class);
         } else if write.operation == Operation::Delete && is_workload(write.object.resource) {
             self.workloads.pop(&write.object.name_key(&self.keys));
         } else {
-            self.sources.on_write(write, sight);
+            self.sources.on_write(write, class);
         }
     }
 
-    fn on_rollout(&mut self, write: &Write<'_>, settings: &Settings<'_>, sight: Sight) {
+    fn on_rollout(&mut self, write: &Write<'_>, settings: &Settings<'_>, class: WriteClass) {
         let key = write.object.name_key(&self.keys);
         let gap = settings.thresholds.gap;
         let workload = self.workloads.get_or_insert_mut(key, Workload::default);
@@ -110,13 +110,14 @@ impl Rollouts {
             return;
         }
         let is_guarded = write.guarded().any(|(_, change)| change.path().is_in_template());
-        if write.is_exempt || settings.exempt_alone || !(is_guarded || sight == Sight::Hidden) {
+        if write.is_exempt || settings.exempt_alone || !(is_guarded || class == WriteClass::Hidden)
+        {
             return;
         }
         workload.until = write.time + gap;
         self.sources.follow(write.object.namespace, workload.until);
         let run = workload.run.get_or_insert_with(|| Run::new(write).into());
-        run.on_rollout((write, settings), sight, &self.sources);
+        run.on_rollout((write, settings), class, &self.sources);
 
         let name = match (&run.name, &run.unreported) {
             (Some(name), _) => name.clone(),
@@ -243,7 +244,7 @@ impl Run {
     pub fn on_rollout(
         &mut self,
         (write, settings): (&Write<'_>, &Settings<'_>),
-        sight: Sight,
+        class: WriteClass,
         sources: &Sources,
     ) {
         if !self.stamp.writers.is_empty() {
@@ -251,7 +252,7 @@ impl Run {
             self.longest_pause = self.longest_pause.max(write.time.since(self.last));
         }
         self.last = write.time;
-        if sight == Sight::Fights {
+        if class == WriteClass::UndoesRival {
             // The fight is the finding, since it needs a keeper.
             self.weight = 0;
         } else if write.time.since(self.weighed) >= SECOND {
@@ -261,10 +262,10 @@ impl Run {
             self.weighed = write.time;
         }
         let changes = write.guarded().map(|(_, change)| change);
-        self.stamp.on_write(write, changes.filter(|it| it.path().is_in_template()), sight);
+        self.stamp.on_write(write, changes.filter(|it| it.path().is_in_template()), class);
 
         let mut found = self.finding(write, sources);
-        found.suspected = sight == Sight::Hidden;
+        found.suspected = class == WriteClass::Hidden;
         if let Some(earlier) = self.unreported.take() {
             found.absorb(earlier);
             found.settle();
@@ -313,7 +314,7 @@ const PART_OF_THE_PAUSE: u32 = 8;
 
 struct Suspect {
     key: u64,
-    tie: Tie,
+    evidence: LinkEvidence,
     /// The rollouts that came after a write of it, and those that came right after.
     followed: u64,
     answered: u64,
@@ -344,18 +345,18 @@ impl Suspects {
             }
             let stamps = write.changes.iter().filter(|change| change.path().is_in_template());
             let mut values = stamps.flat_map(|change| [change.from, change.to]);
-            let tie = if values.any(|value| source.has_had_version(value)) {
-                Tie::Version
+            let evidence = if values.any(|value| source.has_had_version(value)) {
+                LinkEvidence::Version
             } else if named.contains(&key) {
-                Tie::Name
+                LinkEvidence::Name
             } else {
-                Tie::Timing
+                LinkEvidence::Timing
             };
             let at = self.all.iter().position(|known| known.key == key).unwrap_or_else(|| {
                 let earlier_writes = source.writes - 1;
                 self.all.push(Suspect {
                     key,
-                    tie,
+                    evidence,
                     followed: 0,
                     answered: 0,
                     earlier_writes,
@@ -364,12 +365,13 @@ impl Suspects {
                 self.all.len() - 1
             });
             let suspect = &mut self.all[at];
-            suspect.tie = tie;
+            suspect.evidence = evidence;
             suspect.written = written;
             suspect.followed += 1;
             suspect.answered += u64::from(write.time.since(written) <= soon);
         }
-        self.all.sort_by_key(|suspect| Reverse((suspect.tie, suspect.followed, suspect.written)));
+        self.all
+            .sort_by_key(|suspect| Reverse((suspect.evidence, suspect.followed, suspect.written)));
         self.all.truncate(MAX_SUSPECTS);
     }
 
@@ -377,23 +379,27 @@ impl Suspects {
     /// time.
     pub fn links(&self, sources: &Sources) -> Vec<Link> {
         let link = |suspect: &Suspect| {
-            let Suspect { tie, followed, answered, .. } = *suspect;
+            let Suspect { evidence, followed, answered, .. } = *suspect;
             let source = sources.get(suspect.key)?;
             let writes = source.writes.saturating_sub(suspect.earlier_writes);
-            let rollouts = match tie {
-                Tie::Timing if answered >= 3 && answered * 2 >= self.rollouts.max(writes) => {
+            let rollouts = match evidence {
+                LinkEvidence::Timing
+                    if answered >= 3 && answered * 2 >= self.rollouts.max(writes) =>
+                {
                     answered
                 }
-                Tie::Name | Tie::Version if followed >= 2 && followed * 3 >= self.rollouts => {
+                LinkEvidence::Name | LinkEvidence::Version
+                    if followed >= 2 && followed * 3 >= self.rollouts =>
+                {
                     followed
                 }
                 _ => return None,
             };
-            Some((suspect.written, Link { step: source.step.clone(), evidence: tie, rollouts }))
+            Some((suspect.written, Link { step: source.step.clone(), evidence, rollouts }))
         };
         let mut links: Vec<_> = self.all.iter().filter_map(link).take(MAX_LINKS).collect();
-        if links.iter().any(|(_, link)| link.evidence > Tie::Timing) {
-            links.retain(|(_, link)| link.evidence > Tie::Timing);
+        if links.iter().any(|(_, link)| link.evidence > LinkEvidence::Timing) {
+            links.retain(|(_, link)| link.evidence > LinkEvidence::Timing);
         }
         links.sort_by_key(|(written, _)| *written);
         links.into_iter().map(|(_, link)| link).collect()

@@ -79,7 +79,7 @@ impl Sources {
         followed.into_iter().flat_map(|followed| &followed.latest).copied()
     }
 
-    pub fn on_write(&mut self, write: &Write<'_>, sight: Sight) {
+    pub fn on_write(&mut self, write: &Write<'_>, class: WriteClass) {
         if self.namespaces.is_empty()
             || write.is_exempt
             || write.operation == Operation::Delete
@@ -104,10 +104,10 @@ impl Sources {
         source.written = (write.time, write.writer_id.account);
         let is_no_op = write.operation == Operation::Update
             && write.changes.is_empty()
-            && sight != Sight::Hidden;
+            && class != WriteClass::Hidden;
         // An update that changes nothing says less than an earlier one that did.
         if !is_no_op || source.versions == [None; 2] {
-            source.step.on_write(write, write.guarded().map(|(_, change)| change), sight);
+            source.step.on_write(write, write.guarded().map(|(_, change)| change), class);
         }
         if !is_no_op {
             source.changed = write.time;
@@ -134,15 +134,15 @@ impl Sources {
 const MAX_WRITERS: usize = 3;
 const MAX_FIELDS: usize = 4;
 
-/// What is known of a write beside its changes.
+/// Whether a write is an undo, as far as its source shows that.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Sight {
+pub enum WriteClass {
     /// Its source does not show what it changes.
     Hidden,
     /// It undoes another writer, in a fight.
-    Fights,
+    UndoesRival,
     /// It undoes its own writer.
-    GoesBack,
+    UndoesItself,
     Plain,
 }
 
@@ -156,7 +156,7 @@ impl ChainStep {
         &mut self,
         write: &Write<'_>,
         changes: impl Iterator<Item = &'c Change<'c>> + Clone,
-        sight: Sight,
+        class: WriteClass,
     ) {
         let writer = write.writer;
         let is_known = |known: &Party| match writer {
@@ -173,11 +173,11 @@ impl ChainStep {
         if !is_as_before {
             self.fields = paths.map(|path| path.to_string()).collect();
         }
-        let goes_back = matches!(sight, Sight::Fights | Sight::GoesBack);
+        let goes_back = matches!(class, WriteClass::UndoesRival | WriteClass::UndoesItself);
         let differences = changes.map(|change| Difference::of_change(change, goes_back));
-        let difference = match sight {
+        let difference = match class {
             _ if write.operation == Operation::Create => Some(Difference::Recreated),
-            Sight::Hidden => None,
+            WriteClass::Hidden => None,
             _ => differences.min().or(Some(Difference::Unchanged)),
         };
         if self.difference() != difference {

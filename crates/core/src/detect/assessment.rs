@@ -38,7 +38,7 @@ impl Assessment {
 /// A write against another side of a loop.
 pub struct Undo {
     pub loop_id: LoopId,
-    pub lead: Lead,
+    pub lead: LeadingChange,
     pub name: Arc<Name>,
     /// The other recent writers of the fields that it undoes.
     pub rivals: SmallVec<[Rival; 2]>,
@@ -61,7 +61,7 @@ pub struct Rival {
 
 /// The first of a write's changes that goes against another side.
 #[derive(Clone, Copy)]
-pub struct Lead {
+pub struct LeadingChange {
     /// Its place among the write's changes.
     pub change: usize,
     pub meaning: Meaning,
@@ -104,7 +104,7 @@ pub enum Outcome {
 
 /// What has been ruled about a write, as far as the detector needs to know.
 #[derive(Clone, Copy)]
-pub struct Handling {
+pub struct RulingFacts {
     pub is_refused: bool,
     pub is_over_limit: bool,
 }
@@ -121,7 +121,7 @@ pub struct Recorded {
 #[derive(Clone, Copy)]
 pub struct CountedWrite {
     pub loop_id: LoopId,
-    pub lead: Option<Lead>,
+    pub lead: Option<LeadingChange>,
     /// Earlier writes of its object that count from now on, since the object has joined with it.
     pub earlier: u32,
 }
