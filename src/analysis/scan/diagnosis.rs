@@ -64,7 +64,8 @@ impl Diagnosis {
         let rollouts = findings.rollouts.into_iter().map(Found::new);
         report.rollouts.extend(InCluster::all(cluster, rollouts));
         findings.loops.iter_mut().for_each(|found| self.load.add_mutation(found));
-        let loops = join_pairs(&findings.loops).into_iter().map(Found::new).collect();
+        join_pairs(&mut findings.loops);
+        let loops = findings.loops.into_iter().map(Found::new).collect();
         self.load.finish(loops, cluster, report);
         report.rank();
     }

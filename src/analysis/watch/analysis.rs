@@ -251,7 +251,8 @@ impl Analysis {
         let mut loops = replay.loops(now);
         loops.extend(history::suspected(&self.history, &policy.thresholds, now));
         fold_effects(&mut loops);
-        join_pairs(&loops).into_iter().filter_map(|it| self.complete(it, watched)).collect()
+        join_pairs(&mut loops);
+        loops.into_iter().filter_map(|it| self.complete(it, watched)).collect()
     }
 
     /// Names a loop's sides. `None` if the policy exempts one of those.

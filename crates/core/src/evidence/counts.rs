@@ -107,7 +107,8 @@ impl LoopCounts {
         }
         if shape.has_sides() {
             self.changed_paths.on_write(write);
-            if self.facts.all_objects.len() < seen.max_objects {
+            let wanted = seen.max_objects.min(seen.found.object_count() as usize);
+            if self.facts.all_objects.len() < wanted {
                 self.facts.all_objects.insert(ObjectRef { uid: "", ..write.object }.into());
             }
         }

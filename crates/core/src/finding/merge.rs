@@ -204,15 +204,19 @@ impl Loop {
 
 /// Joins each two of `all` that take turns with each other and with no third. More are on one
 /// timer.
-pub fn join_pairs(all: &[Loop]) -> Vec<Loop> {
+pub fn join_pairs(all: &mut Vec<Loop>) {
     let partners_of = |one| all.iter().positions(move |other| Loop::takes_turns_with(one, other));
     let partners = all.iter().map(|found| partners_of(found).exactly_one().ok()).collect_vec();
-    let joined = |(at, found): (usize, &Loop)| match partners[at] {
-        Some(other) if partners[other] == Some(at) && other < at => None,
-        Some(other) if partners[other] == Some(at) => Some(join(found.clone(), all[other].clone())),
-        _ => Some(found.clone()),
-    };
-    all.iter().enumerate().filter_map(joined).collect()
+    // From the end, so that removing a loop moves none that is still to be joined.
+    for at in (0..all.len()).rev() {
+        if let Some(earlier) = partners[at]
+            && earlier < at
+            && partners[earlier] == Some(at)
+        {
+            let later = all.remove(at);
+            all[earlier] = join(std::mem::take(&mut all[earlier]), later);
+        }
+    }
 }
 
 /// It is churn whatever each does to its own object, since no keeper of one field settles it.

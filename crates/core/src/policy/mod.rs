@@ -73,6 +73,8 @@ pub struct Policy {
     sources: Vec<ModeSource>,
     /// For each usual resource, the places of the rules that are for it.
     usual_rules: [Vec<usize>; 2],
+    /// For each rule, whether it matches every write of the resources that it is for.
+    matches_whole_resources: Vec<bool>,
     label_keys: BTreeSet<String>,
     /// What operators have decided, the latest first. These come before the rules.
     pub decisions: Vec<DecisionRule>,
@@ -109,6 +111,10 @@ impl From<File> for Policy {
             usual_rules: USUAL_RESOURCES.map(|resource| {
                 (0..rules.len()).filter(|&at| rules[at].matcher.is_for(resource)).collect()
             }),
+            matches_whole_resources: rules
+                .iter()
+                .map(|rule| rule.matcher.names_only_resources())
+                .collect(),
             label_keys: keys.cloned().collect(),
             rules,
             decisions: Vec::new(),
@@ -163,9 +169,8 @@ impl Policy {
 
     /// Whether every write of a resource is exempt, whoever sends it and whatever it holds.
     pub fn exempts_resource(&self, resource: &str) -> bool {
-        let rules = self.rules_for(resource).map(|(_, rule)| rule);
-        let mut exemptions = rules.take_while(|rule| rule.exempt != Some(false));
-        exemptions.any(|rule| rule.exempt == Some(true) && rule.matcher.names_only_resources())
+        let mut rules = self.rules_for(resource).take_while(|(_, rule)| rule.exempt != Some(false));
+        rules.any(|(at, rule)| rule.exempt == Some(true) && self.matches_whole_resources[at])
     }
 
     /// Marks what is exempt in `write`, and gives its settings.
