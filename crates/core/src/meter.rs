@@ -320,10 +320,10 @@ mod tests {
     #[test]
     fn a_pulse_is_quiet_after_four_of_its_pauses_within_bounds() {
         for (pause, expected) in [(1, 30), (60, 240), (600, 600)] {
-            let mut pulse = IdleTimer::default();
-            pulse.reset(SECOND * pause, Time::default());
+            let mut timer = IdleTimer::default();
+            timer.reset(SECOND * pause, Time::default());
             let is_quiet =
-                |seconds: &u32| pulse.is_quiet(TEN_MINUTES, pulse.last + SECOND * *seconds);
+                |seconds: &u32| timer.is_quiet(TEN_MINUTES, timer.last + SECOND * *seconds);
             assert_eq!((0..).find(is_quiet), Some(expected));
         }
     }
@@ -331,9 +331,10 @@ mod tests {
     #[test]
     fn a_pace_lets_its_rate_through() {
         for (rate, expected) in [(50.0, 549), (0.5, 5)] {
-            let mut pace = TokenBucket::default();
-            let passed = times(10_000, 1)
-                .filter(|&now| pace.has_room(rate, now).then(|| pace.spend(rate, now)).is_some());
+            let mut bucket = TokenBucket::default();
+            let passed = times(10_000, 1).filter(|&now| {
+                bucket.has_room(rate, now).then(|| bucket.spend(rate, now)).is_some()
+            });
             assert_eq!(passed.count(), expected);
         }
     }

@@ -306,3 +306,20 @@ fn what_changed_in_a_gap_is_no_write() {
     }
     assert_eq!(run.report().loops.len(), 0);
 }
+
+#[test]
+fn a_busy_object_has_its_managers_and_is_exempt_only_if_the_policy_says_so() {
+    let exempting = "rules: [{match: {name: tls}, exempt: true}]";
+    for (policy, writes, expected) in [
+        ("", 1, json!([false, [[null, 1]]])),
+        ("", 4, json!([false, [["operator", 3], [null, 1]]])),
+        (exempting, 1, json!([true, [[null, 1]]])),
+        (exempting, 4, json!([true, [["operator", 3], [null, 1]]])),
+    ] {
+        let mut run = Run::new(Form::Whole, policy);
+        (0..writes).for_each(|turn| run.write(None, TWO_VALUES[turn % 2]));
+        let [busy] = &run.report().objects[..] else { panic!("one object") };
+        let writers = Vec::from_iter(busy.writers.iter().map(|it| (&it.manager, it.writes)));
+        assert_eq!(json!([busy.exempt, writers]), expected, "{policy} {writes}");
+    }
+}
