@@ -454,7 +454,7 @@ impl EventReader {
         }
     }
 
-    /// Whether the policy exempts every write to this part of a resource's objects.
+    /// Whether the policy exempts every write to this subresource of a resource's objects.
     pub fn exempts_all(
         &self,
         resource: &str,

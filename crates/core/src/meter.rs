@@ -318,7 +318,7 @@ mod tests {
     }
 
     #[test]
-    fn a_pulse_is_quiet_after_four_of_its_pauses_within_bounds() {
+    fn a_timer_is_quiet_after_four_of_its_pauses_within_bounds() {
         for (pause, expected) in [(1, 30), (60, 240), (600, 600)] {
             let mut timer = IdleTimer::default();
             timer.reset(SECOND * pause, Time::default());
@@ -329,7 +329,7 @@ mod tests {
     }
 
     #[test]
-    fn a_pace_lets_its_rate_through() {
+    fn a_bucket_lets_its_rate_through() {
         for (rate, expected) in [(50.0, 549), (0.5, 5)] {
             let mut bucket = TokenBucket::default();
             let passed = times(10_000, 1).filter(|&now| {

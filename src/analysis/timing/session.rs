@@ -94,7 +94,7 @@ impl ChangePace {
     }
 }
 
-/// An update, with its writer's place among the shares.
+/// An update, with its writer's place among the session's writers.
 #[derive(Clone, Copy)]
 pub struct Update {
     pub time: Time,

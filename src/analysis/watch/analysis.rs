@@ -242,7 +242,8 @@ impl Analysis {
             (Subresource::Status, to_status),
         ];
         let parts = parts.into_iter().filter(|(_, writes)| *writes > 0);
-        let parts = parts.filter(|(part, _)| !self.writes.exempts_all(resource, None, *part));
+        let parts =
+            parts.filter(|(subresource, _)| !self.writes.exempts_all(resource, None, *subresource));
         parts.map(|(_, writes)| writes).sum()
     }
 

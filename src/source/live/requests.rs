@@ -74,7 +74,7 @@ impl<'a> Sampler<'a> {
         std::io::read_to_string(page).map_err(|_| Fault::unreadable())
     }
 
-    pub async fn room(&self) -> Result<DumpPermit, Fault> {
+    pub async fn permit(&self) -> Result<DumpPermit, Fault> {
         let requests = in_flight(&self.text(LEVELS).await?).ok_or(Fault::Absent)?;
         if requests >= MAX_DUMP / self.widest_row {
             Err(Fault::Crowded)
@@ -110,13 +110,13 @@ impl RequestDump {
         let column = |title| Column::find(header, title).ok_or(Fault::Absent);
         let [user, verb, version, plural] =
             ["UserName", "Verb", "APIVersion", "Resource"].map(column);
-        let [part, namespace, name, arrived] =
+        let [subresource, namespace, name, arrived] =
             ["SubResource", "Namespace", "Name", "ArriveTime"].map(column);
-        let columns = [user?, verb?, version?, plural?, part?, namespace?, name?, arrived?];
+        let columns = [user?, verb?, version?, plural?, subresource?, namespace?, name?, arrived?];
         let request = |row: &str| {
-            let [user, verb, version, plural, part, namespace, name, arrived] =
+            let [user, verb, version, plural, subresource, namespace, name, arrived] =
                 columns.each_ref().map(|column| column.of(row));
-            Subresource::of(part)?;
+            Subresource::of(subresource)?;
             let verb = Verb::parse(verb)?;
             let group = group_of(version);
             // A namespace's path is read as that of an object within itself.

@@ -200,16 +200,16 @@ impl<'a> Sampling<'a> {
 
         self.backoff = ((self.backoff + shortest) * 2).min(TEN_SECONDS);
         let asked = clock.now();
-        let room = self.sampler.room().await;
+        let permit = self.sampler.permit().await;
         self.took[0] = clock.now().since(asked);
-        let room = room?;
+        let permit = permit?;
         // The count of requests must still hold, so this waits no longer than it took to get.
         let early = due.unwrap_or(now).since(clock.now() + lead).min(self.took[0]);
         if !early.is_zero() {
             sleep(early).await;
         }
         let sent = clock.now();
-        let sample = self.sampler.take(room, sent).await;
+        let sample = self.sampler.take(permit, sent).await;
         self.took[1] = clock.now().since(sent);
         let sample = RequestDump { time: sent + self.took[1] / 2, ..sample? };
         self.backoff = Duration::ZERO;

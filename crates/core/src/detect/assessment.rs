@@ -1,4 +1,4 @@
-//! What the detector makes of one write. These values are all that `enforce` and the recorder get.
+//! What the detector makes of one write. These values are all that `enforce` and `evidence` get.
 
 use std::{sync::Arc, time::Duration};
 

@@ -11,7 +11,7 @@ use crate::{
     table::Lru,
 };
 
-/// Objects and accounts whose pace is kept. A pace matters for about a second after its last
+/// Objects and accounts whose bucket is kept. One matters for about a second after its last
 /// write, so far fewer are in use at one time.
 const OBJECTS: usize = 20_000;
 const ACCOUNTS: usize = 4096;
@@ -26,8 +26,8 @@ impl WriteLimits {
     /// The limit that the write would go over.
     pub fn exceeded(&self, review: Review<'_>) -> Option<Limit> {
         let write = review.write;
-        let is_over = |pace: Option<&TokenBucket>, rate| {
-            pace.is_some_and(|pace| !pace.has_room(rate, write.time))
+        let is_over = |bucket: Option<&TokenBucket>, rate| {
+            bucket.is_some_and(|bucket| !bucket.has_room(rate, write.time))
         };
         match rates(review) {
             [Some(rate), _] if is_over(self.objects.peek(&write.object_id), rate) => {

@@ -58,8 +58,8 @@ async fn no_dump_is_asked_for_that_might_not_fit() {
         let api = server(requests, width, 0, StatusCode::OK);
         let mut sampler = Sampler::new(&api);
         for has_room in expected {
-            match sampler.room().await {
-                Ok(room) => assert!(has_room && sampler.take(room, START).await.is_ok()),
+            match sampler.permit().await {
+                Ok(permit) => assert!(has_room && sampler.take(permit, START).await.is_ok()),
                 Err(fault) => assert_eq!((fault, has_room), (Fault::Crowded, false)),
             }
         }

@@ -266,7 +266,7 @@ const REACH: i8 = 2 * NO_OPS_ON_ONE_OBJECT.cast_signed();
 /// it was, so each real change cancels some no-ops. A *restamp* is no real change: its writer keeps
 /// sending the time of day, which differs only when the second has turned.
 struct NoOps {
-    /// Who sent the last one, to which part, and when.
+    /// Who sent the last one, to which subresource, and when.
     sender: (AccountId, Subresource),
     last: Stamp,
     balance: i8,
