@@ -19,17 +19,15 @@ use loopguard_core::{
 use super::{
     gaps::PollResults,
     listers::{Age, Listers},
-    load, naming,
+    load::{self, CaughtRequests},
+    naming,
     naming::{MatchedRequest, RequestMatcher, SampledRequest},
 };
 use crate::{
     analysis::{
         history,
         history::{EventReader, MAX_OBJECTS, Manager, ObservedObjects, Undecided},
-        load::{
-            overload::{OverloadKind, Overloads},
-            requests::Tally,
-        },
+        load::overload::{OverloadKind, Overloads},
         report::{
             CountsOverTime, InCluster, LISTED, Report, SHORTEST_RUN,
             found::{Found, Sampled},
@@ -76,13 +74,11 @@ pub struct Analysis {
     longest_stall: Duration,
     pub writes: EventReader,
     history: ObservedObjects,
-
     matcher: RequestMatcher,
     listers: Listers,
     chart: CountsOverTime,
     sampled: Lru<u64, Age, MAX_SAMPLED>,
-    /// The requests that samples have caught.
-    caught: Tally,
+    pub caught: CaughtRequests,
     overloads: Overloads,
     /// In a watch of one object, how often each field manager has changed each field.
     pub changes: Option<BTreeMap<(String, Manager), u64>>,
@@ -110,13 +106,12 @@ impl Analysis {
             last_answer: started,
             longest_stall: Duration::ZERO,
             history: ObservedObjects::new(1),
-
             writes,
             matcher: RequestMatcher::default(),
             listers: Listers::new(window),
             chart: CountsOverTime::over(span),
             sampled: Lru::default(),
-            caught: Tally::default(),
+            caught: CaughtRequests::default(),
             overloads: Overloads::default(),
             changes: None,
         }
@@ -194,7 +189,7 @@ impl Analysis {
             };
             self.sampled.put(id, age);
             if age == Age::New {
-                self.caught.add(user, *verb, resource, 0, 0);
+                self.caught.add(request);
             }
             if matches!(verb, Verb::List | Verb::Watch) && namespace.is_empty() && name.is_empty() {
                 let is_alike = |other: &&InFlight| (&other.user, other.verb) == (user, *verb);
@@ -325,7 +320,7 @@ impl Analysis {
         for overload in &mut overloads {
             let is_large = overload.kind == OverloadKind::LargeWrites;
             let verb = if is_large { Verb::Update } else { Verb::Create };
-            if let Some(user) = load::sender(&self.caught, verb, &overload.object.resource) {
+            if let Some(user) = self.caught.sender_in_scope(verb, &overload.object.resource) {
                 overload.client = Party { user: user.into(), ..Party::default() };
             }
         }

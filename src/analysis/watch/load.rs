@@ -1,5 +1,8 @@
 //! The tally of load, as far as a watch can fill it. The API server's counters give the requests,
 //! and samples give the account that sends most of them.
+//!
+//! The counters have no namespace. So a watch of one namespace makes a finding of them only if
+//! samples catch that account there.
 
 use itertools::Itertools;
 use loopguard_core::{
@@ -21,14 +24,41 @@ use crate::{
     source::{
         Verb,
         audit::event::LEASES,
-        live::counters::{Series, Traffic},
+        live::{
+            counters::{Series, Traffic},
+            requests::InFlight,
+        },
     },
 };
 
 /// An account is named once it has this many samples, and three quarters of those of its kind.
 const SAMPLES_TO_NAME: u64 = 2;
 
-pub fn sender<'a>(samples: &'a Tally, verb: Verb, resource: &str) -> Option<&'a str> {
+/// The requests that samples have caught.
+#[derive(Default)]
+pub struct CaughtRequests {
+    /// The namespace that is watched, unless all are.
+    pub namespace: Option<String>,
+    all: Tally,
+    /// The requests in the namespaces that are watched.
+    in_scope: Tally,
+}
+
+impl CaughtRequests {
+    pub fn add(&mut self, InFlight { user, verb, resource, namespace, .. }: &InFlight) {
+        self.all.add(user, *verb, resource, 0, 0);
+        if self.namespace.as_ref().is_none_or(|watched| watched == namespace) {
+            self.in_scope.add(user, *verb, resource, 0, 0);
+        }
+    }
+
+    /// The account that sends most such requests in the namespaces that are watched.
+    pub fn sender_in_scope(&self, verb: Verb, resource: &str) -> Option<&str> {
+        sender(&self.in_scope, verb, resource)
+    }
+}
+
+fn sender<'a>(samples: &'a Tally, verb: Verb, resource: &str) -> Option<&'a str> {
     let rows = samples.rows().filter(|row| row.verb == verb && *row.resource == *resource);
     let all: u64 = rows.clone().map(|row| row.requests).sum();
     let most = rows.max_by_key(|row| row.requests)?;
@@ -39,7 +69,7 @@ pub fn sender<'a>(samples: &'a Tally, verb: Verb, resource: &str) -> Option<&'a 
 pub fn add_to(
     report: &mut Report,
     traffic: &Traffic,
-    samples: &Tally,
+    caught: &CaughtRequests,
     thresholds: &Thresholds,
     now: Time,
 ) {
@@ -48,11 +78,13 @@ pub fn add_to(
     report.log.requests = all;
     for (resource, total) in &traffic.totals {
         let is_in_a_loop = report.loops.iter().any(|found| found.resources().contains(&**resource));
-        let is_judged =
+        let can_judge =
             traffic.span >= thresholds.sustained / 2 && !is_in_a_loop && resource != LEASES;
         for (series, &requests) in total.counts.0.iter().filter(|(_, count)| **count > 0) {
             let Series::Requests(verb, code) = *series else { continue };
-            let user = sender(samples, verb, resource);
+            let user = sender(&caught.all, verb, resource);
+            let is_caught_here = user.is_some() && user == caught.sender_in_scope(verb, resource);
+            let is_judged = can_judge && (caught.namespace.is_none() || is_caught_here);
             let row = Requests {
                 user: user.unwrap_or(UNKNOWN).into(),
                 verb,

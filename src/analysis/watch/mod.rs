@@ -112,6 +112,7 @@ impl Watch {
             bail!("{}. `kubectl api-resources` lists what there is", absent.unwrap_or_default());
         }
         let mut analysis = Analysis::new(options.policy, stream.now(), options.span);
+        analysis.caught.namespace.clone_from(&stream.namespace);
         let mut object = None;
         if let Some(name) = options.name {
             let (sample, event) = stream.narrow_to(&lookup.found[0], name).await?;

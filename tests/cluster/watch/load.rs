@@ -104,6 +104,25 @@ async fn watch_and_scan_name_each_kind_of_load_and_no_cheap_list() {
 }
 
 #[tokio::test]
+async fn a_watch_of_one_namespace_does_not_fail_on_a_stuck_writer_in_another() {
+    let cluster = Cluster::start().await;
+    let stuck = cluster.account("broken", "stuck").await;
+    cluster.account("calm", "idle").await;
+    let invalid = json!({"metadata": {"name": "no-containers"}});
+    let path = path_in("broken", "pods");
+    let watch = async |scope: &[&str], code| {
+        let args = [&["cm", "--for=10s", "--fail-on-findings"], scope].concat();
+        Watching::start(&cluster, cluster.admin(), &args).await.ends_with(code, &[]).await
+    };
+    let (whole_cluster, calm_namespace) = tokio::select! {
+        reports = async { tokio::join!(watch(&[], 3), watch(&["-ncalm"], 0)) } => reports,
+        () = repeat(20.0, async |_| stuck.send("POST", &path, &invalid).await) => unreachable!(),
+    };
+    assert_has(&whole_cluster, &["Found 1 stuck writer"]);
+    assert_has(&squeezed(&calm_namespace), &["create pods 422"]);
+}
+
+#[tokio::test]
 async fn a_watch_of_one_object_shows_who_changes_which_field_and_no_other_object() {
     let cluster = Cluster::start().await;
     let account = cluster.account("one-object", "a").await;

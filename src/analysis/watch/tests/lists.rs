@@ -13,7 +13,7 @@ fn readers(
     let (mut run, mut lists) = (Run::lasting(SECOND * seconds as u32, Form::Metadata, ""), 0);
     for at in 0..=seconds * 4 {
         if has_counters && (at == 0 || at % (seconds * 4 / 6) == 8 || at == seconds * 4) {
-            run.count_lists(lists);
+            run.count([(Series::Lists, lists), (Series::ListBytes, lists * 1000)]);
         }
         lists += quarter(&mut run, at);
         run.wait(250);

@@ -109,8 +109,9 @@ impl Run {
         self.report()
     }
 
-    fn count_lists(&mut self, lists: u64) {
-        let counts = Counts([(Series::Lists, lists), (Series::ListBytes, lists * 1000)].into());
+    /// A reading of the API server's counters for Secrets.
+    fn count<const N: usize>(&mut self, counts: [(Series, u64); N]) {
+        let counts = Counts(counts.into());
         let resources =
             [("secrets".into(), ResourceCounts { counts, ..ResourceCounts::default() })].into();
         self.observe(Observation::Counters(Ok(MetricsPage {
@@ -294,6 +295,30 @@ fn a_watch_that_starts_late_is_a_gap_unless_its_resource_was_calm_until_then() {
         let mut all = Gaps::default();
         all.add_short_watches(&watched.into(), START, START + MINUTE);
         assert_eq!(all.blind.len(), gaps, "{purpose:?} {late}");
+    }
+}
+
+#[test]
+fn a_watch_of_one_namespace_reports_a_stuck_writer_only_if_samples_catch_it_there() {
+    // The writer's requests are in the namespace `shop`.
+    for (namespace, samples, expected) in [
+        (None, 0, Some("unknown")),
+        (None, 3, Some("stuck")),
+        (Some("shop"), 3, Some("stuck")),
+        (Some("shop"), 0, None),
+        (Some("other"), 3, None),
+    ] {
+        let mut run = Run::new(Form::Whole, "");
+        run.analysis.caught.namespace = namespace.map(Into::into);
+        let failures = Series::Requests(Verb::Update, 422);
+        run.count([(failures, 0)]);
+        (0..samples).for_each(|arrived| run.sample("stuck", Verb::Update, arrived));
+        run.wait(60_000);
+        run.count([(failures, 600)]);
+        let report = run.report();
+        let stuck = report.conflicts.first().map(|writer| writer.user.as_str());
+        assert_eq!(stuck, expected, "{namespace:?} {samples}");
+        assert_eq!(report.load[0].requests, 600);
     }
 }
 
