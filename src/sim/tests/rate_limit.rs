@@ -181,3 +181,17 @@ fn clients_that_back_off_send_fewer_requests_and_what_is_shown_is_what_is_stored
         }
     });
 }
+
+#[test]
+fn the_rate_that_is_shown_falls_when_a_limit_on_each_object_extends_to_the_whole_loop() {
+    play(SEEDS, |sim| {
+        sim.stage_on(20, rivals().map(|rival| rival.per_second(40)));
+        sim.run(MINUTE * 4);
+        let limited_on_each = sim.run(MINUTE).stored();
+        sim.run(MINUTE);
+        let stored = sim.run(MINUTE).stored();
+        assert!(stored * 5 < limited_on_each, "{stored} after {limited_on_each}");
+        let shown = sim.replicas.guard.loops(sim.now).loops[0].rates.writes_per_minute;
+        assert!((shown / f64::from(stored) - 1.0).abs() <= 0.3, "{shown} for {stored}");
+    });
+}

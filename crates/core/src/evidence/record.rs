@@ -110,9 +110,9 @@ impl Record {
         if let Ruling::Reject(reason) = ruling
             && (is_undo || matches!(reason, RejectReason::WriteLimit(_)))
         {
-            let is_first = self.rulings.on_rejection(settings.mode, reason, found.pause(), now);
-            // The rates until rejections begin say nothing of what is stored from then on.
-            if is_first && settings.mode == Mode::Enforce {
+            let is_stricter = self.rulings.on_rejection(settings.mode, reason, found.pause(), now);
+            // The rates until a limit begins say nothing of what is stored from then on.
+            if is_stricter && settings.mode == Mode::Enforce {
                 self.counts.restart_rates(now);
                 self.sides.restart_rates(now);
             }
@@ -318,7 +318,8 @@ impl Rulings {
         }
     }
 
-    /// Takes in a rejection in a loop whose rounds take `round`. Says whether it starts a run.
+    /// Takes in a rejection in a loop whose rounds take `round`. Says whether it starts a run, or
+    /// extends a run's rate limit to the whole loop.
     pub fn on_rejection(
         &mut self,
         mode: Mode,
@@ -334,9 +335,9 @@ impl Rulings {
         });
         if let Some(run) = same {
             run.idle.reset(now.since(run.idle.last()), now);
-            run.reason =
-                run.reason.extent().max(reason.extent()).map_or(reason, RejectReason::RateLimit);
-            return false;
+            let former_extent = run.reason.extent();
+            run.reason = former_extent.max(reason.extent()).map_or(reason, RejectReason::RateLimit);
+            return reason.extent() > former_extent;
         }
         // A keeper's rival may be a sync, which comes back only at its next interval.
         let mut idle = IdleTimer::default();
