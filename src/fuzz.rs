@@ -1,9 +1,9 @@
 //! Entry points for fuzzing the parsers. Each takes any bytes, and panics only on a broken promise.
 
-use itertools::Itertools;
 use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use itertools::Itertools;
 use loopguard_core::{
     admission::{Hook, answer},
     change::{ANNOTATION, Keys, Object, ObjectRef, Path, Request, Subresource, Write},

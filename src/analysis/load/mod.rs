@@ -12,7 +12,6 @@ pub mod overload;
 mod readers;
 pub mod requests;
 
-use self::objects::{WriteCounts, WrittenObjects};
 use std::{collections::BTreeMap, sync::LazyLock};
 
 use foldhash::HashMap;
@@ -27,6 +26,7 @@ use self::{
     bursts::Bursts,
     failures::{StuckWriters, attach_rejections},
     leases::Leases,
+    objects::{WriteCounts, WrittenObjects},
     overload::Overloads,
     readers::{LatestWrites, ReadHistory, ResourceReads, WriteKind},
     requests::Tally,

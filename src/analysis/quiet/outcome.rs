@@ -3,9 +3,9 @@
 //! The API server's counters know no namespace. So each kind is watched in all namespaces, and the
 //! successful writes that no event accounts for have changed nothing.
 
-use futures::future::OptionFuture;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use futures::future::try_join_all;
 use loopguard_core::{
     finding::{Difference, cause::Writers},

@@ -1,6 +1,6 @@
-use axum::http::StatusCode;
 use std::convert::Infallible;
 
+use axum::http::StatusCode;
 use axum::{Router, body::Body, http::Uri, routing::get};
 use futures::{StreamExt, stream};
 use loopguard_core::{
