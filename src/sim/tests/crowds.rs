@@ -166,6 +166,30 @@ fn a_named_keeper_holds_a_slow_fight_from_the_next_undo() {
 }
 
 #[test]
+fn a_keeper_is_still_shown_when_it_has_had_nothing_to_write_for_hours() {
+    for is_in_the_policy in [false, true] {
+        play(4, |sim| {
+            let [keeper, loser] = rivals();
+            sim.stage([keeper, loser.every(900_000)]);
+            sim.assert_only_reported(MINUTE * 150, Shape::Fight);
+            if is_in_the_policy {
+                sim.replicas.set_policy("rules: [{keeper: 'ops:a'}]");
+            } else {
+                sim.replicas.decide(Some("ops:a"), None, sim.now);
+            }
+            sim.until_refused(MINUTE * 30);
+            assert_eq!(sim.run(MINUTE * 90).stored(), 0);
+            let found = sim.replicas.only_loop();
+            assert_eq!(found.users().len(), 2);
+            assert_eq!(
+                found.action_in_words(),
+                "refusing every writer but the keeper, system:serviceaccount:ops:a"
+            );
+        });
+    }
+}
+
+#[test]
 fn each_side_is_offered_with_its_share_and_whether_it_made_the_object() {
     play_in(Mode::Audit, SEEDS, |sim| {
         let object = sim.store.reserve(Form::ConfigMap);

@@ -82,7 +82,7 @@ impl Record {
         let SeenWrite { write, settings, found, turn, .. } = seen;
         let now = write.time;
         self.on_stored(found);
-        self.sides.forget_absent(settings.thresholds.gap * GAPS_OF_ABSENCE, now);
+        self.sides.forget_absent(&self.keepers, settings.thresholds.gap * GAPS_OF_ABSENCE, now);
         let (place, is_new) = self.counts.sample(seen);
         if place == 0 && is_new {
             self.sides.forget_origins();

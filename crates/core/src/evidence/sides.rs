@@ -5,10 +5,10 @@ use std::{cmp::Reverse, sync::Arc, time::Duration};
 use crate::{
     change::{Operation, Outline, User, Write, Writer},
     detect::{Blanks, CountedWrite, Direction, LeadingChange, OpenLoop, Outcome, Shape},
-    enforce::{AllowReason, Ruling, Spared},
+    enforce::{AllowReason, Naming, Ruling, Spared},
     finding::side::{self, Grouping, MAX_PODS, Origin, Party, Wrote},
     meter::{Median, Meter, Share},
-    policy::Settings,
+    policy::{Glob, NamedBy, Settings},
     time::{Time, millis},
 };
 
@@ -134,9 +134,12 @@ impl Sides {
         self.0.iter_mut().for_each(|side| side.origins = None);
     }
 
-    /// Forgets the sides that have taken no part for `span`.
-    pub fn forget_absent(&mut self, span: Duration, now: Time) {
-        self.0.retain(|side| now.since(side.seen[1]) < span);
+    /// Forgets the sides that have taken no part for `span`. A keeper stays, since it has nothing
+    /// to write while its rivals are rejected.
+    pub fn forget_absent(&mut self, keepers: &[(Glob, NamedBy)], span: Duration, now: Time) {
+        self.0.retain(|side| {
+            now.since(side.seen[1]) < span || keepers.iter().any(|(name, _)| side.has_name(name))
+        });
     }
 }
 
@@ -147,6 +150,12 @@ impl SideEvidence {
 
     pub fn latest_pod(&self) -> Option<Arc<str>> {
         self.pods.last().cloned()
+    }
+
+    /// Whether a keeper's name may stand for its account, for one of its pods or for its value.
+    fn has_name(&self, name: &Glob) -> bool {
+        let pods = self.pods.iter().map(|pod| &**pod);
+        Naming::of(name, &self.user, pods, Some(self.direction), true).is_some()
     }
 
     pub fn last_seen(&self) -> Time {
