@@ -108,6 +108,8 @@ impl Site {
     /// Waits until there are `count` pods, all ready, and none of them on its way out.
     pub async fn ready_pods(&self, count: usize) -> Vec<Pod> {
         let pods = eventually(&format!("{count} ready pods"), async || {
+            // Quicker polling would be a list storm in the audit log, which the test scans.
+            pause(1).await;
             let all = self.cluster().admin().items("/api/v1/namespaces/loopguard/pods").await;
             let pods: Vec<_> = all.iter().map(|pod| self.if_ready(pod)).collect::<Option<_>>()?;
             (pods.len() == count).then_some(pods)
