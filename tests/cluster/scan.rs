@@ -57,13 +57,15 @@ async fn the_controller_managers_are_named_with_and_without_bodies() {
         let cluster = Cluster::start_with(options).await;
         let rivals = cluster.rivals().await;
         let start = cluster.revision().await;
-        until("the fight", async || cluster.revision().await > start + 500).await;
+        // The rate limit applies after 10 s. At 20 requests a second each, the two managers need
+        // at least 16 s for these writes.
+        until("the fight", async || cluster.revision().await > start + 700).await;
         let (report, text) = scan(cluster.audit_log());
         let [found] = list(&report["loops"]) else { panic!("{text}") };
         assert_eq!(users(found), ["blue:ca-publisher", "green:ca-publisher"]);
         assert_json(found, &json!({"shape": "fight", "suspected": !has_bodies}));
         let is_known = found["fields"][0] == "data.ca.crt" && found["totals"]["wouldRefuse"] != 0;
-        assert_eq!(is_known, has_bodies);
+        assert_eq!(is_known, has_bodies, "{found}");
         let hears_it = |reader: &Value| reader["hears"][0] == found["name"];
         assert!(list(&report["readers"]).iter().all(hears_it), "{text}");
         assert!(!format!("{report}{text}").contains(rivals[0].root_ca.lines().nth(1).unwrap()));
